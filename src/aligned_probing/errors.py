@@ -1,0 +1,17 @@
+"""The error that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A problem that the user can fix. The message is one line: where, what, and the fix."""
+
+
+def nearest(name: object, choices: Iterable[object]) -> str:
+    """A sentence that names the right spelling nearest to `name`."""
+    known = [str(choice) for choice in choices]
+    close = difflib.get_close_matches(str(name), known, n=1, cutoff=0.5)
+    if close:
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(known)}." if known else "Remove it."

@@ -1,0 +1,145 @@
+"""Files that are whole or absent, and that say what made them.
+
+A *record* is a JSON object stored inside each Parquet and safetensors file. A file without
+one is foreign, and is never read as data.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aligned_probing import __version__
+from aligned_probing.errors import UserError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import polars as pl
+
+FORMAT = 1
+KEY = "aligned_probing"
+
+Record = dict[str, Any]
+
+
+class DamagedFile(UserError):
+    """One of our files that cannot be read any more."""
+
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged ({cause}). Delete it and run again.")
+
+
+@contextmanager
+def atomic(path: Path | str) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix, which becomes `path` if all goes well."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(text: str, path: Path | str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def stamp(record: Mapping[str, Any]) -> str:
+    """The record as JSON, with the format version, the package version and the date."""
+    today = datetime.now(UTC).date().isoformat()
+    return json.dumps({"format": FORMAT, "package": __version__, "date": today, **record})
+
+
+def write_table(table: pl.DataFrame, path: Path | str, record: Mapping[str, Any]) -> None:
+    import pyarrow.parquet as pq
+
+    stamped = table.to_arrow().replace_schema_metadata({KEY: stamp(record)})
+    with atomic(path) as partial:
+        pq.write_table(stamped, partial, compression="zstd", write_page_checksum=True)
+
+
+def read_table(path: Path | str) -> pl.DataFrame:
+    import polars as pl
+    import pyarrow.parquet as pq
+
+    read_record(path)
+    with _reading(Path(path)), pq.ParquetFile(path, page_checksum_verification=True) as file:
+        return pl.DataFrame(file.read())
+
+
+def write_arrays(
+    arrays: Mapping[str, np.ndarray], path: Path | str, record: Mapping[str, Any]
+) -> None:
+    import zlib
+
+    import numpy as np
+    from safetensors.numpy import save_file
+
+    dense = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    sums = {name: zlib.crc32(array.reshape(-1).data) for name, array in dense.items()}
+    with atomic(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode
+        save_file(dense, partial, metadata={KEY: stamp({**record, "checksums": sums})})
+        partial.chmod(mode)  # safetensors ignores the umask, which shuts a user's group out
+
+
+def read_array(path: Path | str, name: str) -> np.ndarray:
+    """One array of a safetensors file; the others stay on disk."""
+    import zlib
+
+    from safetensors import safe_open
+
+    record = read_record(path)
+    with _reading(Path(path)), safe_open(path, framework="numpy") as file:
+        array = file.get_tensor(name)
+        if zlib.crc32(array.reshape(-1).data) != record["checksums"][name]:
+            raise ValueError(f"the checksum of {name} is wrong")
+        return array
+
+
+def read_record(path: Path | str) -> Record:
+    """What made a Parquet or safetensors file, read from its header alone."""
+    path = Path(path)
+    with _reading(path):
+        if path.suffix == ".safetensors":
+            from safetensors import safe_open
+
+            with safe_open(path, framework="numpy") as file:
+                text = (file.metadata() or {}).get(KEY)
+        else:
+            import pyarrow.parquet as pq
+
+            text = (pq.read_schema(path).metadata or {}).get(KEY.encode())
+        record = json.loads(text) if text else None
+    if record is None:
+        raise UserError(f"{path} was not written by aligned-probing. Move it away and run again.")
+    if record["format"] > FORMAT:
+        raise UserError(
+            f"{path} was written by aligned-probing {record['package']}, in a newer format. "
+            "Upgrade the package."
+        )
+    return record
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Request it from the workflow first.")
+    try:
+        yield
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:  # the Rust and C++ readers share no narrower base class
+        raise DamagedFile(path, error) from error
