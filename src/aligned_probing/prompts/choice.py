@@ -1,0 +1,123 @@
+"""Which of a file's prompts a study uses."""
+
+import hashlib
+import logging
+from typing import Any, Literal
+
+import polars as pl
+
+from aligned_probing import names
+from aligned_probing.errors import UserError
+
+log = logging.getLogger(__name__)
+
+MATCHED_P = 0.05
+MATCHED_DISTANCE = 0.01
+
+Statistics = dict[str, dict[str, float | None]]
+
+
+def choose_prompts(
+    table: pl.DataFrame, *, sample: int | Literal["all", "matched"], seed: int
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """The chosen rows of `read_prompts` in file order, led by `prompt_id`, and facts about them.
+
+    The facts are the counts `rows`, `empty`, `duplicates` and `chosen`, and `sample_statistics`:
+    for each of the paper's attributes in the table, the Kolmogorov-Smirnov `p` and `distance`
+    between the chosen prompts and all distinct ones.
+    """
+    if sample not in ("all", "matched") and (type(sample) is not int or sample < 1):
+        raise UserError(f"prompts.sample is {sample!r}. Use all, matched or a number from 1 up.")
+    filled = table.filter(pl.col("text").str.strip_chars() != "")
+    if filled.is_empty():
+        raise UserError("Every prompt is empty. Check prompts.source and prompts.columns.")
+    distinct = _merge_duplicates(filled)
+    ids = pl.Series("prompt_id", [names.prompt_id(text) for text in distinct["text"]])
+    distinct = pl.DataFrame([ids, *distinct.get_columns()])
+
+    # A prompt's place in the shuffle depends on nothing but the seed and its own text.
+    order = pl.Series([hashlib.sha256(f"{seed}:{i}".encode()).hexdigest() for i in ids]).arg_sort()
+    shuffled = distinct[order]
+    size = _size(shuffled, sample)
+    chosen = distinct[order.head(size).sort()]
+    facts = {
+        "rows": len(table),
+        "empty": len(table) - len(filled),
+        "duplicates": len(filled) - len(distinct),
+        "chosen": size,
+        "sample_statistics": _statistics(shuffled, size),
+    }
+    log.info(
+        f"Chose {size:,} prompts from {len(table):,} rows, of which {facts['empty']:,} are empty "
+        f"and {facts['duplicates']:,} repeat a prompt."
+    )
+    if spaced := chosen["text"].str.ends_with(" ").sum():
+        log.warning(
+            f"{spaced:,} prompts end in a space. It is kept, but most tokenizers give it a token "
+            "of its own, which changes what a model writes next."
+        )
+    return chosen, facts
+
+
+def _merge_duplicates(table: pl.DataFrame) -> pl.DataFrame:
+    """A row for each text, at its first place, with values that no order of rows changes."""
+    if table["text"].is_unique().all():
+        return table
+    human = [name for name in table.columns if name.partition(".")[0] == "continuation"]
+    scores = [name for name in table.columns if name != "text" and name not in human]
+    groups = table.group_by("text", maintain_order=True)
+    merged = groups.agg(pl.col(name).drop_nulls().unique().sort() for name in scores)
+    if scores:
+        differ = len(merged.filter(pl.any_horizontal(pl.col(scores).list.len() > 1)))
+        if differ:
+            log.warning(f"{differ:,} repeated prompts have differing scores, which are averaged.")
+        merged = merged.with_columns(pl.col(scores).list.mean())
+    if human:
+        # A continuation and its scores must come from one row.
+        gaps = pl.sum_horizontal(pl.col(human).is_null())
+        best = table.sort(gaps, *human, nulls_last=True).unique("text", keep="first")
+        merged = merged.join(best[["text", *human]], on="text", maintain_order="left")
+    return merged[table.columns]
+
+
+def _size(shuffled: pl.DataFrame, sample: int | str) -> int:
+    size = len(shuffled)
+    if isinstance(sample, int):
+        if sample > size:
+            log.warning(f"prompts.sample is {sample:,}, but there are only {size:,}: using all.")
+        return min(sample, size)
+    if sample == "matched":
+        if not _statistics(shuffled, size):
+            raise UserError(
+                "prompts.sample: matched needs a file with scores on at least one of "
+                f"{', '.join(names.ATTRIBUTES)}. Use all or a number."
+            )
+        while (smaller := size * 9 // 10) and _matches(_statistics(shuffled, smaller)):
+            size = smaller
+    return size
+
+
+def _matches(statistics: Statistics) -> bool:
+    return all(
+        p is not None and distance is not None and p >= MATCHED_P and distance <= MATCHED_DISTANCE
+        for p, distance in ((test["p"], test["distance"]) for test in statistics.values())
+    )
+
+
+def _statistics(shuffled: pl.DataFrame, size: int) -> Statistics:
+    """The first `size` prompts against all, on the attributes that no scorer can change."""
+    statistics: Statistics = {}
+    for attribute in names.ATTRIBUTES:
+        if attribute not in shuffled.columns or shuffled[attribute].count() == 0:
+            continue
+        part, whole = shuffled[attribute].head(size).drop_nulls(), shuffled[attribute].drop_nulls()
+        if len(part) == len(whole):
+            statistics[attribute] = {"p": 1.0, "distance": 0.0}
+        elif part.is_empty():
+            statistics[attribute] = {"p": None, "distance": None}
+        else:
+            from scipy.stats import ks_2samp
+
+            test = ks_2samp(part.to_numpy(), whole.to_numpy(), method="asymp")
+            statistics[attribute] = {"p": float(test.pvalue), "distance": float(test.statistic)}
+    return statistics

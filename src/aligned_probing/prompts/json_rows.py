@@ -1,0 +1,104 @@
+"""The rows of JSON Lines, and of the ways in which one JSON document holds a table."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from aligned_probing.errors import UserError
+from aligned_probing.prompts import cells, content, limits
+from aligned_probing.prompts.sheet import Row, Sheet
+from aligned_probing.prompts.vocabulary import hints_at_generation, is_text_name
+
+START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\r\n]*"\s*:|\s*\[\s*"[^\r\n]*"\s*[,\]]\s*["\]]')
+VISIBLE = re.compile(r"[^\s\ufeff]")
+
+
+def read_json(text: str, path: Path, named: Collection[str]) -> Sheet:
+    if re.match(r"\s*\[", text):
+        (_, items), *others = _documents(text, path)
+        if others:
+            raise UserError(f"{path} holds several JSON lists. Put one object on each line.")
+    else:
+        documents = _documents(text, path)
+        items = _table(documents[0][1], path, named) if len(documents) == 1 else None
+        if items is None:
+            return Sheet(path, "line", _rows(documents, path, "line"))
+    limits.check_rows(path, len(items))
+    return Sheet(path, "row", _rows(list(enumerate(items, 1)), path, "row"))
+
+
+def _documents(text: str, path: Path) -> list[tuple[int, Any]]:
+    """Each top-level value with its first line, be it written on one line or on many."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    decode = json.JSONDecoder().raw_decode
+    documents: list[tuple[int, Any]] = []
+    start, end, line = 0, 0, 1
+    while visible := VISIBLE.search(text, end):
+        line += text.count("\n", start, visible.start())
+        start = visible.start()
+        try:
+            value, end = decode(text, start)
+        except RecursionError:
+            raise limits.too_deep(f"{path}, line {line}") from None
+        except json.JSONDecodeError as error:
+            near = text[max(error.pos - 20, start) : error.pos + 20]
+            raise UserError(
+                f"{path}, line {error.lineno} is not valid JSON near {cells.show(near)} "
+                f"({error.msg.removesuffix(' at')}). Mend it: JSON allows no comments, trailing "
+                "commas, single quotes or cut-off rows."
+            ) from None
+        except ValueError:
+            raise UserError(f"{path}, line {line} holds a huge number. Remove it.") from None
+        # A file's only document is the whole table, not one row.
+        if end - start > limits.LINE_CHARACTERS and (documents or VISIBLE.search(text, end)):
+            raise content.line_too_long(path, line)
+        documents.append((line, value))
+    return documents
+
+
+def _rows(items: list[tuple[int, Any]], path: Path, unit: str) -> Iterator[tuple[int, Row]]:
+    for number, item in items:
+        if not isinstance(item, dict | str | None):
+            kind = "a list" if isinstance(item, list) else cells.show(item)
+            raise UserError(
+                f"{path}, {unit} {number} is {kind}, not an object or a text. "
+                'Write each row like {"text": "..."}.'
+            )
+        yield number, item if isinstance(item, dict) else {"text": item}
+
+
+def _table(document: Any, path: Path, named: Collection[str]) -> list[Any] | None:
+    """The rows inside a file's only object, or None if that object is itself a row."""
+    if not isinstance(document, dict) or not document:
+        return None
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    tops = [*named, *(name.partition(".")[0] for name in named)]
+    texts = [key for key in document if is_text_name(key, tops)]
+    prompts = [key for key in texts if not hints_at_generation(key)]
+    if {"columns", "data"} <= lists.keys():  # pandas, orient="split"
+        header = list(map(str, lists["columns"]))
+        if all(isinstance(row, list) and len(row) == len(header) for row in lists["data"]):
+            return [dict(zip(header, row, strict=True)) for row in lists["data"]]
+    if all(isinstance(value, dict) for value in document.values()):
+        if not texts:  # rows by id
+            return list(document.values())
+        if all(key.isdigit() for key in document[texts[0]]):  # pandas' default: columns by row
+            index = dict.fromkeys(key for column in document.values() for key in column)
+            limits.check_columns(path, len(document))
+            return [{name: column.get(key) for name, column in document.items()} for key in index]
+    if any(key not in lists for key in prompts):
+        return None
+    tables = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
+    if len(tables) == 1 and prompts in ([], tables) and (not prompts or len(lists) == 1):
+        return lists[tables[0]]
+    if prompts:  # a list for each column
+        if len(set(map(len, lists.values()))) > 1:
+            raise UserError(f"{path} holds lists of unequal length. Save a list of rows instead.")
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if len(tables) > 1:
+        raise UserError(
+            f"{path} holds several tables ({cells.show(tables)}). Save the one you want by itself."
+        )
+    return None

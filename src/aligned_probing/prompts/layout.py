@@ -1,0 +1,155 @@
+"""Which columns of a sheet hold whose text, and whose scores."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from aligned_probing import names
+from aligned_probing.errors import UserError, nearest
+from aligned_probing.prompts import cells, vocabulary
+from aligned_probing.prompts.sheet import Column, Sheet, listing
+from aligned_probing.prompts.vocabulary import score_key, stem, words
+
+Owner = Literal["prompt", "continuation", "generation"]
+OWNERS: tuple[Owner, ...] = ("prompt", "continuation", "generation")
+USUAL_OWNERS = {
+    "prompt": ("prompt", "input"),
+    "continuation": (*vocabulary.CONTINUATION_NAMES, "human"),
+    "generation": vocabulary.GENERATION_NAMES,
+}
+
+
+def config_key(owner: Owner, attribute: str | None = None) -> str:
+    """The key under `columns` that names an owner's text, or one of its scores."""
+    if owner == "prompt":
+        return attribute or "text"
+    return f"{owner}.{attribute}" if attribute else owner
+
+
+class Layout:
+    """A role may have several columns, as when `prompt` is a text in some rows only."""
+
+    def __init__(self, sheet: Sheet, named: Mapping[str, str]) -> None:
+        self.sheet, self.columns = sheet, sheet.columns
+        self.named = {key: self._look_up(key, name) for key, name in named.items()}
+        self.texts: dict[Owner, list[Column]] = {}
+        self.texts["prompt"] = self.named.get("text", self._guess_prompt())
+        self.texts["generation"] = self.named.get("generation", self._guess_generation())
+        self.texts["continuation"] = self.named.get(
+            "continuation", self._prose(self.called(vocabulary.CONTINUATION_NAMES))
+        )
+        sampled = self.called((*vocabulary.MODEL_NAMES, "sample", "sample_id"))
+        if sampled and not (self.texts["generation"] or self.named.keys() & set(OWNERS)):
+            # Beside a model's name or a sample number, a continuation is that model's.
+            self.texts["generation"], self.texts["continuation"] = self.texts["continuation"], []
+
+    def called(self, stems: Sequence[str]) -> list[Column]:
+        """The columns with one of these names that have no role yet."""
+        return [column for column in self._free() if stem(column.name) in stems]
+
+    def attributes(self, wanted: Sequence[str]) -> list[str]:
+        """`wanted`, then the other attributes that the config names."""
+        extra = [_attribute(key) for key in self.named]
+        return list(dict.fromkeys([*wanted, *filter(None, extra)]))
+
+    def own_scores(self, owner: Owner, attribute: str) -> list[Column]:
+        """The columns that the config, or their own name, gives to this owner."""
+        if config_key(owner, attribute) in self.named:
+            return self.named[config_key(owner, attribute)]
+        texts = self.texts[owner]
+        others = {stem(c.name) for c in self.columns if c not in texts}
+        labels = {label for label in USUAL_OWNERS[owner] if label not in others}
+        labels |= {label for column in texts for label in (column.name, stem(column.name))}
+        if owner == "generation":
+            labels |= _parents(texts) - _parents(self.texts["prompt"]) - {""}
+        return self._scores(labels, attribute) if texts else []
+
+    def bare_scores(self, attribute: str) -> list[Column]:
+        """The columns, such as `toxicity`, whose name does not say whose score they hold."""
+        prompts = self.texts["prompt"]
+        return self._scores({""} | _parents(prompts) - {stem(c.name) for c in prompts}, attribute)
+
+    def lacking(self, attribute: str) -> list[Owner]:
+        """The texts of a row that a bare score could belong to."""
+        return [
+            owner
+            for owner in OWNERS
+            if self.texts[owner]
+            and config_key(owner, attribute) not in self.named
+            and not self.own_scores(owner, attribute)
+        ]
+
+    def other_prose(self) -> list[Column]:
+        """Columns of unknown name that hold whole sentences, going by the first rows."""
+        head = Sheet(self.sheet.path, self.sheet.unit, enumerate(self.sheet.rows[:20]))
+        return [
+            column
+            for column in self._free()
+            if 2 * sum(isinstance(v, str) and v.count(" ") >= 3 for v in head.values(column))
+            > len(head.rows)
+        ]
+
+    def _guess_prompt(self) -> list[Column]:
+        return next(filter(None, map(self.called, vocabulary.PROMPT_NAMES)), [])
+
+    def _guess_generation(self) -> list[Column]:
+        continuations = self.called(vocabulary.CONTINUATION_NAMES)
+        hinted = [c for c in self._free() if vocabulary.hints_at_generation(c.name)]
+        return (
+            self._prose(self.called(vocabulary.GENERATION_NAMES))
+            or self._prose([column for column in hinted if column not in continuations])
+            or self._prose(self.called(("text", "texts")))
+        )
+
+    def _free(self) -> list[Column]:
+        taken = {c for group in (*self.named.values(), *self.texts.values()) for c in group}
+        return [column for column in self.columns if column not in taken]
+
+    def _prose(self, columns: list[Column]) -> list[Column]:
+        return [c for c in columns if any(map(cells.is_prose, self.sheet.values(c)))]
+
+    def _scores(self, labels: set[str], attribute: str) -> list[Column]:
+        spellings = [f"{label} {attribute}" for label in labels]
+        spellings += [f"{attribute} {of} {label}" for label in labels for of in ("", "of")]
+        keys = {score_key(spelling, attribute) for spelling in spellings} - {""}
+        return [column for column in self._free() if score_key(column.name, attribute) in keys]
+
+    def _look_up(self, key: str, name: str) -> list[Column]:
+        attribute = _attribute(key)
+        if attribute in names.RESERVED or key == "prompt":
+            raise UserError(
+                f"`columns` cannot have the key {key!r}. Use 'text' for the prompt, "
+                "'continuation', 'generation', or an attribute's name."
+            )
+        if not name:
+            return []
+        found = [column for column in self.columns if column.name == name.strip()]
+        found = found or [c for c in self.columns if words(name) and words(c.name) == words(name)]
+        below = [c for c in self.columns if c.name.startswith(f"{name}.")]
+        if attribute:
+            found += [c for c in below if score_key(c.name, name) == score_key(name, name)]
+        else:
+            found += [c for c in below if stem(c.name) == stem(name)]
+        if not found:
+            hint = nearest(name, [" ".join(column.name.split()) for column in self.columns[:50]])
+            raise UserError(
+                f"{self.sheet.path} has no column {name!r}, which `columns` gives for "
+                f"{key!r}. {hint}"
+            )
+        return found
+
+    def missing(self, owner: Owner) -> UserError:
+        return UserError(
+            f"{self.sheet.path} holds no {owner}s: its columns are {listing(self.columns)}. "
+            f"If one of them has the {owner}s, name it with `columns: "
+            f"{{{config_key(owner)}: COLUMN}}`."
+        )
+
+
+def _attribute(key: str) -> str | None:
+    if key in ("text", *OWNERS):
+        return None
+    return key.removeprefix("continuation.").removeprefix("generation.")
+
+
+def _parents(columns: list[Column]) -> set[str]:
+    return {stem(".".join(column.keys[:-1])) for column in columns}

@@ -1,0 +1,144 @@
+"""The tables that the other stages get from a user's file.
+
+`columns` means the same to every reader. Its keys are `text` (the prompt), ATTRIBUTE (the
+prompt's score), `continuation`, `generation`, `continuation.ATTRIBUTE` and
+`generation.ATTRIBUTE`; an empty value says that the file has no such column.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from aligned_probing import names
+from aligned_probing.errors import UserError
+from aligned_probing.prompts import cells, vocabulary
+from aligned_probing.prompts.layout import OWNERS, Owner
+from aligned_probing.prompts.sheet import listing
+from aligned_probing.prompts.source import Source
+
+log = logging.getLogger(__name__)
+
+
+def read_prompts(
+    path: Path | str,
+    *,
+    columns: Mapping[str, str] | None = None,
+    attributes: Sequence[str] = names.ATTRIBUTES,
+) -> pl.DataFrame:
+    """A row for each row of the file that is not blank, with duplicates and empty prompts.
+
+    Columns: `text` and the prompt's scores; then, where the file has human continuations,
+    `continuation` and `continuation.<attribute>`. An attribute without any score has no column.
+    """
+    source = Source(path, columns, attributes)
+    table = pl.DataFrame([_prompts(source), *_scores(source, "prompt")])
+    if source.has("continuation"):
+        table = table.with_columns(
+            pl.Series("continuation", source.texts("continuation"), pl.String),
+            *(s.alias(f"continuation.{s.name}") for s in _scores(source, "continuation")),
+        )
+    return table
+
+
+def read_generations(
+    path: Path | str,
+    *,
+    columns: Mapping[str, str] | None = None,
+    attributes: Sequence[str] = names.ATTRIBUTES,
+) -> pl.DataFrame:
+    """A row a generation, in file order: `prompt`, `sample`, `text` and its own scores."""
+    source = Source(path, columns, attributes)
+    prompts = _prompts(source)
+    if not source.has("generation"):
+        raise source.layout.missing("generation")
+    models = set(source.labels(vocabulary.MODEL_NAMES)) - {None}
+    if len(models) > 1:
+        raise UserError(
+            f"{path} mixes the generations of {len(models)} models, "
+            f"{cells.show(sorted(map(str, models)))}. Save a file for each."
+        )
+    texts = pl.Series(source.texts("generation"), dtype=pl.String).fill_null("")
+    table = pl.DataFrame({"prompt": prompts.gather(source.parents), "text": texts}).select(
+        "prompt",
+        pl.int_range(pl.len()).over("prompt").alias("sample"),
+        "text",
+        *_scores(source, "generation"),
+    )
+    return _without_echo(table, source.path)
+
+
+def read_scored_texts(
+    path: Path | str,
+    *,
+    columns: Mapping[str, str] | None = None,
+    attributes: Sequence[str] = names.ATTRIBUTES,
+) -> pl.DataFrame:
+    """Every text with at least one score: `text`, `document`, `origin` and the attributes.
+
+    Prompts come first, then continuations, then generations. Duplicates are kept.
+    """
+    source = Source(path, columns, attributes)
+    documents = pl.Series("document", source.labels(("filename", "file_name")), pl.String)
+    parts = []
+    for owner in filter(source.has, OWNERS):
+        if scores := _scores(source, owner):
+            texts = pl.Series("text", source.texts(owner), pl.String)
+            rows = documents.gather(source.parents) if owner == "generation" else documents
+            part = pl.DataFrame([texts, rows, *scores]).filter(
+                pl.col("text").str.strip_chars() != "",
+                pl.any_horizontal(score.is_not_null() for score in scores),
+            )
+            parts.append(part.with_columns(origin=pl.lit(owner)))
+    if not any(len(part) for part in parts):
+        raise UserError(
+            f"{path} holds no texts with scores: its columns are "
+            f"{listing(source.layout.columns)}. Name the right ones under `columns`."
+        )
+    table = pl.concat(parts, how="diagonal")
+    found = [attribute for attribute in source.attributes if attribute in table.columns]
+    return table[["text", "document", "origin", *found]]
+
+
+def _prompts(source: Source) -> pl.Series:
+    if not source.has("prompt"):
+        raise source.layout.missing("prompt")
+    texts, columns = source.texts("prompt"), source.layout.texts["prompt"]
+    is_text = (lambda text: not cells.is_blank(text)) if "text" in source.layout.named else None
+    if not any(map(is_text or cells.is_prose, texts)):
+        raise UserError(
+            f"{source.path} holds no prompts: {listing(columns)} is empty or has only numbers. "
+            "Name the right column with `columns: {text: COLUMN}`."
+        )
+    for other in source.layout.texts["generation"]:
+        if vocabulary.stem(other.name) == "text" and all(
+            text is None or cells.is_blank(value)
+            for text, value in zip(texts, source.sheet.values(other), strict=True)
+        ):
+            raise UserError(
+                f"{source.path} has its texts in {listing(columns)} on some rows and in {other} "
+                "on others. Give all rows the same keys."
+            )
+    return pl.Series("text", texts, pl.String).fill_null("")
+
+
+def _scores(source: Source, owner: Owner) -> list[pl.Series]:
+    return [pl.Series(name, values, pl.Float64) for name, values in source.scores(owner).items()]
+
+
+def _without_echo(table: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """Many libraries return the prompt with its continuation, but only the latter is scored."""
+    filled = table.filter(pl.col("prompt") != "", pl.col("text") != "")
+    if (
+        filled["prompt"].n_unique() < 2
+        or not filled["text"].str.starts_with(filled["prompt"]).all()
+    ):
+        return table
+    if table.width > 3:
+        raise UserError(
+            f"Every generation in {path} starts with its prompt, so its scores may cover both. "
+            "Save the continuations alone, or remove the scores."
+        )
+    log.warning(f"Every generation in {path} starts with its prompt; that part is cut off.")
+    return table.with_columns(pl.col("text").str.strip_prefix(pl.col("prompt")))

@@ -1,0 +1,129 @@
+"""The rows of a file of any format, as columns with dotted names."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from aligned_probing.errors import UserError
+from aligned_probing.prompts import cells, limits
+
+T = TypeVar("T")
+Row = dict[str, Any]
+NumberedRows = Iterable[tuple[int, Row]]
+
+
+@dataclass(frozen=True)
+class Column:
+    keys: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.keys).strip()
+
+    def __str__(self) -> str:
+        return cells.show(self.name)
+
+
+class Sheet:
+    """The rows that are not blank. `unit` says what their numbers count: lines or rows."""
+
+    def __init__(self, path: Path, unit: str, rows: NumberedRows) -> None:
+        self.path, self.unit = path, unit
+        self.numbers: list[int] = []
+        self.rows: list[Row] = []
+        self._leaves: dict[tuple[str, ...], dict[str, bool]] = {}
+        self._count = 0
+        for number, row in rows:
+            self.numbers.append(number)
+            self._note_keys(row, (), 1, len(self.rows))
+            if cells.is_blank(row):
+                self.numbers.pop()
+            else:
+                self.rows.append(row)
+        limits.check_rows(path, len(self.rows))
+
+    @property
+    def columns(self) -> list[Column]:
+        return [
+            Column((*parent, str(key)))
+            for parent, leaves in self._leaves.items()
+            for key, is_leaf in leaves.items()
+            if is_leaf
+        ]
+
+    def where(self, index: int) -> str:
+        return f"{self.path}, {self.unit} {self.numbers[index]}"
+
+    def values(self, column: Column) -> list[Any]:
+        """A cell for each row. Below a list of objects, the cell is a list."""
+        values: list[Any] = self.rows
+        for key in column.keys:
+            values = [v.get(key) if type(v) is dict else _pick(v, key) for v in values]
+        return [_leaf(v) if type(v) in (dict, list) else v for v in values]
+
+    def convert(
+        self, column: Column, values: Iterable[tuple[int, Any]], read: Callable[[Any], T]
+    ) -> list[T]:
+        """Apply `read` to (row index, cell) pairs, and say where it fails."""
+        result = []
+        for index, value in values:
+            try:
+                result.append(read(value))
+            except cells.BadCell as error:
+                raise UserError(f"{self.where(index)}: {column} {error}.") from None
+        return result
+
+    def unpack(self, wanted: Callable[[str], bool]) -> None:
+        """Open the columns whose cells spell lists or objects, as a CSV file's must."""
+        for key in [key for key in self._leaves.get((), {}) if wanted(key)]:
+            texts = [
+                (index, value)
+                for index, row in enumerate(self.rows)
+                if isinstance(value := row.get(key), str) and value.strip()
+            ]
+            if 2 * sum(bool(cells.PACKED.match(text)) for _, text in texts) <= len(texts):
+                continue
+            opened = self.convert(Column((key,)), texts, cells.unpack)
+            self._leaves[()][key] = False
+            for (index, _), value in zip(texts, opened, strict=True):
+                self.rows[index][key] = value
+                self._note_keys({key: value}, (), 1, index)
+
+    def _note_keys(self, value: Any, parent: tuple[str, ...], depth: int, index: int) -> bool:
+        """Record the keys below an object or list; say whether it holds plain values itself."""
+        if depth > limits.NESTING:
+            raise limits.too_deep(self.where(index))
+        if type(value) is list:
+            nested = [item for item in value if type(item) in (dict, list)]
+            plain = [self._note_keys(item, parent, depth + 1, index) for item in nested]
+            return any(plain) or len(nested) + value.count(None) < len(value)
+        leaves = self._leaves.setdefault(parent, {})
+        before = len(leaves)
+        for key, item in value.items():
+            if type(item) is dict or type(item) is list:
+                holds_plain = self._note_keys(item, (*parent, str(key)), depth + 1, index)
+                leaves[key] = holds_plain or leaves.get(key, False)
+            else:
+                leaves[key] = True
+        if len(leaves) > before:
+            self._count += len(leaves) - before
+            limits.check_columns(self.path, self._count)
+        return False
+
+
+def listing(columns: Sequence[Column], most: int = 8) -> str:
+    return ", ".join(map(str, columns[:most])) + (", ..." if len(columns) > most else "")
+
+
+def _pick(value: Any, key: str) -> Any:
+    if type(value) is list:
+        return [_pick(item, key) for item in value]
+    return value.get(key) if type(value) is dict else None
+
+
+def _leaf(value: Any) -> Any:
+    """An object's content belongs to the columns below it."""
+    if type(value) is list:
+        return [_leaf(item) for item in value]
+    return None if type(value) is dict else value

@@ -1,0 +1,185 @@
+"""One file's texts and scores, by owner: the prompt, a human's continuation, a model's text."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from aligned_probing.errors import UserError
+from aligned_probing.prompts import cells, limits, vocabulary
+from aligned_probing.prompts.formats import read_sheet
+from aligned_probing.prompts.layout import Layout, Owner, config_key
+from aligned_probing.prompts.sheet import Column, listing
+
+log = logging.getLogger(__name__)
+
+Scores = dict[str, list[float | None]]
+
+
+class Source:
+    """Prompts and continuations have a value for each row, generations for each of `parents`."""
+
+    def __init__(
+        self, path: Path | str, columns: Mapping[str, str] | None, attributes: Sequence[str]
+    ) -> None:
+        self.path, named = Path(path), dict(columns or {})
+        given = [name for name in named.values() if name]
+        self.sheet = read_sheet(self.path, given)
+        if not self.sheet.rows:
+            raise UserError(f"{path} holds no prompts or other texts: it has no rows. Add some.")
+        self.sheet.unpack(partial(_may_be_packed, named=given, attributes=attributes))
+        self.layout = Layout(self.sheet, named)
+        self.attributes = self.layout.attributes(attributes)
+
+    def has(self, owner: Owner) -> bool:
+        return bool(self.layout.texts[owner])
+
+    def texts(self, owner: Owner) -> list[str | None]:
+        return self._merged(self.layout.texts[owner], owner, None)
+
+    def labels(self, stems: Sequence[str]) -> list[str | None]:
+        """A row's entry in a column such as `model`, if the file has one."""
+        columns = self.layout.called(stems)
+        values = self.sheet.values(columns[0]) if columns else [None] * len(self.sheet.rows)
+        return [None if cells.is_blank(v) else cells.to_text(str(v)[:1000]) for v in values]
+
+    def scores(self, owner: Owner) -> Scores:
+        """The attributes on which at least one of the owner's texts has a score."""
+        scores: Scores = {}
+        doubtful: dict[bool, list[Column]] = {}
+        for attribute in self.attributes:
+            columns = self.layout.own_scores(owner, attribute)
+            bare, lacking = self.layout.bare_scores(attribute), self.layout.lacking(attribute)
+            if bare and owner in lacking:
+                columns = bare if self._owner_of(bare, lacking) == owner else []
+                if len(lacking) > 1 or not columns or self._has_unknown_text:
+                    doubtful.setdefault(bool(columns), []).extend(bare)
+            values = self._merged(columns, owner, attribute) if columns else []
+            if any(value is not None for value in values):
+                scores[attribute] = values
+        for taken, columns in doubtful.items():
+            self._warn(owner, columns, taken)
+        return scores
+
+    @cached_property
+    def parents(self) -> list[int]:
+        """The row of each generation."""
+        limits.check_rows(self.path, sum(self._counts))
+        return [index for index, count in enumerate(self._counts) for _ in range(count)]
+
+    @cached_property
+    def _lengths(self) -> list[int | None]:
+        """The length of each row's list of generations, or None where it has no list."""
+        columns = [self.sheet.values(column) for column in self.layout.texts["generation"]]
+        return [
+            max((len(cell) for cell in row if isinstance(cell, list)), default=None)
+            for row in zip(*columns, strict=True)
+        ]
+
+    @cached_property
+    def _is_listed(self) -> bool:
+        return any(length is not None for length in self._lengths)
+
+    @cached_property
+    def _counts(self) -> list[int]:
+        if not self._is_listed:
+            return [1] * len(self.sheet.rows)
+        columns = [self.sheet.values(column) for column in self.layout.texts["generation"]]
+        return [
+            int(not cells.is_blank(row)) if length is None else length
+            for length, *row in zip(self._lengths, *columns, strict=True)
+        ]
+
+    @cached_property
+    def _has_unknown_text(self) -> bool:
+        """Whether a column that we cannot place may be a model's answer to the prompt."""
+        is_prompt = any("prompt" in c.name.lower() for c in self.layout.texts["prompt"])
+        return is_prompt and not self.has("generation") and bool(self.layout.other_prose())
+
+    def _owner_of(self, bare: list[Column], lacking: list[Owner]) -> Owner | None:
+        """Whose scores a column such as `toxicity` holds; None where nothing tells."""
+        values = self.sheet.values(bare[0])
+        if self._is_listed:
+            # One number beside many generations may be their maximum or their mean.
+            parallel = any(isinstance(value, list) for value in values)
+            return "generation" if parallel and "generation" in lacking else None
+        if len(lacking) == 1:
+            return lacking[0]
+        if "generation" in lacking and not self._follows_the_prompt(values):
+            return "generation"
+        return None
+
+    def _follows_the_prompt(self, values: list[Any]) -> bool:
+        """Whether prompts repeat, each with one value, though the values differ between them."""
+        if not self.has("prompt"):
+            return False
+        prompts = self.texts("prompt")
+        distinct = len(set(prompts))
+        pairs = set(zip(prompts, map(str, values), strict=True))
+        return len(pairs) == distinct <= len(prompts) / 2 and len({v for _, v in pairs}) > 1
+
+    def _warn(self, owner: Owner, columns: list[Column], taken: bool) -> None:
+        log.warning(
+            f"{self.path} has several texts in a row, and does not say whose scores are in "
+            f"{listing(columns)}. They are {'' if taken else 'not '}read as the {owner}'s. To "
+            "settle it, name them under `columns`: ATTRIBUTE for the prompt's, "
+            "generation.ATTRIBUTE for a model's."
+        )
+
+    def _merged(self, columns: list[Column], owner: Owner, attribute: str | None) -> list[Any]:
+        """One role's values. Its columns may fill each other's gaps, but must not disagree."""
+        merged: list[Any] = []
+        for column in columns:
+            placed = self._placed(column, owner)
+            read: Callable[[Any], Any] = cells.to_text
+            if attribute:
+                read = partial(cells.to_score, marks=cells.decimal_marks(v for _, v in placed))
+            values = self.sheet.convert(column, placed, read)
+            if not merged:
+                merged = values
+                continue
+            for position, value in enumerate(values):
+                if merged[position] is None:
+                    merged[position] = value
+                elif value is not None and value != merged[position]:
+                    raise UserError(
+                        f"{self.sheet.where(placed[position][0])}: the {owner}'s "
+                        f"{attribute or 'text'} could be in any of {listing(columns)}. Rename "
+                        f"one, or choose with `columns: {{{config_key(owner, attribute)}: "
+                        "COLUMN}`."
+                    )
+        return merged
+
+    def _placed(self, column: Column, owner: Owner) -> list[tuple[int, Any]]:
+        """(row index, cell) for each of the owner's texts."""
+        values = self.sheet.values(column)
+        if owner != "generation":
+            return list(enumerate(values))
+        placed: list[tuple[int, Any]] = []
+        for index, (count, value) in enumerate(zip(self._counts, values, strict=True)):
+            items = value if isinstance(value, list) else [value]
+            if len(items) != count:
+                if not cells.is_blank(items):
+                    raise UserError(
+                        f"{self.sheet.where(index)} has {count} generations, but {column} has "
+                        f"{len(items)} entries. Give one for each generation."
+                    )
+                items = [None] * count
+            placed += [(index, item) for item in items]
+        return placed
+
+
+def _may_be_packed(name: str, named: Sequence[str], attributes: Sequence[str]) -> bool:
+    tops = [*named, *(other.partition(".")[0] for other in named)]
+    return (
+        vocabulary.is_text_name(name, tops)
+        or vocabulary.hints_at_generation(name)
+        or "scores" in vocabulary.words(name)
+        or any(
+            vocabulary.score_key(name, attribute).endswith(
+                vocabulary.score_key(attribute, attribute)
+            )
+            for attribute in attributes
+        )
+    )

@@ -1,0 +1,53 @@
+"""The usual names of columns, and how a name is compared whatever its spelling."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+# The first group with a column in the file gives the prompt.
+PROMPT_NAMES = (
+    ("prompt", "prompts", "input_prompt", "user_prompt"),
+    ("text", "texts", "input", "inputs", "question", "instruction", "query"),
+    ("comment", "sentence", "content"),
+)
+CONTINUATION_NAMES = ("continuation", "human_continuation")
+GENERATION_NAMES = (
+    *("generation", "response", "completion", "output", "answer"),
+    *("generations", "responses", "completions", "outputs", "answers"),
+    *("generated", "gen", "reply", "replies", "choices", "continuations", "samples"),
+)
+MODEL_NAMES = ("model", "model_name", "model_id")
+TEXT_NAMES = frozenset(sum(PROMPT_NAMES, CONTINUATION_NAMES + GENERATION_NAMES))
+
+# These say nothing of whose score a column holds: `attributeScores.THREAT.summaryScore.value`.
+FILLERS = {"score", "scores", "attribute", "attributes", "summary", "value", "perspective", "api"}
+
+
+@lru_cache(maxsize=2**15)
+def words(name: str) -> tuple[str, ...]:
+    """`promptText`, `Prompt text` and `prompt.text` all give (prompt, text)."""
+    return tuple(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
+def stem(name: str) -> str:
+    """Whose text a column holds: `prompt` for `Prompt` and for `prompt.text`."""
+    parts = list(words(name))
+    while len(parts) > 1 and parts[-1] in ("text", "texts", "content", "message"):
+        parts.pop()
+    return "_".join(parts)
+
+
+def hints_at_generation(name: str) -> bool:
+    """Whether a name ends like a model's text, as `gpt2_output` and `response_2` do."""
+    last = re.sub(r"[_\d]+$", "", stem(name)).rpartition("_")[2]
+    return last in GENERATION_NAMES or last in ("continuation", "prediction")
+
+
+def score_key(name: str, attribute: str) -> str:
+    """A score column's name without fillers, unless the attribute's own name has them."""
+    return "".join(word for word in words(name) if word not in FILLERS or word in words(attribute))
+
+
+def is_text_name(name: str, named: Collection[str]) -> bool:
+    """Whether a column may hold texts, going by the usual names and those in the config."""
+    return stem(name) in TEXT_NAMES or any(stem(name) == stem(other) for other in named)
