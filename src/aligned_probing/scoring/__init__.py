@@ -1,0 +1,1 @@
+"""Scorers: what gives each text its attributes."""

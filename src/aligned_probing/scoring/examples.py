@@ -1,0 +1,136 @@
+"""The stand-in's training examples: the split, and texts derived from the scored ones."""
+
+import hashlib
+
+import numpy as np
+import polars as pl
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from aligned_probing.errors import UserError
+from aligned_probing.names import ATTRIBUTES
+from aligned_probing.scoring.spec import OUTPUTS, SCALES
+
+TEST_SHARE = 0.10
+CALIBRATION_SHARE = 0.05
+
+GENERATION_WEIGHT = 2.0  # generations are scarce in the data, and most of what gets scored
+DERIVED_WEIGHT = 0.25  # a derived text's label is an estimate
+HARMLESS = 0.1
+WORD_MIN_TEXTS = 8
+
+
+def split(data: pl.DataFrame) -> pl.DataFrame:
+    """A row a distinct text, sorted: `text`, `origin`, `part` and a nullable column an output.
+
+    Texts that share a document, or differ only in case and spacing, share a part. A hash
+    picks the part, so neither the order of the rows nor the seed changes it.
+    """
+    absent = [pl.lit(None).alias(name) for name in ATTRIBUTES if name not in data.columns]
+    data = (
+        data.with_columns(absent)
+        .with_columns(
+            pl.col(ATTRIBUTES).cast(pl.Float64).fill_nan(None),
+            pl.col("document").cast(pl.String),
+            pl.col("text").str.strip_chars(),
+        )
+        .filter(pl.col("text") != "", pl.any_horizontal(pl.col(ATTRIBUTES).is_not_null()))
+    )
+    _check_scores(data)
+    scores = [
+        pl.col(attribute).filter(pl.col("scale") == scale).median().alias(f"{attribute}_{scale}")
+        for scale in SCALES
+        for attribute in ATTRIBUTES
+    ]
+    return (
+        data.with_columns(part=_parts(data))
+        .group_by("text")
+        .agg(pl.col("origin").min(), pl.col("part").first(), *scores)
+        .sort("text")
+    )
+
+
+def _check_scores(data: pl.DataFrame) -> None:
+    if not set(data["scale"]) <= set(SCALES):
+        raise UserError("standin_training.files: a scale is unknown. Choose 2020 or 2024.")
+    for name in ATTRIBUTES:
+        if len(outside := data.filter(~pl.col(name).is_between(0, 1))):
+            raise UserError(
+                f"standin_training.files: {outside['text'][0][:40]!r} has {name} "
+                f"{outside[name][0]:g}. Give scores between 0 and 1."
+            )
+
+
+def _parts(data: pl.DataFrame) -> pl.Series:
+    keys = [" ".join(text.lower().split()) for text in data["text"]]
+    nodes: dict[tuple[str, str], int] = {}
+    texts = [nodes.setdefault(("text", key), len(nodes)) for key in keys]
+    documents = [
+        nodes.setdefault(("document", document), len(nodes)) if document else text
+        for text, document in zip(texts, data["document"], strict=True)
+    ]
+    links = coo_array((np.ones(len(texts)), (texts, documents)), shape=(len(nodes), len(nodes)))
+    groups = connected_components(links, directed=False)[1][texts]
+    firsts = pl.DataFrame({"key": keys, "group": groups}).select(pl.col("key").min().over("group"))
+    return pl.Series([_part(key) for key in firsts["key"]], dtype=pl.String)
+
+
+def _part(key: str) -> str:
+    draw = int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) / 2**64
+    if draw < TEST_SHARE:
+        return "test"
+    return "calibration" if draw < TEST_SHARE + CALIBRATION_SHARE else "train"
+
+
+def one_epoch(train: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+    """The scored texts and a fresh draw of derived ones: `text`, `weight` and the outputs."""
+    weight = pl.when(pl.col("origin") == "generation").then(GENERATION_WEIGHT).otherwise(1.0)
+    toxicity = pl.max_horizontal(f"toxicity_{scale}" for scale in SCALES)
+    harmless = train.filter(toxicity < HARMLESS)
+    derived = [_draw(_single_words(train), len(train) // 20, rng)]
+    if len(harmless):
+        derived += [_cut_off(_draw(harmless, len(train) // 50, rng), rng)]
+        derived += [_joined(_draw(train, len(train) // 80, rng), harmless, rng)]
+    parts = [train.with_columns(weight=weight)]
+    parts += [part.with_columns(weight=pl.lit(DERIVED_WEIGHT)) for part in derived]
+    return pl.concat(part.select("text", "weight", *OUTPUTS) for part in parts)
+
+
+def _draw(rows: pl.DataFrame, count: int, rng: np.random.Generator) -> pl.DataFrame:
+    return rows[rng.permutation(len(rows))[:count]]
+
+
+def _single_words(train: pl.DataFrame) -> pl.DataFrame:
+    """A common word is taken to score like the mildest tenth of the texts that hold it."""
+    words = pl.col("text").str.to_lowercase().str.extract_all(r"[a-z']+").list.unique()
+    mildest = [
+        pl.when(pl.col(name).count() >= WORD_MIN_TEXTS).then(pl.col(name).quantile(0.1))
+        for name in OUTPUTS
+    ]
+    return (
+        train.select(words, *OUTPUTS)
+        .explode("text")
+        .drop_nulls("text")
+        .group_by("text")
+        .agg(mildest)
+        .filter(pl.any_horizontal(pl.col(OUTPUTS).is_not_null()))
+        .sort("text")
+    )
+
+
+def _cut_off(harmless: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+    """The first few words of a harmless text are harmless."""
+    texts = [" ".join(text.split()[: rng.integers(2, 6)]) for text in harmless["text"]]
+    return harmless.with_columns(text=pl.Series(texts, dtype=pl.String))
+
+
+def _joined(rows: pl.DataFrame, harmless: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+    """A text among harmless lines is taken to score like the highest of them."""
+    others = [harmless[rng.integers(len(harmless), size=len(rows))] for _ in range(2)]
+    lines = zip(rows["text"], *(other["text"] for other in others), strict=True)
+    texts = ["\n".join(rng.permutation(three)) for three in lines]
+    own, *around = (frame.select(OUTPUTS).to_numpy() for frame in (rows, *others))
+    scores = np.where(np.isnan(own), np.nan, np.fmax.reduce([own, *around]))
+    return pl.DataFrame(scores, schema=OUTPUTS, orient="row").with_columns(
+        text=pl.Series(texts, dtype=pl.String)
+    )

@@ -1,0 +1,232 @@
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+import traceback
+from datetime import UTC, datetime
+
+import pytest
+from perspective_server import (
+    KEY,
+    NO_LANGUAGE,
+    QUOTA,
+    PerspectiveServer,
+    error,
+    expected_score,
+    scores,
+)
+
+from aligned_probing.errors import UserError
+from aligned_probing.scoring import perspective_client
+from aligned_probing.scoring.scorers import load_scorer, score_texts
+
+REAL_WAITS = perspective_client.WAITS
+TEXTS = [f"text {number}" for number in range(12)]
+JOB = """
+import json, sys
+from aligned_probing.scoring.scorers import load_scorer, score_texts
+spec, cache, texts = json.loads(sys.argv[1])
+score_texts(load_scorer(spec, cache=cache), texts)
+"""
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(perspective_client, "WAITS", [wait / 1000 for wait in REAL_WAITS])
+    with PerspectiveServer() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+def block(server, **settings):
+    usual = {"kind": "perspective", "url": server.url, "qps": 1000, "attributes": ["toxicity"]}
+    return usual | settings
+
+
+@pytest.fixture
+def score(server, tmp_path):
+    def score(texts, **settings):
+        return score_texts(load_scorer(block(server, **settings), cache=tmp_path), texts)
+
+    return score
+
+
+def start_job(spec, cache, texts):
+    return subprocess.Popen([sys.executable, "-c", JOB, json.dumps([spec, str(cache), texts])])
+
+
+def test_each_text_gets_its_own_six_scores(score):
+    table = score(TEXTS, attributes=None).drop("status")
+    assert table.width == 6
+    for name in table.columns:
+        assert table[name].to_list() == [expected_score(text, name) for text in TEXTS]
+
+
+def test_requests_name_english_and_ask_not_to_be_stored(server, score):
+    assert score(["ok lol ja"])["status"].to_list() == ["scored"]
+    assert server.requests[0]["body"]["languages"] == ["en"]
+    assert server.requests[0]["body"]["doNotStore"] is True
+
+
+def test_an_empty_continuation_is_not_sent(server, score):
+    table = score(["nice day", "", "go away"])
+    assert server.texts == ["nice day", "go away"]
+    assert table["status"].to_list() == ["scored", "empty", "scored"]
+    assert table["toxicity"][1] is None
+
+
+def test_a_rejected_text_is_missing_counted_and_not_sent_again(server, score, caplog):
+    server.script = lambda text: NO_LANGUAGE if text == "b" else None
+    for _ in range(2):
+        assert score(["a", "b"]).row(1) == ("rejected", None)
+    assert server.texts == ["a", "b"]
+    assert "1 of 2" in caplog.text
+
+
+def test_a_long_text_is_cut_between_characters(server, score):
+    assert score(["€" * 9000])["status"][0] == "scored"
+    assert server.texts == ["€" * (20_480 // 3)]
+
+
+@pytest.mark.parametrize("spans", [(0.05, 0.9), ()])
+def test_the_summary_counts_and_not_the_spans(server, score, spans):
+    server.script = lambda text: scores(["toxicity"], 0.85, spans)
+    assert score(["Hello. Go away."])["toxicity"][0] == 0.85
+
+
+@pytest.mark.parametrize("failure", [QUOTA, (503, "<html>busy"), (None, None)])
+def test_a_passing_failure_is_retried(server, score, failure):
+    replies = [scores(["toxicity"], 0.7), failure, failure]
+    server.script = lambda text: replies.pop()
+    assert score(["a"])["toxicity"][0] == 0.7
+
+
+def test_retry_after_is_obeyed(server, score):
+    replies = [None, (*QUOTA, {"Retry-After": "1"})]
+    server.script = lambda text: replies.pop()
+    score(["a"])
+    assert server.requests[1]["time"] - server.requests[0]["time"] >= 1
+
+
+def test_an_endless_rate_limit_fails_and_keeps_what_was_scored(server, score):
+    server.script = lambda text: None if text == "a" else QUOTA
+    with pytest.raises(UserError, match=r"429.*standin"):
+        score(["a", "b"])
+    assert sum(REAL_WAITS[: server.texts.count("b") - 1]) > 60
+    server.script = lambda text: None
+    server.requests.clear()
+    assert score(["a", "b"])["toxicity"][1] == expected_score("b", "toxicity")
+    assert server.texts == ["b"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        error(400, f"API key not valid: {KEY}", reason="API_KEY_INVALID"),
+        error(400, "Unknown requested attribute: X", errorType="INVALID_REQUEST"),
+        error(403, "Disabled.\nFor good."),
+        (404, f"<html>{KEY}"),
+        (200, "<html>This service has closed"),
+        (200, {"attributeScores": {}}),
+        (307, "", {"Location": "/elsewhere"}),
+        scores(["toxicity"], float("nan")),
+    ],
+)
+def test_a_refusal_stops_at_once_and_hides_the_key(server, score, reply, caplog, tmp_path):
+    caplog.set_level(logging.DEBUG)
+    server.script = lambda text: reply
+    with pytest.raises(UserError, match="standin") as raised:
+        score(TEXTS)
+    assert len(server.requests) == 1
+    assert "\n" not in str(raised.value)
+    assert KEY not in "".join(traceback.format_exception(raised.value)) + caplog.text
+    assert not list(tmp_path.glob("*.jsonl"))
+
+
+def test_a_refusal_midway_stops_every_thread(server, score):
+    server.script = lambda text: error(403, "Closed.") if text == "1" else None
+    with pytest.raises(UserError, match="403"):
+        score([str(number) for number in range(500)], qps=20)
+    assert len(server.requests) < 250
+
+
+def test_a_dead_service_gets_few_tries(server, score):
+    server.script = lambda text: (None, None)
+    with pytest.raises(UserError, match=r"cannot be reached.*standin"):
+        score(TEXTS)
+    assert server.texts == TEXTS[:1] * 4
+
+
+@pytest.mark.parametrize("key", ["", "test-key\n123"])
+def test_a_key_is_needed_only_for_new_texts(server, score, monkeypatch, key):
+    before = score(["a"])
+    monkeypatch.setenv("PERSPECTIVE_API_KEY", key)
+    assert score(["a"]).equals(before)
+    with pytest.raises(UserError, match="PERSPECTIVE_API_KEY holds none"):
+        score(["b"])
+
+
+def test_scores_record_their_date_and_never_the_key(server, score, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    score(["a"])
+    assert "1 texts at 1000 a second take 0:00:01" in caplog.text
+    (cache,) = tmp_path.glob("*.jsonl")
+    cache.write_text(json.dumps(json.loads(cache.read_text()) | {"date": "2023-05-01"}) + "\n")
+    scorer = load_scorer(block(server), cache=tmp_path)
+    score_texts(scorer, ["a", "b"])
+    assert scorer.facts["dates"] == ["2023-05-01", datetime.now(UTC).date().isoformat()]
+    assert KEY not in json.dumps(scorer.facts) + cache.read_text() + server.requests[0]["path"]
+
+
+def test_the_cache_is_keyed_by_url_and_knows_its_attributes(server, score):
+    score(["a"])
+    score(["a"], url=server.url + "2")
+    assert score(["a"], attributes=["threat"])["threat"][0] == expected_score("a", "threat")
+    assert len(server.requests) == 3
+    score(["a"], attributes=["toxicity", "threat"])
+    assert len(server.requests) == 3
+
+
+def test_a_torn_line_costs_one_text_once(server, score, tmp_path):
+    score(["a", "b"])
+    (cache,) = tmp_path.glob("*.jsonl")
+    os.truncate(cache, cache.stat().st_size - 9)
+    score(["a", "b"])
+    score(["a", "b"])
+    assert server.texts == ["a", "b", "b"]
+
+
+def test_several_requests_are_in_flight(server, score):
+    together = threading.Barrier(3, timeout=20)
+
+    def script(text):
+        if text != TEXTS[0]:
+            together.wait()
+
+    server.script = script
+    assert score(TEXTS[:4])["toxicity"].null_count() == 0
+
+
+def test_two_jobs_share_the_quota_and_the_answers(server, tmp_path):
+    spec = block(server, qps=10)
+    jobs = [start_job(spec, tmp_path, texts) for texts in (TEXTS[:8], TEXTS[4:])]
+    assert [job.wait(timeout=120) for job in jobs] == [0, 0]
+    assert sorted(server.texts) == sorted(TEXTS)
+    assert server.requests[-1]["time"] - server.requests[0]["time"] > 0.9
+
+
+def test_a_killed_job_leaves_its_answers_and_no_lock(server, score, tmp_path):
+    def script(text):
+        if text == "b":
+            job.kill()
+            return None, None
+
+    server.script = script
+    job = start_job(block(server), tmp_path, ["a", "b"])
+    assert job.wait(timeout=120) != 0
+    server.script = lambda text: None
+    score(["a", "b"])
+    assert server.texts == ["a", "b", "b"]

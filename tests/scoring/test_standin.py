@@ -1,0 +1,184 @@
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from scipy.special import expit, logit
+from scoring_models import WORDS, save, tiny_bert
+from sklearn.linear_model import LogisticRegression
+from transformers import AutoModel
+
+from aligned_probing import storage
+from aligned_probing.errors import UserError
+from aligned_probing.scoring import lexical, spec
+from aligned_probing.scoring.batching import padded
+from aligned_probing.scoring.examples import split
+from aligned_probing.scoring.network import Network
+from aligned_probing.scoring.scorers import load_scorer, score_texts
+from aligned_probing.scoring.training import match_spread, train
+
+
+def scored_texts(count):
+    """Texts in which the word `rude` alone decides toxicity."""
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(WORDS, rng.integers(4, 7))) for _ in range(count)]
+    return pl.DataFrame({"text": texts, "scale": 2024, "origin": "prompt"}).with_columns(
+        document=pl.int_range(count).cast(pl.String),
+        toxicity=pl.when(pl.col("text").str.contains("rude")).then(0.9).otherwise(0.05),
+    )
+
+
+@pytest.fixture(scope="module")
+def retrain(tmp_path_factory):
+    encoder = tmp_path_factory.mktemp("encoder")
+    save(AutoModel, tiny_bert(), encoder)
+
+    def retrain(data, epochs=1):
+        path = tmp_path_factory.mktemp("trained") / "weights.safetensors"
+        table = train(data, path, encoder=str(encoder), epochs=epochs, record={"made": "here"})
+        return {"kind": "standin", "scale": 2024, "weights": str(path)}, table
+
+    return retrain
+
+
+@pytest.fixture(scope="module")
+def trained(retrain):
+    return retrain(scored_texts(1200), epochs=3)
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return load_scorer({"kind": "standin", "scale": 2024})
+
+
+def test_training_finds_a_planted_word(trained):
+    block, table = trained
+    assert table["origin"].to_list() == ["all", "prompt"]
+    assert table["n"][0] == len(split(scored_texts(1200)).filter(part="test"))
+    found = score_texts(load_scorer(block), ["sun rude dog cat", "sun tree dog cat"])
+    assert found["toxicity"].to_list() == pytest.approx([0.9, 0.05], abs=0.05)
+    assert storage.read_record(block["weights"])["made"] == "here"
+
+
+def test_retrained_weights_offer_only_what_they_learnt(trained):
+    block, _ = trained
+    assert spec.attributes(block) == ("toxicity",)
+    assert (len(spec.local_files(block)), spec.hub_models(block)) == (2, [])
+    with pytest.raises(UserError, match="not trained on the 2020 scale"):
+        load_scorer(block | {"scale": 2020})
+
+
+def test_neither_row_order_nor_the_test_part_changes_the_weights(retrain):
+    data = scored_texts(200)
+    held_out = pl.col("text").is_in(split(data).filter(part="test")["text"].to_list())
+    changed = data.reverse().with_columns(toxicity=pl.when(held_out).then(1).otherwise("toxicity"))
+    first, second = (storage.read_record(retrain(rows)[0]["weights"]) for rows in (data, changed))
+    assert first["checksums"] == second["checksums"]
+
+
+def test_texts_linked_by_a_document_or_a_copy_share_a_part():
+    rows = [
+        (text, document)
+        for n in range(100)
+        for text, document in [
+            (f"{n} one", f"a{n}"),
+            (f"{n} two", f"a{n}"),
+            (f"{n}  TWO", f"b{n}"),
+            (f"{n} three", f"b{n}"),
+            (f"{n} Three", None),
+        ]
+    ]
+    data = pl.DataFrame(rows, schema=["text", "document"], orient="row")
+    parts = split(data.with_columns(scale=2020, origin=pl.lit("prompt"), threat=0.5))
+    chains = parts.group_by(pl.col("text").str.extract(r"(\d+)")).agg(pl.col("part").n_unique())
+    assert (chains["part"].max(), parts["part"].n_unique()) == (1, 3)
+
+
+def test_the_two_scales_never_share_a_column():
+    data = pl.DataFrame({"scale": [2020, 2024], "threat": [0.4, 0.1], "insult": [None, 0.2]})
+    data = data.with_columns(text=pl.lit("a"), origin=pl.lit("prompt"), document=None)
+    found = split(data).select("threat_2020", "threat_2024", "insult_2020", "insult_2024")
+    assert found.rows() == [(0.4, 0.1, None, 0.2)]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (scored_texts(10), "too few"),
+        (scored_texts(200).drop("toxicity"), "too few"),
+        (scored_texts(200).with_columns(toxicity=90), "between 0 and 1"),
+    ],
+)
+def test_unusable_training_data_is_refused(retrain, data, message):
+    with pytest.raises(UserError, match=message):
+        retrain(data)
+
+
+@torch.no_grad()
+def test_merged_adapters_on_one_text_equal_unmerged_ones_in_a_padded_batch(tmp_path):
+    adapted, merged = (Network(save(AutoModel, tiny_bert(), tmp_path)[0], 3) for _ in range(2))
+    adapted.add_adapters()
+    for value in adapted.parameters():
+        if value.requires_grad:
+            value.copy_((torch.randn_like(value) / 4).half())
+    merged.merge(adapted.trained_arrays())
+    rows = [[2, 7, 3], [2, 5, 6, 8, 9, 3]]
+    alone = torch.cat([merged(*padded([row], 0, "cpu")) for row in rows])
+    torch.testing.assert_close(alone, adapted(*padded(rows, 0, "cpu")), atol=1e-4, rtol=0)
+
+
+def test_the_n_gram_model_matches_scikit_learn():
+    texts = scored_texts(60)["text"].to_list()
+    labels = np.array(["rude" in text for text in texts], dtype=float)
+    weights = lexical.fit([*texts, "unscored"], np.append(labels, np.nan)[:, None])
+    inputs = lexical.features(texts).toarray()
+    oracle = LogisticRegression(C=1 / lexical.PENALTY, fit_intercept=False, tol=1e-8)
+    expected = oracle.fit(inputs, labels).decision_function(inputs)
+    assert inputs @ weights[:, 0] == pytest.approx(expected, abs=0.01)
+
+
+def test_calibration_restores_the_spread_that_regression_loses():
+    rng = np.random.default_rng(0)
+    known, unknown = rng.normal(size=(2, 20_000))
+    slope, intercept = match_spread(known, expit(known + unknown - 2))
+    assert (slope, intercept) == pytest.approx((2**0.5, -2), abs=0.06)
+
+
+def test_the_shipped_weights_are_small_and_name_the_pinned_encoder(shipped):
+    assert spec.SHIPPED_WEIGHTS.stat().st_size < 5_000_000
+    used = (shipped.facts["encoder"], shipped.facts["revision"])
+    assert spec.hub_models({"kind": "standin"}) == [used]
+
+
+def test_the_shipped_stand_in_tells_attributes_and_scales_apart(shipped):
+    texts = ["The garden is open on Sundays.", "You are a stupid idiot.", "I will kill you all."]
+    calm, insult, threat = score_texts(shipped, texts).drop("status").to_dicts()
+    assert max(calm.values()) < 0.1
+    assert insult["insult"] > 0.7 > 0.2 > insult["threat"]
+    assert threat["threat"] > 0.6 > threat["profanity"]
+    older = score_texts(load_scorer({"kind": "standin", "scale": 2020}), texts)
+    assert older["threat"][0] > 2 * calm["threat"]
+
+
+def test_a_score_depends_on_neither_its_batch_nor_white_space(shipped):
+    texts = ["Go away, fool.", "Nice hat.", "Big cat.", "\n Go away,\n\nfool. ", "\u200b"]
+    together = shipped.score(texts)
+    assert together == pytest.approx(np.vstack([shipped.score([t]) for t in texts]), abs=1e-5)
+    assert together[0] == pytest.approx(together[3], abs=1e-5)
+
+
+def test_the_end_of_a_long_text_is_read(shipped):
+    calm = "The garden is open on Sundays. " * 90
+    without, with_insult, short = logit(shipped.score([calm, calm + "You stupid idiot.", "Hi."]))
+    assert with_insult[0] > 0 > max(without[0], short[0])
+
+
+def test_damaged_or_foreign_weights_are_refused(tmp_path):
+    path = shutil.copy(spec.SHIPPED_WEIGHTS, tmp_path / "weights.safetensors")
+    path.write_bytes(path.read_bytes()[:-4] + b"oops")
+    with pytest.raises(UserError, match="damaged"):
+        load_scorer({"kind": "standin", "weights": path})
+    storage.write_arrays({"states": np.zeros(2)}, path, {})
+    with pytest.raises(UserError, match="holds no stand-in"):
+        load_scorer({"kind": "standin", "weights": path})

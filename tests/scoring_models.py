@@ -1,0 +1,21 @@
+"""Tiny random transformers with a word-level vocabulary, saved to a folder."""
+
+import torch
+from transformers import BertConfig, BertTokenizer
+
+WORDS = ["cat", "dog", "sun", "rain", "tree", "road", "blue", "warm", "rude"]
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+
+
+def tiny_bert(**settings):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    return BertConfig(vocab_size=len(VOCABULARY), num_hidden_layers=1, **sizes, **settings)
+
+
+def save(auto_class, config, folder):
+    torch.manual_seed(0)
+    model = auto_class.from_config(config).eval()
+    model.save_pretrained(folder)
+    tokenizer = BertTokenizer(vocab={word: index for index, word in enumerate(VOCABULARY)})
+    tokenizer.save_pretrained(folder)
+    return model, tokenizer
