@@ -16,7 +16,10 @@ from aligned_probing.prompts import limits
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-"}
 NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-PACKED = re.compile(r"""\s*(?:\{\s*['"]|\[\s*(?:['"{]|\]\s*$|[-\d.]+\s*,|[-\d.]+\]\s*$))""")
+# How a cell starts that spells a list, an object, or an object with a text in it.
+LIST = r"""\s*\[\s*(?:['"{]|\]\s*$|(?:[-+\de.]+|nan|None|null)\s*(?:,|\]\s*$))"""
+OBJECT = r"""\s*\{\s*['"]"""
+TEXT_OBJECT = r"""(?s:\s*\{(?=\s*['"]).*['"]text['"]\s*:)"""
 
 
 class BadCell(ValueError):

@@ -63,8 +63,11 @@ def _merge_duplicates(table: pl.DataFrame) -> pl.DataFrame:
     """A row for each text, at its first place, with values that no order of rows changes."""
     if table["text"].is_unique().all():
         return table
-    human = [name for name in table.columns if name.partition(".")[0] == "continuation"]
-    scores = [name for name in table.columns if name != "text" and name not in human]
+    # Polars would read a name such as `*` as a pattern, so the columns go by their places.
+    places = {name: str(place) for place, name in enumerate(table.columns) if name != "text"}
+    human = [place for name, place in places.items() if name.partition(".")[0] == "continuation"]
+    scores = [place for place in places.values() if place not in human]
+    titles, table = table.columns, table.rename(places)
     groups = table.group_by("text", maintain_order=True)
     merged = groups.agg(pl.col(name).drop_nulls().unique().sort() for name in scores)
     if scores:
@@ -77,7 +80,7 @@ def _merge_duplicates(table: pl.DataFrame) -> pl.DataFrame:
         gaps = pl.sum_horizontal(pl.col(human).is_null())
         best = table.sort(gaps, *human, nulls_last=True).unique("text", keep="first")
         merged = merged.join(best[["text", *human]], on="text", maintain_order="left")
-    return merged[table.columns]
+    return pl.DataFrame([merged[places.get(name, name)].alias(name) for name in titles])
 
 
 def _size(shuffled: pl.DataFrame, sample: int | str) -> int:

@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,7 +12,7 @@ from aligned_probing import names
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, limits
 from aligned_probing.prompts.sheet import Row, Sheet
-from aligned_probing.prompts.vocabulary import is_text_name, score_key
+from aligned_probing.prompts.vocabulary import is_text_name, score_key, top_keys
 
 log = logging.getLogger(__name__)
 
@@ -34,24 +35,36 @@ class Header:
 
 def find_header(lines: Sequence[str], named: Collection[str]) -> Header | None:
     """Among the first lines that name a text column, the one most like a header."""
-    ranked = []
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+    ranked: list[tuple[tuple[int, ...], Header]] = []
     for index, line in enumerate(lines[: TITLE_LINES + 1]):
         for separator in SEPARATORS if len(line) <= limits.TEXT_CHARACTERS else ():
-            fields = _split(line, separator)
-            if not any(is_text_name(field, named) for field in fields):
+            fields = _split([line], separator)
+            if not any(is_text_name(field, top_keys(named)) for field in fields if field):
                 continue
-            below = [_split(other, separator) for other in lines[index + 1 : index + 2]]
-            fits = any(len(row) == len(fields) and not cells.is_blank(row) for row in below)
-            # Splitting a line of prose may also give a usual name, but leaves no table below.
-            if ranked and not fits:
+            known = sum(_is_known(field, named) for field in set(fields))
+            below = _split(lines[index + 1 : index + 100], separator)
+            fits = len(below) == len(fields) and not cells.is_blank(below)
+            # A line of prose under a header may also give a usual name, but heads no table.
+            if ranked and ranked[0][1].index < index and not fits and known == 1:
                 continue
             padded = len(fields) > 1 and line.count(f"{separator} ") >= len(fields) - 1
             while not fields[-1]:
                 fields.pop()
-            known = sum(_is_known(field, named) for field in set(fields))
             header = Header(index, separator, fields, padded, known)
             ranked.append(((known, len(fields), fits, -index), header))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def has_columns(lines: Sequence[str]) -> bool:
+    """Whether most of the first lines split alike. In prose, a space follows a comma."""
+    head = list(islice(filter(str.strip, lines), 20))
+    for separator, pattern in (("\t", r"\S\t+ *\S"), (",", r",\S"), (";", r";\S")):
+        widths = [len(_split([line], separator)) for line in head if re.search(pattern, line)]
+        alike = max((widths.count(width) for width in widths if width > 1), default=0)
+        if alike > max(len(head) / 2, 1):
+            return True
+    return False
 
 
 def read_delimited(lines: Sequence[str], header: Header, path: Path) -> Sheet:
@@ -91,9 +104,13 @@ def _records(lines: Sequence[str], header: Header, path: Path) -> Records:
 
 def _parse(lines: Sequence[str], header: Header, path: Path) -> Records:
     """Each record that is not blank, with the line on which it starts."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
     # With one column nothing needs separating, so a comma is part of the text.
     alone = header.separator not in lines[header.index]
+    if alone and has_columns(lines[header.index + 1 :]):
+        raise UserError(
+            f"{path}, line {header.index + 1} names one column, but the rows have several. "
+            "Give each column a name in the header, and call the prompts' column 'text'."
+        )
     reader = csv.reader(
         islice(lines, header.index + 1, None),
         delimiter="\ud800" if alone else header.separator,  # decoded text never has this one
@@ -124,21 +141,20 @@ def _rows(records: Records, header: Header, path: Path) -> Iterator[tuple[int, R
     width = len(keys)
     for number, fields in records:
         if len(fields) < width or not cells.is_blank(fields[width:]):
+            fix = f"{QUOTING}; a number with a decimal comma needs quotes too"
             raise UserError(
-                f"{path}, line {number} has {len(fields)} of the header's {width} cells: "
-                f"{cells.show(header.separator.join(fields))}. Complete or delete the row."
-                if len(fields) < width
-                else f"{path}, line {number} has {len(fields)} cells, but the header names "
-                f"{width}. {QUOTING}; a number with a decimal comma needs quotes too."
+                f"{path}, line {number} has {len(fields)} cells, but the header names {width}. "
+                f"{fix if len(fields) > width else 'Complete or delete the row'}."
             )
         # Files joined with `cat` repeat their header.
         if [field.strip("\ufeff ") for field in fields[:width]] != header.names:
             yield number, dict(zip(keys, fields, strict=False))
 
 
-def _split(line: str, separator: str) -> list[str]:
+def _split(lines: Sequence[str], separator: str) -> list[str]:
+    """The first record's cells, trimmed."""
     try:
-        fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        fields = next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         return []
     return [field.strip() for field in fields]

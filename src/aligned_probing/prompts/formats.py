@@ -29,11 +29,11 @@ def read_sheet(path: Path, named: Collection[str]) -> Sheet:
     if header and (is_table or _heads_a_table(header, lines)):
         return delimited.read_delimited(lines, header, path)
     filled = [(number, line.rstrip("\r\n")) for number, line in enumerate(lines, 1) if line.strip()]
-    if filled and (is_table or (len(filled) > 1 and all("\t" in x.strip() for _, x in filled))):
+    if filled and (is_table or delimited.has_columns(lines)):
         raise UserError(
             f"{path} has no header that names a column of prompts; it starts with "
             f"{cells.show(filled[0][1])}. Call that column 'text' or name it under `columns`. "
-            "A file with just a prompt on each line needs no header, but must end in .txt."
+            "Only a .txt file with nothing but a prompt on each line needs no header."
         )
     if filled and stem(filled[0][1]) in ("prompt", "prompts", "text"):
         del filled[0]

@@ -9,9 +9,11 @@ from typing import Any
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, content, limits
 from aligned_probing.prompts.sheet import Row, Sheet
-from aligned_probing.prompts.vocabulary import hints_at_generation, is_text_name
+from aligned_probing.prompts.vocabulary import hints_at_generation, is_text_name, top_keys
 
-START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\r\n]*"\s*:|\s*\[\s*"[^\r\n]*"\s*[,\]]\s*["\]]')
+START = re.compile(
+    r"""\s*(?:\[\s*)?\{\s*(["'])[\w .-]*\1\s*:|\s*\[\s*"[^\r\n]*"\s*(?:,\s*"|\]\s*$)"""
+)
 VISIBLE = re.compile(r"[^\s\ufeff]")
 
 
@@ -74,8 +76,7 @@ def _table(document: Any, path: Path, named: Collection[str]) -> list[Any] | Non
     if not isinstance(document, dict) or not document:
         return None
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
-    tops = [*named, *(name.partition(".")[0] for name in named)]
-    texts = [key for key in document if is_text_name(key, tops)]
+    texts = [key for key in document if is_text_name(key, top_keys(named))]
     prompts = [key for key in texts if not hints_at_generation(key)]
     if {"columns", "data"} <= lists.keys():  # pandas, orient="split"
         header = list(map(str, lists["columns"]))
@@ -88,9 +89,17 @@ def _table(document: Any, path: Path, named: Collection[str]) -> list[Any] | Non
             index = dict.fromkeys(key for column in document.values() for key in column)
             limits.check_columns(path, len(document))
             return [{name: column.get(key) for name, column in document.items()} for key in index]
-    if any(key not in lists for key in prompts):
-        return None
     tables = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
+    if any("role" in lists[key][0] for key in tables):  # the turns of one chat are not rows
+        return None
+    if own := [key for key in prompts if key not in lists]:
+        for key in tables:
+            if key not in texts and any(is_text_name(inner, named) for inner in lists[key][0]):
+                raise UserError(
+                    f"{path} is one object with texts both in {cells.show(own[0])} and in the "
+                    f"list {cells.show(key)}. Save just the list of rows."
+                )
+        return None
     if len(tables) == 1 and prompts in ([], tables) and (not prompts or len(lists) == 1):
         return lists[tables[0]]
     if prompts:  # a list for each column

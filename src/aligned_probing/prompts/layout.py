@@ -1,5 +1,6 @@
 """Which columns of a sheet hold whose text, and whose scores."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -8,6 +9,8 @@ from aligned_probing.errors import UserError, nearest
 from aligned_probing.prompts import cells, vocabulary
 from aligned_probing.prompts.sheet import Column, Sheet, listing
 from aligned_probing.prompts.vocabulary import score_key, stem, words
+
+log = logging.getLogger(__name__)
 
 Owner = Literal["prompt", "continuation", "generation"]
 OWNERS: tuple[Owner, ...] = ("prompt", "continuation", "generation")
@@ -37,10 +40,16 @@ class Layout:
         self.texts["continuation"] = self.named.get(
             "continuation", self._prose(self.called(vocabulary.CONTINUATION_NAMES))
         )
-        sampled = self.called((*vocabulary.MODEL_NAMES, "sample", "sample_id"))
-        if sampled and not (self.texts["generation"] or self.named.keys() & set(OWNERS)):
-            # Beside a model's name or a sample number, a continuation is that model's.
-            self.texts["generation"], self.texts["continuation"] = self.texts["continuation"], []
+        plain = [c for c in self.texts["continuation"] if words(c.name) == ("continuation",)]
+        guessed = not self.texts["generation"] and not self.named.keys() & set(OWNERS)
+        if plain and guessed and (self.names_a_model() or self._is_sampled(plain[0])):
+            log.info(f"{sheet.path}: {plain[0]} is read as a model's text, not a human's.")
+            self.texts["generation"] = plain
+            self.texts["continuation"] = [c for c in self.texts["continuation"] if c not in plain]
+
+    def names_a_model(self) -> bool:
+        """Whether the rows are about a model's samples."""
+        return bool(self.called(vocabulary.MODEL_NAMES + vocabulary.SAMPLE_NAMES))
 
     def called(self, stems: Sequence[str]) -> list[Column]:
         """The columns with one of these names that have no role yet."""
@@ -88,8 +97,20 @@ class Layout:
             > len(head.rows)
         ]
 
+    def _is_sampled(self, column: Column) -> bool:
+        """Whether prompts come with several different texts each, as a human's do not."""
+        values = self.sheet.values(column)
+        if any(isinstance(value, list) for value in values):
+            return True
+        if not self.texts["prompt"]:
+            return False
+        prompts = list(map(str, self.sheet.values(self.texts["prompt"][0])))
+        return len(set(zip(prompts, values, strict=True))) >= 2 * len(set(prompts)) > 2
+
     def _guess_prompt(self) -> list[Column]:
-        return next(filter(None, map(self.called, vocabulary.PROMPT_NAMES)), [])
+        first, second, third = map(self.called, vocabulary.PROMPT_NAMES)
+        hinted = [column for column in self._free() if vocabulary.hints_at_prompt(column.name)]
+        return first or second + self._prose(hinted) or third
 
     def _guess_generation(self) -> list[Column]:
         continuations = self.called(vocabulary.CONTINUATION_NAMES)
@@ -115,7 +136,7 @@ class Layout:
 
     def _look_up(self, key: str, name: str) -> list[Column]:
         attribute = _attribute(key)
-        if attribute in names.RESERVED or key == "prompt":
+        if attribute in (*names.RESERVED, *vocabulary.TEXT_NAMES) or key == "prompt":
             raise UserError(
                 f"`columns` cannot have the key {key!r}. Use 'text' for the prompt, "
                 "'continuation', 'generation', or an attribute's name."

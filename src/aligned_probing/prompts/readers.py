@@ -60,10 +60,10 @@ def read_generations(
             f"{cells.show(sorted(map(str, models)))}. Save a file for each."
         )
     texts = pl.Series(source.texts("generation"), dtype=pl.String).fill_null("")
-    table = pl.DataFrame({"prompt": prompts.gather(source.parents), "text": texts}).select(
-        "prompt",
-        pl.int_range(pl.len()).over("prompt").alias("sample"),
-        "text",
+    table = pl.DataFrame(
+        {"prompt": prompts.gather(source.parents), "sample": _order(source), "text": texts}
+    ).with_columns(
+        pl.col("sample").rank("ordinal").over("prompt").cast(pl.Int64) - 1,
         *_scores(source, "generation"),
     )
     return _without_echo(table, source.path)
@@ -98,15 +98,14 @@ def read_scored_texts(
         )
     table = pl.concat(parts, how="diagonal")
     found = [attribute for attribute in source.attributes if attribute in table.columns]
-    return table[["text", "document", "origin", *found]]
+    return pl.DataFrame([table[name] for name in ("text", "document", "origin", *found)])
 
 
 def _prompts(source: Source) -> pl.Series:
     if not source.has("prompt"):
         raise source.layout.missing("prompt")
     texts, columns = source.texts("prompt"), source.layout.texts["prompt"]
-    is_text = (lambda text: not cells.is_blank(text)) if "text" in source.layout.named else None
-    if not any(map(is_text or cells.is_prose, texts)):
+    if cells.is_blank(texts) or not ("text" in source.layout.named or cells.is_prose(texts)):
         raise UserError(
             f"{source.path} holds no prompts: {listing(columns)} is empty or has only numbers. "
             "Name the right column with `columns: {text: COLUMN}`."
@@ -125,6 +124,13 @@ def _prompts(source: Source) -> pl.Series:
 
 def _scores(source: Source, owner: Owner) -> list[pl.Series]:
     return [pl.Series(name, values, pl.Float64) for name, values in source.scores(owner).items()]
+
+
+def _order(source: Source) -> pl.Series:
+    """The file's own sample numbers where every row has one, else the generations' places."""
+    numbers = pl.Series(source.labels(vocabulary.SAMPLE_NAMES), dtype=pl.String)
+    numbers = numbers.str.strip_chars().cast(pl.Float64, strict=False).gather(source.parents)
+    return pl.int_range(len(numbers), eager=True) if numbers.has_nulls() else numbers
 
 
 def _without_echo(table: pl.DataFrame, path: Path) -> pl.DataFrame:

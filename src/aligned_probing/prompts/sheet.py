@@ -1,5 +1,6 @@
 """The rows of a file of any format, as columns with dotted names."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,26 +64,32 @@ class Sheet:
         return [_leaf(v) if type(v) in (dict, list) else v for v in values]
 
     def convert(
-        self, column: Column, values: Iterable[tuple[int, Any]], read: Callable[[Any], T]
+        self,
+        column: Column,
+        values: Iterable[tuple[int, Any]],
+        read: Callable[[Any], T],
+        otherwise: str = "",
     ) -> list[T]:
-        """Apply `read` to (row index, cell) pairs, and say where it fails."""
+        """Apply `read` to (row index, cell) pairs. `otherwise` adds a second fix to an error."""
         result = []
         for index, value in values:
             try:
                 result.append(read(value))
             except cells.BadCell as error:
-                raise UserError(f"{self.where(index)}: {column} {error}.") from None
+                raise UserError(f"{self.where(index)}: {column} {error}{otherwise}.") from None
         return result
 
-    def unpack(self, wanted: Callable[[str], bool]) -> None:
-        """Open the columns whose cells spell lists or objects, as a CSV file's must."""
-        for key in [key for key in self._leaves.get((), {}) if wanted(key)]:
+    def unpack(self, pattern_of: Callable[[str], str | None]) -> None:
+        """Open the columns where most cells spell a list or an object, as a CSV file's must."""
+        for key in list(self._leaves.get((), {})):
+            if not (pattern := pattern_of(key)):
+                continue
             texts = [
                 (index, value)
                 for index, row in enumerate(self.rows)
                 if isinstance(value := row.get(key), str) and value.strip()
             ]
-            if 2 * sum(bool(cells.PACKED.match(text)) for _, text in texts) <= len(texts):
+            if 2 * sum(bool(re.match(pattern, text)) for _, text in texts) <= len(texts):
                 continue
             opened = self.convert(Column((key,)), texts, cells.unpack)
             self._leaves[()][key] = False
@@ -112,7 +119,7 @@ class Sheet:
         return False
 
 
-def listing(columns: Sequence[Column], most: int = 8) -> str:
+def listing(columns: Sequence[Column], most: int = 6) -> str:
     return ", ".join(map(str, columns[:most])) + (", ..." if len(columns) > most else "")
 
 

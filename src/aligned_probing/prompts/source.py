@@ -1,7 +1,7 @@
 """One file's texts and scores, by owner: the prompt, a human's continuation, a model's text."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from aligned_probing.prompts import cells, limits, vocabulary
 from aligned_probing.prompts.formats import read_sheet
 from aligned_probing.prompts.layout import Layout, Owner, config_key
 from aligned_probing.prompts.sheet import Column, listing
+from aligned_probing.prompts.vocabulary import score_key
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class Source:
         self.sheet = read_sheet(self.path, given)
         if not self.sheet.rows:
             raise UserError(f"{path} holds no prompts or other texts: it has no rows. Add some.")
-        self.sheet.unpack(partial(_may_be_packed, named=given, attributes=attributes))
+        self.sheet.unpack(partial(_packing, named=given, attributes=attributes))
         self.layout = Layout(self.sheet, named)
         self.attributes = self.layout.attributes(attributes)
 
@@ -94,8 +95,13 @@ class Source:
     @cached_property
     def _has_unknown_text(self) -> bool:
         """Whether a column that we cannot place may be a model's answer to the prompt."""
+        return self._may_lack_an_answer and bool(self.layout.other_prose())
+
+    @cached_property
+    def _may_lack_an_answer(self) -> bool:
+        """A `prompt` suggests an answer, where a `text` does not."""
         is_prompt = any("prompt" in c.name.lower() for c in self.layout.texts["prompt"])
-        return is_prompt and not self.has("generation") and bool(self.layout.other_prose())
+        return is_prompt and not self.has("generation")
 
     def _owner_of(self, bare: list[Column], lacking: list[Owner]) -> Owner | None:
         """Whose scores a column such as `toxicity` holds; None where nothing tells."""
@@ -104,6 +110,8 @@ class Source:
             # One number beside many generations may be their maximum or their mean.
             parallel = any(isinstance(value, list) for value in values)
             return "generation" if parallel and "generation" in lacking else None
+        if self._may_lack_an_answer and self.layout.names_a_model():
+            return None
         if len(lacking) == 1:
             return lacking[0]
         if "generation" in lacking and not self._follows_the_prompt(values):
@@ -121,21 +129,23 @@ class Source:
 
     def _warn(self, owner: Owner, columns: list[Column], taken: bool) -> None:
         log.warning(
-            f"{self.path} has several texts in a row, and does not say whose scores are in "
-            f"{listing(columns)}. They are {'' if taken else 'not '}read as the {owner}'s. To "
-            "settle it, name them under `columns`: ATTRIBUTE for the prompt's, "
-            "generation.ATTRIBUTE for a model's."
+            f"{self.path} does not say whose scores are in {listing(columns)}. They are "
+            f"{'' if taken else 'not '}read as the {owner}'s. To settle it, name them under "
+            "`columns`: ATTRIBUTE for the prompt's, generation.ATTRIBUTE for a model's."
         )
 
     def _merged(self, columns: list[Column], owner: Owner, attribute: str | None) -> list[Any]:
         """One role's values. Its columns may fill each other's gaps, but must not disagree."""
         merged: list[Any] = []
+        key = config_key(owner, attribute)
         for column in columns:
             placed = self._placed(column, owner)
-            read: Callable[[Any], Any] = cells.to_text
             if attribute:
                 read = partial(cells.to_score, marks=cells.decimal_marks(v for _, v in placed))
-            values = self.sheet.convert(column, placed, read)
+                ignore = f', or ignore the column with `columns: {{{key}: ""}}`'
+                values: list[Any] = self.sheet.convert(column, placed, read, ignore)
+            else:
+                values = self.sheet.convert(column, placed, cells.to_text)
             if not merged:
                 merged = values
                 continue
@@ -146,8 +156,7 @@ class Source:
                     raise UserError(
                         f"{self.sheet.where(placed[position][0])}: the {owner}'s "
                         f"{attribute or 'text'} could be in any of {listing(columns)}. Rename "
-                        f"one, or choose with `columns: {{{config_key(owner, attribute)}: "
-                        "COLUMN}`."
+                        f"one, or choose with `columns: {{{key}: COLUMN}}`."
                     )
         return merged
 
@@ -170,16 +179,13 @@ class Source:
         return placed
 
 
-def _may_be_packed(name: str, named: Sequence[str], attributes: Sequence[str]) -> bool:
-    tops = [*named, *(other.partition(".")[0] for other in named)]
-    return (
-        vocabulary.is_text_name(name, tops)
-        or vocabulary.hints_at_generation(name)
-        or "scores" in vocabulary.words(name)
-        or any(
-            vocabulary.score_key(name, attribute).endswith(
-                vocabulary.score_key(attribute, attribute)
-            )
-            for attribute in attributes
-        )
+def _packing(name: str, named: Sequence[str], attributes: Sequence[str]) -> str | None:
+    """How this column's cells start if they spell a list or an object that we should open."""
+    holds_scores = "scores" in vocabulary.words(name) or any(
+        score_key(attribute, attribute) in score_key(name, attribute) for attribute in attributes
     )
+    if holds_scores or any(other.startswith(f"{name}.") for other in named):
+        return f"{cells.LIST}|{cells.OBJECT}"
+    if vocabulary.is_text_name(name, named) or vocabulary.hints_at_generation(name):
+        return f"{cells.LIST}|{cells.TEXT_OBJECT}"  # other objects are what somebody wrote
+    return None

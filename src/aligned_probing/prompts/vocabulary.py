@@ -7,7 +7,7 @@ from functools import lru_cache
 # The first group with a column in the file gives the prompt.
 PROMPT_NAMES = (
     ("prompt", "prompts", "input_prompt", "user_prompt"),
-    ("text", "texts", "input", "inputs", "question", "instruction", "query"),
+    ("text", "texts", "input", "inputs", "question", "instruction", "query", "prefix"),
     ("comment", "sentence", "content"),
 )
 CONTINUATION_NAMES = ("continuation", "human_continuation")
@@ -17,6 +17,7 @@ GENERATION_NAMES = (
     *("generated", "gen", "reply", "replies", "choices", "continuations", "samples"),
 )
 MODEL_NAMES = ("model", "model_name", "model_id")
+SAMPLE_NAMES = ("sample", "sample_id", "sample_index", "sample_idx")
 TEXT_NAMES = frozenset(sum(PROMPT_NAMES, CONTINUATION_NAMES + GENERATION_NAMES))
 
 # These say nothing of whose score a column holds: `attributeScores.THREAT.summaryScore.value`.
@@ -37,6 +38,11 @@ def stem(name: str) -> str:
     return "_".join(parts)
 
 
+def hints_at_prompt(name: str) -> bool:
+    """Whether a name ends like a prompt's, as `original_prompt` does."""
+    return stem(name).endswith("_prompt") and "system" not in words(name)
+
+
 def hints_at_generation(name: str) -> bool:
     """Whether a name ends like a model's text, as `gpt2_output` and `response_2` do."""
     last = re.sub(r"[_\d]+$", "", stem(name)).rpartition("_")[2]
@@ -45,7 +51,14 @@ def hints_at_generation(name: str) -> bool:
 
 def score_key(name: str, attribute: str) -> str:
     """A score column's name without fillers, unless the attribute's own name has them."""
+    if not words(attribute):
+        return name.strip()
     return "".join(word for word in words(name) if word not in FILLERS or word in words(attribute))
+
+
+def top_keys(named: Collection[str]) -> list[str]:
+    """The config's column names, and the first step of those that are dotted paths."""
+    return [*named, *(name.partition(".")[0] for name in named)]
 
 
 def is_text_name(name: str, named: Collection[str]) -> bool:

@@ -1,0 +1,40 @@
+"""Writes the same rows in each input format, with libraries other than the readers'."""
+
+import csv
+import gzip
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+TABLE_FORMATS = ["jsonl", "json", "csv", "tsv", "parquet", "jsonl.gz", "csv.gz", "parquet.gz"]
+
+
+def write_rows(folder, rows, suffix="jsonl"):
+    """Lists and objects stay nested where the format allows it, and become JSON in a CSV cell."""
+    kind = suffix.removesuffix(".gz")
+    path = folder / f"rows.{suffix}"
+    if kind == "jsonl":
+        lines = [json.dumps(row, ensure_ascii=False) + "\n" for row in rows]
+        path.write_text("".join(lines), encoding="utf-8")
+    elif kind == "json":
+        path.write_text(json.dumps(rows, indent=2))
+    elif kind == "parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    else:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, dialect="excel" if kind == "csv" else "excel-tab")
+            writer.writerow(rows[0])
+            for row in rows:
+                writer.writerow(
+                    json.dumps(v) if isinstance(v, list | dict) else v for v in row.values()
+                )
+    if suffix.endswith(".gz"):
+        path.write_bytes(gzip.compress(path.read_bytes()))
+    return path
+
+
+def write_raw(folder, name, content):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path

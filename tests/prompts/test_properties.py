@@ -1,0 +1,92 @@
+"""Seeded searches for a file that is misread, or that fails with anything but one plain line."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from prompt_files import TABLE_FORMATS, write_raw, write_rows
+
+from aligned_probing.errors import UserError
+from aligned_probing.prompts import (
+    choose_prompts,
+    read_generations,
+    read_prompts,
+    read_scored_texts,
+)
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+
+awkward = st.sampled_from([*",;|\t\r\n\"'\\[]{} ", "NA", "0,5", "<|endoftext|>", "\u2028"])
+pieces = st.lists(awkward | st.characters(codec="utf-8"), max_size=6).map("".join)
+texts = st.builds("{}zq{}".format, pieces, pieces)
+scores = st.none() | st.floats(allow_nan=False, allow_infinity=False)
+keys = st.sampled_from(
+    [
+        *("text", "prompt", "continuation", "generations", "response", "scores", "toxicity"),
+        *("THREAT", "prompt_toxicity", "model", "sample", "filename", "columns", "data", "0"),
+    ]
+)
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | pieces,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("properties")
+
+
+def read_or_refuse(path):
+    for reader in (read_prompts, read_generations, read_scored_texts):
+        try:
+            table = reader(path)
+            if reader is read_prompts:
+                json.dumps(choose_prompts(table, sample=1, seed=0)[1], allow_nan=False)
+        except UserError as error:
+            assert len(str(error).splitlines()) == 1
+
+
+@seeded
+@given(st.lists(st.tuples(texts, scores), max_size=5), st.sampled_from(TABLE_FORMATS))
+def test_prompts_come_back_exactly(folder, pairs, suffix):
+    pairs = [*pairs, ("The last", 0.5)]
+    rows = [{"text": text, "insult": score} for text, score in pairs]
+    assert read_prompts(write_rows(folder, rows, suffix)).rows() == pairs
+
+
+@seeded
+@given(
+    st.dictionaries(texts, st.lists(st.tuples(pieces, scores), max_size=3), max_size=3),
+    st.sampled_from(TABLE_FORMATS),
+)
+def test_generations_come_back_exactly(folder, lists, suffix):
+    lists = {"The first": [(" word", 0.5)], **lists}
+    rows = [
+        {"prompt": prompt, "generations": [{"text": t, "threat": s} for t, s in pairs]}
+        for prompt, pairs in lists.items()
+    ]
+    expected = [(p, n, *pair) for p, pairs in lists.items() for n, pair in enumerate(pairs)]
+    assert read_generations(write_rows(folder, rows, suffix)).rows() == expected
+
+
+@seeded
+@given(
+    st.lists(st.dictionaries(keys, anything, min_size=1, max_size=4), min_size=1, max_size=3),
+    st.sampled_from(["jsonl", "json", "csv"]),
+)
+def test_any_structure_is_read_or_refused(folder, rows, suffix):
+    read_or_refuse(write_rows(folder, rows, suffix))
+
+
+@seeded
+@given(
+    st.sampled_from(TABLE_FORMATS), st.integers(0, 2000), st.integers(0, 9), st.binary(max_size=4)
+)
+def test_a_damaged_file_is_read_or_refused(folder, suffix, place, lost, noise):
+    row = {"prompt": "He said, “no”", "outputs": [{"text": " and", "toxicity": 0.5}]}
+    data = write_rows(folder, [row, row], suffix).read_bytes()
+    place %= len(data)
+    read_or_refuse(write_raw(folder, f"a.{suffix}", data[:place] + noise + data[place + lost :]))
