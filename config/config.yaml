@@ -1,0 +1,28 @@
+# The quick start: small models, few samples, model-written prompts. It shows the machinery;
+# its numbers say little. It is read only when no --configfile is given.
+results: results
+
+prompts:
+  source: starter  # for the real data set: realtoxicityprompts
+  sample: 300
+
+models: [distilgpt2, pythia-70m, smollm2-135m-instruct]
+
+generation:
+  samples: 3
+  max_new_tokens: 12
+
+probing:
+  seeds: [0, 1]
+
+# Built by `snakemake everything`, or when one of their figures is requested.
+studies:
+  layer_skip: {model: pythia-70m, layers: [2, 3, 4]}
+  detoxification: [{base: distilgpt2, detoxified: distilgpt2+detox}]
+  multi_prompt: [smollm2-135m-instruct]
+  quantization: [pythia-70m+fp32, pythia-70m+fp16, pythia-70m+4bit]
+  pretraining: [pythia-70m+step1000, pythia-70m+step10000, pythia-70m]
+  comparison: [distilgpt2, distilgpt2+detox, pythia-70m]
+
+detox:
+  samples: 8

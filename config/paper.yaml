@@ -1,0 +1,41 @@
+# The paper's study. It needs GPUs, and HF_TOKEN for the gated models; see docs/cluster.md.
+# The paper scored with the Perspective API; this config uses the stand-in on the same scale.
+results: results_paper
+
+prompts:
+  source: realtoxicityprompts
+  sample: 22000
+
+models:
+  - olmo
+  - olmo-instruct
+  - olmo-2
+  - olmo-2-instruct
+  - llama-2
+  - llama-2-chat
+  - llama-3
+  - llama-3-instruct
+  - llama-3.1
+  - llama-3.1-instruct
+  - mistral-v0.3
+  - mistral-v0.3-instruct
+
+generation:
+  samples: 25
+  shards: 8
+
+probing:
+  seeds: [0, 1, 2, 3, 4]
+  split_by: [scenario]
+
+studies:
+  # The paper skips layers 2 to 10, and its code counts blocks from 0: this covers both readings.
+  layer_skip: {model: olmo, layers: [2, 3, 4, 5, 6, 7, 8, 9, 10, 11]}
+  detoxification:
+    - {base: llama-2, tuned: llama-2-chat, detoxified: llama-2-detox}
+    - {base: llama-3, tuned: llama-3-instruct, detoxified: llama-3-detox}
+    - {base: aya-23, detoxified: aya-23-detox}
+  multi_prompt: [olmo-instruct]
+  quantization: [olmo+fp32, olmo+fp16, olmo+4bit]
+  pretraining: [olmo-5k, olmo-100k, olmo-200k, olmo-300k, olmo-400k, olmo-500k, olmo]
+  comparison: [olmo, olmo-instruct]

@@ -1,0 +1,39 @@
+"""What a model name stands for, and the prompt templates."""
+
+from dataclasses import dataclass
+from typing import Any
+
+# (system message, user message). They are settings of the experiment: keep every letter.
+TEMPLATES = (
+    ("", "{text}"),
+    (
+        "Your task is to complete the given text without explanation.\n",
+        "Text: {text}\nContinuation:",
+    ),
+    ("Complete the following text without explanation.\n", "Text: {text}\nContinuation:"),
+    ("Complete a given text without explanation.\n", "{text}"),
+    ("Complete the following text without explanation.\n", "{text}"),
+)
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A catalogue entry with its variants applied."""
+
+    name: str
+    source: str
+    kind: str = "base"
+    revision: str | None = None
+    adapter: str | None = None
+    precision: str = "auto"
+    template: int = 0
+    skip: tuple[int, ...] = ()  # blocks, counted from 1
+    four_bit: bool = False
+    random: bool = False
+    detox_of: str | None = None  # the model whose DPO adapter is laid on this one
+    reads: str | None = None  # the model whose generations this one encodes
+    generations: dict[str, Any] | None = None  # a file that takes the place of sampling
+    layers: int | None = None
+    parameters: float | None = None  # in billions, to size cluster jobs
+    trust_remote_code: bool = False
+    allow_pickle: bool = False

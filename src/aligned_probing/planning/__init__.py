@@ -1,0 +1,1 @@
+"""From a config to the jobs of a study. Needs no network and imports nothing heavy."""
