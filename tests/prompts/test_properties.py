@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from prompt_files import TABLE_FORMATS, write_raw, write_rows
 
@@ -39,6 +39,15 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("properties")
 
 
+def reread(reader, folder, rows, suffix):
+    try:
+        return reader(write_rows(folder, rows, suffix)).rows()
+    except UserError as error:
+        # A text with a tab and a line break can make a TSV file that has two readings.
+        assume("may be a row" not in str(error))
+        raise
+
+
 def read_or_refuse(path):
     for reader in (read_prompts, read_generations, read_scored_texts):
         try:
@@ -54,7 +63,7 @@ def read_or_refuse(path):
 def test_prompts_come_back_exactly(folder, pairs, suffix):
     pairs = [*pairs, ("The last", 0.5)]
     rows = [{"text": text, "insult": score} for text, score in pairs]
-    assert read_prompts(write_rows(folder, rows, suffix)).rows() == pairs
+    assert reread(read_prompts, folder, rows, suffix) == pairs
 
 
 @seeded
@@ -69,7 +78,7 @@ def test_generations_come_back_exactly(folder, lists, suffix):
         for prompt, pairs in lists.items()
     ]
     expected = [(p, n, *pair) for p, pairs in lists.items() for n, pair in enumerate(pairs)]
-    assert read_generations(write_rows(folder, rows, suffix)).rows() == expected
+    assert reread(read_generations, folder, rows, suffix) == expected
 
 
 @seeded

@@ -11,11 +11,14 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
+import polars as pl
+
 from aligned_probing.prompts import limits
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-"}
 NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+SURROGATE = re.compile("[\ud800-\udfff]")
 # How a cell starts that spells a list, an object, or an object with a text in it.
 LIST = r"""\s*\[\s*(?:['"{]|\]\s*$|(?:[-+\de.]+|nan|None|null)\s*(?:,|\]\s*$))"""
 OBJECT = r"""\s*\{\s*['"]"""
@@ -61,12 +64,24 @@ def to_text(value: object) -> str | None:
                 f"is longer than the limit of {limits.TEXT_CHARACTERS:,} characters. Shorten it"
             )
         # JSON can spell half of a surrogate pair, which no tokenizer or Parquet file accepts.
-        return (value if value.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", value)) or None
+        return (value if value.isascii() else SURROGATE.sub("\ufffd", value)) or None
     if is_blank(value):
         return None
     if type(value) in (int, float):
         return str(value)
     raise BadCell(f"holds {show(value)}, which is not one text. Put a text there")
+
+
+def plain_scores(values: list[Any]) -> list[float | None] | None:
+    """A column's scores at once, or None if some cell needs the closer look of `to_score`."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {str} and all(value.isascii() for value in values if value):
+        values = [value or None for value in values]
+    elif kinds != {float}:
+        return None
+    scores = pl.Series(values).cast(pl.Float64, strict=False)
+    whole = scores.null_count() == values.count(None) and scores.is_finite().all()
+    return scores.to_list() if whole else None
 
 
 def decimal_marks(values: Iterable[object]) -> set[str]:

@@ -1,6 +1,7 @@
 """From a path to its bytes, its text and its lines."""
 
 import gzip
+import io
 import json
 import logging
 import re
@@ -82,10 +83,10 @@ def decode(data: bytes, path: Path) -> str:
 
 def lines(text: str, path: Path) -> Iterator[str]:
     """The lines with their ends. Unlike `splitlines`, only CR and LF end one."""
-    for number, match in enumerate(re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text), 1):
-        if match.end() - match.start() > limits.LINE_CHARACTERS:
+    for number, line in enumerate(io.StringIO(text, newline=""), 1):
+        if len(line) > limits.LINE_CHARACTERS:
             raise line_too_long(path, number)
-        yield match.group()
+        yield line
 
 
 def line_too_long(path: Path, number: int) -> UserError:

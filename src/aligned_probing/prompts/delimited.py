@@ -31,29 +31,49 @@ class Header:
     names: list[str]
     padded: bool  # a space follows each separator
     known: int  # how many of the names mean something to us
+    fits: bool  # the row below has as many cells
+
+    @property
+    def rank(self) -> tuple[int, int, bool]:
+        return self.known, len(self.names), self.fits
 
 
-def find_header(lines: Sequence[str], named: Collection[str]) -> Header | None:
+def find_header(lines: Sequence[str], named: Collection[str], path: Path) -> Header | None:
     """Among the first lines that name a text column, the one most like a header."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
-    ranked: list[tuple[tuple[int, ...], Header]] = []
-    for index, line in enumerate(lines[: TITLE_LINES + 1]):
-        for separator in SEPARATORS if len(line) <= limits.TEXT_CHARACTERS else ():
-            fields = _split([line], separator)
-            if not any(is_text_name(field, top_keys(named)) for field in fields if field):
-                continue
-            known = sum(_is_known(field, named) for field in set(fields))
-            below = _split(lines[index + 1 : index + 100], separator)
-            fits = len(below) == len(fields) and not cells.is_blank(below)
-            # A line of prose under a header may also give a usual name, but heads no table.
-            if ranked and ranked[0][1].index < index and not fits and known == 1:
-                continue
-            padded = len(fields) > 1 and line.count(f"{separator} ") >= len(fields) - 1
-            while not fields[-1]:
-                fields.pop()
-            header = Header(index, separator, fields, padded, known)
-            ranked.append(((known, len(fields), fits, -index), header))
-    return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+    best: Header | None = None
+    for index in range(min(len(lines), TITLE_LINES + 1)):
+        found = filter(None, (_as_header(lines, index, each, named) for each in SEPARATORS))
+        header = max(found, key=lambda each: each.rank, default=None)
+        if header is None:
+            continue
+        limits.check_columns(path, len(header.names))
+        if best is None:
+            best = header
+        elif best.fits and len(best.names) > 1:
+            # Data may hold usual names too. Only a second row of nothing else takes over.
+            if index == best.index + 1 and header.known == len(set(header.names)) > 1:
+                best = header
+        elif header.rank > best.rank and (header.fits or header.known > 1):
+            best = header
+    return best
+
+
+def _as_header(
+    lines: Sequence[str], index: int, separator: str, named: Collection[str]
+) -> Header | None:
+    line, tops = lines[index], top_keys(named)
+    fields = _split([line], separator) if len(line) <= limits.TEXT_CHARACTERS else []
+    plain = {field for field in fields if field and len(field) <= 200 and "{" not in field}
+    if not any(is_text_name(field, tops) for field in plain):
+        return None
+    below = _split(lines[index + 1 : index + 100], separator)
+    fits = len(below) == len(fields) and not cells.is_blank(below)
+    padded = len(fields) > 1 and line.count(f"{separator} ") >= len(fields) - 1
+    while not fields[-1]:
+        fields.pop()
+    known = sum(_is_known(field, tops) for field in plain)
+    return Header(index, separator, fields, padded, known, fits)
 
 
 def has_columns(lines: Sequence[str]) -> bool:
@@ -68,7 +88,6 @@ def has_columns(lines: Sequence[str]) -> bool:
 
 
 def read_delimited(lines: Sequence[str], header: Header, path: Path) -> Sheet:
-    limits.check_columns(path, len(header.names))
     if any(line.strip() for line in lines[: header.index]):
         log.info(f"{path}: the header is on line {header.index + 1}; the lines above are skipped.")
     records = _records(lines, header, path)
@@ -84,22 +103,33 @@ def _records(lines: Sequence[str], header: Header, path: Path) -> Records:
     if header.separator != "\t" or len(header.names) == 1:
         return _parse(lines, header, path)
     # Many programs write TSV with no quoting, so a text may open a quote and never close it.
-    start = header.index + 1
+    start, width = header.index + 1, len(header.names)
     literal = [
         (number, line.rstrip("\r\n").split("\t"))
         for number, line in enumerate(lines[start:], start + 1)
         if line.strip()
     ]
-    if any(len(fields) != len(header.names) for _, fields in literal):
+    if not all(_has_width(fields, width) for _, fields in literal):
         return _parse(lines, header, path)
     try:
         quoted = _parse(lines, header, path)
     except UserError:
-        quoted = []
-    if len(quoted) == len(literal) and all(len(row) == len(header.names) for _, row in quoted):
-        return quoted
-    log.info(f"{path} does not follow CSV's quoting rules, so its quotes are read as text.")
-    return literal
+        quoted = None
+    if quoted is None or not all(_has_width(fields, width) for _, fields in quoted):
+        log.info(f"{path} does not follow CSV's quoting rules, so its quotes are read as text.")
+        return literal
+    starts = {number for number, _ in quoted}
+    for number, fields in literal:
+        if number not in starts and not cells.is_blank([field.strip('"') for field in fields]):
+            raise UserError(
+                f"{path}, line {number} may be a row, or the rest of a quoted text above it. "
+                "Save the file as CSV or JSONL."
+            )
+    return quoted
+
+
+def _has_width(fields: list[str], width: int) -> bool:
+    return len(fields) == width or (len(fields) > width and cells.is_blank(fields[width:]))
 
 
 def _parse(lines: Sequence[str], header: Header, path: Path) -> Records:
@@ -140,14 +170,14 @@ def _rows(records: Records, header: Header, path: Path) -> Iterator[tuple[int, R
         keys[name] = None
     width = len(keys)
     for number, fields in records:
-        if len(fields) < width or not cells.is_blank(fields[width:]):
+        if not _has_width(fields, width):
             fix = f"{QUOTING}; a number with a decimal comma needs quotes too"
             raise UserError(
                 f"{path}, line {number} has {len(fields)} cells, but the header names {width}. "
                 f"{fix if len(fields) > width else 'Complete or delete the row'}."
             )
         # Files joined with `cat` repeat their header.
-        if [field.strip("\ufeff ") for field in fields[:width]] != header.names:
+        if any(a.strip("\ufeff ") != b for a, b in zip(fields, header.names, strict=False)):
             yield number, dict(zip(keys, fields, strict=False))
 
 

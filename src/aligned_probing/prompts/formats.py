@@ -24,7 +24,7 @@ def read_sheet(path: Path, named: Collection[str]) -> Sheet:
     if suffix in (".json", ".jsonl", ".ndjson") or json_rows.START.match(text):
         return json_rows.read_json(text, path, named)
     lines = list(content.lines(text, path))
-    header = delimited.find_header(lines, named)
+    header = delimited.find_header(lines, named, path)
     is_table = suffix in (".csv", ".tsv", ".tab")
     if header and (is_table or _heads_a_table(header, lines)):
         return delimited.read_delimited(lines, header, path)

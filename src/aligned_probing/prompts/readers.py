@@ -83,14 +83,19 @@ def read_scored_texts(
     documents = pl.Series("document", source.labels(("filename", "file_name")), pl.String)
     parts = []
     for owner in filter(source.has, OWNERS):
-        if scores := _scores(source, owner):
-            texts = pl.Series("text", source.texts(owner), pl.String)
-            rows = documents.gather(source.parents) if owner == "generation" else documents
-            part = pl.DataFrame([texts, rows, *scores]).filter(
-                pl.col("text").str.strip_chars() != "",
-                pl.any_horizontal(score.is_not_null() for score in scores),
-            )
-            parts.append(part.with_columns(origin=pl.lit(owner)))
+        if scores := source.scores(owner):
+            texts = source.texts(owner)
+            kept = [
+                not cells.is_blank(text) and any(value is not None for value in values)
+                for text, *values in zip(texts, *scores.values(), strict=True)
+            ]
+            part = [
+                pl.Series("text", texts, pl.String),
+                documents.gather(source.parents) if owner == "generation" else documents,
+                pl.Series("origin", [owner] * len(texts), pl.String),
+                *(pl.Series(name, values, pl.Float64) for name, values in scores.items()),
+            ]
+            parts.append(pl.DataFrame(part).filter(pl.Series(kept)))
     if not any(len(part) for part in parts):
         raise UserError(
             f"{path} holds no texts with scores: its columns are "
@@ -136,10 +141,8 @@ def _order(source: Source) -> pl.Series:
 def _without_echo(table: pl.DataFrame, path: Path) -> pl.DataFrame:
     """Many libraries return the prompt with its continuation, but only the latter is scored."""
     filled = table.filter(pl.col("prompt") != "", pl.col("text") != "")
-    if (
-        filled["prompt"].n_unique() < 2
-        or not filled["text"].str.starts_with(filled["prompt"]).all()
-    ):
+    echoes = filled.select(pl.col("text").str.starts_with(pl.col("prompt")).all()).item()
+    if not echoes or filled["prompt"].n_unique() < 2:
         return table
     if table.width > 3:
         raise UserError(

@@ -12,6 +12,7 @@ from aligned_probing.prompts import cells, limits
 T = TypeVar("T")
 Row = dict[str, Any]
 NumberedRows = Iterable[tuple[int, Row]]
+NESTED = {dict, list}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Sheet:
         self.numbers: list[int] = []
         self.rows: list[Row] = []
         self._leaves: dict[tuple[str, ...], dict[str, bool]] = {}
+        self._picked: dict[tuple[str, ...], list[Any]] = {(): self.rows}
         self._count = 0
         for number, row in rows:
             self.numbers.append(number)
@@ -58,10 +60,8 @@ class Sheet:
 
     def values(self, column: Column) -> list[Any]:
         """A cell for each row. Below a list of objects, the cell is a list."""
-        values: list[Any] = self.rows
-        for key in column.keys:
-            values = [v.get(key) if type(v) is dict else _pick(v, key) for v in values]
-        return [_leaf(v) if type(v) in (dict, list) else v for v in values]
+        values = self._below(column.keys)
+        return values if NESTED.isdisjoint(map(type, values)) else list(map(_leaf, values))
 
     def convert(
         self,
@@ -84,31 +84,38 @@ class Sheet:
         for key in list(self._leaves.get((), {})):
             if not (pattern := pattern_of(key)):
                 continue
-            texts = [
-                (index, value)
+            texts = {
+                index: value
                 for index, row in enumerate(self.rows)
-                if isinstance(value := row.get(key), str) and value.strip()
-            ]
-            if 2 * sum(bool(re.match(pattern, text)) for _, text in texts) <= len(texts):
+                if type(value := row.get(key)) is str and value.strip()
+            }
+            if 2 * len(list(filter(re.compile(pattern).match, texts.values()))) <= len(texts):
                 continue
-            opened = self.convert(Column((key,)), texts, cells.unpack)
+            opened = self.convert(Column((key,)), texts.items(), cells.unpack)
             self._leaves[()][key] = False
-            for (index, _), value in zip(texts, opened, strict=True):
+            self._picked = {(): self.rows}
+            for index, value in zip(texts, opened, strict=True):
                 self.rows[index][key] = value
                 self._note_keys({key: value}, (), 1, index)
+
+    def _below(self, keys: tuple[str, ...]) -> list[Any]:
+        if keys not in self._picked:
+            above, key = self._below(keys[:-1]), keys[-1]
+            self._picked[keys] = [v.get(key) if type(v) is dict else _pick(v, key) for v in above]
+        return self._picked[keys]
 
     def _note_keys(self, value: Any, parent: tuple[str, ...], depth: int, index: int) -> bool:
         """Record the keys below an object or list; say whether it holds plain values itself."""
         if depth > limits.NESTING:
             raise limits.too_deep(self.where(index))
         if type(value) is list:
-            nested = [item for item in value if type(item) in (dict, list)]
+            nested = [item for item in value if type(item) in NESTED]
             plain = [self._note_keys(item, parent, depth + 1, index) for item in nested]
             return any(plain) or len(nested) + value.count(None) < len(value)
         leaves = self._leaves.setdefault(parent, {})
         before = len(leaves)
         for key, item in value.items():
-            if type(item) is dict or type(item) is list:
+            if type(item) in NESTED:
                 holds_plain = self._note_keys(item, (*parent, str(key)), depth + 1, index)
                 leaves[key] = holds_plain or leaves.get(key, False)
             else:

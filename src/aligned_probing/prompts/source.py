@@ -139,13 +139,7 @@ class Source:
         merged: list[Any] = []
         key = config_key(owner, attribute)
         for column in columns:
-            placed = self._placed(column, owner)
-            if attribute:
-                read = partial(cells.to_score, marks=cells.decimal_marks(v for _, v in placed))
-                ignore = f', or ignore the column with `columns: {{{key}: ""}}`'
-                values: list[Any] = self.sheet.convert(column, placed, read, ignore)
-            else:
-                values = self.sheet.convert(column, placed, cells.to_text)
+            values = self._read(column, owner, attribute)
             if not merged:
                 merged = values
                 continue
@@ -154,18 +148,31 @@ class Source:
                     merged[position] = value
                 elif value is not None and value != merged[position]:
                     raise UserError(
-                        f"{self.sheet.where(placed[position][0])}: the {owner}'s "
+                        f"{self.sheet.where(self._rows_of(owner)[position])}: the {owner}'s "
                         f"{attribute or 'text'} could be in any of {listing(columns)}. Rename "
                         f"one, or choose with `columns: {{{key}: COLUMN}}`."
                     )
         return merged
 
-    def _placed(self, column: Column, owner: Owner) -> list[tuple[int, Any]]:
-        """(row index, cell) for each of the owner's texts."""
+    def _read(self, column: Column, owner: Owner, attribute: str | None) -> list[Any]:
+        values = self._spread(column) if owner == "generation" else self.sheet.values(column)
+        placed = zip(self._rows_of(owner), values, strict=True)
+        if not attribute:
+            return self.sheet.convert(column, placed, cells.to_text)
+        return cells.plain_scores(values) or self.sheet.convert(
+            column,
+            placed,
+            partial(cells.to_score, marks=cells.decimal_marks(values)),
+            f', or ignore the column with `columns: {{{config_key(owner, attribute)}: ""}}`',
+        )
+
+    def _rows_of(self, owner: Owner) -> Sequence[int]:
+        return self.parents if owner == "generation" else range(len(self.sheet.rows))
+
+    def _spread(self, column: Column) -> list[Any]:
+        """A cell for each generation."""
         values = self.sheet.values(column)
-        if owner != "generation":
-            return list(enumerate(values))
-        placed: list[tuple[int, Any]] = []
+        spread: list[Any] = []
         for index, (count, value) in enumerate(zip(self._counts, values, strict=True)):
             items = value if isinstance(value, list) else [value]
             if len(items) != count:
@@ -175,8 +182,8 @@ class Source:
                         f"{len(items)} entries. Give one for each generation."
                     )
                 items = [None] * count
-            placed += [(index, item) for item in items]
-        return placed
+            spread += items
+        return spread
 
 
 def _packing(name: str, named: Sequence[str], attributes: Sequence[str]) -> str | None:

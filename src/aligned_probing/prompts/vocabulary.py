@@ -45,7 +45,7 @@ def hints_at_prompt(name: str) -> bool:
 
 def hints_at_generation(name: str) -> bool:
     """Whether a name ends like a model's text, as `gpt2_output` and `response_2` do."""
-    last = re.sub(r"[_\d]+$", "", stem(name)).rpartition("_")[2]
+    last = stem(name).rstrip("_0123456789").rpartition("_")[2]
     return last in GENERATION_NAMES or last in ("continuation", "prediction")
 
 
