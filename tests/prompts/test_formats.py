@@ -171,6 +171,14 @@ def test_limits(tmp_path, monkeypatch, limit, value, suffixes):
             read_prompts(write_rows(tmp_path, rows, suffix))
 
 
+def test_a_parquet_category_counts_at_its_unpacked_size(tmp_path, monkeypatch):
+    texts = pa.DictionaryArray.from_arrays([0] * 100, ["word " * 100])
+    pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet")
+    monkeypatch.setattr(limits, "FILE_BYTES", 10_000)
+    with pytest.raises(UserError, match="limit of 10,000 bytes"):
+        read_prompts(tmp_path / "a.parquet")
+
+
 @pytest.mark.parametrize("depth", [limits.NESTING, 100_000])
 @pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ('{"a":', "}")])
 def test_deep_nesting_is_refused(tmp_path, depth, opening, closing):

@@ -53,7 +53,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes, path: Path) -> str:
-    """Unicode in any of its encodings, or else Windows-1252."""
+    """Unicode in any of its encodings, or else Windows-1252.
+
+    A statistical detector is no help: on mostly ASCII text it often picks another code page.
+    """
     for magic, kind in OTHER_FORMATS.items():
         if data.startswith(magic):
             raise UserError(f"{path} is {kind}. Give the data as {FORMATS}.")

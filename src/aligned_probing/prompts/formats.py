@@ -63,7 +63,10 @@ def _parquet_rows(data: bytes, path: Path) -> Iterator[Row]:
             raise UserError(f"{path} has two columns of the same name. Rename one.")
         size, batches = 0, []
         for batch in file.iter_batches(batch_size=256, use_threads=False):
-            size += batch.nbytes  # repeated values unpack to more than the metadata says
+            # Repeated values unpack to more than the metadata says.
+            for column in batch.columns:
+                is_coded = pa.types.is_dictionary(column.type)
+                size += (column.dictionary_decode() if is_coded else column).nbytes
             limits.check_size(path, size)
             batches.append(batch)
         for batch in batches:
