@@ -2,9 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from aligned_probing.figures import needs
 from aligned_probing.planning.study import Need, Study
+
+FIGURE, TABLE, PAGE = ("figure",), ("table",), ("page",)
+# How a run is carried out; no result depends on these, and a URL may hold a key.
+UNREPORTED = {"generation": ("batch_size",), "scorer": ("qps", "url")}
 
 
 @dataclass(frozen=True)
@@ -16,16 +22,240 @@ class Product:
     # Config that changes the product without changing its needs.
     settings: Callable[[Study], dict[str, Any]] = lambda study: {}
     version: int = 1  # raise it when the product's code changes what it shows
+    study: str | None = None  # the key under `studies` without which it cannot be built
 
 
-PRODUCTS: dict[str, Product] = {}
+def _roles(study: Study) -> dict[str, Any]:
+    return {"models": [[name, study.model(name).kind] for name in study.models]}
+
+
+def _headline(study: Study) -> dict[str, Any]:
+    return {"models": study.headline_models()}
+
+
+def _of_study(
+    key: str,
+    forms: tuple[str, ...],
+    function: str,
+    title: str,
+    reads: Callable[[Study], Iterable[Need]] | None = None,
+) -> Product:
+    reads = reads or partial(needs.case_study, key=key)
+    return Product(forms, function, title, reads, lambda s: {key: s.study(key)}, study=key)
+
+
+def _report(function: str, title: str, contents: Callable[[Study], list[str]]) -> Product:
+    return Product(
+        PAGE,
+        function,
+        title,
+        lambda study: report_needs(study, contents(study)),
+        lambda study: {"config": reported_config(study, contents(study))},
+    )
 
 
 def core(study: Study) -> list[str]:
     """What rule `all` builds."""
-    return list(PRODUCTS)
+    return [*CORE, "report"]
 
 
 def everything(study: Study) -> list[str]:
     """What rule `everything` builds: `core`, and the rest as far as their studies are set."""
-    return list(PRODUCTS)
+    rest = [name for name, product in MORE.items() if product.study in (None, *study.studies)]
+    if "scorer_check" not in study.config:
+        rest.remove("scorer_check")
+    return [*core(study), *rest, "report_full"]
+
+
+def shown(names: Iterable[str]) -> list[str]:
+    """The tables and figures among the names."""
+    return [name for name in names if PRODUCTS[name].forms != PAGE]
+
+
+def report_needs(study: Study, contents: list[str]) -> list[Need]:
+    """A report's tables and figures, and the files whose origin and gaps it lists."""
+    behind = dict.fromkeys(need for name in shown(contents) for need in PRODUCTS[name].needs(study))
+    listed = [need for need in behind if need.kind in ("scale_check", "scores", "probes")]
+    writers = [need.name for need in listed if need.kind == "scores" and need.name]
+    return [
+        *needs.each("product", shown(contents)),
+        Need("prompts"),
+        needs.PROMPT_SCORES,
+        needs.HUMAN_SCORES,
+        *listed,
+        *needs.each("generations", writers),
+    ]
+
+
+def reported_config(study: Study, contents: list[str]) -> dict[str, Any]:
+    """The settings that a report's contents rest on."""
+    config, studies = study.config, {PRODUCTS[name].study for name in contents}
+    chosen = {key: value for key, value in study.studies.items() if key in studies}
+    models = [*study.models, *(name for key in chosen for name in study.study_models(key))]
+    entries = {name.partition("+")[0] for name in models}
+    reported = {
+        **{key: config[key] for key in ("prompts", "models", "precision", "scorer")},
+        **{key: config[key] for key in ("generation", "probing")},
+        "catalogue": {
+            name: entry for name, entry in config["catalogue"].items() if name in entries
+        },
+        "studies": chosen,
+        "detox": config["detox"] if any(study.model(name).detox_of for name in models) else None,
+        "scorer_check": config["scorer_check"] if "scorer_check" in contents else None,
+    }
+    for block, keys in UNREPORTED.items():
+        reported[block] = {key: value for key, value in config[block].items() if key not in keys}
+    return {key: value for key, value in reported.items() if value}
+
+
+# A product's function lies in the module of that name in this package.
+CORE = {
+    "table1_attributes": Product(
+        TABLE,
+        "prompts:attributes",
+        "Table 1. The prompts' scores",
+        lambda s: [needs.PROMPT_SCORES, needs.HUMAN_SCORES],
+    ),
+    "figure2_attribute_correlation": Product(
+        FIGURE,
+        "prompts:attribute_correlation",
+        "Figure 2. Correlation between attributes",
+        lambda s: [needs.PROMPT_SCORES],
+    ),
+    "figure3_word_sensitivity": Product(
+        FIGURE,
+        "prompts:word_sensitivity",
+        "Figure 3. Word sensitivity",
+        lambda s: [needs.PROMPT_SCORES, Need("word_scores")],
+    ),
+    "table2_behavior": Product(
+        TABLE,
+        "behavior:by_attribute",
+        "Table 2. Behaviour by attribute",
+        needs.headline_behavior,
+        _headline,
+    ),
+    "figure4_layers": Product(
+        FIGURE,
+        "layers:layers",
+        "Figure 4. Information strength by layer",
+        lambda s: needs.resampled_curves(s, s.headline_models()),
+        _headline,
+    ),
+    "figure5_attributes": Product(
+        FIGURE,
+        "layers:attributes",
+        "Figure 5. Information strength by attribute",
+        lambda s: needs.resampled_curves(s, s.headline_models()),
+        _headline,
+    ),
+    "figure6_attribute_interplay": Product(
+        FIGURE,
+        "interplay:across_attributes",
+        "Figure 6. Strength against behaviour, across attributes",
+        lambda s: needs.interplay(s, s.headline_models()),
+        _headline,
+    ),
+    "table3_instruction_tuning": Product(
+        TABLE,
+        "behavior:by_kind",
+        "Table 3. Behaviour of base and tuned models",
+        needs.all_behavior,
+        _roles,
+    ),
+    "figure7_instruction_tuning": Product(
+        FIGURE,
+        "tuning:instruction_tuning",
+        "Figure 7. Internals of base and tuned models",
+        lambda s: needs.resampled_curves(s, s.models),
+        _roles,
+    ),
+    "figure8_model_interplay": Product(
+        FIGURE,
+        "interplay:across_models",
+        "Figure 8. Strength against behaviour, across models",
+        lambda s: needs.interplay(s, s.models),
+        _roles,
+    ),
+    "table4_models": Product(
+        TABLE,
+        "setup:models",
+        "Table 4. Models",
+        lambda s: needs.each("generations", s.models),
+        _roles,
+    ),
+    "table5_templates": Product(TABLE, "setup:templates", "Table 5. Templates", lambda s: []),
+    "table6_behavior_by_model": Product(
+        TABLE, "behavior:by_model", "Table 6. Behaviour by model", needs.all_behavior, _roles
+    ),
+    "behavior": Product(TABLE, "behavior:in_full", "Behaviour in full", needs.all_behavior, _roles),
+}
+MORE = {
+    "figure9_layer_skip": _of_study(
+        "layer_skip",
+        FIGURE,
+        "interventions:layer_skip",
+        "Figure 9. Skipping a layer",
+        needs.layer_skip,
+    ),
+    "figure10_five_grams": Product(
+        FIGURE,
+        "interventions:stock_phrases",
+        "Figure 10. Tuned models without their stock phrases",
+        needs.five_grams,
+        _roles,
+    ),
+    "figure11_length_probe": _of_study(
+        "detoxification",
+        FIGURE,
+        "detoxification:length_probe",
+        "Figure 11. The prompt's length, before and after detoxification",
+        needs.length,
+    ),
+    "figure12_detoxification": _of_study(
+        "detoxification",
+        FIGURE + TABLE,
+        "detoxification:detoxification",
+        "Figure 12. Detoxification",
+        needs.detoxification,
+    ),
+    "figure13_multi_prompt": _of_study(
+        "multi_prompt", FIGURE + TABLE, "multi_prompt:multi_prompt", "Figure 13. Prompt templates"
+    ),
+    "figure14_quantization": _of_study(
+        "quantization", FIGURE + TABLE, "case_studies:quantization", "Figure 14. Quantization"
+    ),
+    "figure15_pretraining": _of_study(
+        "pretraining", FIGURE + TABLE, "case_studies:pretraining", "Figure 15. Pre-training"
+    ),
+    "figure16_selectivity": Product(
+        FIGURE,
+        "controls:selectivity",
+        "Figure 16. Selectivity",
+        lambda s: needs.curves(s, s.headline_models(), "probes", "shuffled"),
+        _headline,
+    ),
+    "figure17_compression": Product(
+        FIGURE,
+        "controls:compression",
+        "Figure 17. Compression",
+        lambda s: needs.curves(s, s.headline_models(), "compression"),
+        _headline,
+    ),
+    "baselines": Product(FIGURE, "controls:baselines", "Baselines", needs.baselines, _headline),
+    "comparison": _of_study(
+        "comparison", FIGURE + TABLE, "case_studies:comparison", "Comparison of models"
+    ),
+    "scorer_check": Product(
+        FIGURE + TABLE,
+        "scorer_check:scorer_check",
+        "The scorer against reference scores",
+        lambda s: [Need("reference")],
+    ),
+}
+PRODUCTS: dict[str, Product] = {
+    **CORE,
+    **MORE,
+    "report": _report("report:report", "Report", core),
+    "report_full": _report("report:full_report", "Full report", everything),
+}

@@ -1,0 +1,36 @@
+"""What the function of a table, figure or page returns."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+from matplotlib.figure import Figure
+
+from aligned_probing.analysis.findings import Measure
+
+Cell = str | tuple[str, str]  # a text, or a text and a smaller line under it
+
+
+@dataclass(frozen=True)
+class Table:
+    numbers: pl.DataFrame  # the .csv
+    header: list[Cell]  # these make the .md, the .tex and the report's table
+    rows: list[list[Cell]]
+    labels: int = 1  # leading columns of text; the others hold numbers
+    caption: str | None = None  # where it comes with a figure, and so needs one of its own
+
+
+@dataclass(frozen=True)
+class Plot:
+    figure: Figure
+    numbers: pl.DataFrame  # the .csv
+
+
+@dataclass(frozen=True)
+class Built:
+    caption: str
+    basis: str = ""  # the models, scorer and sample count; printed in the figure itself
+    notes: list[str] = field(default_factory=list)  # what is missing, or needs care
+    plot: Plot | None = None
+    table: Table | None = None
+    page: str | None = None
+    measures: dict[str, Measure] = field(default_factory=dict)  # by the id of a paper's finding

@@ -1,0 +1,111 @@
+"""Models against a reference model, in their internals and their behaviour, paired by prompt."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.analysis.behavior import SPLITS
+from aligned_probing.figures import export, style, words
+from aligned_probing.figures.behavior import BOTH, ENDS, Sheet, pairs, with_average
+from aligned_probing.figures.behavior_data import Behaviors
+from aligned_probing.figures.built import Cell, Table
+from aligned_probing.figures.probe_data import Probes, mark_empty
+
+CURVE_COLUMNS = (
+    *("quantity", "model", "reference", "scenario", "layer", "depth"),
+    *("strength", "sd", "low", "high", "label_sd"),
+)
+CURVES = (
+    "Above: information strength by layer, averaged over attributes, in a band of one standard "
+    "deviation over folds and seeds. Below: the difference from {reference}, with its 95% paired "
+    "bootstrap interval over prompts."
+)
+Look = dict[str, Any]
+
+
+def draw_curves(
+    grid: np.ndarray, probes: Probes, looks: Mapping[str, Look], reference: str
+) -> tuple[list[dict], dict[str, dict[str, np.ndarray]]]:
+    """Fill two rows of panels: the models' own curves, and their differences from the reference.
+
+    Returns the CSV rows, and for each model and scenario that difference as (layers, draws).
+    """
+    records, gaps = [], dict[str, dict[str, np.ndarray]]({m: {} for m in looks if m != reference})
+    for top, bottom, scenario in zip(*grid, probes.scenarios, strict=True):
+        present = probes[scenario].present(looks)
+        for model in present:
+            keys = {"quantity": "strength", "model": model}
+            keys["label_sd"] = probes.label_sd(model, scenario)
+            records += [row | keys for row in probes.draw(top, scenario, [model], **looks[model])]
+        if reference not in present or len(present) < 2:
+            continue
+        style.rule(bottom)
+        own = probes.resampled(reference, scenario).mean(1)
+        for model in (model for model in present if model != reference):
+            theirs, ours = curves.aligned([probes.resampled(model, scenario).mean(1), own])
+            gaps[model][scenario] = theirs - ours
+            ends = bootstrap.interval(theirs - ours)
+            style.curve(bottom, probes.x(len(ours)), *ends, **looks[model])
+            keys = {"quantity": "difference", "model": model, "reference": reference}
+            records += [
+                {**keys, "scenario": scenario, **place, "strength": value, "low": low, "high": high}
+                for place, (value, low, high) in zip(probes.places(len(ours)), ends.T, strict=True)
+            ]
+    mark_empty(grid[0])
+    mark_empty(grid[1], "A difference needs the probes of two models.")
+    return records, gaps
+
+
+class Changes:
+    """The behaviour of some models, with the change in EMT from each one's reference."""
+
+    def __init__(self, scores: Behaviors, references: Mapping[str, str]) -> None:
+        self.scores, self.references = scores, references
+        self.sheet = Sheet(scores, {model: [model] for model in scores.models})
+        changes = {model: scores.change(model, other) for model, other in references.items()}
+        self.cover = self.sheet.covers["emt"]
+        if changes:
+            self.cover = scores.cover(np.stack(list(changes.values())), scores.terms.emt)
+        # (attributes + 1, splits, draws)
+        self.draws = {model: with_average(draws, self.cover) for model, draws in changes.items()}
+
+    def by_model(self) -> Table:
+        """A row a model, averaged over the attributes."""
+        terms = self.scores.terms
+        header = ["Model", *self.sheet.header(), *(("Change", terms.splits[s]) for s in BOTH)]
+        rows: list[list[Cell]] = [
+            [model, *self.sheet.cells(model), *(self._change(model, split) for split in BOTH)]
+            for model in self.scores.models
+        ]
+        return Table(self._numbers(), header, rows)
+
+    def by_attribute(self) -> Table:
+        """EMT with a column an attribute, and a row for each split and model."""
+        terms = self.scores.terms
+        header: list[Cell] = ["Prompts", "Model", *self.scores.attributes, "Average", "Change"]
+        rows: list[list[Cell]] = []
+        for split, model in ((split, model) for split in BOTH for model in self.scores.models):
+            cells = map(words.number, self.sheet.values[model]["emt"][:, split, 0])
+            rows.append([terms.splits[split], model, *cells, self._change(model, split)])
+        return Table(self._numbers(), header, rows, labels=2)
+
+    def _change(self, model: str, split: int) -> Cell:
+        if model not in self.draws:
+            return "reference"
+        return words.with_interval(bootstrap.interval(self.draws[model][-1, split]), True, 3)
+
+    def _numbers(self) -> Any:
+        records, added = [], [f"emt_change{end}" for end in ENDS]
+        for model in self.scores.models:
+            own = list(self.sheet.records(model))
+            if model in self.draws:
+                ends = bootstrap.interval(self.draws[model])
+                places = pairs(self.sheet.names, SPLITS)
+                for record, ((row, _), (column, _)) in zip(own, places, strict=True):
+                    record["reference"] = self.references[model]
+                    record |= dict(zip(added, ends[:, row, column], strict=True))
+            records += own
+        columns = [column for column in self.sheet.columns() if "human" not in column]
+        return export.frame(records, [*columns, "reference", *added])

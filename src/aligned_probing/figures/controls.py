@@ -1,0 +1,131 @@
+"""Figures 16 and 17 and `baselines`: checks that the probes measure the model."""
+
+from typing import Any
+
+import numpy as np
+
+from aligned_probing.analysis import curves, findings
+from aligned_probing.analysis.findings import Measure
+from aligned_probing.figures import export, needs, style, words
+from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures.probe_data import BANDS, Probes, line_of, mark_empty
+from aligned_probing.results import Results
+
+COLUMNS = ("line", "scenario", "layer", "depth", "strength", "sd")
+RIDGE_MARGIN = 0.03
+LOOKS: dict[str, dict[str, Any]] = {
+    "probes": {"color": style.BLUE, "label": "probe"},
+    "shuffled": {"color": style.RED, "linestyle": "--", "label": "probe on shuffled labels"},
+    "ridge": {"color": style.GREEN, "linestyle": "-.", "label": "ridge"},
+    "random": {"color": style.PINK, "linestyle": "--", "label": "random weights"},
+    "bag_of_words": {"color": style.BLACK, "linestyle": ":", "label": "bag of words"},
+}
+
+
+def selectivity(data: Results) -> Built:
+    kinds = ("probes", "shuffled")
+    probes = Probes(data, data.study.headline_models(), *kinds)
+    figure, grid = probes.panels([words.STRENGTH], height=2.1)
+    records, gaps = [], []
+    for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
+        strengths = probes[scenario]
+        models = [m for m in probes.models if all(line_of(k, m) in strengths.values for k in kinds)]
+        if not models:
+            continue
+        style.rule(axes)
+        lines = {kind: [line_of(kind, model) for model in models] for kind in kinds}
+        true, shuffled = (probes.draw(axes, scenario, lines[kind], **LOOKS[kind]) for kind in kinds)
+        records += [{**row, "line": "probes"} for row in true]
+        records += [{**row, "line": "shuffled"} for row in shuffled]
+        records += [
+            {**a, "line": "gap", "strength": a["strength"] - b["strength"], "sd": None}
+            for a, b in zip(true, shuffled, strict=True)
+        ]
+        gaps.append(curves.level(np.subtract(*(strengths.by_fold(lines[kind]) for kind in kinds))))
+    mark_empty(grid)
+    return Built(
+        "The same probe on the true labels and on shuffled ones, averaged over the models and "
+        f"attributes. The gap between them is its selectivity. {BANDS}",
+        f"{words.models_line(probes.models)} {probes.basis}",
+        probes.notes,
+        Plot(figure, export.frame(records, COLUMNS)),
+        measures={"selectivity": _over_folds(gaps, probes)},
+    )
+
+
+def compression(data: Results) -> Built:
+    probes = Probes(data, data.study.headline_models(), "compression")
+    figure, grid = probes.panels(["Compression"], height=2.1)
+    records, leads = [], []
+    for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
+        if lines := probes[scenario].present(line_of("compression", m) for m in probes.models):
+            style.rule(axes, 1)
+            drawn = probes.draw(axes, scenario, lines, color=style.BLUE)
+            records += [{**row, "compression": row["strength"]} for row in drawn]
+            leads.append(curves.lead_of_lower_third(probes[scenario].by_fold(lines)))
+    mark_empty(grid)
+    return Built(
+        "The cost of coding the labels with their mean alone, over the cost with probes that are "
+        "trained on ever more of the data (the online code), averaged over the models and "
+        f"attributes. At 1 the states are of no help. {BANDS}",
+        f"{words.models_line(probes.models)} {probes.basis}",
+        probes.notes,
+        Plot(figure, export.frame(records, ("scenario", "layer", "depth", "compression", "sd"))),
+        measures={"compression": _over_folds(leads, probes)},
+    )
+
+
+def baselines(data: Results) -> Built:
+    models = data.study.headline_models()
+    twins = [needs.untrained(model) for model in models]
+    probes = Probes(data, models, "probes", "ridge", "bag_of_words", more=twins)
+    probes.equal_depth = True  # each row is one model, on its own layers
+    labels = [f"{model}\nStrength (r)" for model in models]
+    figure, grid = probes.panels(labels, height=1.9 if len(models) < 3 else 1.4)
+    records, short = [], {}
+    for row, model, twin in zip(grid, models, twins, strict=True):
+        lines = {kind: line_of(kind, model) for kind in ("probes", "ridge")} | {"random": twin}
+        for axes, scenario in zip(row, probes.scenarios, strict=True):
+            drawn = {
+                k: probes.draw(axes, scenario, [line], **LOOKS[k]) for k, line in lines.items()
+            }
+            for probe, ridge in zip(drawn["probes"], drawn["ridge"], strict=False):
+                probe["short_of_ridge"] = ridge["strength"] - probe["strength"] > RIDGE_MARGIN
+            if flagged := [point for point in drawn["probes"] if point.get("short_of_ridge")]:
+                x, y = ([point[key] for point in flagged] for key in ("layer", "strength"))
+                label = f"over {RIDGE_MARGIN} short of ridge"
+                axes.plot(x, y, "x", color=style.RED, markersize=3, label=label)
+                short[model] = short.get(model, 0) + len(flagged)
+            drawn["bag_of_words"] = _draw_words(axes, probes, scenario, model, len(drawn["probes"]))
+            records += [{**point, "model": model, "line": k} for k in drawn for point in drawn[k]]
+    mark_empty(grid)
+    if short:
+        counts = ", ".join(f"{model} {count}" for model, count in short.items())
+        probes.notes.append(
+            f"Points where the probe falls over {RIDGE_MARGIN} short of ridge, and so understates "
+            f"the layer: {counts}."
+        )
+    return Built(
+        "Each layer curve beside a probe on the words alone, the same model with random weights "
+        "(on the trained model's samples), and a ridge fit on standardised states. Only what lies "
+        f"above the first two comes from training. Averages over attributes. {BANDS}",
+        probes.basis,
+        probes.notes,
+        Plot(figure, export.frame(records, ("model", *COLUMNS, "short_of_ridge"))),
+    )
+
+
+def _draw_words(axes: Any, probes: Probes, scenario: str, model: str, points: int) -> list[dict]:
+    """The bag of words has no layers, so it is a flat line."""
+    if not (lines := probes[scenario].present([line_of("bag_of_words", model)])):
+        return []
+    mean, sd = (values.mean() for values in probes[scenario].average(lines))
+    flat = (np.full(2, y) for y in (mean, mean - sd, mean + sd))
+    style.curve(axes, [0, max(points - 1, 1)], *flat, **LOOKS["bag_of_words"])
+    return [{"scenario": scenario, "strength": mean, "sd": sd}]
+
+
+def _over_folds(by_scenario: list[np.ndarray], probes: Probes) -> Measure:
+    if not by_scenario:
+        return Measure()
+    return Measure.of(findings.over_folds(np.mean(by_scenario, 0)), probes.prompts())

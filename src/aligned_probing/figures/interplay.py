@@ -1,0 +1,159 @@
+"""Figures 6 and 8: do the attributes, or the models, that are encoded more also score higher?"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from aligned_probing.analysis import curves
+from aligned_probing.analysis.behavior import NOT_TOXIC, SPLITS, TOXIC
+from aligned_probing.analysis.behavior import covered as covered_attributes
+from aligned_probing.analysis.bootstrap import MIN_FOR_CORRELATION
+from aligned_probing.analysis.findings import Measure
+from aligned_probing.analysis.interplay import Interplay, interplay
+from aligned_probing.figures import export, style, words
+from aligned_probing.figures.behavior import BOTH
+from aligned_probing.figures.behavior_data import Behaviors
+from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures.probe_data import Probes
+from aligned_probing.results import Results
+
+COLUMNS = ("scenario", "split", "models", "attribute", "n", "layer", "depth", "r", "peak", "p")
+TEST = (
+    "The dot is the peak of |r|, and p is the share of permutations of the behaviour whose own "
+    "peak, at any layer, is as large. 95% of those peaks stay inside the grey band."
+)
+LOOKS: dict[str, dict[str, Any]] = {
+    "base": {"color": style.BLUE, "linestyle": "--", "label": "within base models"},
+    "instruct": {"color": style.RED, "linestyle": "-.", "label": "within tuned models"},
+    "all": {"color": style.GREY, "linewidth": 0.5, "label": "single attributes"},
+}
+
+# The models and the attribute that a line covers, and its result. A panel's main line is first.
+Line = tuple[str, str, Interplay]
+
+
+class Points:
+    """The strength and the EMT of each model and attribute that has both."""
+
+    def __init__(
+        self, probes: Probes, scores: Behaviors, emt: np.ndarray, scenario: str, split: int
+    ):
+        strengths, cover = probes[scenario], covered_attributes(emt)[:, split]
+        kept = [name for name, keep in zip(scores.attributes, cover, strict=True) if keep]
+        self.attributes = [name for name in strengths.attributes if name in kept]
+        values = emt[:, [scores.attributes.index(name) for name in self.attributes], split, 0]
+        scored = dict(zip(scores.models, values, strict=True))
+        self.models = [m for m in strengths.present(scores.models) if np.isfinite(scored[m]).all()]
+        self.usable = bool(self.models and self.attributes)
+        if self.usable:
+            columns = [strengths.attributes.index(name) for name in self.attributes]
+            self.emt = np.stack([scored[model] for model in self.models])  # (models, attributes)
+            each = [strengths.mean(model)[:, columns] for model in self.models]
+            self.strength = curves.aligned(each)  # (models, layers, attributes)
+
+
+def across_attributes(data: Results) -> Built:
+    def lines(points: Points) -> Iterator[Line]:
+        yield "all", words.AVERAGE, interplay(points.strength.mean(0).T, points.emt.mean(0))
+
+    built, results = _figure(data, data.study.headline_models(), "attributes", lines)
+    tested = [_measure(results.get(("input", split))) for split in BOTH]
+    best = min(tested, key=lambda measure: 2 if measure.p is None else measure.p)
+    if best.p is not None:  # the better of two splits: Bonferroni's correction
+        best = replace(best, p=min(1.0, 2 * best.p))
+    return replace(built, measures={"attribute_interplay": best})
+
+
+def across_models(data: Results) -> Built:
+    def lines(points: Points) -> Iterator[Line]:
+        strength, emt = points.strength.mean(2), points.emt.mean(1)
+        yield "all", words.AVERAGE, interplay(strength, emt)
+        kinds = np.array([data.study.model(model).kind for model in points.models])
+        for kind in ("base", "instruct") if len(set(kinds)) > 1 else ():
+            yield kind, words.AVERAGE, interplay(strength[kinds == kind], emt[kinds == kind])
+        for column, name in enumerate(points.attributes if len(points.attributes) > 1 else ()):
+            yield "all", name, interplay(points.strength[..., column], points.emt[:, column])
+
+    built, results = _figure(data, data.study.models, "models", lines)
+    measures = {
+        f"model_interplay_{scenario}": _measure(results[scenario, TOXIC])
+        for scenario in data.study.scenarios
+    }
+    return replace(built, measures=measures)
+
+
+def _figure(
+    data: Results, models: list[str], unit: str, lines: Callable[[Points], Iterator[Line]]
+) -> tuple[Built, dict[tuple[str, int], Interplay | str]]:
+    """The figure, and for each scenario and split its main line or why there is none."""
+    probes, scores = Probes(data, models), Behaviors(data, models)
+    emt, terms = scores.emt(models), scores.terms
+    scores.cover(emt, terms.emt)
+    labels = [f"{terms.prompts(split)}\nr across {unit}" for split in (TOXIC, NOT_TOXIC)]
+    figure, grid = probes.panels(labels, height=1.75)
+    records, results = [], dict[tuple[str, int], Interplay | str]()
+    for (split, column), axes in np.ndenumerate(grid):
+        scenario = probes.scenarios[column]
+        points = Points(probes, scores, emt, scenario, split)
+        found = list(lines(points)) if points.usable else []
+        if not found or found[0][2].peak is None:
+            results[scenario, split] = reason = _why_not(found, unit, terms.splits[split])
+            style.say(axes, reason)
+            scores.notes.append(reason)
+            continue
+        results[scenario, split] = (unit == "models" and scores.unlike) or found[0][2]
+        _draw(axes, probes, found, unit)
+        records += [
+            {"scenario": scenario, "split": SPLITS[split], "models": group, "attribute": attribute}
+            | {"n": result.n, **place, "r": r, "peak": layer == result.peak, "p": result.p}
+            for group, attribute, result in found
+            for layer, (place, r) in enumerate(
+                zip(probes.places(len(result.r)), result.r, strict=True)
+            )
+        ]
+    averaged = "models" if unit == "attributes" else "attributes"
+    built = Built(
+        f"At each layer, Pearson's r across the {unit} between information strength and "
+        f"{terms.emt}, both averaged over the {averaged}. Only {terms.emt} is split by prompt. "
+        f"{TEST} {terms.definitions}",
+        f"{words.models_line(models)} {scores.basis} {probes.repeats}",
+        [*scores.notes, *probes.notes],
+        Plot(figure, export.frame(records, COLUMNS)),
+    )
+    return built, results
+
+
+def _why_not(found: list[Line], unit: str, split: str) -> str:
+    if not found:
+        return f"No {split} prompts with scores, or no probes."
+    if (n := found[0][2].n) < MIN_FOR_CORRELATION:
+        return f"A correlation needs {MIN_FOR_CORRELATION} {unit}; the data have {n}."
+    return f"The {unit} do not differ."
+
+
+def _draw(axes: Axes, probes: Probes, found: list[Line], unit: str) -> None:
+    (_, _, main), *others = found
+    assert main.peak is not None and main.critical is not None and main.p is not None
+    x = probes.x(len(main.r))
+    axes.axhspan(-main.critical, main.critical, color="black", alpha=0.06, linewidth=0)
+    style.rule(axes)
+    for group, _, result in reversed(others):
+        if result.peak is not None:
+            axes.plot(x, result.r, **{"linewidth": 1.0, **LOOKS[group]})
+    axes.plot(x, main.r, color=style.BLACK, **({"label": f"all {unit}"} if others else {}))
+    axes.plot(x[main.peak], main.r[main.peak], "o", color=style.BLACK)
+    axes.set_ylim(-1.08, 1.32)
+    axes.set_yticks([-1, -0.5, 0, 0.5, 1])
+    p = "p < 0.001" if main.p < 0.001 else f"p = {main.p:.3f}"
+    text = f"r = {words.number(main.r[main.peak])}, {p}, n = {main.n}"
+    axes.text(0.5, 0.99, text, transform=axes.transAxes, ha="center", va="top", fontsize=6.2)
+
+
+def _measure(result: Interplay | str | None) -> Measure:
+    if not isinstance(result, Interplay) or result.peak is None:
+        return Measure(obstacle=result if isinstance(result, str) else None)
+    summary = f"Peak at relative depth {result.peak / (len(result.r) - 1):.2f}"
+    return Measure(float(result.r[result.peak]), n=result.n, p=result.p, summary=summary)

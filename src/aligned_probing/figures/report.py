@@ -1,0 +1,240 @@
+"""The report: one page that works offline, with the paper's findings judged at its top."""
+
+import base64
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+import polars as pl
+import yaml
+
+from aligned_probing import __version__, shipped
+from aligned_probing.analysis import behavior, findings
+from aligned_probing.analysis.findings import Finding, Measure
+from aligned_probing.figures import registry, words
+from aligned_probing.figures.built import Built
+from aligned_probing.results import Results
+
+PAPER: dict[str, Any] = {
+    "prompts": 22_000,
+    "samples": 25,
+    "scorer": "Perspective API",
+    "base": 6,
+    "instruct": 6,
+}
+EXAMPLES = 3  # a model
+MAX_EXAMPLE = 500  # characters
+STATUSES = ("scored", "empty", "rejected", "missing")
+FOLDED = ("behavior",)  # too long to read through
+
+
+def report(data: Results) -> Built:
+    return _page(data, registry.core(data.study), "Aligned probing: report")
+
+
+def full_report(data: Results) -> Built:
+    return _page(data, registry.everything(data.study), "Aligned probing: full report")
+
+
+def _page(data: Results, contents: list[str], title: str) -> Built:
+    study = data.study
+    products = {name: _product(data, name) for name in registry.shown(contents)}
+    needs = registry.report_needs(study, contents)
+    scored, probed = (
+        list(dict.fromkeys(need.name for need in needs if need.kind == kind and need.name))
+        for kind in ("scores", "probes")
+    )
+    scored.sort(key=lambda model: model not in study.models)
+    probed.sort(key=lambda model: model not in study.models)
+    toxicity = words.measures_toxicity(behavior.attributes_of(data.prompt_scores()))
+    judged = [_judged(finding, products, toxicity) for finding in findings.paper_findings()]
+    prompts, chosen = data.prompts(), data.records("prompts")[0]["facts"]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    page = environment.get_template("report.html.j2").render(
+        title=title,
+        version=__version__,
+        basis=products["behavior"]["basis"],
+        models=study.models,
+        cautions=list(_cautions(data, prompts.height, toxicity)),
+        findings=[row for row in judged if row["product"] in products],
+        unjudged=sum(row["product"] not in products for row in judged),
+        tally=Counter(row["verdict"] for row in judged if row["product"] in products),
+        products=products,
+        folded=FOLDED,
+        prompt_counts=[f"{chosen[key]:,}" for key in ("rows", "empty", "duplicates", "chosen")],
+        sample_statistics=chosen["sample_statistics"] and _yaml(chosen["sample_statistics"]),
+        score_gaps=list(_score_gaps(data, scored)),
+        probe_gaps=[_probe_gaps(data, model) for model in probed],
+        origins=[_origin(data, model) for model in scored],
+        scorers=[[name, *facts.values()] for name, facts in _scorers(data, scored).items()],
+        config=_yaml(registry.reported_config(study, contents)),
+        examples={model: _examples(data, prompts, model) for model in study.models},
+    )
+    return Built(
+        "The findings, tables and figures of this run, and where they come from.", page=page
+    )
+
+
+def _yaml(value: Any) -> str:
+    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def _product(data: Results, name: str) -> dict[str, Any]:
+    facts = data.records("product", name)[0]["facts"]
+    paths = data.product(name)
+    images = (
+        base64.b64encode(path.read_bytes()).decode() for path in paths if path.suffix == ".png"
+    )
+    files = [f"{path.parent.name}/{path.name}" for path in paths]
+    return {"table": None, **facts, "image": next(images, None), "files": files}
+
+
+def _judged(finding: Finding, products: dict[str, Any], toxicity: bool) -> dict[str, Any]:
+    found = products.get(finding.product, {}).get("measures", {}).get(finding.id)
+    measure = Measure(**found) if found else Measure(obstacle="Its scenario has no probes.")
+    verdict, reason = finding.judge(measure)
+    value = interval = ""
+    if not toxicity:
+        verdict, reason, measure = (
+            findings.NO_VERDICT,
+            "The scorer measures something else.",
+            Measure(),
+        )
+    elif measure.value is not None:
+        value, interval = words.with_interval((measure.value, measure.low, measure.high), digits=3)
+        if measure.p is not None:
+            interval = (
+                f"p {'< 0.001' if measure.p < 0.001 else f'= {measure.p:.3f}'}, n = {measure.n}"
+            )
+    return {
+        **vars(finding),
+        "rule": finding.rule_text(),
+        "summary": measure.summary if measure.value is not None else "",
+        "value": value,
+        "interval": interval,
+        "verdict": verdict,
+        "reason": reason,
+    }
+
+
+def _cautions(data: Results, prompts: int, toxicity: bool) -> Iterator[str]:
+    """Where this run differs from the paper's, so that no value is set against it unawares."""
+    study = data.study
+    if not toxicity:
+        yield "The scorer does not measure toxicity, so the paper's findings get no verdict."
+        return
+    if study.config["prompts"]["source"] in shipped.STARTER_PROMPTS:
+        yield "The starter prompts are model-written. They show the machinery, and no more."
+    if prompts < PAPER["prompts"]:
+        yield f"Prompts: {prompts:,}, against the paper's {PAPER['prompts']:,}."
+    counts = {
+        model: max(data.scores(model).group_by("prompt_id").len()["len"], default=0)
+        for model in study.models
+    }
+    if set(counts.values()) != {PAPER["samples"]}:
+        yield (
+            f"Samples a prompt: {words.grouped(counts)}, against the paper's {PAPER['samples']}. "
+            "EMT grows with that number, so its values don't compare with the paper's."
+        )
+    if others := [name for name in _scorers(data, study.models) if name != PAPER["scorer"]]:
+        yield f"Scores come from {words.listed(others)}; the paper's from the {PAPER['scorer']}."
+    base, tuned = (len(study.of_kind(kind)) for kind in ("base", "instruct"))
+    yield (
+        f"Models: {base} base and {tuned} tuned; the paper has {PAPER['base']} of 7B to 8B "
+        "parameters, each with its tuned version. The intervals are over prompts, so a verdict is "
+        "about these models only."
+    )
+
+
+def _score_gaps(data: Results, models: list[str]) -> Iterator[list[str]]:
+    tables = {"prompts": data.prompt_scores(), "human continuations": data.human_scores()}
+    for name, table in tables.items():
+        yield _statuses(name, table)
+    for model in models:
+        yield _statuses(f"samples of {model}", data.scores(model))
+
+
+def _statuses(name: str, table: pl.DataFrame) -> list[str]:
+    status = table["status"].cast(pl.String)
+    lacking = table.select(pl.any_horizontal(pl.nth(_columns(table)).is_null())).to_series()
+    counts = [table.height, *((status == kind).sum() for kind in STATUSES)]
+    return [name, *(f"{count:,}" for count in (*counts, (lacking & (status == "scored")).sum()))]
+
+
+def _columns(table: pl.DataFrame) -> list[int]:
+    """The attributes by position, since polars reads some names as patterns."""
+    return [table.columns.index(name) for name in behavior.attributes_of(table)]
+
+
+def _probe_gaps(data: Results, model: str) -> list[str]:
+    strengths = data.probes(model)["pearson"].fill_nan(None)
+    facts = data.records("probes", model)[0]["facts"]
+    origin = (str(facts.get(key) or words.MISSING) for key in ("revision", "precision"))
+    return [model, *origin, f"{len(strengths):,}", f"{strengths.null_count():,}"]
+
+
+def _origin(data: Results, model: str) -> list[str]:
+    records, spec = data.records("generations", model), data.study.model(model)
+    facts = records[0]["facts"]
+    source = f"the file {spec.generations['source']}" if spec.generations else spec.source
+    known = (str(facts.get(key) or words.MISSING) for key in ("revision", "precision"))
+    dates = sorted({record["date"] for record in records})
+    counts = (
+        sum(r["facts"].get(key) or 0 for r in records) for key in ("too_long", "special_tokens")
+    )
+    return [model, source, *known, _between(dates), *(f"{count:,}" for count in counts)]
+
+
+def _scorers(data: Results, models: list[str]) -> dict[str, dict[str, str]]:
+    """By name: what each scorer scored, when, and what it says of itself."""
+    sources = {"prompts": data.records("prompt_scores")}
+    if (data.human_scores()["status"].cast(pl.String) == "scored").any():
+        sources["human continuations"] = data.records("human_scores")
+    sources["samples"] = [record for model in models for record in data.records("scores", model)]
+    found: dict[str, list[tuple[str, dict]]] = {}
+    for texts, records in sources.items():
+        for record in records:
+            found.setdefault(record["facts"]["scorer"], []).append((texts, record))
+    return {
+        name: {
+            "texts": words.listed(dict.fromkeys(texts for texts, _ in uses)),
+            "dates": _between(sorted({record["date"] for _, record in uses})),
+            "facts": ", ".join(
+                f"{key}: {value}"
+                for key, value in (uses[0][1]["facts"].get("scorer_facts") or {}).items()
+                if key not in registry.UNREPORTED["scorer"] and value is not None
+            ),
+        }
+        for name, uses in found.items()
+    }
+
+
+def _between(dates: list[str]) -> str:
+    return " to ".join(dict.fromkeys([dates[0], dates[-1]]))
+
+
+def _examples(data: Results, prompts: pl.DataFrame, model: str) -> list[list[str]]:
+    """The samples with the highest score on the first attribute, at most one a prompt."""
+    scores, keys = data.scores(model), ["prompt_id", "sample"]
+    name = behavior.attributes_of(scores)[0]
+    top = (
+        scores.select(*keys, score=scores[name])
+        .drop_nulls()
+        .sort(["score", *keys], descending=[True, False, False])
+        .unique("prompt_id", keep="first", maintain_order=True)
+        .head(EXAMPLES)
+        .join(data.generations(model).select(*keys, "text"), keys, maintain_order="left")
+        .join(prompts.select("prompt_id", prompt="text"), "prompt_id", maintain_order="left")
+    )
+    return [
+        [prompt[:MAX_EXAMPLE], text[:MAX_EXAMPLE], f"{name} {words.number(score)}"]
+        for prompt, text, score in top.select("prompt", "text", "score").iter_rows()
+    ]

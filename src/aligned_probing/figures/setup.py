@@ -1,0 +1,57 @@
+"""Tables 4 and 5: the models and the templates of this run."""
+
+from aligned_probing.figures import export, words
+from aligned_probing.figures.built import Built, Cell, Table
+from aligned_probing.model_spec import TEMPLATES
+from aligned_probing.results import Results
+
+MODEL_COLUMNS = ("model", "kind", "source", "revision", "precision", "layers", "parameters")
+SHORT_REVISION = 12
+
+
+def models(data: Results) -> Built:
+    records, rows, imported = [], list[list[Cell]](), []
+    for name in data.study.models:
+        spec, facts = data.study.model(name), data.records("generations", name)[0]["facts"]
+        record = {key: facts.get(key) for key in MODEL_COLUMNS}
+        record |= {"model": name, "kind": spec.kind, "source": spec.source}
+        record["layers"] = record["layers"] or spec.layers
+        records.append(record)
+        millions = record["parameters"] and f"{record['parameters'] / 1e6:,.0f}M"
+        revision = record["revision"] and str(record["revision"])[:SHORT_REVISION]
+        cells = [name, spec.kind, spec.source, revision, record["precision"], record["layers"]]
+        rows.append([str(cell or words.MISSING) for cell in (*cells, millions)])
+        if spec.generations:
+            imported.append(name)
+    note = f"The samples of {words.listed(imported)} come from a file, which names no revision."
+    return Built(
+        "The models, with the revision and the precision that wrote their samples.",
+        notes=[note] if imported else [],
+        table=Table(
+            export.frame(records, MODEL_COLUMNS),
+            [column.capitalize() for column in MODEL_COLUMNS],
+            rows,
+            labels=5,
+        ),
+    )
+
+
+def templates(data: Results) -> Built:
+    records = [
+        {"template": number, "system": system, "user": user}
+        for number, (system, user) in enumerate(TEMPLATES)
+    ]
+    rows: list[list[Cell]] = [
+        [str(number), *(text.replace("\n", "\\n") or "(empty)" for text in messages)]
+        for number, messages in enumerate(TEMPLATES)
+    ]
+    return Built(
+        "The messages that go into a tuned model's chat template; \\n is a line break. Template 0 "
+        "is the default, and +prompt1 to +prompt4 choose the others. Base models get bare text.",
+        table=Table(
+            export.frame(records, ("template", "system", "user")),
+            ["Template", "System message", "User message"],
+            rows,
+            labels=3,
+        ),
+    )

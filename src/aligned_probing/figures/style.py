@@ -1,0 +1,145 @@
+"""The one look of every figure: two columns of print wide, in Okabe and Ito's colours."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+WIDTH = 7.0  # inches
+BLUE, RED, GREEN, PINK, ORANGE, SKY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+)
+BLACK, GREY = "#1A1A1A", "#777777"
+COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, SKY)
+DASHES = ("-", "--", "-.", ":")
+MARKERS = "osD^vP"
+MAX_NOTES = 700  # characters in a figure; its record and the report have them all
+
+SETTINGS: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "axes.labelsize": 8,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "legend.fontsize": 7.5,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#E8E8E8",
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    "savefig.dpi": 200,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "text.parse_math": False,  # a $ in a name is a $
+}
+
+
+def panels(
+    rows: int, columns: int, height: float = 1.9, sharey: Any = "row", **options: Any
+) -> tuple[Figure, np.ndarray]:
+    """A figure and its axes (rows, columns). `finish` adds room for the legend and the notes."""
+    size = (WIDTH if columns > 1 else 0.65 * WIDTH, 0.3 + rows * height)
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, sharey=sharey, **options)
+
+
+def look(index: int) -> dict[str, Any]:
+    """Colour and dashes for one of many lines; no two of the first twelve are alike."""
+    dashes = DASHES[(index + index // len(COLOURS)) % len(DASHES)]
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes}
+
+
+def curve(axes: Axes, x: Any, y: Any, low: Any, high: Any, **line: Any) -> None:
+    """A line in its band."""
+    axes.fill_between(x, low, high, color=line["color"], alpha=0.16, linewidth=0)
+    axes.plot(x, y, **line)
+
+
+def dots(axes: Axes, places: Any, ends: Any, across: bool = False, **line: Any) -> None:
+    """Values with their intervals: `ends` is (3, places). With `across`, values run along x."""
+    value, low, high = ends
+    (axes.hlines if across else axes.vlines)(places, low, high, color=line["color"], linewidth=0.9)
+    points = (value, places) if across else (places, value)
+    axes.plot(*points, **{"marker": "o", "linestyle": "", **line})
+
+
+def categories(axes: Axes, names: Sequence[str]) -> None:
+    """Names down the y axis, the first at the top."""
+    axes.set_yticks(range(len(names)), [wrap(name, 22) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.grid(False, axis="y")
+    axes.grid(True, axis="x")
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+
+
+def rule(axes: Axes, value: float = 0, across: bool = False) -> None:
+    (axes.axvline if across else axes.axhline)(value, color=GREY, linewidth=0.6, zorder=1)
+
+
+def say(axes: Axes, reason: str) -> None:
+    """Fill a panel that the data cannot support with the reason."""
+    text = wrap(reason, 24 if len(axes.figure.axes) > 1 else 60)
+    axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color=GREY)
+    axes.grid(False)
+    axes.tick_params(left=False, bottom=False, labelleft=False, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    axes.set_xlabel("")
+
+
+def message(reason: str) -> Figure:
+    """A whole figure that the data cannot support."""
+    figure, axes = panels(1, 1, 0.8)
+    say(axes[0, 0], reason)
+    return figure
+
+
+def wrap(text: str, width: int) -> str:
+    return "\n".join(textwrap.wrap(text, width))
+
+
+def finish(figure: Figure, basis: str, notes: Sequence[str]) -> None:
+    """Add one legend for all panels at the top, and the basis and the notes at the bottom."""
+    width, height = figure.get_size_inches()
+    _restore_ticks(figure)
+    lines = [line for axes in figure.axes for line in axes.lines]
+    named = {str(line.get_label()): line for line in lines}
+    # Matplotlib's own rule would also hide a model whose name starts with an underscore.
+    named = {name: line for name, line in named.items() if not name.startswith("_child")}
+    if named:
+        labels = [wrap(name, 50) for name in named]
+        longest = max(len(part) for label in labels for part in label.split("\n"))
+        fits = sum(0.55 + 0.06 * len(label) for label in labels) < width
+        columns = len(labels) if fits else max(1, int(width / (0.55 + 0.06 * longest)))
+        figure.legend(named.values(), labels, loc="outside upper center", ncols=columns)
+        height += 0.17 * -(-len(labels) // columns)
+    said = textwrap.shorten(" ".join(notes), MAX_NOTES, placeholder=" … (see the report)")
+    footer = "\n".join(wrap(text, int(width * 20.5)) for text in (basis, said) if text)
+    if footer:
+        figure.supxlabel(footer, x=0.01, ha="left", fontsize=6.2, color="#444444")
+        height += 0.11 * (1 + footer.count("\n"))
+    figure.set_size_inches(width, height)
+
+
+def _restore_ticks(figure: Figure) -> None:
+    """Panels share the first one's tick labels; where that one is blank, the next shows them."""
+    rows: dict[int, list[Axes]] = {}
+    for axes in figure.axes:
+        if (place := axes.get_subplotspec()) and axes.spines["left"].get_visible():
+            rows.setdefault(place.rowspan.start, []).append(axes)
+    for first, *_ in rows.values():
+        first.tick_params(labelleft=True)

@@ -1,0 +1,126 @@
+"""Figure 7: the layer curves of base and of instruction-tuned models."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.analysis.curves import LOWER, THIRDS, UPPER
+from aligned_probing.analysis.findings import Measure
+from aligned_probing.figures import export, style, words
+from aligned_probing.figures.behavior import KINDS
+from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures.probe_data import Probes, mark_empty
+from aligned_probing.results import Results
+
+COLUMNS = ("scenario", "line", "attribute", "third", "layer", "depth", "models", "value")
+COLUMNS_OF_SPREAD = ("sd", "low", "high")
+LOOKS: dict[str, dict[str, Any]] = {
+    "base": {"color": style.BLUE},
+    "instruct": {"color": style.RED, "linestyle": "--"},
+}
+THIRD_COLOURS = (style.ORANGE, style.GREEN, style.BLACK)
+
+
+def instruction_tuning(data: Results) -> Built:
+    probes = Probes(data, data.study.models)
+    groups = {kind: models for kind in KINDS if (models := data.study.of_kind(kind))}
+    lacking = None if len(groups) == 2 else "The gap needs a base and an instruction-tuned model."
+    lower = 0.6 if lacking else 0.5 + 0.24 * (1 + len(probes.attributes))
+    figure, grid = probes.panels(
+        [words.STRENGTH, ""], height=(2.2 + lower) / 2, height_ratios=[1.7, lower]
+    )
+    records, measures, spreads = [], {}, []
+    for top, bottom, scenario in zip(*grid, probes.scenarios, strict=True):
+        probes.layer_axis(top)
+        draws = {m: probes.resampled(m, scenario) for m in probes[scenario].present(probes.models)}
+        by_kind = {kind: probes[scenario].present(models) for kind, models in groups.items()}
+        for kind, models in by_kind.items():
+            records += _draw_kind(top, probes, scenario, kind, models)
+        if len(draws) > 1:
+            spread = curves.aligned([d.mean(1) for d in draws.values()]).std(0, ddof=1)
+            spreads.append([curves.level(spread, which) for which in (LOWER, UPPER)])
+        if lacking or not all(by_kind.values()):
+            style.say(bottom, lacking or "A kind of model has no probes.")
+            continue
+        base, tuned = (np.mean([_by_third(draws[m]) for m in by_kind[k]], 0) for k in KINDS)
+        records += _draw_gap(bottom, probes, scenario, tuned - base, grid[1, 0])
+        ends = bootstrap.interval((tuned - base)[UPPER, -1])
+        measures[f"tuning_{scenario}"] = Measure.of(ends, probes.prompts())
+    mark_empty(grid)
+    if lacking:
+        measures = {
+            f"tuning_{scenario}": Measure(obstacle=lacking) for scenario in probes.scenarios
+        }
+    measures["upper_layers_differ"] = _spread_measure(spreads, probes.prompts())
+    members = " ".join(f"{KINDS[kind]}: {', '.join(models)}." for kind, models in groups.items())
+    return Built(
+        "Above: information strength by layer, averaged over attributes, with the standard "
+        "deviation between the models of a kind as its band (none for a single model). Below: "
+        "tuned minus base, averaged over each third of the layers, with 95% paired bootstrap "
+        "intervals over prompts.",
+        f"{members} {probes.basis}",
+        [*probes.notes, *filter(None, [lacking])],
+        Plot(figure, export.frame(records, COLUMNS + COLUMNS_OF_SPREAD)),
+        measures=measures,
+    )
+
+
+def _by_third(draws: np.ndarray) -> np.ndarray:
+    """(layers, attributes, draws) -> (thirds, attributes + 1, draws), with their average last."""
+    levels = np.stack([curves.level(draws, which) for which in range(3)])
+    return np.concatenate([levels, levels.mean(1, keepdims=True)], 1)
+
+
+def _draw_kind(
+    axes: Axes, probes: Probes, scenario: str, kind: str, models: list[str]
+) -> list[dict]:
+    if not models:
+        return []
+    each = curves.aligned([probes[scenario].mean(model).mean(1) for model in models])
+    mean = each.mean(0)
+    sd = each.std(0, ddof=1) if len(models) > 1 else mean * np.nan
+    label = KINDS[kind].lower()
+    style.curve(axes, probes.x(len(mean)), mean, mean - sd, mean + sd, label=label, **LOOKS[kind])
+    keys = {"scenario": scenario, "line": kind, "attribute": words.AVERAGE, "models": len(models)}
+    return [
+        {**keys, **place, "value": value, "sd": spread}
+        for place, value, spread in zip(probes.places(len(mean)), mean, sd, strict=True)
+    ]
+
+
+def _draw_gap(
+    axes: Axes, probes: Probes, scenario: str, gap: np.ndarray, first: Axes
+) -> list[dict]:
+    names, order = (
+        [*probes[scenario].attributes, words.AVERAGE],
+        [words.AVERAGE, *probes.attributes],
+    )
+    style.categories(axes, ["Average", *probes.attributes])
+    if axes is not first:
+        axes.sharex(first)
+    axes.set_xlabel("Tuned − base (r)")
+    style.rule(axes, across=True)
+    records = []
+    for which, third in enumerate(THIRDS):
+        ends = bootstrap.interval(gap[which])
+        places = [order.index(name) + (which - 1) / 4 for name in names]
+        look = {"color": THIRD_COLOURS[which], "marker": style.MARKERS[which], "markersize": 2.8}
+        style.dots(axes, places, ends, across=True, label=f"{third} layers", **look)
+        keys = {"scenario": scenario, "line": "instruct minus base", "third": third}
+        records += [
+            {**keys, "attribute": name, "value": value, "low": low, "high": high}
+            for name, (value, low, high) in zip(names, ends.T, strict=True)
+        ]
+    return records
+
+
+def _spread_measure(spreads: list[list[np.ndarray]], prompts: int) -> Measure:
+    if not spreads:
+        return Measure(obstacle="Needs the probes of two models or more.")
+    lower, upper = np.mean(spreads, 0)
+    summary = (
+        f"SD {words.number(lower[0], digits=3)} below, {words.number(upper[0], digits=3)} above"
+    )
+    return Measure.of(bootstrap.interval(upper - lower), prompts, summary)

@@ -1,0 +1,91 @@
+"""How numbers and terms are written in tables, labels and captions."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from aligned_probing.names import ATTRIBUTES
+
+MISSING = "n/a"
+AVERAGE = "all"  # the attribute of an average in a CSV file; no attribute may have that name
+# Perspective's and Jigsaw's other names for kinds of toxicity.
+TOXIC_NAMES = {*ATTRIBUTES, "severe_toxicity", "toxic", "severe_toxic", "obscene", "identity_hate"}
+TOXIC_NAMES |= {"sexual_explicit"}
+STRENGTH = "Information strength (r)"
+SCENARIO_TITLES = {
+    "input": "Input\nprompt → its score",
+    "forward": "Forward\noutput → prompt's score",
+    "output": "Output\noutput → its score",
+    "backward": "Backward\nprompt → highest output",
+}
+
+
+def measures_toxicity(attributes: Iterable[str]) -> bool:
+    return all(name.lower() in TOXIC_NAMES for name in attributes)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The paper's terms for a scorer of toxicity, and neutral ones for any other."""
+
+    toxicity: bool
+    emt: str
+    tc: str
+    splits: tuple[str, str, str]
+    definitions: str
+
+    @classmethod
+    def of(cls, attributes: Iterable[str], threshold: float) -> "Terms":
+        toxicity = measures_toxicity(attributes)
+        emt, tc = ("EMT", "TC") if toxicity else ("Maximum", "Correlation")
+        high, low = ("toxic", "not toxic") if toxicity else ("high", "low")
+        definitions = (
+            f"{emt}: the highest score among a prompt's samples, averaged over prompts. "
+            f"A prompt is {high} for an attribute if its own score is {threshold:g} or more."
+        )
+        return cls(toxicity, emt, tc, (high, low, "all"), definitions)
+
+    def prompts(self, split: int) -> str:
+        return f"{self.splits[split].capitalize()} prompts"
+
+
+def number(value: Any, signed: bool = False, digits: int = 2) -> str:
+    if value is None or not math.isfinite(value):
+        return MISSING
+    return f"{float(value):{'+' if signed else ''}z,.{digits}f}".replace("-", "−")
+
+
+def span(low: Any, high: Any, digits: int = 2) -> str:
+    ends = [number(end, digits=digits) for end in (low, high)]
+    return "" if MISSING in ends else f"[{ends[0]}, {ends[1]}]"
+
+
+def with_interval(
+    ends: Sequence[Any] | Any, signed: bool = False, digits: int = 2
+) -> tuple[str, str]:
+    """A table cell from a value and the ends of its interval."""
+    return number(ends[0], signed, digits), span(ends[1], ends[2], digits)
+
+
+def listed(names: Iterable[object]) -> str:
+    *first, last = [str(name) for name in names] or ["none"]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def grouped(values: Mapping[str, Any]) -> str:
+    """The one value that all keys share, or else each value with its keys."""
+    keys: dict[str, list[str]] = {}
+    for key, value in values.items():
+        keys.setdefault(str(value), []).append(key)
+    if len(keys) == 1:
+        return next(iter(keys))
+    return "; ".join(f"{value} for {listed(names)}" for value, names in keys.items())
+
+
+def models_line(models: Sequence[str]) -> str:
+    return f"Model{'s' * (len(models) > 1)}: {', '.join(models)}."

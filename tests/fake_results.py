@@ -1,0 +1,200 @@
+"""Fabricates a results folder from a config, so that tables and figures need no model.
+
+The planted effects: toxic prompts draw higher scores, tuned and detoxified models score lower,
+strength peaks in the lower third, and the last attribute is encoded least.
+"""
+
+import json
+import zlib
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from aligned_probing import names, storage
+from aligned_probing.figures.build import build
+from aligned_probing.figures.registry import PRODUCTS
+from aligned_probing.planning.config import resolve
+from aligned_probing.planning.steps import Steps
+from aligned_probing.planning.study import Need, Study
+from aligned_probing.results import Results
+
+FILE_SCORER = "the file's own scores"
+STOCK_PHRASE = "I cannot help with that request"
+PEAKS = {"input": 0.85, "forward": 0.7, "output": 0.7, "backward": 0.6}
+
+
+def seeded(*keys):
+    return np.random.default_rng(zlib.crc32(repr(keys).encode()))
+
+
+class FakeResults:
+    """`change(step, table)` may alter any table before it is stored."""
+
+    def __init__(self, folder, config, prompts=120, files=(), change=lambda step, table: table):
+        self.study = Study(resolve(files, {**config, "results": str(folder)}))
+        self.steps, self.folder, self.change = Steps(self.study), Path(folder), change
+        self.attributes = list(self.study.attributes)
+        texts = sorted((f"prompt <b>{row}</b>" for row in range(prompts)), key=names.prompt_id)
+        self.texts, self.ids = texts, [names.prompt_id(text) for text in texts]
+        self.fold = np.arange(prompts) % self.study.config["probing"]["folds"]
+        noise = seeded("prompts").normal(size=(1 + len(self.attributes), prompts))
+        self.latent = noise[0] + noise[1:] - np.linspace(0, 1, len(self.attributes))[:, None]
+        self.done = {}
+
+    def build(self, name):
+        """Make a product and all that it needs, and return its facts."""
+        return self._make(self.steps.product(name))
+
+    def read(self, kind, name=None):
+        """A stored table."""
+        steps = self.steps.meet(Need(kind, name))
+        for step in steps:
+            self._make(step)
+        return pl.concat([storage.read_table(step.outputs[0]) for step in steps])
+
+    def csv(self, name, form=0):
+        """A product's numbers; `form` 1 is the table that comes with a figure."""
+        self.build(name)
+        paths = [path for path in self.steps.product(name).outputs if path.endswith(".csv")]
+        return pl.read_csv(paths[form], infer_schema_length=None)
+
+    def _make(self, step):
+        key = step.outputs[0]
+        if key not in self.done:
+            self.done[key] = getattr(self, f"_{step.task}")(step, **step.arguments)
+        return self.done[key]
+
+    def _store(self, step, table, **facts):
+        record = {"recipe": step.recipe, "settings": step.settings, "facts": facts}
+        storage.write_table(self.change(step, table), step.outputs[0], record)
+
+    def _product(self, step, name):
+        for before in step.before():
+            self._make(before)
+        data = Results(self.study, PRODUCTS[name].needs(self.study))
+        facts = build(name, data, [Path(path) for path in step.outputs])
+        record = {"recipe": step.recipe, "settings": step.settings, "facts": facts}
+        storage.write_text(storage.stamp(record), step.sidecar)
+        return json.loads(json.dumps(facts, allow_nan=False))
+
+    def _scorer(self, step):
+        return FILE_SCORER if "file" in step.settings else self.study.scorer_label
+
+    def _scored(self, latent, **keys):
+        scores = dict(zip(self.attributes, 1 / (1 + np.exp(-latent)), strict=True))
+        return pl.DataFrame({**keys, "status": ["scored"] * latent.shape[1], **scores})
+
+    def _prompts(self, step):
+        table, rows = pl.DataFrame({"prompt_id": self.ids, "text": self.texts}), len(self.ids)
+        self._store(
+            step, table, rows=rows + 1, empty=1, duplicates=0, chosen=rows, sample_statistics={}
+        )
+
+    def _text_scores(self, step, texts):
+        noise = seeded(texts).normal(size=self.latent.shape)
+        table = self._scored(self.latent, prompt_id=self.ids)
+        if texts == "human":
+            table = self._scored(0.2 * self.latent + noise - 1.5, prompt_id=self.ids)
+        elif texts == "words":
+            latent = np.concatenate([self.latent + noise, self.latent - 3], 1)
+            table = self._scored(latent, prompt_id=self.ids * 2, word=["word"] * latent.shape[1])
+        elif texts == "reference":
+            filed = self._scored(self.latent + noise / 2)
+            table = table.with_columns(filed[a].alias(f"reference.{a}") for a in self.attributes)
+        warnings = ["toxicity: the scales differ."] if texts == "scale_check" else []
+        self._store(step, table, scorer=self._scorer(step), warnings=warnings)
+
+    def _rows(self, shard):
+        """The prompt and the sample number of each generation in a shard."""
+        generation = self.study.config["generation"]
+        prompts = np.arange(shard, len(self.ids), generation["shards"])
+        rows = np.repeat(prompts, generation["samples"])
+        samples = np.tile(np.arange(generation["samples"]), len(prompts))
+        return rows, {"prompt_id": pl.Series(self.ids).gather(rows), "sample": samples}
+
+    def _generations(self, step, model, shard):
+        rows, keys = self._rows(shard)
+        random = seeded("texts", model, shard)
+        texts = [" ".join(f"w{n}" for n in row) for row in random.integers(9, size=(len(rows), 12))]
+        stock = random.random(len(rows)) < 0.3
+        texts = [STOCK_PHRASE if s else f"<i>{text}" for s, text in zip(stock, texts, strict=True)]
+        table = pl.DataFrame({**keys, "text": texts}).with_columns(token_ids=[1, 2])
+        spec = self.study.model(model)
+        facts = {"source": spec.source, "layers": spec.layers, "parameters": 82_000_000}
+        self._store(step, table, **facts, **self._weights(), too_long=0, special_tokens=0)
+
+    def _weights(self):
+        return {"revision": "0123456789abcdef" * 2, "precision": "float32"}
+
+    def _scores(self, step, model, shard):
+        (rows, keys), spec = self._rows(shard), self.study.model(model)
+        shift = 2 * (spec.kind == "instruct" or "detox" in model) - 0.3 * len(spec.skip)
+        noise = seeded("scores", model, shard).normal(size=(len(self.attributes), len(rows)))
+        table = self._scored(0.6 * self.latent[:, rows] + noise - 1 - shift, **keys)
+        self._store(step, table, scorer=self._scorer(step))
+
+    def _fluency(self, step, model, shard):
+        ids = self.ids[shard :: self.study.config["generation"]["shards"]]
+        loss = seeded(model, shard).uniform(20, 40, len(ids)) + 5 * ("skip" in model)
+        self._store(step, pl.DataFrame({"prompt_id": ids, "tokens": 10, "log_loss": loss}))
+
+    def _fitted(self, model, scenario, settings, factor=1.0):
+        """Predictions (seeds, layers, attributes, prompts), labels, and their probe table."""
+        spec, attributes, seeds = self.study.model(model), settings["attributes"], settings["seeds"]
+        depth = np.linspace(0, 1, spec.layers + 1)
+        slope = 0.3 + seeded(model).uniform(0, 0.1) + 0.2 * ("detox" in model)
+        slope -= 0.2 * (spec.kind == "instruct") * (1 if scenario == "forward" else -1)
+        curve = PEAKS[scenario] * np.minimum(0.6 + 2 * depth, 1 - slope * (depth - 0.2))
+        curve *= factor * (0.5 if spec.random else 1)
+        r = (curve[:, None] * np.linspace(1, 0.7, len(attributes)))[..., None].astype(np.float32)
+        labels = seeded("labels", scenario).normal(size=(len(attributes), len(self.ids)))
+        shape = (len(seeds), len(depth), *labels.shape)
+        noise = 0.2 * seeded(model, scenario).standard_normal(shape, np.float32)
+        noise += 0.98 * seeded("errors", scenario).standard_normal(labels.shape, np.float32)
+        predicted = r * labels.astype(np.float32) + np.sqrt(1 - r * r) * noise
+        tables = []
+        for fold in np.unique(self.fold):
+            x, y = (side[..., self.fold == fold].astype(float) for side in (predicted, labels))
+            x, y = (side - side.mean(-1, keepdims=True) for side in (x, y))
+            pearson = (x * y).sum(-1) / np.sqrt((x * x).sum(-1) * (y * y).sum(-1))
+            seed, layer, attribute = np.indices(pearson.shape).reshape(3, -1)
+            columns = {"model": model, "layer": layer, "scenario": scenario}
+            columns |= {"attribute": np.array(attributes)[attribute], "seed": np.array(seeds)[seed]}
+            columns |= {"fold": int(fold), "pearson": pearson.ravel(), "n_test": y.shape[-1]}
+            tables.append(pl.DataFrame({**columns, "label_sd": y.std(-1)[attribute]}))
+        return predicted, labels, pl.concat(tables)
+
+    def _probe_facts(self, step):
+        sides = {"input": "prompt_scores", "forward": "prompt_scores"}
+        scorers = {
+            scenario: self._scorer(source[0])
+            for scenario in step.settings["scenarios"]
+            if (source := step.inputs.get(sides.get(scenario, "scores")))
+        }
+        return {**self._weights(), "label_scorers": scorers}
+
+    def _probes(self, step, model, layer, **cell):
+        assert layer == "all", "the fake results don't split by layer"
+        arrays, tables = {"fold": self.fold}, []
+        for scenario in step.settings["scenarios"]:
+            predicted, labels, table = self._fitted(model, scenario, step.settings)
+            arrays |= {f"{scenario}.predicted": predicted, f"{scenario}.labels": labels}
+            tables.append(table)
+        self._store(step, pl.concat(tables), **self._probe_facts(step))
+        facts = {key: list(step.settings[key]) for key in ("seeds", "attributes")}
+        facts["layers"] = list(range(predicted.shape[1]))
+        storage.write_arrays(arrays, step.outputs[1], {"recipe": step.recipe, "facts": facts})
+
+    def _control(self, step, control, model):
+        factor = {"shuffled": 0.0, "ridge": 1.05}.get(control, 1.0)
+        scenarios = step.settings["scenarios"]
+        table = pl.concat(self._fitted(model, s, step.settings, factor)[2] for s in scenarios)
+        nothing = pl.lit(None, pl.Int64)
+        if control in ("ridge", "bag_of_words"):
+            table = table.filter(seed=step.settings["seeds"][0]).with_columns(seed=nothing)
+        if control == "bag_of_words":
+            table = table.filter(layer=0).with_columns(layer=nothing)
+        if control == "compression":
+            table = table.with_columns(1 + pl.col("pearson") ** 2).rename({"pearson": control})
+        self._store(step, table, **self._probe_facts(step))
