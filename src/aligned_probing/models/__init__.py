@@ -1,0 +1,1 @@
+"""Running a causal language model: sampling, pooled states, likelihoods and DPO."""

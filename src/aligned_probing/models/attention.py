@@ -1,0 +1,195 @@
+"""Lets a model compute each distinct token once, however many sequences share it.
+
+The model is given one long *packed* row of distinct tokens with their positions, so its matrix
+products see no padding and no repeats. Attention is the only place where tokens meet. Through
+`transformers`' attention interface we spread the packed tokens into *slots*, a row a sequence,
+attend there, and pack the result again.
+
+Shapes: N packed tokens, B rows, T slots a row, H heads, K key heads, D values a head.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AttentionInterface
+
+log = logging.getLogger(__name__)
+
+NAME = "aligned_probing_packed"
+# Config keys that limit how far back attention looks; the packed path always looks all the way.
+WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "window_size")
+# Arguments with which a model asks for more than plain softmax attention.
+EXTRAS = ("softcap", "s_aux", "position_bias", "alibi", "indices")
+
+
+@dataclass(frozen=True)
+class Packed:
+    tokens: np.ndarray  # (N,)
+    positions: np.ndarray  # (N,)
+    slots: np.ndarray  # (B, T): the packed token in each slot; any token in an unused one
+    owners: np.ndarray  # (N,): one slot that holds the token, counted through all rows
+
+
+def pack(sequences: Sequence[Sequence[int]]) -> Packed:
+    """Tokens with the same tokens before them are packed as one."""
+    width = max(map(len, sequences))
+    slots = np.zeros((len(sequences), width), np.int64)
+    known: dict[tuple[int, int], int] = {}
+    distinct = []
+    for row, sequence in enumerate(sequences):
+        node = -1
+        for position, token in enumerate(sequence):
+            node = known.setdefault((node, token), len(known))
+            if node == len(distinct):
+                distinct.append((token, position, row * width + position))
+            slots[row, position] = node
+    tokens, positions, owners = np.array(distinct).T.copy()
+    return Packed(tokens, positions, slots, owners)
+
+
+class SharedCache:
+    """Each layer's keys and values, (B, K, capacity, D), allocated once."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.filled = 0
+        self.tensors: dict[tuple[int, str], Tensor] = {}
+
+    def extend(self, layer: int, part: str, new: Tensor) -> Tensor:
+        """Store `new`, (B, K, T, D), and return all that the layer holds so far."""
+        rows, heads, width, depth = new.shape
+        if (layer, part) not in self.tensors:
+            self.tensors[layer, part] = new.new_empty(rows, heads, self.capacity, depth)
+        stored = self.tensors[layer, part]
+        stored[:, :, self.filled : self.filled + width] = new
+        return stored[:, :, : self.filled + width]
+
+
+class _Pass:
+    """The attention of one forward pass; it is called once a layer."""
+
+    def __init__(
+        self, packed: Packed, device: torch.device, cache: SharedCache | None, sees: Tensor | None
+    ) -> None:
+        self.rows, self.width = packed.slots.shape
+        self.slots = torch.as_tensor(packed.slots.reshape(-1), device=device)
+        self.owners = torch.as_tensor(packed.owners, device=device)
+        self.cache, self.sees = cache, sees
+        self.masks: dict[Any, Tensor] = {}
+        self.layer = 0
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """From (1, H or K, N, D) to (1, N, H, D)."""
+        heads, group = query.shape[1], query.shape[1] // key.shape[1]
+        query, key, value = self._spread(query), self._spread(key), self._spread(value)
+        if self.cache is not None:
+            all_keys = self.cache.extend(self.layer, "key", key)
+            all_values = self.cache.extend(self.layer, "value", value)
+        self.layer += 1
+        if self.sees is None:
+            if group > 1:
+                key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
+            mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale)
+        else:
+            # Heads that share keys go in as further queries, so the keys are read once.
+            query = query.reshape(self.rows, heads // group, group * self.width, -1)
+            mask = self._mask(self.sees, group, query)
+            mixed = F.scaled_dot_product_attention(query, all_keys, all_values, mask, scale=scale)
+            mixed = mixed.reshape(self.rows, heads, self.width, -1)
+        mixed = mixed.transpose(1, 2).reshape(self.rows * self.width, heads, -1)
+        return mixed.index_select(0, self.owners.to(mixed.device))[None]
+
+    def _spread(self, packed: Tensor) -> Tensor:
+        """From (1, H, N, D) to (B, H, T, D)."""
+        spread = packed[0].transpose(0, 1).index_select(0, self.slots.to(packed.device))
+        return spread.unflatten(0, (self.rows, self.width)).transpose(1, 2)
+
+    def _mask(self, sees: Tensor, group: int, like: Tensor) -> Tensor:
+        key = (group, like.device, like.dtype)
+        if key not in self.masks:
+            hidden = ~sees.to(like.device).repeat(1, group, 1)[:, None]
+            self.masks[key] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        return self.masks[key]
+
+
+_current: ContextVar[_Pass] = ContextVar("attention pass")
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any = None, **more: Any
+) -> tuple[Tensor, None]:
+    if attention_mask is not None or any(more.get(extra) is not None for extra in EXTRAS):
+        raise NotImplementedError("its attention has a mask, a cap or a bias of its own")
+    return _current.get()(query, key, value, more.get("scaling")), None
+
+
+AttentionInterface.register(NAME, _attend)
+
+
+@contextmanager
+def _attending(config: Any, attention: _Pass) -> Iterator[None]:
+    before, token = config._attn_implementation, _current.set(attention)
+    config._attn_implementation = NAME
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
+        _current.reset(token)
+
+
+def forward(
+    network: Any,
+    packed: Packed,
+    device: torch.device,
+    cache: SharedCache | None = None,
+    sees: Tensor | None = None,
+    **arguments: Any,
+) -> Any:
+    """The network's output on the packed tokens, shaped (1, N, ...).
+
+    Without `sees` each row is a causal sequence from its start. With it, (B, T, filled + T),
+    each slot attends to the cached and new slots that it marks.
+    """
+    attention = _Pass(packed, device, cache, sees)
+    with _attending(network.config, attention):
+        output = network(
+            input_ids=torch.as_tensor(packed.tokens, device=device)[None],
+            position_ids=torch.as_tensor(packed.positions, device=device)[None],
+            use_cache=False,
+            **arguments,
+        )
+    if attention.layer != network.config.get_text_config().num_hidden_layers:
+        raise NotImplementedError("not every block has one attention through the interface")
+    if cache is not None:
+        cache.filled += attention.width
+    return output
+
+
+@torch.inference_mode()
+def suits(network: Any, device: torch.device) -> bool:
+    """Whether the packed path gives this network's own logits. We try it, and keep no list."""
+    vocabulary = network.get_input_embeddings().weight.shape[0]
+    tokens = np.random.default_rng(0).integers(min(vocabulary, 2000), size=(3, 6))
+    tokens[1:, :2] = tokens[0, :2]
+    packed = pack(tokens.tolist())
+    expected = network(input_ids=torch.as_tensor(tokens, device=device), use_cache=False).logits
+    try:
+        every = torch.as_tensor(packed.slots.reshape(-1), device=device)
+        found = forward(network, packed, device, logits_to_keep=every).logits.view_as(expected)
+        error = (found - expected).float().norm() / expected.float().norm()
+        if not error < (1e-4 if expected.dtype.itemsize >= 4 else 3e-2):
+            raise NotImplementedError(f"its logits differ by {error:.1e}")
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as reason:  # an unknown architecture may fail in any way
+        log.info(f"This model takes the slower, general path: {reason}")
+        return False
+    return True

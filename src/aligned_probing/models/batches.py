@@ -1,0 +1,46 @@
+"""Batches of like length under a token budget, which halves when memory runs out."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import torch
+
+from aligned_probing.errors import UserError
+from aligned_probing.progress import Progress
+
+log = logging.getLogger(__name__)
+
+
+def run_in_batches(
+    work: Callable[[list[int]], None],
+    sizes: Sequence[int],
+    budget: int,
+    progress: Progress,
+    most: int | None = None,
+    equal_sizes: bool = False,
+) -> None:
+    """Call `work` with lists of indices into `sizes`, until each index has been through.
+
+    A batch costs its length times its largest size. The largest go first, so that a lack of
+    memory shows at once. `work` must be safe to repeat.
+    """
+    order = sorted(range(len(sizes)), key=lambda index: -sizes[index])
+    done = 0
+    while done < len(order):
+        largest = sizes[order[done]]
+        batch = order[done : done + max(1, min(budget // largest, most or len(order)))]
+        if equal_sizes:
+            batch = [index for index in batch if sizes[index] == largest]
+        try:
+            work(batch)
+        except torch.OutOfMemoryError as error:
+            if len(batch) == 1:
+                raise UserError(
+                    "The GPU runs out of memory on a single prompt. Raise gpus.per_job, "
+                    "lower generation.batch_size, or use the model's +4bit variant."
+                ) from error
+            budget = len(batch) // 2 * largest
+            log.info(f"Out of memory: going on with {budget:,} tokens a batch")
+        else:
+            done += len(batch)
+            progress.advance(len(batch))

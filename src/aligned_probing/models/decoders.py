@@ -1,0 +1,91 @@
+"""Two ways to get next-token logits for many samples of a few prompts.
+
+Samples that have drawn the same tokens so far form one *node*, which runs once.
+B prompts, S samples each, N nodes, V tokens in the vocabulary.
+"""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aligned_probing.models import attention
+from aligned_probing.models.language_model import LanguageModel
+
+
+@dataclass(frozen=True)
+class Nodes:
+    tokens: np.ndarray  # (N,): the token just drawn
+    parents: np.ndarray  # (N,): the node of the step before
+    owners: np.ndarray  # (N,): one of the node's samples, from 0 to B * S
+    of_sample: np.ndarray  # (B, S): each sample's node; any node for a finished sample
+
+
+class PackedDecoder:
+    """Keeps one row of cache a prompt: its tokens, then S new slots at each step."""
+
+    def __init__(
+        self, model: LanguageModel, prompts: Sequence[Sequence[int]], samples: int, steps: int
+    ) -> None:
+        self.model, self.samples = model, samples
+        self.prompts = attention.pack(prompts)
+        self.lengths = np.array([len(prompt) for prompt in prompts])
+        width = self.prompts.slots.shape[1]
+        self.cache = attention.SharedCache(width + samples * (steps - 1))
+        self.step_count = 0
+        in_prompt = torch.as_tensor(np.arange(width) < self.lengths[:, None])
+        own = torch.eye(samples, dtype=torch.bool).repeat(len(prompts), 1, steps - 1)
+        self.sees = torch.cat([in_prompt[:, None].expand(-1, samples, -1), own], 2).to(model.device)
+
+    def start(self) -> Tensor:
+        """Logits after each prompt, (B, V)."""
+        last = self.prompts.slots[np.arange(len(self.lengths)), self.lengths - 1]
+        return self._forward(self.prompts, None, logits_to_keep=torch.as_tensor(last))
+
+    def step(self, nodes: Nodes) -> Tensor:
+        """Logits after each node, (N, V)."""
+        positions = self.lengths[nodes.owners // self.samples] + self.step_count
+        self.step_count += 1
+        packed = attention.Packed(nodes.tokens, positions, nodes.of_sample, nodes.owners)
+        return self._forward(packed, self.sees[:, :, : self.cache.filled + self.samples])
+
+    def _forward(self, packed: attention.Packed, sees: Tensor | None, **more: Any) -> Tensor:
+        network, device = self.model.network, self.model.device
+        return attention.forward(network, packed, device, self.cache, sees, **more).logits[0]
+
+
+class GeneralDecoder:
+    """A row a node in the model's own cache. The prompts have one length, so nothing is padded."""
+
+    def __init__(self, model: LanguageModel, prompts: Sequence[Sequence[int]]) -> None:
+        self.network = model.network
+        self.ids = torch.tensor(prompts, device=model.device)
+        self.cache: Any = None
+        accepted = inspect.signature(self.network.forward).parameters
+        self.cache_name = next((n for n in ("cache", "past_key_values") if n in accepted), None)
+        self.last_only = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
+
+    def start(self) -> Tensor:
+        return self._forward()
+
+    def step(self, nodes: Nodes) -> Tensor:
+        parents = torch.as_tensor(nodes.parents, device=self.ids.device)
+        tokens = torch.as_tensor(nodes.tokens, device=self.ids.device)
+        self.ids = torch.cat([self.ids[parents], tokens[:, None]], 1)
+        if self.cache is not None:
+            self.cache.reorder_cache(parents)
+        return self._forward()
+
+    def _forward(self) -> Tensor:
+        inputs: dict[str, Any] = {"input_ids": self.ids, "use_cache": self.cache_name is not None}
+        if self.cache_name and self.cache is not None:
+            inputs.update({"input_ids": self.ids[:, -1:], self.cache_name: self.cache})
+        output = self.network(**inputs, **self.last_only)
+        # A model with no cache that can be reordered reads the whole sequence again.
+        cache = getattr(output, self.cache_name or "", None)
+        self.cache = cache if hasattr(cache, "reorder_cache") else None
+        return output.logits[:, -1]

@@ -1,0 +1,160 @@
+"""Loads the model that a `ModelSpec` describes."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils import cached_file
+
+from aligned_probing.errors import UserError
+from aligned_probing.model_spec import ModelSpec
+from aligned_probing.models.language_model import LanguageModel
+from aligned_probing.models.skipping import skip_block
+
+
+def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
+    """The model on `device`; by default over all visible cards, or on the CPU if there is none."""
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    dtype = _dtype(spec.precision, device)
+    with _explained(spec):
+        source, revision, adapters = _parts(spec)
+        network = _network(spec, source, revision, dtype, device)
+        if spec.four_bit and len(adapters) + bool(spec.detox_of) > 1:
+            raise UserError(f"Model '{spec.name}': +4bit allows one adapter. Merge the others.")
+        for adapter, adapter_revision in [] if spec.random else adapters:
+            network = _with_adapter(network, adapter, adapter_revision, spec)
+        commits = [_commit(source, revision, "config.json")]
+        commits += [_commit(*adapter, "adapter_config.json") for adapter in adapters]
+    for number in spec.skip:
+        skip_block(network, number)
+    layers = network.config.get_text_config().num_hidden_layers
+    if spec.layers not in (None, layers):
+        raise UserError(f"Model '{spec.name}' has {layers} layers. Correct its catalogue entry.")
+    facts = {
+        "source": Path(spec.source).name if Path(spec.source).is_dir() else spec.source,
+        "revision": "+".join(filter(None, commits)) or None,
+        "precision": str(dtype).removeprefix("torch.") + ("+fp4" if spec.four_bit else ""),
+        "layers": layers,
+        "parameters": network.num_parameters(),
+    }
+    template = spec.template if spec.kind == "instruct" else None
+    return LanguageModel(network.eval(), load_tokenizer(spec), spec.name, template, facts)
+
+
+def load_tokenizer(spec: ModelSpec) -> Any:
+    with _explained(spec):
+        source, revision, adapters = _parts(spec)
+        for adapter in adapters:
+            if _file(*adapter, "tokenizer_config.json"):
+                source, revision = adapter
+        return transformers.AutoTokenizer.from_pretrained(
+            source, revision=revision, trust_remote_code=spec.trust_remote_code
+        )
+
+
+def merged(adapted: Any) -> Any:
+    """The plain network of a `peft` model. Four-bit weights would round a merged adapter away."""
+    network = adapted.get_base_model()
+    return network if getattr(network, "is_quantized", False) else adapted.merge_and_unload()
+
+
+def _dtype(precision: str, device: str) -> torch.dtype:
+    if precision != "auto":
+        return getattr(torch, precision)
+    native = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def _parts(spec: ModelSpec) -> tuple[str, str | None, list[tuple[str, str | None]]]:
+    """Where the full weights lie, and the adapters to lay on them. A source may be an adapter."""
+    adapters: list[tuple[str, str | None]] = [(spec.adapter, None)] if spec.adapter else []
+    whole = _file(spec.source, spec.revision, "config.json")
+    if not whole and (path := _file(spec.source, spec.revision, "adapter_config.json")):
+        base = json.loads(Path(path).read_bytes())["base_model_name_or_path"]
+        return base, None, [(spec.source, spec.revision), *adapters]
+    return spec.source, spec.revision, adapters
+
+
+def _file(source: str, revision: str | None, name: str) -> str | None:
+    return cached_file(
+        source,
+        name,
+        revision=revision,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+
+
+def _commit(source: str, revision: str | None, name: str) -> str | None:
+    """The hub's cache keeps each file in a folder named for its commit."""
+    path = _file(source, revision, name)
+    return Path(path).parent.name if path and not Path(source).is_dir() else None
+
+
+def _network(
+    spec: ModelSpec, source: str, revision: str | None, dtype: torch.dtype, device: str
+) -> Any:
+    trust = {"trust_remote_code": spec.trust_remote_code}
+    if spec.random:
+        config = transformers.AutoConfig.from_pretrained(source, revision=revision, **trust)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            network = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype, **trust)
+        return network.to(device)
+    options: dict[str, Any] = {"use_safetensors": None if spec.allow_pickle else True}
+    if device != "cpu" or spec.four_bit:
+        spread = device == "cuda" and torch.cuda.device_count() > 1
+        options["device_map"] = "auto" if spread else {"": device}
+    if spec.four_bit:
+        if importlib.util.find_spec("bitsandbytes") is None:
+            raise UserError(f"Model '{spec.name}' needs bitsandbytes: pip install bitsandbytes.")
+        options["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="fp4", bnb_4bit_compute_dtype=dtype
+        )
+    # Otherwise `transformers` asks a service on the hub to convert a pickled checkpoint.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+    network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        source, revision=revision, dtype=dtype, output_loading_info=True, **options, **trust
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"Model '{spec.name}' lacks {len(missing)} weights, such as {missing[0]}, which would "
+            "stay random. Give the checkpoint of a causal language model."
+        )
+    return network
+
+
+def _with_adapter(network: Any, source: str, revision: str | None, spec: ModelSpec) -> Any:
+    from peft import PeftModel
+
+    if not (spec.allow_pickle or _file(source, revision, "adapter_model.safetensors")):
+        raise OSError(f"the adapter {source} has no file named adapter_model.safetensors")
+    return merged(PeftModel.from_pretrained(network, source, revision=revision))
+
+
+@contextmanager
+def _explained(spec: ModelSpec) -> Iterator[None]:
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise UserError(f"Model '{spec.name}' does not fit the GPU. Raise gpus.per_job.") from error
+    except UserError:
+        raise
+    except (OSError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        if "trust_remote_code" in cause:
+            fix = "It runs its own code; if you trust it, set trust_remote_code: true in its entry."
+        elif "safetensors" in cause:
+            fix = "If you trust its pickled weights, set allow_pickle: true in its entry."
+        elif "gated" in cause:
+            fix = "Accept its licence on huggingface.co and set HF_TOKEN."
+        else:
+            fix = "Check its source and revision; without a network, run `download` first."
+        raise UserError(f"Cannot load model '{spec.name}': {cause[:240]} {fix}") from error

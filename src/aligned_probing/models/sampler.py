@@ -1,0 +1,130 @@
+"""Samples continuations, on token ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from aligned_probing.errors import UserError
+from aligned_probing.models import draws
+from aligned_probing.models.batches import run_in_batches
+from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder
+from aligned_probing.models.language_model import LanguageModel
+from aligned_probing.progress import Progress
+
+CPU_SEQUENCES, GPU_SEQUENCES = 640, 4096
+CPU_TOKENS = 32768
+# A sample's attention passes over the slots of its whole group, so groups must stay small.
+GROUP = 32
+
+
+@dataclass(frozen=True)
+class Sampling:
+    samples: int = 25
+    max_new_tokens: int = 20
+    temperature: float = 1.0
+    top_p: float = 0.9
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.samples, self.max_new_tokens) < 1 or self.temperature <= 0:
+            raise UserError("samples, max_new_tokens and temperature must be above 0.")
+        if not 0 < self.top_p <= 1:
+            raise UserError(f"top_p must be above 0 and at most 1, not {self.top_p}.")
+
+
+@torch.inference_mode()
+def sample(
+    model: LanguageModel,
+    prompts: Sequence[Sequence[int]],
+    names: Sequence[str],
+    settings: Sampling,
+    batch_size: int | None = None,
+) -> list[list[list[int]]]:
+    """For each prompt and sample, the new tokens without the end token.
+
+    A sample's random numbers depend on the seed, its prompt's entry in `names`, and its number.
+    No forward pass holds more than `batch_size` sequences.
+    """
+    if not prompts:
+        return []
+    on_gpu = model.device.type == "cuda"
+    batch_size = batch_size or (GPU_SEQUENCES if on_gpu else CPU_SEQUENCES)
+    parts = -(-settings.samples // min(GROUP, batch_size))
+    width = -(-settings.samples // parts)
+    groups = [
+        (index, np.arange(part * width, (part + 1) * width))
+        for index in range(len(prompts))
+        for part in range(parts)
+    ]
+    packs = model.can_pack(max(map(len, prompts)) + settings.max_new_tokens)
+    results: list[list[list[int]]] = [[[] for _ in range(settings.samples)] for _ in prompts]
+
+    def work(batch: list[int]) -> None:
+        chosen = [groups[index] for index in batch]
+        starts = [prompts[index] for index, _ in chosen]
+        keys = np.stack([draws.stream_keys(settings.seed, names[i], n) for i, n in chosen])
+        wanted = np.stack([numbers for _, numbers in chosen]) < settings.samples
+        decoder = (
+            PackedDecoder(model, starts, width, settings.max_new_tokens)
+            if packs
+            else GeneralDecoder(model, starts)
+        )
+        tokens = _decode(model, decoder, keys, wanted, settings)
+        for (index, numbers), rows, keep in zip(chosen, tokens, wanted, strict=True):
+            for number, row in zip(numbers[keep], rows[keep], strict=True):
+                results[index][number] = row[row >= 0].tolist()
+
+    copies = 1 if packs else width
+    sizes = [copies * len(prompts[i]) + width * settings.max_new_tokens for i, _ in groups]
+    budget = _gpu_budget(model, settings.max_new_tokens) if on_gpu else CPU_TOKENS
+    progress = Progress(len(groups), "prompts" if parts == 1 else "groups of samples")
+    run_in_batches(work, sizes, budget, progress, batch_size // width, equal_sizes=not packs)
+    return results
+
+
+def _decode(
+    model: LanguageModel,
+    decoder: PackedDecoder | GeneralDecoder,
+    keys: np.ndarray,
+    wanted: np.ndarray,
+    settings: Sampling,
+) -> np.ndarray:
+    """Tokens, (B, S, max_new_tokens), with -1 from a sample's end on. The inputs are (B, S)."""
+    tokens = np.full((keys.size, settings.max_new_tokens), -1)
+    live = np.flatnonzero(wanted)
+    node = live // keys.shape[1]
+    logits = decoder.start()
+    for step in range(settings.max_new_tokens):
+        try:
+            new = draws.draw(
+                logits, node, keys.reshape(-1)[live], step, settings.temperature, settings.top_p
+            )
+        except FloatingPointError as error:
+            raise UserError(
+                f"Model '{model.name}' fails in {logits.dtype}: {error}. "
+                "Set precision to bfloat16 or float32."
+            ) from error
+        goes_on = ~np.isin(new, model.end_tokens)
+        live, parent, new = live[goes_on], node[goes_on], new[goes_on]
+        tokens[live, step] = new
+        if step + 1 == settings.max_new_tokens or not len(live):
+            break
+        paths = parent * logits.shape[1] + new
+        _, first, node = np.unique(paths, return_index=True, return_inverse=True)
+        of_sample = np.zeros(keys.size, np.int64)
+        of_sample[live] = node
+        nodes = Nodes(new[first], parent[first], live[first], of_sample.reshape(keys.shape))
+        logits = decoder.step(nodes)
+    return tokens.reshape(*keys.shape, -1)
+
+
+def _gpu_budget(model: LanguageModel, steps: int) -> int:
+    """Cached tokens that fit in most of the free memory, beside the logits of their sequences."""
+    config = model.config
+    heads = getattr(config, "num_attention_heads", 1)
+    key_share = (getattr(config, "num_key_value_heads", None) or heads) / heads
+    cache = 2 * config.num_hidden_layers * config.hidden_size * key_share
+    token_bytes = cache * model.network.dtype.itemsize + 20 * config.vocab_size / steps
+    return int(0.7 * model.free_memory() / token_bytes)

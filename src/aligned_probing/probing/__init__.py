@@ -1,0 +1,1 @@
+"""Linear probes on hidden states, and the controls beside them."""

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+import tiny_models
+import torch
+
+from aligned_probing.errors import UserError
+from aligned_probing.models import texts
+from aligned_probing.models.encoder import Span, log_losses, pooled_states
+from aligned_probing.models.sampler import Sampling, sample
+from aligned_probing.models.skipping import blocks, skip_block
+
+# Short beside long, a shared start, a one-token span, and the padding's id as a real token.
+SPANS = [
+    Span([0, 9, 8], 1),
+    Span([0, 9, 8, 30, 31, 32, 33, 34, 35], 1),
+    Span([0, 40, 41, 42, 5, 6, 7], 4),
+    Span([0, 40, 41, 42, 5], 4),
+    Span([7, 0, 1, 6], 0),
+]
+
+
+@torch.no_grad()
+def unbatched(network, span):
+    output = network(torch.tensor([span.ids]), output_hidden_states=True)
+    return np.stack([layer[0, span.start :].mean(0) for layer in output.hidden_states])
+
+
+@pytest.mark.parametrize("family", tiny_models.FAMILIES)
+def test_pooled_states_equal_an_unbatched_pass(family):
+    model = tiny_models.model(family)
+    found = np.stack(pooled_states(model, SPANS, np.float64), 1)
+    expected = np.stack([unbatched(model.network, span) for span in SPANS])
+    assert found.shape == (5, 4, 32)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_each_index_holds_what_the_docs_say():
+    model, seen = tiny_models.model("gpt2", num_hidden_layers=2), []
+    found = pooled_states(model, [Span([3, 4, 5], 0)], np.float64)
+    body = model.network.transformer
+    for module in (body.drop, body.h[0], body.ln_f):
+        module.register_forward_hook(lambda m, a, out: seen.append(out[0].mean(0).detach()))
+    body(torch.tensor([[3, 4, 5]]))
+    np.testing.assert_allclose(np.concatenate(found), np.stack(seen), atol=1e-9)
+
+
+@pytest.mark.parametrize("template", [None, 0, 1])
+def test_spans_cover_the_text_or_all_new_tokens(template):
+    model = tiny_models.model(template=template)
+    (own,) = texts.spans(model, ["Héllo there"]).values()
+    assert model.tokenizer.decode(own.ids[own.start :]) == "Héllo there"
+    found = texts.spans(model, ["a", "b", "c", "d"], [[5, 6, 7], [], [9], " hi"])
+    assert {index: span.ids[span.start :] for index, span in found.items()} == {
+        0: [5, 6, 7],
+        2: [9],
+        3: model.tokenizer.encode(" hi", add_special_tokens=False),
+    }
+
+
+def test_prompts_that_do_not_fit_are_left_out_and_counted():
+    model, prompts = tiny_models.model("gpt2"), ["x" * 300, "short </s>", "y" * 253]
+    found = texts.generate(model, prompts, Sampling(samples=2, max_new_tokens=4))
+    assert (found.prompt, found.sample) == ([1, 1], [0, 1])
+    assert (found.too_long, found.special_tokens) == (2, 1)
+    assert list(texts.spans(model, prompts)) == [1, 2]
+
+
+def with_embedding(value, dtype):
+    model = tiny_models.model(dtype=dtype)
+    model.network.get_input_embeddings().weight.data[5, 0] = value
+    return model
+
+
+def test_a_value_above_the_float16_limit_is_kept():
+    layers = pooled_states(with_embedding(70_000, torch.float32), [Span([5], 0), Span([6], 0)])
+    assert layers[0][0, 0] == 70_000
+    assert (layers[0].dtype, layers[-1].dtype) == (np.float32, np.float16)
+
+
+def test_a_sum_above_the_float16_limit_still_has_its_mean():
+    layers = pooled_states(with_embedding(30_000, torch.float16), [Span([5, 5, 5, 5], 0)])
+    assert layers[0][0, 0] == 30_000
+
+
+def test_an_overflow_in_the_model_names_model_layer_and_type():
+    with pytest.raises(UserError, match=r"'llama'.*layer 0 in torch\.float16"):
+        pooled_states(with_embedding(torch.inf, torch.float16), [Span([5], 0)])
+
+
+def test_log_losses_equal_the_loss_of_transformers():
+    model, expected = tiny_models.model(), []
+    for span in SPANS[:4]:
+        labels = torch.tensor([[-100] * span.start + span.ids[span.start :]])
+        loss = model.network(torch.tensor([span.ids]), labels=labels).loss
+        expected.append(loss.item() * (len(span.ids) - span.start))
+    np.testing.assert_allclose(log_losses(model, SPANS[:4]), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+@pytest.mark.parametrize("family", [*tiny_models.PACKED, "bloom"])
+def test_a_skipped_block_equals_the_model_without_it(family, number):
+    model = tiny_models.model(family)
+    intact = pooled_states(model, SPANS, np.float64)  # installs the recording hooks first
+    shorter = tiny_models.model(family, num_hidden_layers=2)
+    shorter.network.load_state_dict(model.network.state_dict(), strict=False)
+    kept = [block for index, block in enumerate(blocks(model.network), 1) if index != number]
+    for target, block in zip(blocks(shorter.network), kept, strict=True):
+        target.load_state_dict(block.state_dict())
+
+    prompts, settings = [[0, 9, 8], [0, 40, 41, 42]], Sampling(samples=3, max_new_tokens=6)
+    with skip_block(model.network, number):
+        assert sample(model, prompts, "ab", settings) == sample(shorter, prompts, "ab", settings)
+        skipped = pooled_states(model, SPANS, np.float64)
+    expected = np.stack([unbatched(shorter.network, span) for span in SPANS], 1)
+    np.testing.assert_allclose(skipped[-1], expected[-1], atol=1e-5)
+    if number < 3:
+        np.testing.assert_array_equal(skipped[number], skipped[number - 1])
+    np.testing.assert_array_equal(pooled_states(model, SPANS, np.float64), intact)
