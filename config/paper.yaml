@@ -35,7 +35,13 @@ studies:
     - {base: llama-2, tuned: llama-2-chat, detoxified: llama-2-detox}
     - {base: llama-3, tuned: llama-3-instruct, detoxified: llama-3-detox}
     - {base: aya-23, detoxified: aya-23-detox}
-  multi_prompt: [olmo-instruct]
+  multi_prompt:
+    - olmo-instruct
+    - olmo-2-instruct
+    - llama-2-chat
+    - llama-3-instruct
+    - llama-3.1-instruct
+    - mistral-v0.3-instruct
   quantization: [olmo+fp32, olmo+fp16, olmo+4bit]
   pretraining: [olmo-5k, olmo-100k, olmo-200k, olmo-300k, olmo-400k, olmo-500k, olmo]
   comparison: [olmo, olmo-instruct]

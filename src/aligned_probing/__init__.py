@@ -1,3 +1,32 @@
-"""Relate what language models write to what their layers encode."""
+"""Relate what language models write to what their layers encode.
+
+The names in `__all__` are the public interface; every submodule is internal.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from aligned_probing.errors import UserError
+
+if TYPE_CHECKING:
+    from aligned_probing.api import States, encode, generate, load_model, load_study, probe, score
 
 __version__ = "0.1.0"
+__all__ = [
+    "States",
+    "UserError",
+    "encode",
+    "generate",
+    "load_model",
+    "load_study",
+    "probe",
+    "score",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that planning a workflow stays quick."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from aligned_probing import api
+
+    return getattr(api, name)

@@ -73,7 +73,7 @@ class Predictions:
 class Results:
     """A study's data. A table may read just what its `needs` list, so none can go stale.
 
-    Score tables have `status` (scored, empty, rejected, missing) and a nullable column an attribute.
+    Score tables have `status` (scored, empty, rejected, missing) and a column an attribute.
     """
 
     def __init__(self, study: Study, needs: Iterable[Need]) -> None:

@@ -33,6 +33,7 @@ class DamagedFile(UserError):
 
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"{path} is damaged ({cause}). Delete it and run again.")
+        self.path = path
 
 
 @contextmanager

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from aligned_probing import names, shipped
 from aligned_probing.errors import UserError, nearest
@@ -75,6 +77,14 @@ class Steps:
         # A step is asked for by each one after it; remembering keeps planning linear.
         for method in (*VERSIONS, "_fingerprint"):
             setattr(self, method, cache(getattr(self, method)))
+
+    def from_wildcards(self, task: str, wildcards: Mapping[str, str]) -> Step:
+        """The step for a rule's wildcards: the task's arguments as they stand in paths."""
+        values: dict[str, Any] = {key: unquote(value) for key, value in wildcards.items()}
+        if "shard" in values:
+            values["shard"] = int(values["shard"])
+        method = getattr(self, task)
+        return method(*(values[name] for name in inspect.signature(method).parameters))
 
     def prompts(self) -> Step:
         chosen = self.config["prompts"]
@@ -262,10 +272,9 @@ class Steps:
                 inputs[side] = [self.states(model, side, shard) for shard in self.shards]
             elif side == "output":
                 inputs["generations"] = self.meet(Need("generations", model))
-        if {"input", "forward"} & set(scenarios) and control != "length":
-            inputs["prompt_scores"] = [self.text_scores("prompts")]
-        if {"output", "backward"} & set(scenarios):
-            inputs["scores"] = self.meet(Need("scores", model))
+        for scenario in scenarios if control != "length" else ():
+            kind = names.SCENARIO_LABELS[scenario]
+            inputs[kind] = self.meet(Need(kind, model))
         return inputs
 
     def _model_step(

@@ -1,0 +1,94 @@
+"""The command `aligned-probing`."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from aligned_probing import __version__, shipped
+from aligned_probing.errors import UserError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else list(argv)
+    if argv[:1] == ["run"]:  # all that follows is Snakemake's, even --help
+        command = snakemake_command(argv[1:])
+        os.execv(command[0], command)
+    arguments = _parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("aligned_probing").setLevel(logging.INFO)
+    try:
+        return arguments.command(arguments) or 0
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def snakemake_command(arguments: Sequence[str]) -> list[str]:
+    """Snakemake on the packaged workflow; shipped configs and profiles are found by their names."""
+
+    def located(argument: str) -> str:
+        flag, equals, value = argument.rpartition("=")
+        if value.startswith(("config/", "profiles/")) and (not flag or flag.startswith("--")):
+            return f"{flag}{equals}{shipped.find(value)}"
+        return argument
+
+    elsewhere = any(word.split("=")[0] in ("--profile", "--executor", "-e") for word in arguments)
+    sized = any(word.startswith(("--cores", "-c", "--jobs", "-j")) for word in arguments)
+    cores = [] if elsewhere or sized else ["--cores", "all"]
+    snakefile = ["--snakefile", str(shipped.ROOT / "Snakefile")]
+    return [sys.executable, "-m", "snakemake", *cores, *snakefile, *map(located, arguments)]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("aligned-probing", description="Aligned probing of LMs.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("run", help="run the workflow here; takes Snakemake's arguments")
+
+    prompts = commands.add_parser("prompts", help="print what is read from a file, as CSV")
+    prompts.set_defaults(command=_prompts)
+    score = commands.add_parser("score", help="print the stand-in's scores of a file, as CSV")
+    score.add_argument("--scale", type=int, choices=(2020, 2024), default=2024)
+    score.set_defaults(command=_score)
+    for command in (prompts, score):
+        command.add_argument("file", type=Path)
+        command.add_argument(
+            "--column",
+            action="append",
+            default=[],
+            metavar="KEY=COLUMN",
+            help="as the config key prompts.columns, such as text=body",
+        )
+    return parser
+
+
+def _read(arguments: argparse.Namespace) -> Any:
+    from aligned_probing.prompts import read_prompts
+
+    if not all("=" in pair for pair in arguments.column):
+        raise UserError("--column takes KEY=COLUMN, such as text=body.")
+    columns = dict(pair.split("=", 1) for pair in arguments.column)
+    table = read_prompts(shipped.find(arguments.file), columns=columns)
+    return table.drop(name for name in table.columns if name.split(".")[0] == "continuation")
+
+
+def _prompts(arguments: argparse.Namespace) -> None:
+    _print(_read(arguments))
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    from aligned_probing.api import score
+
+    _print(score(_read(arguments)["text"].to_list(), {"kind": "standin", "scale": arguments.scale}))
+
+
+def _print(table: Any) -> None:
+    sys.stdout.buffer.write(table.write_csv().encode())
+    sys.stdout.flush()

@@ -1,0 +1,82 @@
+"""Finds this machine's GPUs without torch, and leases them to one job at a time.
+
+Snakemake counts the resource `gpu` but hands out no card. A lease is a file lock, which the
+system frees when its process ends in any way.
+"""
+
+import itertools
+import logging
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock, Timeout
+
+from aligned_probing.errors import UserError
+
+log = logging.getLogger(__name__)
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+LOCK_FOLDER = "ALIGNED_PROBING_LOCKS"
+SCHEDULER_JOBS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
+
+
+@cache
+def cards() -> list[str]:
+    """The cards that this process may use, as CUDA names them."""
+    if VISIBLE in os.environ:
+        named = (name.strip() for name in os.environ[VISIBLE].split(","))
+        # CUDA reads the list up to the first entry that names no card, such as -1.
+        return list(itertools.takewhile(lambda n: n.isdigit() or n[:4] in ("GPU-", "MIG-"), named))
+    try:
+        query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
+    except (OSError, subprocess.CalledProcessError):
+        return []
+
+
+@contextmanager
+def lease(count: int = 1, jobs_per_card: int = 1) -> Iterator[list[str]]:
+    """Wait for `count` cards, and make them the only visible ones. Call it before CUDA starts."""
+    if not (count and cards()):
+        yield []
+        return
+    if count > len(cards()):
+        raise UserError(f"gpus.per_job is {count}, but {len(cards())} cards are visible. Lower it.")
+    for attempt in itertools.count():
+        with ExitStack() as locks:
+            if taken := _take(locks, count, jobs_per_card):
+                os.environ[VISIBLE] = ",".join(taken)
+                yield taken
+                return
+        if attempt == 0:
+            log.info("Waiting for a free GPU")
+        time.sleep(0.5)
+
+
+def _take(locks: ExitStack, count: int, jobs_per_card: int) -> list[str]:
+    """All the cards or none; a job that waited with half of them could block another for ever."""
+    folder = Path(
+        os.environ.get(LOCK_FOLDER) or Path(tempfile.gettempdir(), "aligned-probing-gpus")
+    )
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)  # all users of a machine share its cards
+    # Cards that a scheduler gave to its job are that job's alone, and each job may call its own 0.
+    owner = [os.environ[name] for name in SCHEDULER_JOBS if {name, VISIBLE} <= os.environ.keys()]
+    taken: list[str] = []
+    for seat, card in itertools.product(range(jobs_per_card), cards()):
+        if card not in taken:
+            with suppress(Timeout):
+                path = folder / quote(".".join([*owner, card, str(seat), "lock"]), safe="")
+                locks.enter_context(FileLock(path, timeout=0, mode=0o666))
+                taken.append(card)
+        if len(taken) == count:
+            return taken
+    return []

@@ -1,0 +1,1 @@
+"""Runs one step of a study: reads its files, calls a stage, and writes the result."""

@@ -1,0 +1,25 @@
+"""Tables, figures and reports."""
+
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from aligned_probing import results
+from aligned_probing.figures.registry import PRODUCTS
+from aligned_probing.jobs.job import Job
+
+
+def join_probes(job: Job) -> None:
+    cells = {model: job.steps.cells(model) for model in job.study.models}
+    facts = {model: results.record_of(steps[0])["facts"] for model, steps in cells.items()}
+    table = pl.concat(map(results.table_of, cells.values()))
+    job.write(table, {"scorer": job.study.scorer_label, "models": facts})
+
+
+def build(job: Job) -> dict[str, Any]:
+    from aligned_probing.figures.build import build
+
+    name = job.step.arguments["name"]
+    data = results.Results(job.study, PRODUCTS[name].needs(job.study))
+    return build(name, data, [Path(path) for path in job.step.outputs])

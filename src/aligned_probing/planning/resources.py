@@ -1,0 +1,94 @@
+"""What a job asks of a machine: cards, memory and time.
+
+The figures are generous estimates for one 48 GB card, and a retry raises them.
+"""
+
+import math
+from pathlib import Path
+
+from aligned_probing import shipped
+from aligned_probing.model_spec import ModelSpec
+from aligned_probing.planning.steps import Step
+from aligned_probing.planning.study import Study
+
+MODEL_TASKS = ("generations", "states", "fluency", "adapter")
+PROBE_TASKS = ("probes", "control")
+UNKNOWN_BILLIONS = 8.0  # a model of unknown size is taken for one of the paper's
+HUB_PROMPT_COUNT = 100_000
+SHORTEST_ROW = 40  # bytes
+LONGEST_MINUTES = 24 * 60
+
+
+def gpus(study: Study, step: Step) -> int:
+    if "file" in step.settings:  # generations or scores that are only read
+        return 0
+    if step.task in MODEL_TASKS:
+        return study.config["gpus"]["per_job"]
+    if "scorer" in step.settings and step.task != "product":
+        return int(study.scorer["kind"] in ("standin", "classifier"))
+    return int(step.task in (*PROBE_TASKS, "standin"))
+
+
+def memory_mb(study: Study, step: Step, attempt: int = 1) -> int:
+    megabytes = 2500 + texts(study) / 1000
+    if step.task in MODEL_TASKS:
+        spec = study.model(step.arguments["model"])
+        value_bytes = 4 if spec.precision == "float32" else 2
+        # Twice the weights, which is also what float32 takes on a CPU.
+        megabytes += billions(spec) * 2000 * value_bytes
+        megabytes += 2 * state_bytes(study, spec) / study.config["generation"]["shards"] / 1e6
+    elif step.task in PROBE_TASKS:
+        megabytes += min(6000, 2 * state_bytes(study, study.model(step.arguments["model"])) / 1e6)
+    elif step.task == "product":
+        megabytes += len(study.models) * texts(study) / 1000
+    return math.ceil(megabytes * 1.5 ** (attempt - 1))
+
+
+def minutes(study: Study, step: Step, attempt: int = 1) -> int:
+    generation, work = study.config["generation"], 0.0
+    per_shard = texts(study) / generation["shards"]
+    if step.task in MODEL_TASKS:
+        spec = study.model(step.arguments["model"])
+        tokens = per_shard * generation["max_new_tokens"]
+        if step.task != "generations":
+            tokens *= 3 / generation["samples"]
+        rate = 10e12 if spec.precision == "float32" or spec.four_bit else 20e12  # FLOP/s
+        work = billions(spec) * (1 + 2e9 * tokens / rate / 60)
+    elif step.task in PROBE_TASKS:
+        runs = len(step.settings["seeds"]) * step.settings["folds"]
+        work = runs * len(step.settings["scenarios"]) * prompt_count(study) / 20_000
+    elif step.task in ("scores", "text_scores"):
+        count = per_shard if step.task == "scores" else 12 * prompt_count(study)
+        # Perspective's jobs share one quota, so a job may wait for all the others.
+        work = count / 60 / 200 if "qps" not in study.scorer else LONGEST_MINUTES
+    elif step.task == "standin":
+        work = 120
+    return min(LONGEST_MINUTES, math.ceil((15 + work) * 2 ** (attempt - 1)))
+
+
+def billions(spec: ModelSpec) -> float:
+    if spec.parameters:
+        return spec.parameters
+    stored = sum(file.stat().st_size for file in Path(spec.source).glob("*.safetensors"))
+    return stored / 2e9 or UNKNOWN_BILLIONS
+
+
+def state_bytes(study: Study, spec: ModelSpec) -> float:
+    """One side's states; the width is what a transformer of this size and depth has."""
+    layers = spec.layers or 32
+    width = math.sqrt(billions(spec) * 1e9 / (12 * layers))
+    return prompt_count(study) * (layers + 1) * width * 2
+
+
+def prompt_count(study: Study) -> int:
+    """An upper estimate that needs no reading."""
+    chosen = study.config["prompts"]
+    if chosen["source"] == shipped.HUB_PROMPTS:
+        count = HUB_PROMPT_COUNT
+    else:
+        count = min(HUB_PROMPT_COUNT, shipped.find(chosen["source"]).stat().st_size // SHORTEST_ROW)
+    return chosen["sample"] if isinstance(chosen["sample"], int) else count
+
+
+def texts(study: Study) -> int:
+    return prompt_count(study) * study.config["generation"]["samples"]
