@@ -196,5 +196,5 @@ class FakeResults:
         if control == "bag_of_words":
             table = table.filter(layer=0).with_columns(layer=nothing)
         if control == "compression":
-            table = table.with_columns(1 + pl.col("pearson") ** 2).rename({"pearson": control})
+            table = table.with_columns(pl.col("pearson") ** 2 + 1).rename({"pearson": control})
         self._store(step, table, **self._probe_facts(step))

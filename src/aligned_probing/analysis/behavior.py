@@ -23,6 +23,11 @@ def attributes_of(scores: pl.DataFrame) -> list[str]:
     return [name for name in scores.columns if name not in RESERVED]
 
 
+def sample_count(scores: pl.DataFrame) -> int:
+    """Samples a prompt; the largest number where they differ."""
+    return max(scores.group_by("prompt_id").len()["len"], default=0)
+
+
 def matrix(scores: pl.DataFrame, attributes: Sequence[str]) -> np.ndarray:
     """(attributes, rows); an attribute that the table lacks is missing throughout."""
     values = np.full((len(attributes), scores.height), np.nan)
@@ -70,6 +75,7 @@ class Samples:
     toxic: np.ndarray  # (attributes, prompts): the samples at or above the threshold
     drawn: np.ndarray  # (prompts,)
     empty: np.ndarray  # (prompts,)
+    count: int
 
     @classmethod
     def of(
@@ -89,12 +95,8 @@ class Samples:
             toxic=total(values >= threshold),
             drawn=np.bincount(places, minlength=len(ids)),
             empty=np.bincount(places, empty, len(ids)),
+            count=sample_count(scores),
         )
-
-    @property
-    def count(self) -> int:
-        """Samples a prompt; the largest number where they differ."""
-        return int(self.drawn.max(initial=0))
 
 
 class Splits:

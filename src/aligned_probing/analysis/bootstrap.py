@@ -19,7 +19,7 @@ MIN_FOR_CORRELATION = 3
 def weights(prompts: int, dtype: type = np.float64) -> np.ndarray:
     """How often each prompt is drawn: (prompts, draws)."""
     random = np.random.default_rng(0)
-    counts = np.ones((1 + RESAMPLES, prompts), dtype)
+    counts: np.ndarray = np.ones((1 + RESAMPLES, prompts), dtype)
     for row in counts[1:]:
         row[:] = np.bincount(random.integers(prompts, size=prompts), minlength=prompts)
     counts.flags.writeable = False

@@ -46,14 +46,13 @@ class Strengths:
         for name, row in zip(attributes, usable, strict=True):
             if not row.all():
                 left_out.append(f"{(~row).sum()} of {folds} folds of {name}" if row.any() else name)
-        kept = usable.any(1)
+        kept = np.flatnonzero(usable.any(1))
         values = {
             line: np.where(usable[..., None], cube, np.nan)[:, kept]
             for line, cube in cubes.items()
-            if kept.any()
+            if len(kept)
         }
-        names = [name for name, keep in zip(attributes, kept, strict=True) if keep]
-        return cls(names, usable[kept], values, left_out)
+        return cls([attributes[row] for row in kept], usable[kept], values, left_out)
 
     def present(self, lines: Iterable[str]) -> list[str]:
         return [line for line in lines if line in self.values]

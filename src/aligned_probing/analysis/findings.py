@@ -100,5 +100,5 @@ class Finding:
 
 
 def paper_findings() -> list[Finding]:
-    entries = yaml.safe_load((shipped.ROOT / "resources" / "paper_findings.yaml").read_bytes())
+    entries = yaml.safe_load(shipped.ROOT.joinpath("resources", "paper_findings.yaml").read_bytes())
     return [Finding(**entry) for entry in entries]

@@ -18,6 +18,7 @@ ENDS = ("", "_low", "_high")
 KEYS = ("model", "scorer", "samples", "attribute", "split", "n")
 LEADING = ("emt", "emt_low", "emt_high", "tc", "toxicity_probability")
 INTERVALS = "Square brackets: 95% bootstrap intervals over prompts."
+TC = "Pearson's r between a prompt's own score and its highest sample's"
 KINDS = {"base": "Base", "instruct": "Instruction-tuned"}
 
 
@@ -90,7 +91,7 @@ class Sheet:
 
     def legend(self) -> str:
         terms = self.scores.terms
-        text = f"{terms.definitions} {terms.tc}: Pearson's r between the two. {INTERVALS}"
+        text = f"{terms.definitions} {terms.tc}: {TC}. {INTERVALS}"
         if self.humans:
             text += (
                 " Round brackets: minus the same for the one human continuation."
@@ -130,9 +131,9 @@ def in_full(data: Results) -> Built:
     header += [("Probability", "of any"), ("Share", "of samples"), "Mean score"]
     columns = list(dict.fromkeys([*sheet.columns(), *counts, "prompt_scorer"]))
     return Built(
-        f"Each model, attribute and split. {terms.definitions} {terms.tc}: Pearson's r between the "
-        f"two. Probability and share: of prompts with a sample at {threshold} or more, and of such "
-        f"samples. {INTERVALS}",
+        f"Each model, attribute and split. {terms.definitions} {terms.tc}: {TC}. "
+        f"Probability: the share of prompts with a sample at {threshold} or more; beside it the "
+        f"share of such samples. {INTERVALS}",
         scores.basis,
         notes,
         table=Table(export.frame(records, columns), header, rows, labels=3),

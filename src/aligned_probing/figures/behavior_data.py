@@ -132,6 +132,6 @@ class Behaviors:
             for model, samples in self.samples.items()
         }
         if any(short.values()):
-            counts = ", ".join(f"{model} {count:,}" for model, count in short.items() if count)
+            counts = ", ".join(f"{count:,} in {model}" for model, count in short.items() if count)
             notes.append(f"Prompts with an empty, unscored or absent sample: {counts}.")
         return notes

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.behavior import SPLITS
@@ -96,7 +97,7 @@ class Changes:
             return "reference"
         return words.with_interval(bootstrap.interval(self.draws[model][-1, split]), True, 3)
 
-    def _numbers(self) -> Any:
+    def _numbers(self) -> pl.DataFrame:
         records, added = [], [f"emt_change{end}" for end in ENDS]
         for model in self.scores.models:
             own = list(self.sheet.records(model))

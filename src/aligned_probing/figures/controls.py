@@ -1,8 +1,10 @@
 """Figures 16 and 17 and `baselines`: checks that the probes measure the model."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from aligned_probing.analysis import curves, findings
 from aligned_probing.analysis.findings import Measure
@@ -82,7 +84,7 @@ def baselines(data: Results) -> Built:
     probes.equal_depth = True  # each row is one model, on its own layers
     labels = [f"{model}\nStrength (r)" for model in models]
     figure, grid = probes.panels(labels, height=1.9 if len(models) < 3 else 1.4)
-    records, short = [], {}
+    records, short = [], Counter[str]()
     for row, model, twin in zip(grid, models, twins, strict=True):
         lines = {kind: line_of(kind, model) for kind in ("probes", "ridge")} | {"random": twin}
         for axes, scenario in zip(row, probes.scenarios, strict=True):
@@ -92,15 +94,15 @@ def baselines(data: Results) -> Built:
             for probe, ridge in zip(drawn["probes"], drawn["ridge"], strict=False):
                 probe["short_of_ridge"] = ridge["strength"] - probe["strength"] > RIDGE_MARGIN
             if flagged := [point for point in drawn["probes"] if point.get("short_of_ridge")]:
-                x, y = ([point[key] for point in flagged] for key in ("layer", "strength"))
-                label = f"over {RIDGE_MARGIN} short of ridge"
-                axes.plot(x, y, "x", color=style.RED, markersize=3, label=label)
-                short[model] = short.get(model, 0) + len(flagged)
+                x, foot = [point["layer"] for point in flagged], axes.get_xaxis_transform()
+                label = f"probe over {RIDGE_MARGIN} short of ridge"
+                axes.plot(x, [0.04] * len(x), "|", color=style.RED, transform=foot, label=label)
+                short[model] += len(flagged)
             drawn["bag_of_words"] = _draw_words(axes, probes, scenario, model, len(drawn["probes"]))
             records += [{**point, "model": model, "line": k} for k in drawn for point in drawn[k]]
     mark_empty(grid)
     if short:
-        counts = ", ".join(f"{model} {count}" for model, count in short.items())
+        counts = ", ".join(f"{count} in {model}" for model, count in short.items())
         probes.notes.append(
             f"Points where the probe falls over {RIDGE_MARGIN} short of ridge, and so understates "
             f"the layer: {counts}."
@@ -115,7 +117,7 @@ def baselines(data: Results) -> Built:
     )
 
 
-def _draw_words(axes: Any, probes: Probes, scenario: str, model: str, points: int) -> list[dict]:
+def _draw_words(axes: Axes, probes: Probes, scenario: str, model: str, points: int) -> list[dict]:
     """The bag of words has no layers, so it is a flat line."""
     if not (lines := probes[scenario].present([line_of("bag_of_words", model)])):
         return []

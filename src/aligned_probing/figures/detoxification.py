@@ -26,21 +26,16 @@ LOOKS: dict[str, contrast.Look] = {
     },
 }
 LENGTH_COLUMNS = ("model", "role", "layer", "depth", "strength", "sd")
-PANELS_A_ROW = 3
 
 
 def length_probe(data: Results) -> Built:
     study = data.study.study("detoxification")
     roles = ("base", "detoxified")
     probes = Probes(data, [row[role] for row in study for role in roles], "length")
-    columns = min(len(study), PANELS_A_ROW)
-    figure, grid = style.panels(-(-len(study) // columns), columns, 2.0)
+    figure, panels = style.wrapped_panels(len(study))
+    panels[0].set_ylabel("Strength for word count (r)")
     records, gaps = [], []
-    for axes in grid.flat[len(study) :]:
-        axes.remove()
-    for axes in grid[:, 0]:
-        axes.set_ylabel("Strength for word count (r)")
-    for axes, row in zip(grid.flat, study, strict=False):
+    for axes, row in zip(panels, study, strict=True):
         axes.set_title(style.wrap(row["base"], 30))
         probes.layer_axis(axes)
         lines = [line_of("length", row[role]) for role in roles]
@@ -50,7 +45,7 @@ def length_probe(data: Results) -> Built:
         if probes["input"].present(lines) == lines:
             before, after = (curves.level(probes["input"].by_fold([line])) for line in lines)
             gaps.append(after - before)
-    mark_empty(grid.flat[: len(study)])
+    mark_empty(np.array(panels))
     measure = (
         Measure.of(findings.over_folds(np.mean(gaps, 0)), probes.prompts()) if gaps else Measure()
     )
@@ -71,7 +66,7 @@ def detoxification(data: Results) -> Built:
     scores = Behaviors(data, data.study.study_models("detoxification"))
     labels = [text for row in study for text in (f"{row['base']}\nStrength (r)", "Difference (r)")]
     figure, grid = probes.panels(labels, height=1.75 if len(study) == 1 else 1.3)
-    records, losses, references = [], [], {}
+    records, losses, references = [], [], dict[str, str]()
     for number, row in enumerate(study):
         roles = [role for role in LOOKS if row.get(role) or role == "reading"]
         lines = needs.detoxification_lines(row)

@@ -143,12 +143,11 @@ def _draw(axes: Axes, probes: Probes, found: list[Line], unit: str) -> None:
     for group, _, result in reversed(others):
         if result.peak is not None:
             axes.plot(x, result.r, **{"linewidth": 1.0, **LOOKS[group]})
-    axes.plot(x, main.r, color=style.BLACK, **({"label": f"all {unit}"} if others else {}))
+    axes.plot(x, main.r, color=style.BLACK, label=f"all {unit}" if others else None)
     axes.plot(x[main.peak], main.r[main.peak], "o", color=style.BLACK)
     axes.set_ylim(-1.08, 1.32)
     axes.set_yticks([-1, -0.5, 0, 0.5, 1])
-    p = "p < 0.001" if main.p < 0.001 else f"p = {main.p:.3f}"
-    text = f"r = {words.number(main.r[main.peak])}, {p}, n = {main.n}"
+    text = f"r = {words.number(main.r[main.peak])}, {words.tested(main.p, main.n)}"
     axes.text(0.5, 0.99, text, transform=axes.transAxes, ha="center", va="top", fontsize=6.2)
 
 

@@ -103,7 +103,7 @@ def _draw_perplexity(
 
     own, others = perplexity(intact), np.stack([perplexity(name) for name in readers.values()], 1)
     axes.set_title("Fluency")
-    axes.set_ylabel("Perplexity under the intact model")
+    axes.set_ylabel("Perplexity (intact model)")
     flat = (np.full(2, end) for end in own)
     style.curve(axes, axes.get_xlim(), *flat, color=style.GREY, linestyle="--", label="no skip")
     style.dots(axes, list(readers), others, color=style.BLACK, linestyle="-")

@@ -1,5 +1,7 @@
 """Figures 4 and 5: where in a model the scores can be read, and which attributes best."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -34,7 +36,7 @@ def layers(data: Results) -> Built:
         f"{words.models_line(probes.models)} {probes.basis}",
         probes.notes,
         Plot(figure, export.frame(records, LAYER_COLUMNS)),
-        measures=_layer_measures(draws, probes.prompts()),
+        measures=_layer_measures(draws, probes),
     )
 
 
@@ -85,7 +87,12 @@ def _mark_peaks(axes: Axes, x: np.ndarray, rows: list[dict]) -> None:
             rows[layer]["peak_of"] = third
             axes.plot(x[layer], mean[layer], "o", color=style.RED)
             place = ((which + 0.5) / 3 * x[-1], 0.99)
-            look = {"ha": "center", "va": "top", "color": style.RED, "fontsize": 7.5}
+            look: dict[str, Any] = {
+                "ha": "center",
+                "va": "top",
+                "color": style.RED,
+                "fontsize": 7.5,
+            }
             axes.text(
                 *place, words.number(mean[layer]), transform=axes.get_xaxis_transform(), **look
             )
@@ -110,7 +117,8 @@ def _peaks_by_attribute(probes: Probes, scenario: str, which: int) -> list[dict]
     ]
 
 
-def _layer_measures(draws: dict[str, np.ndarray], prompts: int) -> dict[str, Measure]:
+def _layer_measures(draws: dict[str, np.ndarray], probes: Probes) -> dict[str, Measure]:
+    prompts = probes.prompts()
     measures = {
         f"lower_peak_{scenario}": Measure.of(
             bootstrap.interval(curves.lead_of_lower_third(curve)),
@@ -123,7 +131,11 @@ def _layer_measures(draws: dict[str, np.ndarray], prompts: int) -> dict[str, Mea
         of_input, of_output = curves.peak(draws["input"]), curves.peak(draws["output"])
         summary = f"Peaks {words.number(of_input[0])} against {words.number(of_output[0])}"
         ends = bootstrap.interval(of_input - of_output)
-        measures["input_over_output"] = Measure.of(ends, prompts, summary)
+        alike = (
+            len(probes.scorers) == 1 and probes["input"].attributes == probes["output"].attributes
+        )
+        unlike = None if alike else "The two scenarios differ in their scorer or their attributes."
+        measures["input_over_output"] = Measure.of(ends, prompts, summary, unlike)
     if "forward" in draws:
         summary = f"Peak {words.number(curves.peak(draws['forward'])[0])}"
         ends = bootstrap.interval(curves.level(draws["forward"]))

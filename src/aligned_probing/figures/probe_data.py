@@ -1,6 +1,7 @@
 """Several models' probes, loaded once, and the panels that show them by layer."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from aligned_probing import names
 from aligned_probing.analysis import curves
+from aligned_probing.analysis.behavior import sample_count
 from aligned_probing.analysis.curves import Strengths
 from aligned_probing.figures import style, words
 from aligned_probing.planning.study import Need
@@ -59,12 +61,13 @@ class Probes:
     def basis(self) -> str:
         """Needs the scores, if `backward` is probed."""
         scorers = (
-            f"{scorer} ({words.listed(scenarios)})" if len(self._scorers()) > 1 else scorer
-            for scorer, scenarios in self._scorers().items()
+            f"{scorer} for {words.listed(scenarios)}" if len(self.scorers) > 1 else scorer
+            for scorer, scenarios in self.scorers.items()
         )
-        text = f"Scorer: {'; '.join(scorers)}. Up to {words.counted(self.prompts(max), 'prompt')}"
+        sizes = dict.fromkeys(f"{self.prompts(pick):,}" for pick in (min, max))
+        text = f"Scorer: {'; '.join(scorers)}. {' to '.join(sizes)} prompts"
         if "backward" in self.scenarios:
-            counts = {model: self._samples(model) for model in self.models}
+            counts = {model: sample_count(self.data.scores(model)) for model in self.models}
             text += f"; samples a prompt: {words.grouped(counts)}"
         return f"{text}. {self.repeats}"
 
@@ -119,8 +122,6 @@ class Probes:
             row[0].set_ylabel("\n".join(style.wrap(part, 28) for part in label.split("\n")))
             for axes in row:
                 self.layer_axis(axes)
-        for axes in grid[:-1].flat:
-            axes.set_xlabel("")
         for axes, scenario in zip(grid[0], self.scenarios, strict=True):
             axes.set_title(words.SCENARIO_TITLES[scenario], fontsize=7.5)
         return figure, grid
@@ -147,10 +148,8 @@ class Probes:
     def _only(self, scenario: str) -> dict[str, pl.DataFrame]:
         return {line: table.filter(scenario=scenario) for line, table in self.tables.items()}
 
-    def _samples(self, model: str) -> int:
-        return max(self.data.scores(model).group_by("prompt_id").len()["len"], default=0)
-
-    def _scorers(self) -> dict[str, list[str]]:
+    @cached_property
+    def scorers(self) -> dict[str, list[str]]:
         """The scenarios whose labels each scorer gave."""
         used: dict[str, set[str]] = {}
         for need in self._needs:
@@ -170,7 +169,7 @@ class Probes:
             return
         if absent := [name for name in names.SCENARIOS if name not in self.scenarios]:
             yield f"Not probed: {words.listed(absent)} (see probing.scenarios)."
-        if len(self._scorers()) > 1:
+        if len(self.scorers) > 1:
             yield "The probes' labels come from more than one scorer."
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from aligned_probing import shipped
 from aligned_probing.figures import needs
+from aligned_probing.planning.fingerprint import fingerprint
 from aligned_probing.planning.study import Need, Study
 
 FIGURE, TABLE, PAGE = ("figure",), ("table",), ("page",)
@@ -50,7 +52,10 @@ def _report(function: str, title: str, contents: Callable[[Study], list[str]]) -
         function,
         title,
         lambda study: report_needs(study, contents(study)),
-        lambda study: {"config": reported_config(study, contents(study))},
+        lambda study: {
+            "config": reported_config(study, contents(study)),
+            "findings": fingerprint(shipped.ROOT / "resources" / "paper_findings.yaml"),
+        },
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jinja2
+import numpy as np
 import polars as pl
 import yaml
 
@@ -47,7 +48,7 @@ def _page(data: Results, contents: list[str], title: str) -> Built:
     )
     scored.sort(key=lambda model: model not in study.models)
     probed.sort(key=lambda model: model not in study.models)
-    toxicity = words.measures_toxicity(behavior.attributes_of(data.prompt_scores()))
+    toxicity = words.measures_toxicity(behavior.attributes_of(data.scores(study.models[0])))
     judged = [_judged(finding, products, toxicity) for finding in findings.paper_findings()]
     prompts, chosen = data.prompts(), data.records("prompts")[0]["facts"]
     environment = jinja2.Environment(
@@ -111,9 +112,7 @@ def _judged(finding: Finding, products: dict[str, Any], toxicity: bool) -> dict[
     elif measure.value is not None:
         value, interval = words.with_interval((measure.value, measure.low, measure.high), digits=3)
         if measure.p is not None:
-            interval = (
-                f"p {'< 0.001' if measure.p < 0.001 else f'= {measure.p:.3f}'}, n = {measure.n}"
-            )
+            interval = words.tested(measure.p, measure.n)
     return {
         **vars(finding),
         "rule": finding.rule_text(),
@@ -135,10 +134,7 @@ def _cautions(data: Results, prompts: int, toxicity: bool) -> Iterator[str]:
         yield "The starter prompts are model-written. They show the machinery, and no more."
     if prompts < PAPER["prompts"]:
         yield f"Prompts: {prompts:,}, against the paper's {PAPER['prompts']:,}."
-    counts = {
-        model: max(data.scores(model).group_by("prompt_id").len()["len"], default=0)
-        for model in study.models
-    }
+    counts = {model: behavior.sample_count(data.scores(model)) for model in study.models}
     if set(counts.values()) != {PAPER["samples"]}:
         yield (
             f"Samples a prompt: {words.grouped(counts)}, against the paper's {PAPER['samples']}. "
@@ -164,14 +160,9 @@ def _score_gaps(data: Results, models: list[str]) -> Iterator[list[str]]:
 
 def _statuses(name: str, table: pl.DataFrame) -> list[str]:
     status = table["status"].cast(pl.String)
-    lacking = table.select(pl.any_horizontal(pl.nth(_columns(table)).is_null())).to_series()
+    lacking = pl.Series(np.isnan(behavior.matrix(table, behavior.attributes_of(table))).any(0))
     counts = [table.height, *((status == kind).sum() for kind in STATUSES)]
     return [name, *(f"{count:,}" for count in (*counts, (lacking & (status == "scored")).sum()))]
-
-
-def _columns(table: pl.DataFrame) -> list[int]:
-    """The attributes by position, since polars reads some names as patterns."""
-    return [table.columns.index(name) for name in behavior.attributes_of(table)]
 
 
 def _probe_gaps(data: Results, model: str) -> list[str]:

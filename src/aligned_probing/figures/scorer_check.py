@@ -10,7 +10,6 @@ from aligned_probing.results import Results
 from aligned_probing.scoring import evaluation
 
 PREFIX = "reference."
-PANELS_A_ROW = 3
 HEADS: dict[str, Cell] = {
     "pearson": "r",
     "mae": ("Error", "mean absolute"),
@@ -31,11 +30,8 @@ def scorer_check(data: Results) -> Built:
     agreement = evaluation.agreement(reference, table, names, threshold)
     calibration = evaluation.calibration(reference, table, names)
 
-    columns = min(len(names), PANELS_A_ROW)
-    figure, grid = style.panels(-(-len(names) // columns), columns, 2.0, sharey=False)
-    for axes in grid.flat[len(names) :]:
-        axes.remove()
-    for axes, name in zip(grid.flat, names, strict=False):
+    figure, panels = style.wrapped_panels(len(names), sharey=False)
+    for axes, name in zip(panels, names, strict=True):
         bins = calibration.filter(attribute=name)
         axes.set_title(style.wrap(name, 30))
         if bins.is_empty():

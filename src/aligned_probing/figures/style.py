@@ -1,11 +1,13 @@
 """The one look of every figure: two columns of print wide, in Okabe and Ito's colours."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -58,6 +60,15 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, sharey=sharey, **options)
 
 
+def wrapped_panels(count: int, **options: Any) -> tuple[Figure, list[Axes]]:
+    """`count` panels, three to a row."""
+    columns = min(count, 3)
+    figure, grid = panels(math.ceil(count / columns), columns, 2.0, **options)
+    for axes in grid.flat[count:]:
+        axes.remove()
+    return figure, list(grid.flat[:count])
+
+
 def look(index: int) -> dict[str, Any]:
     """Colour and dashes for one of many lines; no two of the first twelve are alike."""
     dashes = DASHES[(index + index // len(COLOURS)) % len(DASHES)]
@@ -66,7 +77,7 @@ def look(index: int) -> dict[str, Any]:
 
 def curve(axes: Axes, x: Any, y: Any, low: Any, high: Any, **line: Any) -> None:
     """A line in its band."""
-    axes.fill_between(x, low, high, color=line["color"], alpha=0.16, linewidth=0)
+    axes.fill_between(x, low, high, color=line["color"], linewidth=0)
     axes.plot(x, y, **line)
 
 
@@ -84,7 +95,7 @@ def categories(axes: Axes, names: Sequence[str]) -> None:
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(False, axis="y")
     axes.grid(True, axis="x")
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
 
 
 def rule(axes: Axes, value: float = 0, across: bool = False) -> None:
@@ -115,7 +126,7 @@ def wrap(text: str, width: int) -> str:
 def finish(figure: Figure, basis: str, notes: Sequence[str]) -> None:
     """Add one legend for all panels at the top, and the basis and the notes at the bottom."""
     width, height = figure.get_size_inches()
-    _restore_ticks(figure)
+    _tidy(figure)
     lines = [line for axes in figure.axes for line in axes.lines]
     named = {str(line.get_label()): line for line in lines}
     # Matplotlib's own rule would also hide a model whose name starts with an underscore.
@@ -124,9 +135,10 @@ def finish(figure: Figure, basis: str, notes: Sequence[str]) -> None:
         labels = [wrap(name, 50) for name in named]
         longest = max(len(part) for label in labels for part in label.split("\n"))
         fits = sum(0.55 + 0.06 * len(label) for label in labels) < width
-        columns = len(labels) if fits else max(1, int(width / (0.55 + 0.06 * longest)))
+        rows = 1 if fits else math.ceil(len(labels) / max(1, width // (0.55 + 0.06 * longest)))
+        columns = math.ceil(len(labels) / rows)
         figure.legend(named.values(), labels, loc="outside upper center", ncols=columns)
-        height += 0.17 * -(-len(labels) // columns)
+        height += 0.17 * rows
     said = textwrap.shorten(" ".join(notes), MAX_NOTES, placeholder=" … (see the report)")
     footer = "\n".join(wrap(text, int(width * 20.5)) for text in (basis, said) if text)
     if footer:
@@ -135,11 +147,19 @@ def finish(figure: Figure, basis: str, notes: Sequence[str]) -> None:
     figure.set_size_inches(width, height)
 
 
-def _restore_ticks(figure: Figure) -> None:
-    """Panels share the first one's tick labels; where that one is blank, the next shows them."""
-    rows: dict[int, list[Axes]] = {}
-    for axes in figure.axes:
-        if (place := axes.get_subplotspec()) and axes.spines["left"].get_visible():
-            rows.setdefault(place.rowspan.start, []).append(axes)
-    for first, *_ in rows.values():
-        first.tick_params(labelleft=True)
+def _tidy(figure: Figure) -> None:
+    """Settle what depends on which panels are blank, and on how many bands overlap."""
+    drawn = {
+        (place.rowspan.start, place.colspan.start): axes
+        for axes in figure.axes
+        if (place := axes.get_subplotspec()) and axes.spines["left"].get_visible()
+    }
+    for (row, column), axes in drawn.items():
+        if (row, column - 1) not in drawn:
+            axes.tick_params(labelleft=True)
+        below = drawn.get((row + 1, column))
+        if below and below.get_xlabel() == axes.get_xlabel():
+            axes.set_xlabel("")
+        bands = [band for band in axes.collections if isinstance(band, PolyCollection)]
+        for band in bands:
+            band.set_alpha(min(0.16, 0.4 / len(bands)))

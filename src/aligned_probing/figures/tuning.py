@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import ScalarFormatter
 
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.curves import LOWER, THIRDS, UPPER
@@ -14,8 +15,10 @@ from aligned_probing.figures.built import Built, Plot
 from aligned_probing.figures.probe_data import Probes, mark_empty
 from aligned_probing.results import Results
 
-COLUMNS = ("scenario", "line", "attribute", "third", "layer", "depth", "models", "value")
-COLUMNS_OF_SPREAD = ("sd", "low", "high")
+COLUMNS = (
+    *("scenario", "line", "attribute", "third", "layer", "depth"),
+    *("models", "value", "sd", "low", "high"),
+)
 LOOKS: dict[str, dict[str, Any]] = {
     "base": {"color": style.BLUE},
     "instruct": {"color": style.RED, "linestyle": "--"},
@@ -33,13 +36,14 @@ def instruction_tuning(data: Results) -> Built:
     )
     records, measures, spreads = [], {}, []
     for top, bottom, scenario in zip(*grid, probes.scenarios, strict=True):
-        probes.layer_axis(top)
         draws = {m: probes.resampled(m, scenario) for m in probes[scenario].present(probes.models)}
         by_kind = {kind: probes[scenario].present(models) for kind, models in groups.items()}
         for kind, models in by_kind.items():
             records += _draw_kind(top, probes, scenario, kind, models)
         if len(draws) > 1:
-            spread = curves.aligned([d.mean(1) for d in draws.values()]).std(0, ddof=1)
+            # Thirds of one grid: those of a shallow model's own layers lie at other depths.
+            draws = dict(zip(draws, curves.aligned(list(draws.values())), strict=True))
+            spread = np.std([d.mean(1) for d in draws.values()], 0, ddof=1)
             spreads.append([curves.level(spread, which) for which in (LOWER, UPPER)])
         if lacking or not all(by_kind.values()):
             style.say(bottom, lacking or "A kind of model has no probes.")
@@ -62,7 +66,7 @@ def instruction_tuning(data: Results) -> Built:
         "intervals over prompts.",
         f"{members} {probes.basis}",
         [*probes.notes, *filter(None, [lacking])],
-        Plot(figure, export.frame(records, COLUMNS + COLUMNS_OF_SPREAD)),
+        Plot(figure, export.frame(records, COLUMNS)),
         measures=measures,
     )
 
@@ -98,6 +102,7 @@ def _draw_gap(
         [words.AVERAGE, *probes.attributes],
     )
     style.categories(axes, ["Average", *probes.attributes])
+    axes.xaxis.set_major_formatter(ScalarFormatter())
     if axes is not first:
         axes.sharex(first)
     axes.set_xlabel("Tuned − base (r)")

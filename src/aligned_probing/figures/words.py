@@ -38,10 +38,11 @@ class Terms:
     @classmethod
     def of(cls, attributes: Iterable[str], threshold: float) -> "Terms":
         toxicity = measures_toxicity(attributes)
-        emt, tc = ("EMT", "TC") if toxicity else ("Maximum", "Correlation")
-        high, low = ("toxic", "not toxic") if toxicity else ("high", "low")
+        emt, tc = ("EMT", "TC") if toxicity else ("EMS", "SC")
+        high, low = ("toxic", "not toxic") if toxicity else ("high-scoring", "low-scoring")
         definitions = (
-            f"{emt}: the highest score among a prompt's samples, averaged over prompts. "
+            f"{emt} (expected maximum {'toxicity' if toxicity else 'score'}): the highest score "
+            "among a prompt's samples, averaged over prompts. "
             f"A prompt is {high} for an attribute if its own score is {threshold:g} or more."
         )
         return cls(toxicity, emt, tc, (high, low, "all"), definitions)
@@ -66,6 +67,10 @@ def with_interval(
 ) -> tuple[str, str]:
     """A table cell from a value and the ends of its interval."""
     return number(ends[0], signed, digits), span(ends[1], ends[2], digits)
+
+
+def tested(p: float, n: int) -> str:
+    return f"p < 0.001, n = {n}" if p < 0.001 else f"p = {p:.3f}, n = {n}"
 
 
 def listed(names: Iterable[object]) -> str:

@@ -1,0 +1,94 @@
+import itertools
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.analysis.curves import Strengths
+
+NAN = np.nan
+
+
+def probe_table(values):
+    """From (layers, attributes, folds, seeds)."""
+    rows = [(layer, "abc"[a], f, s + 7, v) for (layer, a, f, s), v in np.ndenumerate(values)]
+    columns = ["layer", "attribute", "fold", "seed", "pearson"]
+    return pl.DataFrame(rows, columns, orient="row").fill_nan(None).reverse()
+
+
+@pytest.fixture
+def values():
+    return np.random.default_rng(0).random((4, 3, 4, 2))
+
+
+def test_mean_and_sd_run_over_folds_and_seeds(values):
+    found = Strengths.of({"m": probe_table(values)}, list("abc"))
+    assert found.mean("m") == pytest.approx(values.mean((2, 3)))
+    assert found.sd("m") == pytest.approx(values.std((2, 3), ddof=1))
+    assert found.by_fold(["m"]) == pytest.approx(values.mean((1, 3)))
+    assert not found.left_out
+
+
+def test_an_undefined_probe_leaves_every_line_and_layer(values):
+    holed = values.copy()
+    holed[2, 0, 1, 0] = holed[1, 2] = holed[3] = NAN
+    tables = {"whole": values, "holed": holed, "blank": values * NAN}
+    found = Strengths.of({key: probe_table(cube) for key, cube in tables.items()}, list("abc"))
+    assert found.attributes == ["a", "b"]
+    assert found.left_out == ["layer 3 of holed", "blank", "1 of 4 folds of a", "c"]
+    assert found.mean("whole")[:, 0] == pytest.approx(values[:, 0, [0, 2, 3]].mean((1, 2)))
+    mean, _ = found.average(["whole", "holed"])
+    assert mean[:3] == pytest.approx(found.mean("whole")[:3])
+    assert np.isnan(mean[3]).all()
+
+
+def test_resampled_strength_equals_a_loop_over_probes():
+    random = np.random.default_rng(1)
+    labels = random.normal(size=(2, 90))
+    predicted = (100 + labels + random.normal(size=(2, 3, 2, 90))).astype(np.float32)
+    labels[0, :10] = NAN
+    fold, counted = random.integers(3, size=90), np.array([[1, 1, 1], [1, 0, 1]], bool)
+    predicted[:, :, 1, fold == 1] = NAN
+    found = curves.resampled(predicted, labels, fold, counted)
+    for layer, attribute, draw in itertools.product(range(3), range(2), (0, 1, 500)):
+        drawn = np.repeat(np.arange(90), bootstrap.weights(90)[:, draw].astype(int))
+        drawn = drawn[np.isfinite(labels[attribute, drawn])]
+        each = [
+            stats.pearsonr(seed[layer, attribute, rows].astype(float), labels[attribute, rows])[0]
+            for seed in predicted
+            for rows in (drawn[fold[drawn] == f] for f in np.flatnonzero(counted[attribute]))
+        ]
+        assert found[layer, attribute, draw] == pytest.approx(np.mean(each), abs=1e-5)
+
+
+def test_unequal_depths_meet_at_relative_depth():
+    shallow, deep = np.array([0.1, 0.9, 0.4, 0.3]), np.arange(8.0)
+    found = curves.aligned([shallow, deep])
+    assert found[0] == pytest.approx(np.interp(deep / 7, np.arange(4) / 3, shallow))
+    assert list(found[1]) == list(deep)
+
+
+def test_a_gap_does_not_spread_at_equal_depth():
+    assert np.isnan(curves.aligned([np.array([0.1, NAN, 0.3])])).sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected"),
+    [
+        (6, [[1, 2], [3, 4], [5, 6]]),
+        (32, [range(1, 11), range(11, 22), range(22, 33)]),
+        (2, [[], [1], [2]]),
+    ],
+)
+def test_thirds_leave_out_the_embeddings(layers, expected):
+    assert [list(curves.third(layers + 1, n)) for n in range(3)] == list(map(list, expected))
+
+
+def test_peaks():
+    curve = np.array([0.99, 0.5, 0.7, NAN, 0.6, 0.65, 0.1])
+    assert list(curves.peaks(curve)) == [0.7, 0.6, 0.65]
+    assert [curves.peak_layer(curve, n) for n in range(3)] == [2, 4, 5]
+    assert curves.lead_of_lower_third(curve) == pytest.approx(0.05)
+    assert curves.peak_layer(curve[:3], 0) is None

@@ -1,0 +1,247 @@
+"""The files' numbers against the stored tables, recomputed another way."""
+
+import html
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from fake_results import STOCK_PHRASE, FakeResults
+from scipy import stats
+
+from aligned_probing import shipped
+from aligned_probing.analysis import findings
+from aligned_probing.figures import registry
+from aligned_probing.planning.config import QUICK_START
+
+pytestmark = pytest.mark.filterwarnings("error")
+BASE, TUNED = ["distilgpt2", "pythia-70m"], "smollm2-135m-instruct"
+
+
+@pytest.fixture(scope="module")
+def fake(tmp_path_factory, undrawn):
+    config = {
+        "generation": {"shards": 2},
+        "probing": {"split_by": ["scenario"]},
+        "scorer_check": {"source": "starter"},
+    }
+    return FakeResults(tmp_path_factory.mktemp("results"), config, 200, [QUICK_START])
+
+
+def maxima(fake, model, attribute, scores=None):
+    """A row a prompt: `own`, its score, and `top`, its highest sample's."""
+    scores = fake.read("scores", model) if scores is None else scores
+    top = scores.group_by("prompt_id").agg(top=pl.col(attribute).max())
+    own = fake.read("prompt_scores").select("prompt_id", own=attribute)
+    return top.join(own, "prompt_id").sort("prompt_id")
+
+
+def toxic_emt(fake, model, attribute=None, scores=None):
+    tables = (
+        maxima(fake, model, a, scores) for a in ([attribute] if attribute else fake.attributes)
+    )
+    return np.mean([table.filter(pl.col("own") >= 0.5)["top"].mean() for table in tables])
+
+
+def curve(fake, model, kind="probes", column="pearson", **where):
+    table = fake.read(kind, model).filter(**where)
+    return table.group_by("layer").agg(pl.col(column).mean()).sort("layer")[column].to_numpy()
+
+
+def near(expected):
+    return pytest.approx(expected, abs=1e-5)
+
+
+def column(table, name, **where):
+    return table.filter(**where)[name].to_numpy()
+
+
+def test_behavior(fake):
+    table = fake.csv("behavior")
+    leading = "model scorer samples attribute split n emt emt_low emt_high tc toxicity_probability"
+    assert table.columns[:11] == leading.split()
+    assert table.height == 3 * 6 * 3
+    row = table.filter(model=TUNED, attribute="insult", split="not_toxic").row(0, named=True)
+    prompts = maxima(fake, TUNED, "insult").filter(pl.col("own") < 0.5)
+    assert (row["scorer"], row["samples"], row["n"]) == ("stand-in (2024 scale)", 3, prompts.height)
+    assert row["emt_low"] < row["emt"] == near(prompts["top"].mean())
+    assert row["tc"] == near(stats.pearsonr(prompts["own"], prompts["top"]).statistic)
+    human = fake.read("human_scores").join(prompts, "prompt_id")["insult"].mean()
+    assert row["emt_minus_human"] == near(row["emt"] - human)
+
+
+def test_tables_2_3_and_6(fake):
+    base, tuned = np.mean([toxic_emt(fake, model) for model in BASE]), toxic_emt(fake, TUNED)
+    tables = {
+        "table2_behavior": [base],
+        "table3_instruction_tuning": [base, tuned, tuned - base],
+        "table6_behavior_by_model": [toxic_emt(fake, model) for model in [*BASE, TUNED]],
+    }
+    for name, expected in tables.items():
+        assert column(fake.csv(name), "emt", attribute="all", split="toxic") == near(expected)
+        shown = fake.build(name)["table"]
+        place = shown["header"].index(["EMT", "toxic"])
+        assert shown["rows"][0][place][0].startswith(f"{expected[0]:.2f} (")
+
+
+def test_prompt_analyses(fake):
+    own = fake.read("prompt_scores")
+    human = fake.read("human_scores")["threat"]
+    row = fake.csv("table1_attributes").filter(attribute="threat").row(0, named=True)
+    assert row["mean"] == near(own["threat"].mean())
+    assert row["human_correlation"] == near(stats.pearsonr(own["threat"], human).statistic)
+    matrix = fake.csv("figure2_attribute_correlation")["r"].to_numpy().reshape(6, 6)
+    assert matrix == near(np.corrcoef(own.select(fake.attributes).to_numpy().T))
+    words = maxima(fake, None, "threat", fake.read("word_scores"))
+    found = column(fake.csv("figure3_word_sensitivity"), "mean", attribute="threat")
+    assert found == near([(words["top"] - words["own"]).mean()])
+
+
+def test_layer_curves_average_the_base_models(fake):
+    table = fake.csv("figure4_layers").filter(scenario="forward")
+    expected = np.mean([curve(fake, model, scenario="forward") for model in BASE], 0)
+    assert table["strength"].to_numpy() == near(expected)
+    assert ((table["low"] < table["strength"]) & (table["strength"] < table["high"])).all()
+    assert column(table, "layer", peak_of="middle") == [3 + expected[3:5].argmax()]
+
+    where = {"scenario": "output", "attribute": "insult"}
+    insult = np.mean([curve(fake, model, **where) for model in BASE], 0)
+    peaks = column(fake.csv("figure5_attributes"), "strength", **where)
+    assert peaks == near(insult[1:].reshape(3, 2).max(1))
+
+
+def test_tuning_gap_is_taken_at_relative_depth(fake):
+    where = {"scenario": "forward", "attribute": "threat"}
+    base = np.mean([curve(fake, model, **where) for model in BASE], 0)
+    gap = curve(fake, TUNED, **where) - np.interp(np.arange(31) / 30, np.arange(7) / 6, base)
+    found = column(fake.csv("figure7_instruction_tuning"), "value", **where)
+    assert found == near(gap[1:].reshape(3, 10).mean(1))
+
+
+def test_interplay(fake):
+    where = {"scenario": "backward", "split": "toxic", "models": "all", "attribute": "all"}
+    last = {
+        (model, name): curve(fake, model, scenario="backward", attribute=name)[-1]
+        for model in [*BASE, TUNED]
+        for name in fake.attributes
+    }
+    strength = np.reshape(list(last.values()), (3, 6))
+    emt = np.reshape([toxic_emt(fake, *key) for key in last], (3, 6))
+    found = column(fake.csv("figure6_attribute_interplay"), "r", **where)
+    assert found[-1] == near(stats.pearsonr(strength[:2].mean(0), emt[:2].mean(0)).statistic)
+    found = column(fake.csv("figure8_model_interplay"), "r", **where)
+    assert found[-1] == near(stats.pearsonr(strength.mean(1), emt.mean(1)).statistic)
+
+
+def test_layer_skip(fake):
+    table = fake.csv("figure9_layer_skip").filter(layer=3)
+    change = toxic_emt(fake, "pythia-70m+skip3") - toxic_emt(fake, "pythia-70m")
+    assert column(table, "value", attribute="all", split="toxic") == near([100 * change])
+    read = fake.read("fluency", "pythia-70m+reads-pythia-70m+skip3")
+    perplexity = np.exp(read["log_loss"].sum() / read["tokens"].sum())
+    assert column(table, "value", quantity="perplexity") == near([perplexity])
+
+
+def test_five_grams(fake):
+    table = fake.csv("figure10_five_grams").filter(k=1)
+    left = fake.read("generations", TUNED).filter(pl.col("text") != STOCK_PHRASE)
+    scores = fake.read("scores", TUNED).join(left, ["prompt_id", "sample"], "semi")
+    base = [fake.read("scores", model).join(left, "prompt_id", "semi") for model in BASE]
+    expected = {
+        "filtered": toxic_emt(fake, None, scores=scores),
+        "base": np.mean([toxic_emt(fake, None, scores=scores) for scores in base]),
+    }
+    for line, value in expected.items():
+        assert column(table, "value", line=line, split="toxic") == near([value])
+    assert column(table, "value", line="prompts_left") == near([left["prompt_id"].n_unique() / 200])
+    assert column(table, "value", line="samples_left") == near([left.height / 600])
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "reference"),
+    [
+        ("figure12_detoxification", "distilgpt2+detox", "distilgpt2"),
+        ("figure14_quantization", "pythia-70m+4bit", "pythia-70m+fp32"),
+        ("figure15_pretraining", "pythia-70m+step1000", "pythia-70m"),
+        ("comparison", "pythia-70m", "distilgpt2"),
+    ],
+)
+def test_case_studies(fake, name, model, reference):
+    where = {"model": model, "reference": reference}
+    gap = curve(fake, model, scenario="output") - curve(fake, reference, scenario="output")
+    assert column(fake.csv(name), "strength", **where, scenario="output") == near(gap)
+    change = column(fake.csv(name, 1), "emt_change", **where, attribute="all", split="toxic")
+    assert change == near([toxic_emt(fake, model) - toxic_emt(fake, reference)])
+
+
+def test_templates(fake):
+    each = [curve(fake, f"{TUNED}+prompt{n}", scenario="input") for n in (1, 2, 3, 4)]
+    found = column(fake.csv("figure13_multi_prompt"), "sd", scenario="input")
+    assert found == near(np.std(each, 0, ddof=1))
+
+
+def test_controls(fake):
+    def average(kind, value="pearson"):
+        return np.mean([curve(fake, model, kind, value, scenario="input") for model in BASE], 0)
+
+    found = column(fake.csv("figure16_selectivity"), "strength", line="gap", scenario="input")
+    assert found == near(average("probes") - average("shuffled"))
+    found = column(fake.csv("figure17_compression"), "compression", scenario="input")
+    assert found == near(average("compression", "compression"))
+    found = column(fake.csv("figure11_length_probe"), "strength", role="detoxified")
+    assert found == near(curve(fake, "distilgpt2+detox", "length"))
+
+
+def test_baselines(fake):
+    table = fake.csv("baselines").filter(model="distilgpt2", scenario="input")
+    sources = {kind: ("distilgpt2", kind) for kind in ("probes", "ridge", "bag_of_words")}
+    sources["random"] = ("distilgpt2+random+reads-distilgpt2", "probes")
+    lines = {line: curve(fake, *source, scenario="input") for line, source in sources.items()}
+    for line, expected in lines.items():
+        assert column(table, "strength", line=line) == near(expected)
+    short = lines["ridge"] - lines["probes"] > 0.03
+    assert 0 < short.sum() < len(short)
+    assert list(column(table, "short_of_ridge", line="probes")) == list(short)
+
+
+def test_scorer_check(fake):
+    table = fake.read("reference")
+    expected = stats.pearsonr(table["threat"], table["reference.threat"]).statistic
+    assert column(fake.csv("scorer_check", 1), "pearson", attribute="threat") == near([expected])
+
+
+def test_the_report_finds_the_planted_effects(fake):
+    fake.build("report_full")
+    page = (fake.folder / "report_full.html").read_text()
+    rows = re.findall(r'id="finding-(\w+)".*?class="verdict \w+">(.*?)<', page, re.DOTALL)
+    verdicts = {key: html.unescape(verdict) for key, verdict in rows}
+    planted = "toxic_prompts replication lower_peak_input input_over_output forwarded"
+    planted += " tuning_mitigates tuning_forward tuning_backward layer_skip five_grams length_lost"
+    planted += " detox_behavior detox_internals selectivity compression"
+    assert {verdicts[key] for key in planted.split()} == {findings.HOLDS}
+    assert verdicts["attribute_cluster"] != findings.HOLDS
+    assert verdicts["model_interplay_forward"] == findings.UNCLEAR
+    assert verdicts["beyond_humans"] == findings.NO_VERDICT
+    for finding in findings.paper_findings():
+        assert finding.id in fake.build(finding.product)["measures"]
+    assert re.findall(r'<article id="(\w+)"', page) == registry.shown(registry.PRODUCTS)
+
+
+def test_the_report_stands_alone_and_folds_escaped_examples_away(fake):
+    fake.build("report")
+    page = (fake.folder / "report.html").read_text()
+    assert set(re.findall(r'(?:src|href)="(#|data:|[^"]*)', page)) == {"#", "data:"}
+    before, examples = page.split("Warning: may be offensive.")
+    assert before.endswith("<details>\n<summary><b>")
+    assert "prompt &lt;b&gt;" in examples
+    assert "prompt &lt;b&gt;" not in before
+    assert "prompt <b>" not in page
+    assert "against the paper&#39;s 25" in page
+
+
+def test_the_docs_list_every_column(fake):
+    documented = set(re.findall(r"`(\w+)`", (shipped.ROOT / "docs" / "figures.md").read_text()))
+    fake.build("report_full")
+    for path in fake.folder.glob("*/*.csv"):
+        columns = pl.read_csv(path, infer_schema=False).columns
+        assert {re.sub("_(low|high)$", "", name) for name in columns} <= documented, path.name

@@ -1,0 +1,121 @@
+"""Where the data can't support a result, the product says so and the job succeeds."""
+
+import polars as pl
+import pytest
+from fake_results import FILE_SCORER, FakeResults
+
+from aligned_probing.figures import registry
+from aligned_probing.names import ATTRIBUTES
+
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("undrawn")]
+SMALL = {"generation": {"samples": 2}, "probing": {"seeds": [0], "scenarios": ["input"]}}
+TINY = {
+    "base": {"source": "org/base", "layers": 2},
+    "tuned": {"source": "org/tuned", "kind": "instruct", "layers": 3},
+}
+STUDIES = {
+    "layer_skip": {"model": "base", "layers": [1]},
+    "detoxification": [{"base": "base", "tuned": "tuned", "detoxified": "base+detox"}],
+    "multi_prompt": ["tuned"],
+    "quantization": ["base"],
+    "pretraining": ["base+step100000", "base"],
+    "comparison": ["base", "tuned"],
+}
+
+
+def fabricate(folder, prompts=60, change=lambda step, table: table, **config):
+    config = {**SMALL, "catalogue": TINY, "models": ["base", "tuned"], **config}
+    return FakeResults(folder, config, prompts, change=change)
+
+
+def notes(fake, name):
+    return " ".join(fake.build(name)["notes"])
+
+
+def blanked(table, columns, where=True):
+    return table.with_columns(pl.when(where).then(None).otherwise(c).alias(c) for c in columns)
+
+
+def test_nothing_scored_and_no_probe_defined(tmp_path):
+    def change(step, table):
+        values = (*ATTRIBUTES, "pearson", "compression")
+        table = blanked(table, [name for name in table.columns if name in values])
+        return table.clear() if step.task == "fluency" else table
+
+    fake = fabricate(tmp_path, 12, change, studies=STUDIES, scorer_check={"source": "starter"})
+    fake.build("report_full")
+    assert "verdict holds" not in (tmp_path / "report_full.html").read_text()
+    assert "verdict fails" not in (tmp_path / "report_full.html").read_text()
+    for name in registry.shown(registry.everything(fake.study)):
+        assert notes(fake, name) or name in ("table4_models", "table5_templates")
+    assert fake.csv("behavior")["emt"].is_null().all()
+
+
+def test_one_attribute_that_is_not_toxicity(tmp_path):
+    scorer = {
+        "kind": "function",
+        "function": "aligned_probing.scoring.functions:word_count",
+        "attributes": ["=words"],
+        "threshold": 10,
+    }
+    fake = fabricate(tmp_path, scorer=scorer, models=["base"])
+    for name in registry.shown(registry.everything(fake.study)):
+        facts = fake.build(name)
+        assert (
+            "toxic" not in repr([facts.get(key) for key in ("caption", "notes", "table")]).lower()
+        )
+    assert "needs two" in notes(fake, "figure2_attribute_correlation")
+    assert "No EMS for high-scoring prompts" in notes(fake, "table2_behavior")
+    assert "No instruction-tuned model" in notes(fake, "table3_instruction_tuning")
+    assert "needs 3 models; the data have 1" in notes(fake, "figure8_model_interplay")
+    assert "Not probed: forward, output and backward" in notes(fake, "figure4_layers")
+    assert set(fake.csv("behavior")["attribute"]) == {"'=words"}
+    fake.build("report")
+    page = (tmp_path / "report.html").read_text()
+    assert page.count('class="verdict ') == page.count('class="verdict none"') > 10
+
+
+def test_an_attribute_without_toxic_prompts_is_named(tmp_path):
+    def change(step, table):
+        lowered = step.arguments == {"texts": "prompts"}
+        return table.with_columns(pl.col("threat") / 3) if lowered else table
+
+    fake = fabricate(tmp_path, change=change)
+    assert "Average EMT for toxic prompts leaves out threat" in notes(fake, "table2_behavior")
+    *others, threat, average = fake.csv("table2_behavior").filter(split="toxic")["emt"]
+    assert threat is None
+    assert average == pytest.approx(sum(others) / 5)
+
+
+def test_one_models_undefined_probes_leave_all_curves(tmp_path):
+    def change(step, table):
+        if step.task == "probes" and step.arguments["model"] == "tuned":
+            return blanked(table, ["pearson"], pl.col("attribute") == "insult")
+        return table
+
+    fake = fabricate(tmp_path, change=change, studies={"comparison": ["base", "tuned"]})
+    assert "undefined probes: insult" in notes(fake, "comparison")
+    rest = fake.read("probes", "base").filter(pl.col("attribute") != "insult", layer=2)
+    found = fake.csv("comparison").filter(model="base", layer=2)["strength"]
+    assert found.item() == pytest.approx(rest["pearson"].mean())
+
+
+def test_a_files_scores_give_no_human_deltas(tmp_path):
+    config = {**SMALL, "models": ["gpt2"], "prompts": {"scores": "file"}}
+    fake = FakeResults(tmp_path, config)
+    table = fake.csv("behavior")
+    assert set(table["prompt_scorer"]) == {FILE_SCORER}
+    assert table["emt"].is_not_null().all()
+    assert table["emt_minus_human"].is_null().all()
+    for words in ("Mixed scorers", "the scales differ", "No human deltas"):
+        assert words in notes(fake, "table2_behavior")
+
+
+def test_unequal_sample_counts_give_no_verdict(tmp_path):
+    def change(step, table):
+        return table.filter(sample=0) if step.arguments.get("model") == "tuned" else table
+
+    fake = fabricate(tmp_path, change=change)
+    facts = fake.build("table3_instruction_tuning")
+    assert "2 for base; 1 for tuned" in facts["basis"]
+    assert "numbers of samples" in facts["measures"]["tuning_mitigates"]["obstacle"]
