@@ -163,4 +163,7 @@ def _by_file(job: Job, keys: pl.DataFrame, rows: pl.DataFrame, path: Path) -> Sc
     scored = pl.any_horizontal(score.is_not_null() for score in scores)
     status = pl.when(empty).then(pl.lit("empty")).when(scored).then(pl.lit("scored"))
     table = rows.select(status.otherwise(pl.lit("missing")).alias("status"), *scores)
-    return keys.hstack(table), {"scorer": f"the scores in {path.name}"}
+    # Equal names mean one scorer, so a namesake of the prompt file must not share its name.
+    prompt_file = shipped.find(job.study.config["prompts"]["source"])
+    namesake = path.name == prompt_file.name and not path.samefile(prompt_file)
+    return keys.hstack(table), {"scorer": f"the scores in {'another ' * namesake}{path.name}"}

@@ -1,0 +1,41 @@
+"""Runs a study's steps in this process, which spares each job its seconds of imports."""
+
+import pkgutil
+
+from aligned_probing import storage
+from aligned_probing.jobs.job import Job
+from aligned_probing.jobs.runner import TASKS
+from aligned_probing.planning import config
+from aligned_probing.planning.steps import Steps
+from aligned_probing.planning.study import Study
+
+
+def plan(settings):
+    return Steps(Study(config.resolve(overrides=settings)))
+
+
+def upstream(*targets):
+    """The steps and all before them, in an order in which they can run."""
+    order = {}
+
+    def visit(step):
+        if step not in order:
+            for before in step.before():
+                visit(before)
+            order[step] = None
+
+    for target in targets:
+        visit(target)
+    return list(order)
+
+
+def build(steps, *targets):
+    """Run all that the targets need, and return the first one's table if it is one."""
+    for step in upstream(*targets):
+        run = pkgutil.resolve_name(f"aligned_probing.jobs.{TASKS[step.task]}")
+        job = Job(steps, step, wants_gpu=False)
+        facts = run(job)
+        if step.sidecar:
+            storage.write_text(storage.stamp(job.record(facts)), step.sidecar)
+    path = targets[0].outputs[0]
+    return storage.read_table(path) if path.endswith(".parquet") else None
