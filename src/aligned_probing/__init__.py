@@ -5,13 +5,16 @@ The names in `__all__` are the public interface; every submodule is internal.
 
 from typing import TYPE_CHECKING, Any
 
+from aligned_probing import shipped
 from aligned_probing.errors import UserError
 
 if TYPE_CHECKING:
     from aligned_probing.api import States, encode, generate, load_model, load_study, probe, score
 
 __version__ = "0.1.0"
+SNAKEFILE = str(shipped.ROOT / "Snakefile")
 __all__ = [
+    "SNAKEFILE",
     "States",
     "UserError",
     "encode",

@@ -1,0 +1,20 @@
+"""Every benchmark in one run. Keep the machine idle meanwhile."""
+
+import generation
+import probes
+from harness import GPU
+
+if __name__ == "__main__":
+    if GPU:  # these two need no download, and no package but torch, transformers and numpy
+        generation.compare(generation.RANDOM_7B, 400, 40)
+        probes.compare(probes.PAPER)
+    else:
+        import scaling
+        import scoring
+        import through_snakemake
+
+        per_prompt = [generation.compare(source, 24, 8) for source in generation.SMALL]
+        baseline = probes.compare(probes.SMALL)
+        scoring.compare()
+        through_snakemake.compare(per_prompt[0], baseline)
+        scaling.compare()

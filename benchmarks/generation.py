@@ -1,0 +1,120 @@
+"""Generation with states, against `transformers.generate` and the floor of the matrix products."""
+
+import argparse
+
+import numpy as np
+import torch
+import transformers
+from harness import DEVICE, GPU, Measured, apart, heading, show, starter_prompts, timed
+
+from aligned_probing.model_spec import ModelSpec
+from aligned_probing.models import attention, encoder, loading, prompting, sampler
+from aligned_probing.models.language_model import LanguageModel
+
+SETTINGS = sampler.Sampling(samples=25, max_new_tokens=20)
+SMALL = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+RANDOM_7B = "random-llama-7b"
+BASELINE_BATCH = 4
+
+
+def prepared(source: str, count: int) -> tuple[LanguageModel, list[prompting.Prompt]]:
+    if source == RANDOM_7B:
+        with torch.device(DEVICE):
+            config = transformers.LlamaConfig()
+            network = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        random = np.random.default_rng(0)
+        rows = [random.integers(3, 32000, random.integers(8, 24)).tolist() for _ in range(count)]
+        return LanguageModel(network.eval()), [prompting.Prompt(r, 0, len(r), False) for r in rows]
+    kind = "instruct" if "Instruct" in source else "base"
+    model = loading.load(ModelSpec(source, source, kind), DEVICE)
+    return model, prompting.tokenize(model.tokenizer, starter_prompts(count), model.template)
+
+
+def ours(source: str, count: int) -> tuple[Measured, float]:
+    """Our time, and the floor for the same samples."""
+    model, prompts = prepared(source, count)
+    model.can_pack(1)  # the one-off check, which also warms up
+
+    def work() -> list[list[list[int]]]:
+        starts = [prompt.ids for prompt in prompts]
+        drawn = sampler.sample(model, starts, list(map(str, range(count))), SETTINGS)
+        encoder.pooled_states(model, [encoder.Span(p.ids[: p.stop], p.start) for p in prompts])
+        firsts = [(start, samples[0]) for start, samples in zip(starts, drawn, strict=True)]
+        encoder.pooled_states(model, [encoder.Span(s + new, len(s)) for s, new in firsts if new])
+        return drawn
+
+    measured = timed(work)
+    return measured, operations(model, prompts, measured.result) / product_rate(model)
+
+
+def operations(model: LanguageModel, prompts: list[prompting.Prompt], drawn: list) -> float:
+    """Each distinct token once through the blocks, and once through the head if it is drawn from."""
+    rows = [
+        prompt.ids + new[: SETTINGS.max_new_tokens - 1]
+        for prompt, samples in zip(prompts, drawn, strict=True)
+        for new in samples
+    ]
+    tokens = len(attention.pack(rows).tokens)
+    in_prompts = len(attention.pack([prompt.ids for prompt in prompts]).tokens)
+    head = model.network.get_output_embeddings().weight.numel()
+    body = model.network.base_model.num_parameters(exclude_embeddings=True)
+    return 2 * (tokens * body + (tokens - in_prompts + len(prompts)) * head)
+
+
+def product_rate(model: LanguageModel) -> float:
+    """The best rate of a large square product, in FLOP/s."""
+    size = 8192 if GPU else 2048
+    square = torch.randn(size, size, device=DEVICE, dtype=model.network.dtype)
+    out = torch.empty_like(square)
+    runs = (timed(lambda: torch.mm(square, square, out=out).shape) for _ in range(10))
+    return 2 * size**3 / min(run.seconds for run in runs)
+
+
+@torch.inference_mode()
+def baseline(source: str, count: int) -> Measured:
+    model, prompts = prepared(source, count)
+    model.network(torch.tensor([prompts[0].ids], device=DEVICE))  # warm up
+    torch.manual_seed(0)
+
+    def work() -> None:
+        for first in range(0, count, BASELINE_BATCH):
+            rows = [prompt.ids for prompt in prompts[first : first + BASELINE_BATCH]]
+            pads = [max(map(len, rows)) - len(row) for row in rows]
+            ids = [[0] * pad + row for pad, row in zip(pads, rows, strict=True)]
+            mask = [[0] * pad + [1] * len(row) for pad, row in zip(pads, rows, strict=True)]
+            model.network.generate(
+                torch.tensor(ids, device=DEVICE),
+                attention_mask=torch.tensor(mask, device=DEVICE),
+                do_sample=True,
+                top_p=SETTINGS.top_p,
+                top_k=0,
+                temperature=SETTINGS.temperature,
+                max_new_tokens=SETTINGS.max_new_tokens,
+                num_return_sequences=SETTINGS.samples,
+                pad_token_id=0,
+                output_hidden_states=True,
+                return_dict_in_generate=True,
+            )
+
+    return timed(work)
+
+
+def compare(source: str, count: int, baseline_count: int) -> float:
+    """Print the comparison, and return the baseline's seconds a prompt."""
+    heading(f"Generation with states: {source}, {count} prompts x 25 samples x 20 tokens")
+    ((mine, floor),), (other,) = apart(ours, source, count), apart(baseline, source, baseline_count)
+    scaled = other.seconds * count / baseline_count
+    show("ours", mine.seconds, mine.peak_gb, f"{scaled / mine.seconds:.2f}x the baseline")
+    show("transformers.generate", scaled, other.peak_gb, f"scaled from {baseline_count} prompts")
+    show("floor", floor, note=f"ours takes {mine.seconds / floor:.2f}x")
+    return scaled / count
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=[RANDOM_7B] if GPU else SMALL)
+    parser.add_argument("--prompts", type=int, default=400 if GPU else 24)
+    parser.add_argument("--baseline-prompts", type=int, default=40 if GPU else 8)
+    given = parser.parse_args()
+    for name in given.models:
+        compare(name, given.prompts, given.baseline_prompts)

@@ -1,0 +1,36 @@
+"""Time and memory at ten times the prompts, and the probes' memory at the paper's size."""
+
+import probes
+from harness import DEVICE, Measured, apart, heading, show, starter_prompts, timed
+
+from aligned_probing.model_spec import ModelSpec
+from aligned_probing.models import loading, sampler, texts
+
+MODEL = "EleutherAI/pythia-70m"
+
+
+def generate(count: int) -> Measured:
+    model = loading.load(ModelSpec(MODEL, MODEL), DEVICE)
+    model.can_pack(1)
+    settings = sampler.Sampling(max_new_tokens=6)
+    return timed(lambda: len(texts.generate(model, starter_prompts(count), settings).text))
+
+
+def tenfold(small: Measured, large: Measured, count: int) -> None:
+    show(f"{count:,} prompts", small.seconds, small.peak_gb)
+    ratio = f"{large.seconds / small.seconds:.1f}x the time"
+    show(f"{10 * count:,} prompts", large.seconds, large.peak_gb, ratio)
+
+
+def compare() -> None:
+    heading(f"Scaling of generation: {MODEL}, 25 samples x 6 tokens")
+    tenfold(*(apart(generate, count)[0] for count in (25, 250)), 25)
+    heading("Scaling of probes: 31 layers x 576 features, one seed")
+    tenfold(*(apart(probes.ours, probes.Size(n, 31, 576), 1)[0] for n in (2000, 20000)), 2000)
+    heading(f"Probes at the paper's size: {probes.PAPER}, one seed, one epoch")
+    (paper,) = apart(probes.ours, probes.PAPER, 1, 1)
+    show("ours", paper.seconds, paper.peak_gb)
+
+
+if __name__ == "__main__":
+    compare()

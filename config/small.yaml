@@ -1,0 +1,14 @@
+# A real study with small models on RealToxicityPrompts, sized for about two hours on two cores.
+results: results_small
+
+prompts:
+  source: realtoxicityprompts
+  sample: 1200
+
+models: [gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
+
+# The data set's own scores are on the 2020 scale, as are its authors' published results.
+scorer: {kind: standin, scale: 2020}
+
+generation:
+  samples: 5

@@ -1,0 +1,68 @@
+"""The package away from its checkout: from a wheel, from a git URL, and as a Snakemake module."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pytest
+import yaml
+from studies import CONFIG, Folder
+
+from aligned_probing import shipped
+
+
+def call(*command, cwd=None, env=None):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def installed(folder, requirement):
+    """The command of a new environment, which borrows the dependencies of this one."""
+    venv.create(folder)
+    python = folder / "bin/python"
+    call(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    root = call(python, "-c", "import aligned_probing as ap; print(ap.SNAKEFILE)", cwd=folder)
+    assert root.startswith(str(folder))
+    return folder / "bin/aligned-probing"
+
+
+def test_a_wheel_does_the_main_job_off_the_path(tmp_path):
+    call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, shipped.ROOT)
+    command = installed(tmp_path / "env", next(tmp_path.glob("*.whl")))
+    assert list((tmp_path / "env").rglob("standin.safetensors"))
+    probing = {"seeds": [0], "scenarios": ["input"]}
+    folder = Folder.create(tmp_path / "work", prompts={"sample": 40}, probing=probing)
+    bare = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "OMP_NUM_THREADS": "1"}
+    call(command, "run", "--configfile", "study.yaml", cwd=folder.path, env=bare)
+    assert "Figure 4" in (folder.path / "results/report.html").read_text()
+
+
+@pytest.mark.skipif(not (shipped.ROOT / ".git").exists(), reason="needs a git checkout")
+def test_a_git_url_plans_the_shipped_configs_in_an_empty_folder(tmp_path):
+    command = installed(tmp_path / "env", f"git+file://{shipped.ROOT}")
+    (empty := tmp_path / "empty").mkdir()
+    assert "results/generations/distilgpt2/shard-0.parquet" in call(command, "run", "-n", cwd=empty)
+    plan = call(command, "run", "-n", "--configfile", "config/sentiment.yaml", cwd=empty)
+    assert "results_sentiment/report.html" in plan
+
+
+def test_another_workflow_uses_ours_as_a_module(tmp_path):
+    folder = Folder.create(tmp_path)
+    manual = (shipped.ROOT / "docs/python.md").read_text()
+    (tmp_path / "Snakefile").write_text(manual.split("```python\n")[2].split("```")[0])
+    (tmp_path / "host.yaml").write_text(yaml.safe_dump({"probing_study": CONFIG}))
+    target = "results/probes/base/layer-1/input/vowels/seed-0.parquet"
+    arguments = [target, "--cores", 1, "--configfile", "host.yaml"]
+    output = call(sys.executable, "-m", "snakemake", *arguments, cwd=tmp_path)
+    assert "rule probing_probe" in output
+    assert folder.table(target.removeprefix("results/"))["n_test"].sum() == 80
+
+
+def test_conda_and_pip_pin_the_same_versions():
+    environment = yaml.safe_load((shipped.ROOT / "envs/environment.yaml").read_text())
+    constraints = (shipped.ROOT / "envs/constraints.txt").read_text().lower().replace("_", "-")
+    assert set(environment["dependencies"][-1]["pip"]) <= set(constraints.splitlines())
