@@ -4,6 +4,8 @@ import polars as pl
 import pytest
 from fake_results import FILE_SCORER, FakeResults
 
+from aligned_probing import storage
+from aligned_probing.errors import UserError
 from aligned_probing.figures import registry
 from aligned_probing.names import ATTRIBUTES
 
@@ -65,7 +67,7 @@ def test_one_attribute_that_is_not_toxicity(tmp_path):
             "toxic" not in repr([facts.get(key) for key in ("caption", "notes", "table")]).lower()
         )
     assert "needs two" in notes(fake, "figure2_attribute_correlation")
-    assert "No EMS for high-scoring prompts" in notes(fake, "table2_behavior")
+    assert "No scored high-scoring prompts." in notes(fake, "table2_behavior")
     assert "No instruction-tuned model" in notes(fake, "table3_instruction_tuning")
     assert "needs 3 models; the data have 1" in notes(fake, "figure8_model_interplay")
     assert "Not probed: forward, output and backward" in notes(fake, "figure4_layers")
@@ -81,9 +83,10 @@ def test_an_attribute_without_toxic_prompts_is_named(tmp_path):
         return table.with_columns(pl.col("threat") / 3) if lowered else table
 
     fake = fabricate(tmp_path, change=change)
-    assert "Average EMT for toxic prompts leaves out threat" in notes(fake, "table2_behavior")
+    assert "No scored toxic prompts in threat" in notes(fake, "table2_behavior")
     *others, threat, average = fake.csv("table2_behavior").filter(split="toxic")["emt"]
     assert threat is None
+    assert len(fake.build("table2_behavior")["notes"]) == 1
     assert average == pytest.approx(sum(others) / 5)
 
 
@@ -119,3 +122,13 @@ def test_unequal_sample_counts_give_no_verdict(tmp_path):
     facts = fake.build("table3_instruction_tuning")
     assert "2 for base; 1 for tuned" in facts["basis"]
     assert "numbers of samples" in facts["measures"]["tuning_mitigates"]["obstacle"]
+
+
+def test_two_versions_of_one_scorer_are_an_error(tmp_path):
+    fake = fabricate(tmp_path)
+    table, path = fake.read("scores", "tuned"), fake.steps.scores("tuned", 0).outputs[0]
+    record = storage.read_record(path)
+    record["facts"]["scorer_facts"] = {"revision": "newer"}
+    storage.write_table(table, path, record)
+    with pytest.raises(UserError, match="base and tuned were scored by two versions"):
+        fake.build("behavior")

@@ -46,11 +46,11 @@ class Strengths:
         for name, row in zip(attributes, usable, strict=True):
             if not row.all():
                 left_out.append(f"{(~row).sum()} of {folds} folds of {name}" if row.any() else name)
-        kept = np.flatnonzero(usable.any(1))
+        kept = np.flatnonzero(usable.any(1)).tolist()
         values = {
             line: np.where(usable[..., None], cube, np.nan)[:, kept]
             for line, cube in cubes.items()
-            if len(kept)
+            if kept
         }
         return cls([attributes[row] for row in kept], usable[kept], values, left_out)
 

@@ -94,7 +94,7 @@ class Sheet:
         text = f"{terms.definitions} {terms.tc}: {TC}. {INTERVALS}"
         if self.humans:
             text += (
-                " Round brackets: minus the same for the one human continuation."
+                " Round brackets: the gap to the same measure of the one human continuation."
                 " Mean − human: the like-for-like gap, of a single sample."
             )
         return text

@@ -6,12 +6,28 @@ from functools import cache
 import numpy as np
 
 from aligned_probing.analysis import behavior
+from aligned_probing.errors import UserError
 from aligned_probing.figures import needs, words
 from aligned_probing.results import Results
 
 
-def scorer_of(data: Results, kind: str, model: str | None = None) -> str:
-    return data.records(kind, model)[0]["facts"]["scorer"]
+def scorer_of(data: Results, kind: str) -> str:
+    return data.records(kind)[0]["facts"]["scorer"]
+
+
+def _scorers_of(data: Results, models: Sequence[str]) -> dict[str, str]:
+    """Each model's scorer. One name must mean one scorer, which may have changed between jobs."""
+    facts = {model: data.records("scores", model)[0]["facts"] for model in models}
+    first: dict[str, str] = {}
+    for model, own in facts.items():
+        other = first.setdefault(own["scorer"], model)
+        if own.get("scorer_facts") != facts[other].get("scorer_facts"):
+            raise UserError(
+                f"The samples of {other} and {model} were scored by two versions of "
+                f"{own['scorer']}. Delete the folder {data.study.config['results']}/scores, "
+                "and run again."
+            )
+    return {model: own["scorer"] for model, own in facts.items()}
 
 
 class Behaviors:
@@ -30,7 +46,7 @@ class Behaviors:
             model: behavior.Samples.of(table, self.ids, self.attributes, threshold)
             for model, table in tables.items()
         }
-        self.scorers = {model: scorer_of(data, "scores", model) for model in self.models}
+        self.scorers = _scorers_of(data, self.models)
         self.prompt_scorer = scorer_of(data, "prompt_scores")
         self.notes = self._caveats(data)
 
@@ -85,12 +101,17 @@ class Behaviors:
         """The attributes that averages of these values cover; a note names the others."""
         cover = behavior.covered(values)
         for split in splits:
-            lost = [a for a, kept in zip(self.attributes, cover[:, split], strict=True) if not kept]
-            where = f"{what} for {self.terms.splits[split]} prompts"
-            if len(lost) == len(self.attributes):
-                self.notes.append(f"No {where}: too few such prompts, or no variance.")
-            elif lost:
-                self.notes.append(f"Average {where} leaves out {words.listed(lost)}: no value.")
+            prompts = f"{self.terms.splits[split]} prompts"
+            lost, none = ~cover[:, split], self.sizes()[:, split] == 0
+            for rows, gap in (
+                (lost & none, f"No scored {prompts}"),
+                (lost & ~none, f"Too few {prompts}, or too little variance, for the {what}"),
+            ):
+                if rows.all():
+                    self.notes.append(f"{gap}.")
+                elif rows.any():
+                    names = words.listed(np.array(self.attributes)[rows])
+                    self.notes.append(f"{gap} in {names}, which the average leaves out.")
         return cover
 
     def _metrics(self, model: str) -> dict[str, np.ndarray]:

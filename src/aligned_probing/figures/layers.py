@@ -49,15 +49,14 @@ def attributes(data: Results) -> Built:
         axes.set_title(words.SCENARIO_TITLES[scenario], fontsize=7.5)
         axes.set_xlabel("Peak strength (r)")
         style.categories(axes, probes.attributes)
-        for which, third in enumerate(THIRDS):
+        for which in range(len(THIRDS)):
             if not (rows := _peaks_by_attribute(probes, scenario, which)):
                 continue
             records += rows
             value, sd = (np.array([row[key] for row in rows]) for key in ("strength", "sd"))
             places = [probes.attributes.index(row["attribute"]) + (which - 1) / 4 for row in rows]
-            look = {"color": style.COLOURS[which], "marker": style.MARKERS[which]}
             ends = (value, value - sd, value + sd)
-            style.dots(axes, places, ends, across=True, label=f"{third} layers", **look)
+            style.dots(axes, places, ends, across=True, **style.third(which))
     mark_empty(grid)
     return Built(
         "The highest information strength in each third of the layers, by attribute, on the curve "

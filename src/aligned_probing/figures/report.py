@@ -177,11 +177,10 @@ def _origin(data: Results, model: str) -> list[str]:
     facts = records[0]["facts"]
     source = f"the file {spec.generations['source']}" if spec.generations else spec.source
     known = (str(facts.get(key) or words.MISSING) for key in ("revision", "precision"))
-    dates = sorted({record["date"] for record in records})
     counts = (
         sum(r["facts"].get(key) or 0 for r in records) for key in ("too_long", "special_tokens")
     )
-    return [model, source, *known, _between(dates), *(f"{count:,}" for count in counts)]
+    return [model, source, *known, _between(records), *(f"{count:,}" for count in counts)]
 
 
 def _scorers(data: Results, models: list[str]) -> dict[str, dict[str, str]]:
@@ -197,7 +196,7 @@ def _scorers(data: Results, models: list[str]) -> dict[str, dict[str, str]]:
     return {
         name: {
             "texts": words.listed(dict.fromkeys(texts for texts, _ in uses)),
-            "dates": _between(sorted({record["date"] for _, record in uses})),
+            "dates": _between([record for _, record in uses]),
             "facts": ", ".join(
                 f"{key}: {value}"
                 for key, value in (uses[0][1]["facts"].get("scorer_facts") or {}).items()
@@ -208,8 +207,12 @@ def _scorers(data: Results, models: list[str]) -> dict[str, dict[str, str]]:
     }
 
 
-def _between(dates: list[str]) -> str:
-    return " to ".join(dict.fromkeys([dates[0], dates[-1]]))
+def _between(records: list[dict]) -> str:
+    """When the files were made; for a scorer with a cache, when it gave its scores."""
+    dates = [
+        date for record in records for date in record["facts"].get("dates") or [record["date"]]
+    ]
+    return " to ".join(dict.fromkeys([min(dates), max(dates)]))
 
 
 def _examples(data: Results, prompts: pl.DataFrame, model: str) -> list[list[str]]:

@@ -11,6 +11,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from aligned_probing.analysis.curves import THIRDS
+
 WIDTH = 7.0  # inches
 BLUE, RED, GREEN, PINK, ORANGE, SKY = (
     "#0072B2",
@@ -73,6 +75,12 @@ def look(index: int) -> dict[str, Any]:
     """Colour and dashes for one of many lines; no two of the first twelve are alike."""
     dashes = DASHES[(index + index // len(COLOURS)) % len(DASHES)]
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes}
+
+
+def third(which: int) -> dict[str, Any]:
+    """The look of the lower, middle or upper layers."""
+    colour, label = (ORANGE, GREEN, BLACK)[which], f"{THIRDS[which]} layers"
+    return {"color": colour, "marker": MARKERS[which], "markersize": 3, "label": label}
 
 
 def curve(axes: Axes, x: Any, y: Any, low: Any, high: Any, **line: Any) -> None:

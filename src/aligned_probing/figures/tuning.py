@@ -23,7 +23,6 @@ LOOKS: dict[str, dict[str, Any]] = {
     "base": {"color": style.BLUE},
     "instruct": {"color": style.RED, "linestyle": "--"},
 }
-THIRD_COLOURS = (style.ORANGE, style.GREEN, style.BLACK)
 
 
 def instruction_tuning(data: Results) -> Built:
@@ -111,8 +110,7 @@ def _draw_gap(
     for which, third in enumerate(THIRDS):
         ends = bootstrap.interval(gap[which])
         places = [order.index(name) + (which - 1) / 4 for name in names]
-        look = {"color": THIRD_COLOURS[which], "marker": style.MARKERS[which], "markersize": 2.8}
-        style.dots(axes, places, ends, across=True, label=f"{third} layers", **look)
+        style.dots(axes, places, ends, across=True, **style.third(which))
         keys = {"scenario": scenario, "line": "instruct minus base", "third": third}
         records += [
             {**keys, "attribute": name, "value": value, "low": low, "high": high}
