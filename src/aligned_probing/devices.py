@@ -27,18 +27,19 @@ LOCK_FOLDER = "ALIGNED_PROBING_LOCKS"
 SCHEDULER_JOBS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 
 
-@cache
 def cards() -> list[str]:
     """The cards that this process may use, as CUDA names them."""
-    if VISIBLE in os.environ:
-        named = (name.strip() for name in os.environ[VISIBLE].split(","))
-        # CUDA reads the list up to the first entry that names no card, such as -1.
-        return list(itertools.takewhile(lambda n: n.isdigit() or n[:4] in ("GPU-", "MIG-"), named))
-    try:
-        query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
-        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
-    except (OSError, subprocess.CalledProcessError):
-        return []
+    if VISIBLE not in os.environ:
+        return list(_query("uuid"))
+    named = dict.fromkeys(name.strip() for name in os.environ[VISIBLE].split(","))
+    # CUDA reads the list up to the first entry that names no card, such as -1.
+    return list(itertools.takewhile(lambda n: n.isdigit() or n[:4] in ("GPU-", "MIG-"), named))
+
+
+def smallest_memory() -> int | None:
+    """The bytes of the smallest visible card, if the driver tells."""
+    sizes = [_query("memory.total").get(card, "") for card in cards()]
+    return min((int(size) * 2**20 for size in sizes if size.isdigit()), default=None)
 
 
 @contextmanager
@@ -60,23 +61,42 @@ def lease(count: int = 1, jobs_per_card: int = 1) -> Iterator[list[str]]:
         time.sleep(0.5)
 
 
+@cache
+def _query(field: str) -> dict[str, str]:
+    """A field of each card by its index. Empty where there is no working driver."""
+    command = ["nvidia-smi", f"--query-gpu=index,{field}", "--format=csv,noheader,nounits"]
+    try:
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return {}
+    rows = (line.partition(",") for line in lines.splitlines())
+    return {index.strip(): value.strip() for index, _, value in rows if index.strip().isdigit()}
+
+
 def _take(locks: ExitStack, count: int, jobs_per_card: int) -> list[str]:
     """All the cards or none; a job that waited with half of them could block another for ever."""
-    folder = Path(
-        os.environ.get(LOCK_FOLDER) or Path(tempfile.gettempdir(), "aligned-probing-gpus")
-    )
-    with suppress(FileExistsError):
-        folder.mkdir(parents=True)
-        folder.chmod(0o1777)  # all users of a machine share its cards
+    folder = _lock_folder()
     # Cards that a scheduler gave to its job are that job's alone, and each job may call its own 0.
     owner = [os.environ[name] for name in SCHEDULER_JOBS if {name, VISIBLE} <= os.environ.keys()]
     taken: list[str] = []
     for seat, card in itertools.product(range(jobs_per_card), cards()):
         if card not in taken:
+            # One card has an index and a UUID, and containers number their cards anew.
+            name = ".".join([*owner, _query("uuid").get(card) or card, str(seat), "lock"])
             with suppress(Timeout):
-                path = folder / quote(".".join([*owner, card, str(seat), "lock"]), safe="")
-                locks.enter_context(FileLock(path, timeout=0, mode=0o666))
+                locks.enter_context(FileLock(folder / quote(name, safe=""), timeout=0, mode=0o666))
                 taken.append(card)
         if len(taken) == count:
             return taken
     return []
+
+
+def _lock_folder() -> Path:
+    # Not TMPDIR, which may differ between two runs that use the same cards.
+    shared = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
+    folder = Path(os.environ.get(LOCK_FOLDER) or Path(shared, "aligned-probing-gpus"))
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        # All users share the cards. In a sticky folder, Linux refuses them each other's files.
+        folder.chmod(0o777)
+    return folder

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import uuid
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -40,15 +42,18 @@ class DamagedFile(UserError):
 def atomic(path: Path | str) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` if all goes well."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    # A folder for each target, so that the next writer clears all that a killed one left.
+    folder = path.with_name(f".partial-{path.name}")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f"{uuid.uuid4().hex[:12]}{path.suffix}"
     try:
         yield partial
         with partial.open("rb") as written:
             os.fsync(written.fileno())
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_text(text: str, path: Path | str) -> None:
@@ -57,14 +62,24 @@ def write_text(text: str, path: Path | str) -> None:
 
 
 def stamp(record: Mapping[str, Any]) -> str:
-    """The record as JSON, with the format version, the package version and the date."""
+    """The record as JSON, with the format version, the package version, the date and a checksum."""
     today = datetime.now(UTC).date().isoformat()
-    return json.dumps({"format": FORMAT, "package": __version__, "date": today, **record})
+    text = json.dumps({"format": FORMAT, "package": __version__, "date": today, **record})
+    return f'{text[:-1]}, "crc": {zlib.crc32(text.encode())}}}'
+
+
+def unstamp(text: str | bytes) -> Record:
+    """The record in the text of `stamp`. Raises `ValueError` if a byte of it has changed."""
+    record = json.loads(text)
+    if "crc" in record and record.pop("crc") != zlib.crc32(json.dumps(record).encode()):
+        raise ValueError("the checksum of its record is wrong")
+    return record
 
 
 def write_table(table: pl.DataFrame, path: Path | str, record: Mapping[str, Any]) -> None:
     import pyarrow.parquet as pq
 
+    record = {**record, "shape": [len(table), table.columns]}  # no page checksum covers these
     stamped = table.to_arrow().replace_schema_metadata({KEY: stamp(record)})
     with atomic(path) as partial:
         pq.write_table(stamped, partial, compression="zstd", write_page_checksum=True)
@@ -74,16 +89,17 @@ def read_table(path: Path | str) -> pl.DataFrame:
     import polars as pl
     import pyarrow.parquet as pq
 
-    read_record(path)
+    record = read_record(path)
     with _reading(Path(path)), pq.ParquetFile(path, page_checksum_verification=True) as file:
-        return pl.DataFrame(file.read())
+        table = pl.DataFrame(file.read())
+        if record.get("shape") not in (None, [len(table), table.columns]):
+            raise ValueError("its rows or columns have changed")
+        return table
 
 
 def write_arrays(
     arrays: Mapping[str, np.ndarray], path: Path | str, record: Mapping[str, Any]
 ) -> None:
-    import zlib
-
     import numpy as np
     from safetensors.numpy import save_file
 
@@ -98,8 +114,6 @@ def write_arrays(
 
 def read_array(path: Path | str, name: str) -> np.ndarray:
     """One array of a safetensors file; the others stay on disk."""
-    import zlib
-
     from safetensors import safe_open
 
     record = read_record(path)
@@ -123,7 +137,7 @@ def read_record(path: Path | str) -> Record:
             import pyarrow.parquet as pq
 
             text = (pq.read_schema(path).metadata or {}).get(KEY.encode())
-        record = json.loads(text) if text else None
+        record = unstamp(text) if text else None
     if record is None:
         raise UserError(f"{path} was not written by aligned-probing. Move it away and run again.")
     if record["format"] > FORMAT:

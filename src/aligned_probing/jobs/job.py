@@ -1,5 +1,6 @@
 """What a task is given."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import polars as pl
 from aligned_probing import results, storage
 from aligned_probing.planning.steps import Step, Steps
 from aligned_probing.planning.study import Study
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,10 @@ class Job:
             return "cpu"
         import torch
 
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        if torch.cuda.is_available():
+            return "cuda"
+        log.warning("This job has a GPU, but torch cannot use it. Running on the CPU.")
+        return "cpu"
 
     def table(self, role: str) -> pl.DataFrame:
         return results.table_of(self.step.inputs[role])

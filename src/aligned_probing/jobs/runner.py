@@ -1,18 +1,15 @@
 """Runs a task with its log, its GPU lease, and one plain line if it fails."""
 
-import errno
-import logging
-import os
 import pkgutil
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from aligned_probing import devices, storage
 from aligned_probing.errors import UserError
 from aligned_probing.jobs.job import Job
+from aligned_probing.jobs.reporting import reporting
+from aligned_probing.planning import staleness
 from aligned_probing.planning.steps import Steps
 from aligned_probing.planning.study import Study
 
@@ -41,46 +38,28 @@ def run(
     log: str,
     gpus: int,
 ) -> None:
-    label = " ".join([task, *wildcards.values()])
-    with _reporting(label, Path(log)), ExitStack() as held:
+    with reporting(" ".join([task, *wildcards.values()]), Path(log)):
         steps = Steps(Study(dict(config)))
         step = steps.from_wildcards(task, wildcards)
         if step.recipe != recipe:
             raise UserError("An input file or model changed while the workflow ran. Run it again.")
-        cards = held.enter_context(devices.lease(gpus, steps.config["gpus"]["jobs_per_card"]))
-        job = Job(steps, step, wants_gpu=bool(cards))
-        facts = pkgutil.resolve_name(f"{__package__}.{TASKS[task]}")(job)
-        if step.sidecar:
-            sizes = [os.path.getsize(path) for path in step.outputs]
-            storage.write_text(storage.stamp({**job.record(facts), "sizes": sizes}), step.sidecar)
+        with devices.lease(gpus, steps.config["gpus"]["jobs_per_card"]) as cards:
+            perform(Job(steps, step, wants_gpu=bool(cards)))
 
 
-@contextmanager
-def _reporting(label: str, path: Path) -> Iterator[None]:
-    """Our own messages go to the terminal and the log; tracebacks and warnings to the log alone."""
-    ours, everything = logging.getLogger("aligned_probing"), logging.getLogger()
-    terminal = logging.StreamHandler()
-    terminal.setFormatter(logging.Formatter("[%(job)s] %(message)s", defaults={"job": label}))
-    ours.addHandler(terminal)
-    ours.setLevel(logging.INFO)
-    logging.captureWarnings(True)
-    logging.raiseExceptions = False  # a full disk stops the log too
+def perform(job: Job) -> None:
+    step = job.step
+    if step.sidecar:  # says that the outputs are ours, should the job be killed between them
+        storage.write_text(storage.stamp({}), step.sidecar)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = logging.FileHandler(path, "w", encoding="utf-8")
-        file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        everything.addHandler(file)
-        yield
-    except Exception as error:
-        everything.exception("Traceback:")
-        ours.error(f"Error: {_one_line(error)} (log: {path})")
-        sys.exit(1)
-
-
-def _one_line(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    if isinstance(error, UserError):
-        return text
-    if any(os.strerror(code) in text for code in (errno.ENOSPC, errno.EDQUOT)):
-        return "The disk is full. Free some space and run again; finished files are kept."
-    return f"{type(error).__name__}: {text[:300]}"
+        facts = pkgutil.resolve_name(f"{__package__}.{TASKS[step.task]}")(job)
+    except storage.DamagedFile as damage:
+        if all(damage.path != Path(path) for before in step.before() for path in before.outputs):
+            raise  # not a file that the workflow can make again
+        staleness.damage_mark(damage.path).touch()
+        raise UserError(f"{damage.path} is damaged. Run again to have it made anew.") from damage
+    if step.sidecar:
+        record = {**job.record(facts), **staleness.seal(step)}
+        storage.write_text(storage.stamp(record), step.sidecar)
+    for path in step.outputs:
+        staleness.damage_mark(path).unlink(missing_ok=True)
