@@ -20,6 +20,7 @@ rule everything:
         PLAN.targets(everything=True),
 
 
+include: "workflow/rules/download.smk"
 include: "workflow/rules/prompts.smk"
 include: "workflow/rules/models.smk"
 include: "workflow/rules/scores.smk"

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,19 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("run", help="run the workflow here; takes Snakemake's arguments")
 
+    check = commands.add_parser("check", help="say what would stop a run, and estimate its size")
+    check.set_defaults(command=_check)
+    check.add_argument("target", nargs="?", choices=("all", "everything"), default="everything")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    check.add_argument("--configfile", "--configfiles", metavar="FILE", **several)
+    check.add_argument("--config", "-C", metavar="KEY=VALUE", **several)
+    check.add_argument(
+        "--cluster-gpus",
+        type=int,
+        metavar="N",
+        help="the jobs will run on N cards of a cluster, not on this machine",
+    )
+
     prompts = commands.add_parser("prompts", help="print what is read from a file, as CSV")
     prompts.set_defaults(command=_prompts)
     score = commands.add_parser("score", help="print the stand-in's scores of a file, as CSV")
@@ -67,6 +81,28 @@ def _parser() -> argparse.ArgumentParser:
             help="as the config key prompts.columns, such as text=body",
         )
     return parser
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from aligned_probing.planning import config
+    from aligned_probing.preflight.check import check
+
+    files = [shipped.find(file) for file in arguments.configfile] or [config.QUICK_START]
+    resolved = config.resolve(files, dict(map(_setting, arguments.config)))
+    findings = check(resolved, arguments.target == "everything", arguments.cluster_gpus)
+    print(findings)
+    return int(bool(findings.problems))
+
+
+def _setting(pair: str) -> tuple[str, Any]:
+    import yaml
+
+    key, equals, value = pair.partition("=")
+    if equals:
+        with suppress(yaml.YAMLError):
+            # As in Snakemake, all stays text until the schema gives it a type.
+            return key, yaml.load(value, yaml.BaseLoader)
+    raise UserError(f"--config cannot read {pair!r}. Give KEY=VALUE, such as 'models=[gpt2]'.")
 
 
 def _read(arguments: argparse.Namespace) -> Any:

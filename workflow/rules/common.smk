@@ -2,6 +2,7 @@ from snakemake.exceptions import WorkflowError
 
 from aligned_probing import shipped
 from aligned_probing.errors import UserError
+from aligned_probing.jobs.reporting import why_failed
 from aligned_probing.planning import config as configs
 from aligned_probing.planning.layout import Wildcard
 from aligned_probing.planning.plan import Plan
@@ -32,6 +33,7 @@ except UserError as error:
 
 config.clear()
 config.update(resolved)
+workflow.register_resource("api", 1)  # unlike a profile's limit, this outlasts --resources
 
 LAYOUT = PLAN.layout
 ENVIRONMENT = str(shipped.ROOT / "envs" / "environment.yaml")
@@ -40,3 +42,9 @@ MODEL, SHARD = Wildcard("{model}"), Wildcard("{shard}")
 
 wildcard_constraints:
     **PLAN.constraints,
+
+
+onerror:
+    for job in workflow.scheduler.failed:
+        for path in job.log:
+            logger.error(why_failed(path))

@@ -99,6 +99,7 @@ class Plan:
 
         return {
             "gpu": asking(lambda study, step, _: resources.gpus(study, step)),
+            "api": asking(lambda study, step, _: resources.api_quota(study, step)),
             "mem_mb": asking(resources.memory_mb),
             "runtime": asking(resources.minutes),
         }

@@ -4,9 +4,11 @@ The figures are generous estimates for one 48 GB card, and a retry raises them.
 """
 
 import math
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from aligned_probing import shipped
+from aligned_probing import names, shipped
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.planning.steps import Step
 from aligned_probing.planning.study import Study
@@ -14,6 +16,7 @@ from aligned_probing.planning.study import Study
 MODEL_TASKS = ("generations", "states", "fluency", "adapter")
 PROBE_TASKS = ("probes", "control")
 UNKNOWN_BILLIONS = 8.0  # a model of unknown size is taken for one of the paper's
+UNKNOWN_LAYERS = 32
 HUB_PROMPT_COUNT = 100_000
 SHORTEST_ROW = 40  # bytes
 LONGEST_MINUTES = 24 * 60
@@ -27,6 +30,12 @@ def gpus(study: Study, step: Step) -> int:
     if "scorer" in step.settings and step.task != "product":
         return int(study.scorer["kind"] in ("standin", "classifier"))
     return int(step.task in (*PROBE_TASKS, "standin"))
+
+
+def api_quota(study: Study, step: Step) -> int:
+    """Perspective's jobs share one quota, so a second would only hold a node while it waits."""
+    scoring = step.task in ("scores", "text_scores") and "scorer" in step.settings
+    return int(scoring and study.scorer["kind"] == "perspective")
 
 
 def memory_mb(study: Study, step: Step, attempt: int = 1) -> int:
@@ -56,26 +65,50 @@ def minutes(study: Study, step: Step, attempt: int = 1) -> int:
         work = billions(spec) * (1 + 2e9 * tokens / rate / 60)
     elif step.task in PROBE_TASKS:
         runs = len(step.settings["seeds"]) * step.settings["folds"]
-        work = runs * len(step.settings["scenarios"]) * prompt_count(study) / 20_000
+        # Scenarios that read the same states are trained as one.
+        sides = {names.SCENARIO_SIDES[scenario] for scenario in step.settings["scenarios"]}
+        work = runs * len(sides) * prompt_count(study) / 20_000
     elif step.task in ("scores", "text_scores"):
-        count = per_shard if step.task == "scores" else 12 * prompt_count(study)
-        # Perspective's jobs share one quota, so a job may wait for all the others.
-        work = count / 60 / 200 if "qps" not in study.scorer else LONGEST_MINUTES
+        words = 12 if step.arguments.get("texts") == "words" else 1
+        count = per_shard if step.task == "scores" else words * prompt_count(study)
+        work = count / 60 / (0.8 * study.scorer["qps"] if api_quota(study, step) else 200)
     elif step.task == "standin":
         work = 120
     return min(LONGEST_MINUTES, math.ceil((15 + work) * 2 ** (attempt - 1)))
 
 
 def billions(spec: ModelSpec) -> float:
-    if spec.parameters:
-        return spec.parameters
-    stored = sum(file.stat().st_size for file in Path(spec.source).glob("*.safetensors"))
-    return stored / 2e9 or UNKNOWN_BILLIONS
+    return known_billions(spec) or UNKNOWN_BILLIONS
+
+
+def known_billions(spec: ModelSpec) -> float | None:
+    return spec.parameters or _stored_billions(spec.source, spec.revision)
+
+
+@cache
+def _stored_billions(source: str, revision: str | None) -> float | None:
+    """Counted in the headers of a folder's or the hub cache's weights, with no network."""
+    from huggingface_hub import try_to_load_from_cache
+    from safetensors import SafetensorError, safe_open
+
+    folder, count = Path(source), 0
+    with suppress(OSError, ValueError, SafetensorError):
+        if not folder.is_dir():
+            config = try_to_load_from_cache(source, "config.json", revision=revision)
+            if not isinstance(config, str):
+                return None
+            folder = Path(config).parent
+        for path in folder.glob("model*.safetensors"):
+            with safe_open(path, framework="numpy") as file:
+                shapes = (file.get_slice(name).get_shape() for name in file.offset_keys())
+                count += sum(map(math.prod, shapes))
+        return count / 1e9 or None
+    return None
 
 
 def state_bytes(study: Study, spec: ModelSpec) -> float:
     """One side's states; the width is what a transformer of this size and depth has."""
-    layers = spec.layers or 32
+    layers = spec.layers or UNKNOWN_LAYERS
     width = math.sqrt(billions(spec) * 1e9 / (12 * layers))
     return prompt_count(study) * (layers + 1) * width * 2
 

@@ -1,0 +1,9 @@
+rule download:
+    """Fetch every model and data set that `everything` needs, so that the rest works offline."""
+    log:
+        LAYOUT.log("download"),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    script:
+        "../scripts/download.py"
