@@ -1,10 +1,8 @@
 """Runs a study's steps in this process, which spares each job its seconds of imports."""
 
-import pkgutil
-
 from aligned_probing import storage
 from aligned_probing.jobs.job import Job
-from aligned_probing.jobs.runner import TASKS
+from aligned_probing.jobs.runner import perform
 from aligned_probing.planning import config
 from aligned_probing.planning.steps import Steps
 from aligned_probing.planning.study import Study
@@ -32,10 +30,6 @@ def upstream(*targets):
 def build(steps, *targets):
     """Run all that the targets need, and return the first one's table if it is one."""
     for step in upstream(*targets):
-        run = pkgutil.resolve_name(f"aligned_probing.jobs.{TASKS[step.task]}")
-        job = Job(steps, step, wants_gpu=False)
-        facts = run(job)
-        if step.sidecar:
-            storage.write_text(storage.stamp(job.record(facts)), step.sidecar)
+        perform(Job(steps, step, wants_gpu=False))
     path = targets[0].outputs[0]
     return storage.read_table(path) if path.endswith(".parquet") else None
