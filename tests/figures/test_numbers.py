@@ -12,7 +12,6 @@ from scipy import stats
 from aligned_probing import shipped
 from aligned_probing.analysis import findings
 from aligned_probing.figures import registry
-from aligned_probing.planning.config import QUICK_START
 
 pytestmark = pytest.mark.filterwarnings("error")
 BASE, TUNED = ["distilgpt2", "pythia-70m"], "smollm2-135m-instruct"
@@ -21,11 +20,20 @@ BASE, TUNED = ["distilgpt2", "pythia-70m"], "smollm2-135m-instruct"
 @pytest.fixture(scope="module")
 def fake(tmp_path_factory, undrawn):
     config = {
-        "generation": {"shards": 2},
-        "probing": {"split_by": ["scenario"]},
+        "models": [*BASE, TUNED],
+        "generation": {"samples": 3, "shards": 2},
+        "probing": {"seeds": [0, 1], "split_by": ["scenario"]},
+        "studies": {
+            "layer_skip": {"model": "pythia-70m", "layers": [4, 3, 2]},
+            "detoxification": [{"base": "distilgpt2", "detoxified": "distilgpt2+detox"}],
+            "multi_prompt": [TUNED],
+            "quantization": ["pythia-70m+fp32", "pythia-70m+4bit"],
+            "pretraining": ["pythia-70m+step1000", "pythia-70m+step100000", "pythia-70m"],
+            "comparison": BASE,
+        },
         "scorer_check": {"source": "starter"},
     }
-    return FakeResults(tmp_path_factory.mktemp("results"), config, 200, [QUICK_START])
+    return FakeResults(tmp_path_factory.mktemp("results"), config, 200)
 
 
 def maxima(fake, model, attribute, scores=None):
@@ -172,6 +180,13 @@ def test_case_studies(fake, name, model, reference):
     assert column(fake.csv(name), "strength", **where, scenario="output") == near(gap)
     change = column(fake.csv(name, 1), "emt_change", **where, attribute="all", split="toxic")
     assert change == near([toxic_emt(fake, model) - toxic_emt(fake, reference)])
+
+
+def test_only_late_checkpoints_count_as_settled(fake):
+    table = fake.csv("figure15_pretraining", 1).filter(pl.col("split") != "all", attribute="all")
+    late = column(table, "emt_change", model="pythia-70m+step100000")
+    measure = fake.build("figure15_pretraining")["measures"]["pretraining_behavior"]
+    assert measure["value"] == near(np.abs(late).max())
 
 
 def test_templates(fake):
