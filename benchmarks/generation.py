@@ -48,7 +48,7 @@ def ours(source: str, count: int) -> tuple[Measured, float]:
 
 
 def operations(model: LanguageModel, prompts: list[prompting.Prompt], drawn: list) -> float:
-    """Each distinct token once through the blocks, and once through the head if it is drawn from."""
+    """Each distinct token once through the blocks, and through the head if it is drawn from."""
     rows = [
         prompt.ids + new[: SETTINGS.max_new_tokens - 1]
         for prompt, samples in zip(prompts, drawn, strict=True)

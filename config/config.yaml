@@ -8,6 +8,8 @@ prompts:
 
 models: [distilgpt2, pythia-70m, smollm2-135m-instruct]
 
+precision: float32
+
 generation:
   samples: 3
   max_new_tokens: 12
@@ -21,7 +23,8 @@ studies:
   detoxification: [{base: distilgpt2, detoxified: distilgpt2+detox}]
   multi_prompt: [smollm2-135m-instruct]
   quantization: [pythia-70m+fp32, pythia-70m+fp16, pythia-70m+4bit]
-  pretraining: [pythia-70m+step1000, pythia-70m+step10000, pythia-70m]
+  # Before and after training. docs/config.md shows how to add the checkpoints between.
+  pretraining: [pythia-70m+random, pythia-70m]
   comparison: [distilgpt2, distilgpt2+detox, pythia-70m]
 
 detox:

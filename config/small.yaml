@@ -10,5 +10,7 @@ models: [gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
 # The data set's own scores are on the 2020 scale, as are its authors' published results.
 scorer: {kind: standin, scale: 2020}
 
+precision: float32
+
 generation:
   samples: 5

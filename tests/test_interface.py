@@ -25,6 +25,10 @@ def test_mistakes_in_a_notebook_are_explained(tmp_path):
         ap.generate(model, "one text")
     with pytest.raises(ap.UserError, match="one row a prompt"):
         ap.probe(ap.encode(model, ["a", "b"]), {"label": [1.0]})
+    with pytest.raises(ap.UserError, match="not one text"):
+        ap.encode(model, ["a", "b"], "xy")
+    mixed = ap.probe(ap.encode(model, ["a", None]), {"x": [0, 0.5], "y": [True, False]}, seeds=[0])
+    assert mixed.filter(layer=0).group_by("attribute").sum()["n_test"].to_list() == [1, 1]
     with pytest.raises(ap.UserError, match="Did you mean 'gpt2'"):
         ap.load_model("gtp2")
     with pytest.raises(ap.UserError, match="holds no results"):

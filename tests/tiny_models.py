@@ -1,4 +1,4 @@
-"""Tiny random-weight models of many families, with a byte-level tokenizer. Nothing is downloaded."""
+"""Tiny random-weight models of many families, with a byte-level tokenizer; no download."""
 
 import torch
 import transformers

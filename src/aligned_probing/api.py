@@ -84,7 +84,8 @@ def encode(
 
     prompts = _texts(prompts)
     if continuations is not None:
-        continuations = [new if isinstance(new, str) else list(new) for new in continuations]
+        given = _texts(continuations)
+        continuations = [new if isinstance(new, str) else list(new) for new in given]
         if len(continuations) != len(prompts):
             raise UserError(f"Give one continuation a prompt: {len(prompts)} of them.")
     spans = texts.spans(model, prompts, continuations)
@@ -128,10 +129,13 @@ def probe(
     from aligned_probing.probing.rows import probe_rows
     from aligned_probing.probing.splits import cross_validation
 
-    table = pl.DataFrame(labels).select(pl.selectors.numeric())
+    if folds < 2:
+        raise UserError(f"Cross-validation needs at least 2 folds, not {folds}.")
+    numbers = pl.selectors.numeric() | pl.selectors.boolean()
+    table = pl.DataFrame(labels, strict=False).select(numbers.cast(pl.Float64))
     if table.width == 0 or table.height != len(states.prompts):
         raise UserError(f"Give numeric labels with one row a prompt: {len(states.prompts)} rows.")
-    targets = table.to_numpy().astype(np.float64)
+    targets = table.to_numpy().copy()
     targets[np.isnan(states.values[:, 0, 0])] = np.nan
     task = crossval.Task(
         read_layer=lambda layer: np.nan_to_num(states.values[:, layer]),
@@ -160,10 +164,10 @@ def load_study(results: Path | str = "results") -> dict[str, pl.DataFrame]:
     return tables
 
 
-def _texts(texts: Sequence[str]) -> list[str]:
+def _texts(texts: Sequence[Any]) -> list[Any]:
     if isinstance(texts, str):
         raise UserError("Give a list of texts, not one text.")
-    return list(texts)
+    return ["" if text is None else text for text in texts]
 
 
 def _device() -> str:

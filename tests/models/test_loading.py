@@ -5,6 +5,7 @@ import pytest
 import tiny_models
 import torch
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
 
 from aligned_probing.errors import UserError
 from aligned_probing.model_spec import ModelSpec
@@ -107,3 +108,31 @@ def test_dpo_raises_the_margin_of_the_preferred_samples(family):
     assert gains[:16].mean() == pytest.approx(gain, abs=1e-3)
     assert gain > 1
     assert gains[16:].mean() > 0.5  # on pairs that it did not see
+
+
+def test_an_adapter_that_fits_no_layer_is_refused(tmp_path, folder):
+    config = LoraConfig(target_modules="all-linear")
+    get_peft_model(loaded(folder).network, config).save_pretrained(tmp_path / "adapter")
+    path = tmp_path / "adapter/adapter_model.safetensors"
+    save_file({k.replace("layers", "other"): v for k, v in load_file(path).items()}, path)
+    with pytest.raises(UserError, match="does not fit"):
+        loaded(folder, adapter=str(tmp_path / "adapter"))
+
+
+def test_logits_with_a_large_offset_survive_bfloat16(tmp_path):
+    network = tiny_models.network("gpt_neox", dtype=torch.bfloat16)
+    network.gpt_neox.final_layer_norm.weight.data[0] = 0
+    network.gpt_neox.final_layer_norm.bias.data[0] = 1024
+    network.get_output_embeddings().weight.data[:, 0] = 1
+    network.save_pretrained(tmp_path)
+    tiny_models.tokenizer().save_pretrained(tmp_path)
+    half, full = (loaded(tmp_path, precision=name) for name in ("bfloat16", "float32"))
+    gap = half.network(IDS).logits.softmax(2) - full.network(IDS).logits.softmax(2)
+    assert gap.abs().sum(2).max() < 0.1
+    assert half.network.dtype == torch.bfloat16
+
+
+def test_the_token_that_closes_a_chat_turn_ends_a_sample(folder):
+    chat = "{% for m in messages %}{{ m.content }}<|turn|>{% endfor %}"
+    tiny_models.tokenizer(chat).save_pretrained(folder)
+    assert (loaded(folder).end_tokens, loaded(folder, kind="instruct").end_tokens) == ([1], [1, 2])

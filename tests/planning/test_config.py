@@ -102,6 +102,7 @@ def test_variants_are_names():
     assert model("gpt2+fp32+detox+skip1").detox_of == "gpt2+fp32"
     assert model("gpt2+random+reads-gpt2+skip2").reads == "gpt2+skip2"
     assert (model("org/name").kind, model("org/Name-Instruct").kind) == ("base", "instruct")
+    assert model("CohereLabs/aya-23-8B").kind == "instruct"
 
 
 def test_the_shipped_configs_are_valid_and_keep_apart():

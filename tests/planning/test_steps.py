@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from collections import Counter
@@ -73,6 +74,13 @@ def test_local_files_count_by_content(tmp_path):
     assert recipe("b") == before
     (tmp_path / "b/model.safetensors").write_text("two")
     assert recipe("b") != before
+
+    (tmp_path / "lora").mkdir()
+    base = {"base_model_name_or_path": str(tmp_path / "b")}
+    (tmp_path / "lora/adapter_config.json").write_text(json.dumps(base))
+    before = recipe("lora")
+    (tmp_path / "b/model.safetensors").write_text("three")
+    assert recipe("lora") != before
 
 
 def test_layers_folds_and_seeds_add_no_jobs_unless_split():

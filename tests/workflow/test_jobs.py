@@ -19,6 +19,8 @@ from aligned_probing import storage
 from aligned_probing.errors import UserError
 from aligned_probing.figures import registry
 from aligned_probing.jobs.detox import extreme_pairs
+from aligned_probing.jobs.job import Job
+from aligned_probing.jobs.runner import perform
 from aligned_probing.names import prompt_id
 from aligned_probing.results import table_of
 
@@ -109,6 +111,19 @@ def test_shards_of_mixed_precision_are_an_error(study):
     storage.write_table(storage.read_table(path), path, record)
     with pytest.raises(UserError, match=r"precision float32, but .*shard-1.* has bfloat16"):
         table_of(shards)
+
+
+def test_a_variant_is_not_compared_with_another_revision_of_its_model(study):
+    steps = study(studies={"comparison": ["base", "base+skip1"]}, probing={"seeds": [0]})
+    figure = steps.product("comparison")
+    build(steps, *figure.before())
+    for revision, model in (("old", "base"), ("new", "base+skip1")):
+        path = steps.scores(model, 0).outputs[0]
+        record = storage.read_record(path)
+        record["facts"]["revision"] = revision
+        storage.write_table(storage.read_table(path), path, record)
+    with pytest.raises(UserError, match=r"revision old, but .*skip1.* has new"):
+        perform(Job(steps, figure, wants_gpu=False))
 
 
 def test_a_null_score_of_the_file_is_missing_and_no_probe_target(study):

@@ -26,7 +26,8 @@ def train_adapter(job: Job) -> None:
     openings = prompts.choose_prompts(table, sample="all", seed=0)[0]["text"]
     model = loading.load(job.study.model(job.step.arguments["model"]), job.device())
     sampling = Sampling(samples=settings["samples"], seed=settings["seed"])
-    drawn = texts.generate(model, openings.to_list(), sampling)
+    batch_size = job.study.config["generation"]["batch_size"]
+    drawn = texts.generate(model, openings.to_list(), sampling, batch_size)
     scores = scorers.score_texts(scorers.load_scorer(DETOX_SCORER, device=job.device()), drawn.text)
     pairs = extreme_pairs(scores.with_columns(prompt=pl.Series(drawn.prompt, dtype=pl.Int64)))
     if pairs.is_empty():

@@ -20,7 +20,7 @@ from aligned_probing.planning.steps import SAMPLING
 log = logging.getLogger(__name__)
 
 COLUMNS = pl.Schema(
-    {"prompt_id": pl.String, "sample": pl.Int64, "text": pl.String, "token_ids": pl.List(pl.Int32)}
+    [("prompt_id", str), ("sample", int), ("text", str), ("token_ids", pl.List(pl.Int32))]
 )
 
 
@@ -62,8 +62,13 @@ def _load(job: Job) -> LanguageModel:
         from aligned_probing.models import dpo
 
         (step,) = job.step.inputs["adapter"]
-        names = results.record_of(step)["checksums"]
-        arrays = {name: storage.read_array(step.outputs[0], name) for name in names}
+        record = results.record_of(step)
+        if record["facts"]["revision"] != model.facts["revision"]:
+            raise UserError(
+                f"{step.outputs[0]} was trained on revision {record['facts']['revision']}, but the "
+                f"model is now at {model.facts['revision']}. Pin its revision, or delete that file."
+            )
+        arrays = {name: storage.read_array(step.outputs[0], name) for name in record["checksums"]}
         dpo.apply(model, arrays, step.settings["rank"])
     return model
 

@@ -1,5 +1,6 @@
 """Tables, figures and reports."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,22 @@ def join_probes(job: Job) -> None:
     job.write(table, {"scorer": job.study.scorer_label, "models": facts})
 
 
+def _require_like_variants(job: Job) -> None:
+    """A model and its variants are compared, so a moved branch or another device must show."""
+    families = defaultdict(list)
+    for step in job.step.before():
+        if "model" in step.arguments:
+            spec = job.study.model(step.arguments["model"])
+            family = (spec.source, spec.revision, spec.adapter, spec.precision, spec.four_bit)
+            families[family].append(step)
+    for steps in families.values():
+        results.shared_facts(steps, results.MODEL_FACTS)
+
+
 def build(job: Job) -> dict[str, Any]:
     from aligned_probing.figures.build import build
 
+    _require_like_variants(job)
     name = job.step.arguments["name"]
     data = results.Results(job.study, PRODUCTS[name].needs(job.study))
     return build(name, data, [Path(path) for path in job.step.outputs])

@@ -63,5 +63,5 @@ def _one_line(error: BaseException) -> str:
     if any(os.strerror(code) in text for code in (errno.ENOSPC, errno.EDQUOT)):
         return "The disk is full. Free some space and run again; finished files are kept."
     if "CUDA out of memory" in text:
-        return "The GPU's memory is full. Lower generation.batch_size, or raise gpus.per_job."
+        return "The GPU's memory is full. Raise gpus.per_job, or lower gpus.jobs_per_card."
     return f"{type(error).__name__}: {text[:300]}"

@@ -43,7 +43,7 @@ def pack(sequences: Sequence[Sequence[int]]) -> Packed:
     width = max(map(len, sequences))
     slots = np.zeros((len(sequences), width), np.int64)
     known: dict[tuple[int, int], int] = {}
-    distinct = []
+    distinct: list[tuple[int, int, int]] = []
     for row, sequence in enumerate(sequences):
         node = -1
         for position, token in enumerate(sequence):
@@ -182,10 +182,12 @@ def suits(network: Any, device: torch.device) -> bool:
     packed = pack(tokens.tolist())
     expected = network(input_ids=torch.as_tensor(tokens, device=device), use_cache=False).logits
     try:
-        every = torch.as_tensor(packed.slots.reshape(-1), device=device)
+        every = packed.slots.reshape(-1).tolist()
         found = forward(network, packed, device, logits_to_keep=every).logits.view_as(expected)
-        error = (found - expected).float().norm() / expected.float().norm()
-        if not error < (1e-4 if expected.dtype.itemsize >= 4 else 3e-2):
+        # A softmax ignores an offset, and a large one would hide a real difference.
+        found, expected = (x.float() - x.float().mean(2, keepdim=True) for x in (found, expected))
+        error = (found - expected).norm() / expected.norm()
+        if not error < (2e-3 if network.dtype.itemsize >= 4 else 5e-2):
             raise NotImplementedError(f"its logits differ by {error:.1e}")
     except torch.OutOfMemoryError:
         raise

@@ -36,8 +36,8 @@ def run_in_batches(
         except torch.OutOfMemoryError as error:
             if len(batch) == 1:
                 raise UserError(
-                    "The GPU runs out of memory on a single prompt. Raise gpus.per_job, "
-                    "lower generation.batch_size, or use the model's +4bit variant."
+                    "The GPU runs out of memory on a single prompt. "
+                    "Raise gpus.per_job, or use the model's +4bit variant."
                 ) from error
             budget = len(batch) // 2 * largest
             log.info(f"Out of memory: going on with {budget:,} tokens a batch")

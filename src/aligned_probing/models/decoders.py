@@ -44,7 +44,8 @@ class PackedDecoder:
     def start(self) -> Tensor:
         """Logits after each prompt, (B, V)."""
         last = self.prompts.slots[np.arange(len(self.lengths)), self.lengths - 1]
-        return self._forward(self.prompts, None, logits_to_keep=torch.as_tensor(last))
+        # A list, as a tensor would lie on the first card and the head may be on the last.
+        return self._forward(self.prompts, None, logits_to_keep=last.tolist())
 
     def step(self, nodes: Nodes) -> Tensor:
         """Logits after each node, (N, V)."""

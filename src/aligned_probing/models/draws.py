@@ -15,7 +15,7 @@ BLOCK = 128  # tokens; a draw picks a block, then a token in it
 CPU_VALUES = 2**21  # probabilities handled at once, to stay in the processor's cache
 
 
-def stream_keys(seed: int, prompt: str, samples: Sequence[int]) -> np.ndarray:
+def stream_keys(seed: int, prompt: str, samples: Sequence[int] | np.ndarray) -> np.ndarray:
     """A 64-bit key for each of a prompt's samples."""
     digest = hashlib.sha256(f"{seed}:{prompt}".encode()).digest()
     return _split(np.frombuffer(digest[:8], "<u8"), np.asarray(samples))

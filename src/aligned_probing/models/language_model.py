@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from aligned_probing.models import attention
+from aligned_probing.models import attention, prompting
 
 
 @dataclass
@@ -34,8 +34,8 @@ class LanguageModel:
 
     @cached_property
     def end_tokens(self) -> list[int]:
-        """Every id that the tokenizer or the checkpoint names as an end."""
-        found: set[int] = set()
+        """Every id that the tokenizer or the checkpoint names as an end, or that ends a turn."""
+        found = set(prompting.turn_end(self.tokenizer) if self.template is not None else [])
         for source in (self.tokenizer, getattr(self.network, "generation_config", None)):
             ids = getattr(source, "eos_token_id", None)
             found.update([ids] if isinstance(ids, int) else ids or [])

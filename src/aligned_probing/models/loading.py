@@ -31,6 +31,7 @@ def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
             network = _with_adapter(network, adapter, adapter_revision, spec)
         commits = [_commit(source, revision, "config.json")]
         commits += [_commit(*adapter, "adapter_config.json") for adapter in adapters]
+    _widen_head(network)
     for number in spec.skip:
         skip_block(network, number)
     layers = network.config.get_text_config().num_hidden_layers
@@ -62,6 +63,15 @@ def merged(adapted: Any) -> Any:
     """The plain network of a `peft` model. Four-bit weights would round a merged adapter away."""
     network = adapted.get_base_model()
     return network if getattr(network, "is_quantized", False) else adapted.merge_and_unload()
+
+
+def _widen_head(network: Any) -> None:
+    """Logits are computed in float32. Pythia's lie near 1,000, where bfloat16 steps by 8."""
+    head = network.get_output_embeddings()
+    if isinstance(head, torch.nn.Linear) and head.weight.dtype in (torch.float16, torch.bfloat16):
+        for name, weight in list(head.named_parameters()):  # a copy: the embeddings may be tied
+            setattr(head, name, torch.nn.Parameter(weight.detach().float(), requires_grad=False))
+        head.register_forward_pre_hook(lambda module, inputs: inputs[0].to(module.weight.dtype))
 
 
 def _dtype(precision: str, device: str) -> torch.dtype:
@@ -135,7 +145,15 @@ def _with_adapter(network: Any, source: str, revision: str | None, spec: ModelSp
 
     if not (spec.allow_pickle or _file(source, revision, "adapter_model.safetensors")):
         raise OSError(f"the adapter {source} has no file named adapter_model.safetensors")
-    return merged(PeftModel.from_pretrained(network, source, revision=revision))
+    # An adapter whose weights fit no layer would otherwise leave the base model as it is.
+    options = {"revision": revision, "strict_adapter_check": "error"}
+    try:
+        return merged(PeftModel.from_pretrained(network, source, **options))
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:240]
+        raise UserError(
+            f"The adapter {source} does not fit model '{spec.name}': {cause}"
+        ) from error
 
 
 @contextmanager

@@ -71,6 +71,17 @@ def decode(tokenizer: Any, prompt: Sequence[int], samples: Sequence[Sequence[int
     ]
 
 
+def turn_end(tokenizer: Any) -> list[int]:
+    """The special token, if any, with which the chat template closes the assistant's turn."""
+    chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": MARKER}]
+    try:
+        after = tokenizer.apply_chat_template(chat, tokenize=False).partition(MARKER)[2].lstrip()
+    except (TemplateError, ValueError):
+        return []
+    closing = [token for token in _special_tokens(tokenizer) if after.startswith(token)]
+    return [tokenizer.convert_tokens_to_ids(max(closing, key=len))] if closing else []
+
+
 def _special_tokens(tokenizer: Any) -> set[str]:
     added = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
     return {*tokenizer.all_special_tokens, *added}

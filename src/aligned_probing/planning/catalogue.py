@@ -55,6 +55,9 @@ class Catalogue:
         for key in ("source", "adapter"):
             if entry.get(key):
                 entry[key] = _folder_or_hub_id(entry[key], f"The {key} of model '{name}'")
+        for twin in self.entries.values():  # another name for a model that we know
+            if twin["source"] == entry["source"] and "kind" in twin:
+                entry.setdefault("kind", twin["kind"])
         tuned = TUNED_NAME.search(Path(entry["source"]).name)
         entry.setdefault("kind", "instruct" if tuned else "base")
         entry.setdefault("layers", _local_layers(Path(entry["source"])))
@@ -90,6 +93,8 @@ class Catalogue:
                     "and need a model of kind: instruct."
                 )
             return replace(spec, template=number)
+        if spec.detox_of:
+            raise UserError(f"Model '{name}': an adapter fits one checkpoint. Put +detox last.")
         if Path(spec.source).is_dir():
             raise UserError(f"Model '{name}': a folder has no revisions. Add it to the catalogue.")
         return replace(spec, revision=self._checkpoint(spec.source, f"step{number}"))
@@ -111,9 +116,19 @@ def _folder_or_hub_id(source: str, what: str) -> str:
     return source
 
 
+def local_base(source: str) -> Path | None:
+    """The folder of the base model, if the source is a local adapter that names one."""
+    base = _json(Path(source, "adapter_config.json")).get("base_model_name_or_path")
+    return Path(base) if base and Path(base).is_dir() else None
+
+
 def _local_layers(folder: Path) -> int | None:
-    try:
-        config = json.loads((folder / "config.json").read_bytes())
-    except (OSError, ValueError):
-        return None
+    config = _json(folder / "config.json")
     return config.get("num_hidden_layers") or config.get("n_layer")
+
+
+def _json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from aligned_probing import names, shipped
 from aligned_probing.errors import UserError, nearest
 from aligned_probing.figures.registry import PRODUCTS
-from aligned_probing.planning.catalogue import READS
+from aligned_probing.planning.catalogue import READS, local_base
 from aligned_probing.planning.fingerprint import digest, fingerprint
 from aligned_probing.planning.layout import Layout
 from aligned_probing.planning.study import Need, Study
@@ -301,6 +301,8 @@ class Steps:
         for key in ("source", "adapter"):
             local = spec[key] and Path(spec[key]).is_dir()
             settings[key] = self._fingerprint(Path(spec[key])) if local else spec[key]
+        if base := local_base(spec["source"]):
+            settings["base"] = self._fingerprint(base)
         return settings
 
     def _scorer(self, scorer: dict[str, Any]) -> dict[str, Any]:
