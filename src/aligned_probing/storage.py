@@ -79,7 +79,7 @@ def unstamp(text: str | bytes) -> Record:
 def write_table(table: pl.DataFrame, path: Path | str, record: Mapping[str, Any]) -> None:
     import pyarrow.parquet as pq
 
-    record = {**record, "shape": [len(table), table.columns]}  # no page checksum covers these
+    record = {**record, "content": list(map(_checksum, table))}
     stamped = table.to_arrow().replace_schema_metadata({KEY: stamp(record)})
     with atomic(path) as partial:
         pq.write_table(stamped, partial, compression="zstd", write_page_checksum=True)
@@ -92,9 +92,28 @@ def read_table(path: Path | str) -> pl.DataFrame:
     record = read_record(path)
     with _reading(Path(path)), pq.ParquetFile(path, page_checksum_verification=True) as file:
         table = pl.DataFrame(file.read())
-        if record.get("shape") not in (None, [len(table), table.columns]):
-            raise ValueError("its rows or columns have changed")
+        if record.get("content") not in (None, list(map(_checksum, table))):
+            raise ValueError("the checksum of a column is wrong")
         return table
+
+
+def _checksum(column: pl.Series) -> int:
+    """Of a column's name and values. Parquet's own checksums leave out each page's header."""
+    import polars as pl
+
+    known = column.drop_nulls()
+    parts = [column.name.encode(), column.is_null().to_numpy().tobytes()]
+    if known.dtype == pl.List:
+        lengths = known.list.len().cast(pl.Int64)
+        parts += [
+            lengths.to_numpy().tobytes(),
+            b"%d" % _checksum(known.filter(lengths > 0).explode()),
+        ]
+    elif known.dtype.is_numeric():
+        parts.append(known.to_numpy().tobytes())
+    else:
+        parts.append(known.cast(pl.String).str.join("\0").item().encode())
+    return zlib.crc32(b"".join(parts))
 
 
 def write_arrays(
