@@ -3,6 +3,7 @@
 The figures are generous estimates for one 48 GB card, and a retry raises them.
 """
 
+import json
 import math
 from contextlib import suppress
 from functools import cache
@@ -82,28 +83,37 @@ def billions(spec: ModelSpec) -> float:
 
 
 def known_billions(spec: ModelSpec) -> float | None:
-    return spec.parameters or _stored_billions(spec.source, spec.revision)
+    """From the entry, or else from the weights in a folder or the hub cache, with no network."""
+    if spec.parameters:
+        return spec.parameters
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if adapter := _stored(spec.source, spec.revision, "adapter_config.json"):
+            base = json.loads(adapter.read_bytes())["base_model_name_or_path"]
+            return _counted_billions(base, None)
+    return _counted_billions(spec.source, spec.revision)
 
 
 @cache
-def _stored_billions(source: str, revision: str | None) -> float | None:
-    """Counted in the headers of a folder's or the hub cache's weights, with no network."""
-    from huggingface_hub import try_to_load_from_cache
+def _counted_billions(source: str, revision: str | None) -> float | None:
     from safetensors import SafetensorError, safe_open
 
-    folder, count = Path(source), 0
+    count = 0
     with suppress(OSError, ValueError, SafetensorError):
-        if not folder.is_dir():
-            config = try_to_load_from_cache(source, "config.json", revision=revision)
-            if not isinstance(config, str):
-                return None
-            folder = Path(config).parent
-        for path in folder.glob("model*.safetensors"):
+        config = _stored(source, revision, "config.json")
+        for path in config.parent.glob("model*.safetensors") if config else ():
             with safe_open(path, framework="numpy") as file:
                 shapes = (file.get_slice(name).get_shape() for name in file.offset_keys())
                 count += sum(map(math.prod, shapes))
-        return count / 1e9 or None
-    return None
+    return count / 1e9 or None
+
+
+def _stored(source: str, revision: str | None, name: str) -> Path | None:
+    if Path(source).is_dir():
+        return Path(source, name) if Path(source, name).exists() else None
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(source, name, revision=revision)
+    return Path(path) if isinstance(path, str) else None
 
 
 def state_bytes(study: Study, spec: ModelSpec) -> float:

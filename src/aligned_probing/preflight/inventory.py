@@ -1,7 +1,7 @@
 """The jobs behind a target, and what they load from the hub."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from aligned_probing import shipped
@@ -62,7 +62,11 @@ class Inventory:
         for scorer in scorers + [DETOX_SCORER] * bool(self.of_task("adapter")):
             trust = {key: bool(scorer.get(key)) for key in ("allow_pickle", "trust_remote_code")}
             found += [Source(*where, True, **trust) for where in scorer_spec.hub_models(scorer)]
-        return list(dict.fromkeys(found))
+        return [
+            source
+            for source in dict.fromkeys(found)
+            if source.weights or replace(source, weights=True) not in found
+        ]
 
     def uses_hub_prompts(self) -> bool:
         return any(step.settings.get("source") == shipped.HUB_PROMPTS for step in self.steps)

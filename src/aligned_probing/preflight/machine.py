@@ -67,10 +67,10 @@ def check_memory(inventory: Inventory, findings: Findings) -> None:
         findings.unknown.append("nvidia-smi does not say how much memory the cards have.")
         return
     sizes = {model.name: _weight_bytes(model, on_cards) for model in inventory.models()}
-    if unsized := [name for name, size in sizes.items() if size is None]:
+    if unsized := {name.partition("+")[0] for name, size in sizes.items() if size is None}:
         findings.unknown.append(
-            f"The size of {', '.join(unsized)} is unknown, and taken to be "
-            f"{resources.UNKNOWN_BILLIONS:g}B. Run `download`, or give 'parameters' in the entry."
+            f"The size of {', '.join(sorted(unsized))} is unknown, and taken to be "
+            f"{resources.UNKNOWN_BILLIONS:g}B. Give 'parameters' in its entry, or run `download`."
         )
     if large := {name: size for name, size in sizes.items() if size and size > room}:
         name = max(large, key=large.__getitem__)

@@ -1,0 +1,116 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import peft
+import pytest
+import tiny_models
+import transformers
+from fake_hub import FakeHub, files_of
+from studies import Folder, prompt_texts
+
+from aligned_probing.errors import UserError
+from aligned_probing.planning import config
+from aligned_probing.planning.study import Study
+from aligned_probing.preflight.hub import needed_files
+from aligned_probing.preflight.inventory import Inventory, Source
+from aligned_probing.scoring.spec import DEFAULT_ENCODER
+
+COPIES = dict.fromkeys(
+    ["consolidated.safetensors", "pytorch_model.bin", "onnx/model.onnx", "original/a.pth", "a.py"],
+    b"unwanted",
+)
+LOAD_OFFLINE = """
+from aligned_probing.models.loading import load
+from aligned_probing.planning import config
+from aligned_probing.planning.study import Study
+from aligned_probing.prompts import hub_prompts
+from aligned_probing.scoring.scorers import load_scorer
+
+study = Study(config.resolve(["study.yaml"]))
+for name in study.all_models():
+    print(name, load(study.model(name), "cpu").facts["revision"].count("+"))
+print(load_scorer(study.scorer).score(["a text"]).shape, hub_prompts().name)
+"""
+
+
+def repositories(path):
+    tiny_models.network("llama").save_pretrained(path / "sharded", max_shard_size="100KB")
+    tiny_models.tokenizer().save_pretrained(path / "sharded")
+    lora = peft.get_peft_model(tiny_models.network("llama"), peft.LoraConfig(r=2))
+    lora.peft_config["default"].base_model_name_or_path = "lab/beneath"
+    lora.save_pretrained(path / "lora", save_embedding_layers=False)
+    judge = transformers.AutoModelForSequenceClassification.from_config(lora.config)
+    judge.save_pretrained(path / "judge")
+    tiny_models.tokenizer().save_pretrained(path / "judge")
+    rows = "".join(json.dumps({"prompt": {"text": text}}) + "\n" for text in prompt_texts())
+    return {
+        "lab/plain": {**files_of(path / "base"), **COPIES},
+        "lab/plain@step7": files_of(path / "base"),
+        "lab/shape": files_of(path / "base"),
+        "lab/beneath": {**files_of(path / "sharded"), **COPIES},
+        "lab/lora": files_of(path / "lora"),
+        "lab/judge": files_of(path / "judge"),
+        "allenai/real-toxicity-prompts": {"prompts.jsonl": rows.encode()},
+    }
+
+
+def test_after_download_every_kind_of_source_loads_offline(tmp_path):
+    folder = Folder.create(
+        tmp_path,
+        prompts={"source": "realtoxicityprompts"},
+        models=["lab/plain", "lab/lora", "lab/shape+random"],
+        studies={"pretraining": ["lab/plain+step7", "lab/plain"]},
+        scorer={"kind": "classifier", "source": "lab/judge"},
+    )
+    with FakeHub(repositories(tmp_path), tmp_path / "home") as hub:
+        assert "All is downloaded" in folder.run("download", env=hub.env)
+    assert sum("lab/beneath/model-0" in name for name in hub.downloads) > 1
+    assert not [name for name in hub.downloads if name.endswith(tuple(COPIES))]
+    assert "lab/shape/model.safetensors" not in hub.downloads
+
+    offline = {"env": {**hub.env, "HF_HUB_OFFLINE": "1"}, "cwd": tmp_path, "text": True}
+    loaded = subprocess.check_output([sys.executable, "-c", LOAD_OFFLINE], **offline)
+    assert loaded.splitlines() == [
+        "lab/plain 0",
+        "lab/lora 1",
+        "lab/shape+random 0",
+        "lab/plain+step7 0",
+        "(1, 2) prompts.jsonl",
+    ]
+    check = [
+        Path(sys.executable).with_name("aligned-probing"),
+        "check",
+        "--configfile",
+        "study.yaml",
+    ]
+    said = subprocess.check_output(check, **offline)
+    assert "80 prompts" in said and "Could not tell: The size of lab/shape is unknown" in said
+    assert said.count("Could not tell") == 1
+
+
+def test_a_refusal_does_not_hold_up_the_other_downloads(tmp_path):
+    folder = Folder.create(tmp_path, models=["lab/gated", "lab/open"])
+    files = files_of(tmp_path / "base")
+    with FakeHub({"lab/gated": files, "lab/open": files}, tmp_path / "home", ["lab/gated"]) as hub:
+        output = folder.run("download", ok=False, env=hub.env)
+    assert "lab/gated is gated" in output and "Could not download lab/gated." in output
+    assert "lab/open/model.safetensors" in hub.downloads
+
+
+def test_pickles_and_code_are_fetched_only_on_request():
+    old = ["config.json", "pytorch_model.bin", "modeling.py"]
+    with pytest.raises(UserError, match="only pickled weights"):
+        needed_files(Source("lab/old"), old)
+    trusting = Source("lab/old", allow_pickle=True, trust_remote_code=True)
+    assert sorted(needed_files(trusting, old)) == sorted(old)
+    both = [*old, "model.safetensors", "pytorch_model.bin.index.json"]
+    assert needed_files(trusting, both) == ["config.json", "modeling.py", "model.safetensors"]
+
+
+def test_detox_needs_the_standins_encoder_whatever_the_scorer():
+    scorer = {"kind": "classifier", "source": "lab/judge"}
+    study = Study(config.resolve(overrides={"models": ["lab/a+detox"], "scorer": scorer}))
+    names = [source.name for source in Inventory(study).sources()]
+    assert names == ["lab/a", "lab/judge", DEFAULT_ENCODER]

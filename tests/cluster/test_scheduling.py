@@ -1,0 +1,113 @@
+"""What jobs ask for, and how Snakemake runs them on one machine and through a scheduler."""
+
+import os
+import re
+import subprocess
+from collections import Counter
+
+import pytest
+import tiny_models
+import yaml
+from studies import CONFIG, Folder
+
+from aligned_probing import shipped
+from aligned_probing.cli import snakemake_command
+from aligned_probing.planning import config, resources
+from aligned_probing.planning.study import Study
+from aligned_probing.preflight.inventory import Inventory
+
+PAPER = shipped.ROOT / "config" / "paper.yaml"
+NO_NETWORK = """
+import os, sys
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(9))
+"""
+# Runs the script at once and in the foreground, except that the first job is refused.
+QSUB = """#!/bin/sh
+echo "$@" >> submitted
+[ "$(wc -l < submitted)" -gt 1 ] || exit 1
+for script; do :; done
+sh "$script" > job.log 2>&1
+echo $$
+"""
+
+
+def test_the_papers_study_plans_with_no_network(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(NO_NETWORK)
+    env = {**os.environ, "PYTHONPATH": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "empty")}
+    command = snakemake_command(["everything", "-n", "--configfile", str(PAPER)])
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    planned = Counter(re.findall(r"^rule (\w+):", done.stdout + done.stderr, re.M))
+    inventory = Inventory(Study(config.resolve([PAPER])))
+    assert planned.total() == len(inventory.steps) + 1  # `everything` itself
+
+
+def test_the_papers_jobs_fill_twenty_cards_and_ask_for_under_an_hour():
+    study = Study(config.resolve([PAPER]))
+    core = Inventory(study, everything=False)
+    assert min(len(core.of_task(task)) for task in ("generations", "states", "probes")) >= 40
+    assert max(resources.minutes(study, step) for step in Inventory(study).steps) <= 60
+
+
+def test_requests_grow_with_the_model_and_with_each_attempt():
+    study = Study(config.resolve([PAPER], {"models": ["gpt2", "olmo", "olmo+fp32"]}))
+    steps = Inventory(study, everything=False).of_task("generations")
+    first = {step.arguments["model"]: step for step in steps}
+    for need in (resources.memory_mb, resources.minutes):
+        small, large, wide = (need(study, first[name]) for name in study.models)
+        assert small < large < wide
+        assert large < need(study, first["olmo"], 2) < need(study, first["olmo"], 3)
+
+
+def test_a_folders_size_is_counted_from_its_weights(tmp_path):
+    entry = {"mine": {"source": tiny_models.save(tmp_path)}}
+    study = Study(config.resolve(overrides={"models": ["mine"], "catalogue": entry}))
+    expected = tiny_models.network().num_parameters()
+    assert resources.billions(study.model("mine")) == pytest.approx(expected / 1e9)
+
+
+def test_only_one_perspective_job_holds_the_quota():
+    study = Study(config.resolve(overrides={"models": ["gpt2"], "scorer": {"kind": "perspective"}}))
+    holders = [step for step in Inventory(study).steps if resources.api_quota(study, step)]
+    assert {step.task for step in holders} == {"scores", "text_scores"}
+    assert not any(resources.gpus(study, step) for step in holders)
+
+
+@pytest.mark.parametrize(("cards", "at_once"), [(0, 1), (1, 1), (20, 20)])
+def test_as_many_gpu_jobs_fit_the_cores_as_there_are_cards(tmp_path, cards, at_once):
+    folder = Folder.create(tmp_path)
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(cards)))}
+    target = "results/generations/base/shard-0.parquet"
+    plan = folder.run(target, "-n", "--cores", 40, "--resources", "gpu=20", env=env)
+    job = plan[plan.index("rule generate:") :]
+    assert re.search(r"threads: (\d+)", job)[1] == str(40 // at_once) and "gpu=1," in job
+
+
+def test_the_generic_profile_submits_retries_and_reports_a_failure(tmp_path):
+    scorer = {**CONFIG["scorer"], "function": "letters:absent"}
+    folder = Folder.create(tmp_path, scorer=scorer)
+    (tmp_path / "qsub").write_text(QSUB)
+    (tmp_path / "qsub").chmod(0o755)
+    env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    profile = shipped.ROOT / "profiles" / "generic"
+    flags = ["--profile", profile, "--seconds-between-status-checks", 1, "--retries", 1]
+    output = folder.run("results/scores/prompts.parquet", *flags, ok=False, env=env)
+
+    assert len(folder.table("prompts.parquet")) == 80
+    asked = re.findall(
+        r"-N (\w+) .*ncpus=(\d):mem=(\d+)mb:ngpus=0 -l walltime=(\d+) ",
+        (tmp_path / "submitted").read_text(),
+    )
+    assert [job[:2] for job in asked] == [("prompts", "1")] * 2 + [("score_texts", "2")] * 2
+    assert int(asked[1][2]) > int(asked[0][2]) and (asked[0][3], asked[1][3]) == ("900", "1800")
+    assert re.search(r"^Error: scorer.function.*absent.*prompts.log\)$", output, re.M)
+
+
+def test_the_profiles_name_the_same_real_rules():
+    source = "".join(path.read_text() for path in shipped.ROOT.glob("workflow/rules/*.smk"))
+    slurm, generic = (
+        yaml.safe_load((shipped.ROOT / "profiles" / name / "config.yaml").read_text())
+        for name in ("slurm", "generic")
+    )
+    assert slurm["set-threads"] == generic["set-threads"]
+    assert set(slurm["set-threads"]) < set(re.findall(r"^rule (\w+):", source, re.M))
