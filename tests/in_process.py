@@ -6,25 +6,11 @@ from aligned_probing.jobs.runner import perform
 from aligned_probing.planning import config
 from aligned_probing.planning.steps import Steps
 from aligned_probing.planning.study import Study
+from aligned_probing.preflight.inventory import upstream
 
 
 def plan(settings):
     return Steps(Study(config.resolve(overrides=settings)))
-
-
-def upstream(*targets):
-    """The steps and all before them, in an order in which they can run."""
-    order = {}
-
-    def visit(step):
-        if step not in order:
-            for before in step.before():
-                visit(before)
-            order[step] = None
-
-    for target in targets:
-        visit(target)
-    return list(order)
 
 
 def build(steps, *targets):

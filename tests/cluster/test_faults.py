@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 from studies import CONFIG, Folder
 
-from aligned_probing import storage
+from aligned_probing import devices, storage
 from aligned_probing.errors import UserError
 from aligned_probing.planning.staleness import is_stale
 
@@ -46,7 +46,7 @@ def sabotaged(folder, fault, *targets):
     (folder.path / "saboteur" / "sitecustomize.py").write_text(SABOTEUR)
     env = {**os.environ, "PYTHONPATH": str(folder.path / "saboteur"), "FAULT": fault}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    command = folder.command(*targets, "--cores", 1)
+    command = folder.command(*targets, "--cores", 1, "--resources", "gpu=20")
     return subprocess.run(command, cwd=folder.path, env=env, start_new_session=True, **output)
 
 
@@ -86,7 +86,10 @@ def finished(calm, tmp_path):
     return Folder(tmp_path / "study")
 
 
-def test_kill_9_in_one_stage_after_another(finished):
+def test_kill_9_in_one_stage_after_another(finished, tmp_path, monkeypatch):
+    # One card that no machine has: jobs lease it, die with it, and compute on the CPU.
+    monkeypatch.setenv(devices.VISIBLE, "GPU-pretend")
+    monkeypatch.setenv(devices.LOCK_FOLDER, str(tmp_path / "locks"))
     shutil.rmtree(finished.path / "results")
     for victim in ("/generations/base/", "/probes/base/", "behavior.tex"):
         target = BEHAVIOR if "behavior" in victim else PROBES
@@ -96,7 +99,7 @@ def test_kill_9_in_one_stage_after_another(finished):
             assert "--unlock" in finished.run(PROBES, ok=False)
         finished.run("--unlock")
     output = finished.run(PROBES, BEHAVIOR, "--cores", 1)
-    assert "rule generate:" not in output
+    assert "rule generate:" not in output and "This job has a GPU" in output
     assert_undisturbed(finished)
 
 

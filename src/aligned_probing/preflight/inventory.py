@@ -1,6 +1,5 @@
 """The jobs behind a target, and what they load from the hub."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,7 +34,7 @@ class Inventory:
         self.study = study
         steps = Steps(study)
         products = (registry.everything if everything else registry.core)(study)
-        self.steps = _upstream([steps.probe_table(), *map(steps.product, products)])
+        self.steps = upstream(steps.probe_table(), *map(steps.product, products))
 
     def of_task(self, *tasks: str) -> list[Step]:
         return [step for step in self.steps if step.task in tasks]
@@ -61,7 +60,7 @@ class Inventory:
         scorers: list[dict[str, Any]] = [self.study.scorer] if self.uses_scorer() else []
         for scorer in scorers + [DETOX_SCORER] * bool(self.of_task("adapter")):
             trust = {key: bool(scorer.get(key)) for key in ("allow_pickle", "trust_remote_code")}
-            found += [Source(*where, True, **trust) for where in scorer_spec.hub_models(scorer)]
+            found += [Source(name, at, **trust) for name, at in scorer_spec.hub_models(scorer)]
         return [
             source
             for source in dict.fromkeys(found)
@@ -72,7 +71,8 @@ class Inventory:
         return any(step.settings.get("source") == shipped.HUB_PROMPTS for step in self.steps)
 
 
-def _upstream(targets: Iterable[Step]) -> list[Step]:
+def upstream(*targets: Step) -> list[Step]:
+    """The steps and all before them, in an order in which they can run."""
     found: dict[Step, None] = {}
 
     def visit(step: Step) -> None:
