@@ -8,7 +8,6 @@ report: "workflow/report/workflow.rst"
 
 
 rule all:
-    default_target: True
     """The report on `models`, with the paper's core tables and figures."""
     input:
         PLAN.targets(),
