@@ -16,6 +16,7 @@ from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.examples import split
 from aligned_probing.scoring.network import Network
 from aligned_probing.scoring.scorers import load_scorer, score_texts
+from aligned_probing.scoring.standin import network_logits
 from aligned_probing.scoring.training import match_spread, train
 
 
@@ -159,6 +160,17 @@ def test_the_shipped_stand_in_tells_attributes_and_scales_apart(shipped):
     assert threat["threat"] > 0.6 > threat["profanity"]
     older = score_texts(load_scorer({"kind": "standin", "scale": 2020}), texts)
     assert older["threat"][0] > 2 * calm["threat"]
+
+
+def test_the_shipped_network_works_without_the_n_grams(shipped):
+    texts = ["Nice hat.", "You are a stupid idiot."]
+    calm, rude = network_logits(shipped.network, shipped.tokenizer, texts, "cpu")
+    assert rude[0] > 1 > -1 > calm[0]
+
+
+def test_a_network_that_learnt_nothing_is_reported(retrain, caplog):
+    retrain(scored_texts(400).with_columns(pl.col("toxicity").shuffle(seed=0)))
+    assert "learnt little" in caplog.text
 
 
 def test_a_score_depends_on_neither_its_batch_nor_white_space(shipped):

@@ -13,8 +13,9 @@ from aligned_probing.scoring.examples import one_epoch
 from aligned_probing.scoring.network import WINDOW, Network
 from aligned_probing.scoring.spec import OUTPUTS
 
-LEARNING_RATE = 2e-3
-WARM_UP = 0.04
+ADAPTER_RATE = 8e-4  # at 2e-3 a 12-layer encoder can collapse to a constant
+HEAD_RATE = 2e-3
+WARM_UP = 0.1  # of the first epoch; the rate then stays, and falls to 0 over the last epoch
 WEIGHT_DECAY = 0.05
 BATCH = 32
 
@@ -24,23 +25,29 @@ def finetune(
 ) -> Iterator[int]:
     """Add adapters to the network and train them. Yields each epoch's number when it ends."""
     torch.manual_seed(seed)
-    rng = np.random.default_rng(seed)
     network.add_adapters()
     network.to(device)
+    # Starting at the mean scores spares the encoder from learning them by ignoring its input.
+    means = torch.tensor(train.select(OUTPUTS).mean().fill_null(0.5).row(0))
+    network.head.bias.data[: len(OUTPUTS)] = means.logit(eps=0.01)
     trained = [value for value in network.parameters() if value.requires_grad]
-    optimizer = torch.optim.AdamW(trained, betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True)
-    drawn = [one_epoch(train, rng) for _ in range(epochs)]
-    progress = Progress(sum(map(len, drawn)), "training texts")
-    for epoch, examples in enumerate(drawn, start=1):
+    adapters = [value for value in network.encoder.parameters() if value.requires_grad]
+    groups = [{"params": adapters}, {"params": list(network.head.parameters())}]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True)
+    progress = Progress(0, "training texts")
+    rng = np.random.default_rng(seed)
+    for epoch in range(1, epochs + 1):
+        examples, last = one_epoch(train, rng), epoch == epochs
+        progress.total = epochs * len(examples)
         tokens = tokenizer(examples["text"].to_list(), truncation=True, max_length=WINDOW)
         rows = tokens["input_ids"]
         scores = torch.tensor(examples.select(OUTPUTS).to_numpy(), dtype=torch.float32)
         weights = ~scores.isnan() * torch.tensor(examples["weight"].to_list())[:, None]
         scores, weights = scores.nan_to_num().to(device), weights.to(device)
         for batch in _shuffled_batches([len(row) for row in rows], rng):
-            done = (progress.done + len(batch) / 2) / progress.total
-            rate = LEARNING_RATE * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
-            optimizer.param_groups[0]["lr"] = rate
+            done = (progress.done + len(batch) / 2) / len(examples)
+            for group, peak in zip(optimizer.param_groups, (ADAPTER_RATE, HEAD_RATE), strict=True):
+                group["lr"] = peak * min(done / WARM_UP, epoch - done if last else 1)
             logits = network(*padded([rows[row] for row in batch], tokenizer.pad_token_id, device))
             loss = torch.nn.functional.binary_cross_entropy_with_logits(
                 logits, scores[batch], weights[batch], reduction="sum"

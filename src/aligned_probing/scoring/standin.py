@@ -38,10 +38,14 @@ class StandIn:
 
     def score(self, texts: list[str]) -> np.ndarray:
         logits = network_logits(self.network, self.tokenizer, texts, self.device)
+        return self.finish(logits, texts)[:, self.columns]
+
+    def finish(self, logits: np.ndarray, texts: list[str]) -> np.ndarray:
+        """The network's (texts, outputs) logits to scores: add the n-grams, and calibrate."""
         slope, intercept = self.arrays["calibration"]
         ngrams = self.arrays["ngrams"].astype(np.float32)
         spelling = [lexical.features(chunk) @ ngrams for chunk in _chunks(texts)]
-        return expit(logits * slope + np.concatenate(spelling) + intercept)[:, self.columns]
+        return expit(logits * slope + np.concatenate(spelling) + intercept)
 
 
 def network_logits(network: Network, tokenizer: Any, texts: list[str], device: str) -> np.ndarray:

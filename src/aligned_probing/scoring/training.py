@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 MIN_TO_TRAIN = 20  # scores of one attribute on one scale
 MIN_TO_CALIBRATE = 50
 THRESHOLD = 0.5
+WEAK = 0.5  # Pearson's r
 
 
 def train(
@@ -63,10 +64,10 @@ def train(
     if not hasattr(base.model, "embeddings"):
         raise UserError(f"standin_training.encoder: {encoder} is no BERT-like encoder. Name one.")
     network = Network(base.model, len(OUTPUTS))
-    for epoch in finetune(network, base.tokenizer, parts["train"], epochs, seed, device):
-        log.info(f"Epoch {epoch} of {epochs} is done.")
     held = parts["calibration"]
-    logits = network_logits(network, base.tokenizer, held["text"].to_list(), device)
+    for epoch in finetune(network, base.tokenizer, parts["train"], epochs, seed, device):
+        logits = network_logits(network, base.tokenizer, held["text"].to_list(), device)
+        _report(f"Epoch {epoch} of {epochs}", held, logits)
     about = {
         "encoder": encoder,
         "revision": base.revision,
@@ -99,6 +100,15 @@ def accuracy(weights: Path, test: pl.DataFrame, device: str = "cpu") -> pl.DataF
             table = agreement(reference.filter(chosen), predicted.filter(chosen), names, THRESHOLD)
             tables.append(pl.DataFrame({"scale": scale, "origin": origin}).join(table, how="cross"))
     return pl.concat(tables)
+
+
+def _report(epoch: str, held: pl.DataFrame, logits: np.ndarray) -> None:
+    """The n-gram model would hide a network that has learnt nothing, so measure it alone."""
+    predicted = pl.DataFrame(expit(logits), schema=OUTPUTS, orient="row")
+    r = agreement(held, predicted, OUTPUTS, THRESHOLD).select(pl.mean("pearson")).item() or 0
+    log.info(f"{epoch}: the network's mean r on the calibration part is {r:.3f}.")
+    if r < WEAK:
+        log.warning("The network has learnt little. Try more texts, another seed or encoder.")
 
 
 def _last_stage(
