@@ -1,5 +1,6 @@
 """Runs a task with its log, its GPU lease, and one plain line if it fails."""
 
+import gc
 import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,6 +39,8 @@ def run(
     log: str,
     gpus: int,
 ) -> None:
+    # At its default pace, the collector takes a third of the time to import torch and transformers.
+    gc.set_threshold(200_000, 10, 100)
     with reporting(" ".join([task, *wildcards.values()]), Path(log)):
         steps = Steps(Study(dict(config)))
         step = steps.from_wildcards(task, wildcards)
@@ -45,6 +48,7 @@ def run(
             raise UserError("An input file or model changed while the workflow ran. Run it again.")
         with devices.lease(gpus, steps.config["gpus"]["jobs_per_card"]) as cards:
             perform(Job(steps, step, wants_gpu=bool(cards)))
+    gc.freeze()  # the process ends here, and a last sweep would take most of a second
 
 
 def perform(job: Job) -> None:
