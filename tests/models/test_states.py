@@ -4,7 +4,7 @@ import tiny_models
 import torch
 
 from aligned_probing.errors import UserError
-from aligned_probing.models import texts
+from aligned_probing.models import cpu, texts
 from aligned_probing.models.encoder import Span, log_losses, pooled_states
 from aligned_probing.models.sampler import Sampling, sample
 from aligned_probing.models.skipping import blocks, skip_block
@@ -116,3 +116,17 @@ def test_a_skipped_block_equals_the_model_without_it(family, number):
     if number < 3:
         np.testing.assert_array_equal(skipped[number], skipped[number - 1])
     np.testing.assert_array_equal(pooled_states(model, SPANS, np.float64), intact)
+
+
+@pytest.mark.parametrize("family", ["gpt_neox", "llama"])
+def test_the_cpus_faster_products_change_nothing(family):
+    network, ids = tiny_models.network(family, torch.float32), torch.tensor([SPANS[1].ids])
+    with torch.no_grad():
+        for name, weight in network.named_parameters():
+            if name.endswith("bias"):
+                weight.normal_()
+        with cpu.tuned(network):
+            found = network(ids).logits
+    plain = network(ids).logits
+    assert plain.requires_grad  # the model is as it was
+    torch.testing.assert_close(found, plain, atol=1e-4, rtol=1e-4)

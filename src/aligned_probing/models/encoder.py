@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aligned_probing.errors import UserError
-from aligned_probing.models import attention
+from aligned_probing.models import attention, cpu
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.progress import Progress
@@ -54,7 +54,8 @@ def pooled_states(
     # A chat template's common start is computed once a batch, so it needs no room in the budget.
     shared = min(span.start for span in spans) if packs and _same_start(spans) else 0
     sizes = [len(span.ids) - shared * 3 // 4 for span in spans]
-    run_in_batches(work, sizes, _budget(model), Progress(len(spans), "texts"))
+    with cpu.tuned(model.network):
+        run_in_batches(work, sizes, _budget(model), Progress(len(spans), "texts"))
     return layers
 
 

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from aligned_probing.errors import UserError
-from aligned_probing.models import draws
+from aligned_probing.models import cpu, draws
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.progress import Progress
 
-CPU_SEQUENCES, GPU_SEQUENCES = 640, 4096
+CPU_SEQUENCES, GPU_SEQUENCES = 648, 4096
 CPU_TOKENS = 32768
 # A sample's attention passes over the slots of its whole group, so groups must stay small.
-GROUP = 32
+CPU_GROUP, GPU_GROUP = 9, 32
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def sample(
         return []
     on_gpu = model.device.type == "cuda"
     batch_size = batch_size or (GPU_SEQUENCES if on_gpu else CPU_SEQUENCES)
-    parts = -(-settings.samples // min(GROUP, batch_size))
+    parts = -(-settings.samples // min(GPU_GROUP if on_gpu else CPU_GROUP, batch_size))
     width = -(-settings.samples // parts)
     groups = [
         (index, np.arange(part * width, (part + 1) * width))
@@ -80,7 +80,8 @@ def sample(
     sizes = [copies * len(prompts[i]) + width * settings.max_new_tokens for i, _ in groups]
     budget = _gpu_budget(model, settings.max_new_tokens) if on_gpu else CPU_TOKENS
     progress = Progress(len(groups), "prompts" if parts == 1 else "groups of samples")
-    run_in_batches(work, sizes, budget, progress, batch_size // width, equal_sizes=not packs)
+    with cpu.tuned(model.network):
+        run_in_batches(work, sizes, budget, progress, batch_size // width, equal_sizes=not packs)
     return results
 
 

@@ -45,7 +45,7 @@ DEFAULTS: Config = {
         "epochs": 3,
         "rank": 8,
         "beta": 0.1,
-        "learning_rate": 0.0005,
+        "learning_rate": 0.0001,
         "seed": 0,
     },
     "gpus": {"per_job": 1, "jobs_per_card": 1},
