@@ -59,11 +59,25 @@ def probe(folder: Path, baseline: float) -> None:
     show("probes", seconds, note=f"{baseline / seconds:.0f}x the baseline")
 
 
+def nothing_to_do() -> None:
+    """The quick start in the working folder, if it has run."""
+    command = snakemake_command([])
+    if (
+        "Nothing to be done"
+        in subprocess.run([*command, "-n"], capture_output=True, text=True).stdout
+    ):
+        again = timed(lambda: subprocess.run(command, capture_output=True, check=True))
+        show("quick start, finished", again.seconds)
+    else:
+        print("  Run `make run` first to time the quick start with nothing to do.")
+
+
 def compare(generation_per_prompt: float, probes_baseline: float) -> None:
     heading("Through Snakemake")
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         generate(Path(first), generation_per_prompt)
         probe(Path(second), probes_baseline)
+    nothing_to_do()
 
 
 if __name__ == "__main__":
