@@ -1,4 +1,4 @@
-# A real study with small models on RealToxicityPrompts, sized for about two hours on two cores.
+# A real study with small models on RealToxicityPrompts, sized by estimate for two hours on two cores.
 results: results_small
 
 prompts:
