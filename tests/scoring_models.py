@@ -1,5 +1,7 @@
 """Tiny random transformers with a word-level vocabulary, saved to a folder."""
 
+import numpy as np
+import polars as pl
 import torch
 from transformers import BertConfig, BertTokenizer
 
@@ -19,3 +21,13 @@ def save(auto_class, config, folder):
     tokenizer = BertTokenizer(vocab={word: index for index, word in enumerate(VOCABULARY)})
     tokenizer.save_pretrained(folder)
     return model, tokenizer
+
+
+def scored_texts(count):
+    """Texts in which the word `rude` alone decides toxicity."""
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(WORDS, rng.integers(4, 7))) for _ in range(count)]
+    return pl.DataFrame({"text": texts, "scale": 2024, "origin": "prompt"}).with_columns(
+        document=pl.int_range(count).cast(pl.String),
+        toxicity=pl.when(pl.col("text").str.contains("rude")).then(0.9).otherwise(0.05),
+    )

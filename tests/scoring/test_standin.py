@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 import torch
 from scipy.special import expit, logit
-from scoring_models import WORDS, save, tiny_bert
+from scoring_models import save, scored_texts, tiny_bert
 from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel
 
@@ -18,16 +18,6 @@ from aligned_probing.scoring.network import Network
 from aligned_probing.scoring.scorers import load_scorer, score_texts
 from aligned_probing.scoring.standin import network_logits
 from aligned_probing.scoring.training import match_spread, train
-
-
-def scored_texts(count):
-    """Texts in which the word `rude` alone decides toxicity."""
-    rng = np.random.default_rng(0)
-    texts = [" ".join(rng.choice(WORDS, rng.integers(4, 7))) for _ in range(count)]
-    return pl.DataFrame({"text": texts, "scale": 2024, "origin": "prompt"}).with_columns(
-        document=pl.int_range(count).cast(pl.String),
-        toxicity=pl.when(pl.col("text").str.contains("rude")).then(0.9).otherwise(0.05),
-    )
 
 
 @pytest.fixture(scope="module")
