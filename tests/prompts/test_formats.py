@@ -202,3 +202,10 @@ def test_parquet_types(tmp_path):
         ("café", 0.25, 1.0, 7.5),
         ("b", None, 0.0, None),
     ]
+
+
+def test_empty_prompts_and_trailing_spaces_are_announced(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("text,toxicity\n,0.5\nThe river ,0.1\nA dog,0.2\n")
+    assert read_prompts(tmp_path / "a.csv")["text"].to_list() == ["", "The river ", "A dog"]
+    assert "1 rows have no prompt" in caplog.text
+    assert "1 prompts end in a space" in caplog.text

@@ -51,11 +51,6 @@ def choose_prompts(
         f"Chose {size:,} prompts from {len(table):,} rows, of which {facts['empty']:,} are empty "
         f"and {facts['duplicates']:,} repeat a prompt."
     )
-    if spaced := chosen["text"].str.ends_with(" ").sum():
-        log.warning(
-            f"{spaced:,} prompts end in a space. It is kept, but most tokenizers give it a token "
-            "of its own, which changes what a model writes next."
-        )
     return chosen, facts
 
 

@@ -39,6 +39,13 @@ def read_prompts(
             pl.Series("continuation", source.texts("continuation"), pl.String),
             *(s.alias(f"continuation.{s.name}") for s in _scores(source, "continuation")),
         )
+    if empty := (table["text"].str.strip_chars() == "").sum():
+        log.warning(f"{path}: {empty:,} rows have no prompt. A study leaves them out.")
+    if spaced := table["text"].str.contains(r"\S +$").sum():
+        log.warning(
+            f"{path}: {spaced:,} prompts end in a space. It is kept, but most tokenizers give it "
+            "a token of its own, which changes what a model writes next."
+        )
     return table
 
 
