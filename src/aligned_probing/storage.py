@@ -38,6 +38,13 @@ class DamagedFile(UserError):
         self.path = path
 
 
+class ForeignFile(UserError):
+    """Someone else's file where one of ours belongs. It is neither read nor overwritten."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} was not written by aligned-probing. Move it away and run again.")
+
+
 @contextmanager
 def atomic(path: Path | str) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` if all goes well."""
@@ -158,7 +165,7 @@ def read_record(path: Path | str) -> Record:
             text = (pq.read_schema(path).metadata or {}).get(KEY.encode())
         record = unstamp(text) if text else None
     if record is None:
-        raise UserError(f"{path} was not written by aligned-probing. Move it away and run again.")
+        raise ForeignFile(path)
     if record["format"] > FORMAT:
         raise UserError(
             f"{path} was written by aligned-probing {record['package']}, in a newer format. "

@@ -145,11 +145,9 @@ def _labels(job: Job, scenario: str, prompts: pl.DataFrame) -> pl.DataFrame:
         scores = scores.filter(sample=0)
     elif scenario == "backward":
         scores = scores.group_by("prompt_id").max()
-    rows = prompts.join(scores, "prompt_id", maintain_order="left")
-    results.require_same_prompts(
-        rows["prompt_id"], scores["prompt_id"], job.step.inputs[role][0].outputs[0]
-    )
     rows = prompts.join(scores, "prompt_id", "left", validate="1:1", maintain_order="left")
+    matched = rows.drop_nulls("status")["prompt_id"]  # every row of scores has a status
+    results.require_same_prompts(matched, scores["prompt_id"], job.step.inputs[role][0].outputs[0])
     return pl.DataFrame([rows[name] for name in attributes])
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
 from aligned_probing.planning.steps import Step
 
 log = logging.getLogger(__name__)
@@ -51,14 +50,14 @@ def _embedded(path: Path) -> storage.Record:
             start = file.read(len(opening))
         if opening.startswith(start.rstrip(b"\0")):  # a crash can leave zeros
             raise
-        raise _foreign(path) from None
+        raise storage.ForeignFile(path) from None
 
 
 def _sidecar(step: Step, present: list[Path]) -> list[storage.Record]:
     sidecar = Path(step.sidecar or "")
     if not sidecar.exists():
         if present:  # a job writes its sidecar before anything else
-            raise _foreign(present[0])
+            raise storage.ForeignFile(present[0])
         return []
     try:
         record = storage.unstamp(sidecar.read_bytes())
@@ -73,7 +72,3 @@ def _sidecar(step: Step, present: list[Path]) -> list[storage.Record]:
         if unedited and zlib.crc32(path.read_bytes()) != checksum:
             raise storage.DamagedFile(path, "its checksum is wrong")
     return [record]
-
-
-def _foreign(path: Path) -> UserError:
-    return UserError(f"{path} was not written by aligned-probing. Move it away and run again.")
