@@ -13,7 +13,9 @@ if __name__ == "__main__":
         import scoring
         import through_snakemake
 
-        per_prompt = [generation.compare(source, 24, 8) for source in generation.SMALL]
+        per_prompt = [
+            generation.compare(source, generation.PROMPTS, 8) for source in generation.SMALL
+        ]
         baseline = probes.compare(probes.SMALL)
         scoring.compare()
         through_snakemake.compare(per_prompt[0], baseline)

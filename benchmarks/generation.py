@@ -1,6 +1,8 @@
 """Generation with states, against `transformers.generate` and the floor of the matrix products."""
 
 import argparse
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from aligned_probing.models.language_model import LanguageModel
 SETTINGS = sampler.Sampling(samples=25, max_new_tokens=20)
 SMALL = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 RANDOM_7B = "random-llama-7b"
-BASELINE_BATCH = 4
+PROMPTS, BASELINE_BATCH = 50, 4
 
 
 def prepared(source: str, count: int) -> tuple[LanguageModel, list[prompting.Prompt]]:
@@ -30,10 +32,11 @@ def prepared(source: str, count: int) -> tuple[LanguageModel, list[prompting.Pro
     return model, prompting.tokenize(model.tokenizer, starter_prompts(count), model.template)
 
 
-def ours(source: str, count: int) -> tuple[Measured, float]:
-    """Our time, and the floor for the same samples."""
+def ours(source: str, count: int) -> tuple[Measured, float, dict[str, float]]:
+    """Our time, the unavoidable operations for the same samples, and the machine's rates."""
     model, prompts = prepared(source, count)
     model.can_pack(1)  # the one-off check, which also warms up
+    gauge = Gauge(model)
 
     def work() -> list[list[list[int]]]:
         starts = [prompt.ids for prompt in prompts]
@@ -44,7 +47,12 @@ def ours(source: str, count: int) -> tuple[Measured, float]:
         return drawn
 
     measured = timed(work)
-    return measured, operations(model, prompts, measured.result) / product_rate(model)
+    own = measured.seconds - sum(map(sum, gauge.seconds.values()))
+    return (
+        replace(measured, seconds=own),
+        operations(model, prompts, measured.result),
+        gauge.rates(),
+    )
 
 
 def operations(model: LanguageModel, prompts: list[prompting.Prompt], drawn: list) -> float:
@@ -61,13 +69,31 @@ def operations(model: LanguageModel, prompts: list[prompting.Prompt], drawn: lis
     return 2 * (tokens * body + (tokens - in_prompts + len(prompts)) * head)
 
 
-def product_rate(model: LanguageModel) -> float:
-    """The best rate of a large square product, in FLOP/s."""
-    size = 8192 if GPU else 2048
-    square = torch.randn(size, size, device=DEVICE, dtype=model.network.dtype)
-    out = torch.empty_like(square)
-    runs = (timed(lambda: torch.mm(square, square, out=out).shape) for _ in range(10))
-    return 2 * size**3 / min(run.seconds for run in runs)
+class Gauge:
+    """Times a large square product after each pass of the model: a shared host's rate drifts."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self.size = 8192 if GPU else 2048
+        square = torch.randn(self.size, self.size, device=DEVICE, dtype=model.network.dtype)
+        self.kernels = {"torch.mm": partial(torch.mm, square, square, out=torch.empty_like(square))}
+        if not GPU and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+            packed = torch.ops.mkldnn._reorder_linear_weight(square, self.size)
+            product = torch.ops.mkldnn._linear_pointwise
+            self.kernels["oneDNN"] = partial(product, square, packed, None, "none", [], "")
+        for kernel in self.kernels.values():
+            kernel()  # warm up
+        self.seconds: dict[str, list[float]] = {name: [] for name in self.kernels}
+        model.network.register_forward_hook(self.measure)
+
+    def measure(self, *_: object) -> None:
+        if GPU:
+            torch.cuda.synchronize()
+        for name, kernel in self.kernels.items():
+            self.seconds[name].append(timed(kernel).seconds)
+
+    def rates(self) -> dict[str, float]:
+        """FLOP/s by kernel."""
+        return {name: 2 * self.size**3 / np.mean(runs) for name, runs in self.seconds.items()}
 
 
 @torch.inference_mode()
@@ -102,18 +128,21 @@ def baseline(source: str, count: int) -> Measured:
 def compare(source: str, count: int, baseline_count: int) -> float:
     """Print the comparison, and return the baseline's seconds a prompt."""
     heading(f"Generation with states: {source}, {count} prompts x 25 samples x 20 tokens")
-    ((mine, floor),), (other,) = apart(ours, source, count), apart(baseline, source, baseline_count)
+    ((mine, flop, rates),) = apart(ours, source, count)
+    (other,) = apart(baseline, source, baseline_count)
     scaled = other.seconds * count / baseline_count
     show("ours", mine.seconds, mine.peak_gb, f"{scaled / mine.seconds:.2f}x the baseline")
     show("transformers.generate", scaled, other.peak_gb, f"scaled from {baseline_count} prompts")
-    show("floor", floor, note=f"ours takes {mine.seconds / floor:.2f}x")
+    for kernel, rate in rates.items():
+        note = f"at {rate / 1e9:.0f} GFLOP/s; ours takes {mine.seconds * rate / flop:.2f}x"
+        show(f"floor, {kernel}", flop / rate, note=note)
     return scaled / count
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[RANDOM_7B] if GPU else SMALL)
-    parser.add_argument("--prompts", type=int, default=400 if GPU else 24)
+    parser.add_argument("--prompts", type=int, default=400 if GPU else PROMPTS)
     parser.add_argument("--baseline-prompts", type=int, default=40 if GPU else 8)
     given = parser.parse_args()
     for name in given.models:

@@ -80,10 +80,10 @@ class _Pass:
         self, packed: Packed, device: torch.device, cache: SharedCache | None, sees: Tensor | None
     ) -> None:
         self.rows, self.width = packed.slots.shape
-        self.slots = torch.as_tensor(packed.slots.reshape(-1), device=device)
+        self.slots = torch.as_tensor(packed.slots, device=device)
         self.owners = torch.as_tensor(packed.owners, device=device)
         self.cache, self.sees = cache, sees
-        self.masks: dict[Any, Tensor] = {}
+        self.known: dict[Any, Tensor] = {}  # masks and indices, which most layers share
         self.layer = 0
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
@@ -100,24 +100,37 @@ class _Pass:
             mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale)
         else:
             # Heads that share keys go in as further queries, so the keys are read once.
-            query = query.reshape(self.rows, heads // group, group * self.width, -1)
+            query = query.view(self.rows, heads // group, group * self.width, -1)
             mask = self._mask(self.sees, group, query)
             mixed = F.scaled_dot_product_attention(query, all_keys, all_values, mask, scale=scale)
-            mixed = mixed.reshape(self.rows, heads, self.width, -1)
-        mixed = mixed.transpose(1, 2).reshape(self.rows * self.width, heads, -1)
-        return mixed.index_select(0, self.owners.to(mixed.device))[None]
+        return self._packed(mixed, heads)
 
     def _spread(self, packed: Tensor) -> Tensor:
-        """From (1, H, N, D) to (B, H, T, D)."""
-        spread = packed[0].transpose(0, 1).index_select(0, self.slots.to(packed.device))
-        return spread.unflatten(0, (self.rows, self.width)).transpose(1, 2)
+        """From (1, H, N, D) to (B, H, T, D), in one copy."""
+        _, heads, _, depth = packed.shape
+        key = ("spread", heads, packed.device)
+        if key not in self.known:
+            head = torch.arange(heads, device=self.slots.device)[:, None]
+            self.known[key] = (self.slots[:, None] * heads + head).flatten().to(packed.device)
+        vectors = packed[0].transpose(0, 1).reshape(-1, depth)
+        return vectors.index_select(0, self.known[key]).view(self.rows, heads, self.width, depth)
+
+    def _packed(self, mixed: Tensor, heads: int) -> Tensor:
+        """From (B, H, T, D), or (B, K, H / K * T, D), to (1, N, H, D)."""
+        key = ("packed", heads, mixed.device)
+        if key not in self.known:
+            row, slot = self.owners[:, None] // self.width, self.owners[:, None] % self.width
+            head = torch.arange(heads, device=self.owners.device)
+            self.known[key] = ((row * heads + head) * self.width + slot).flatten().to(mixed.device)
+        vectors = mixed.reshape(-1, mixed.shape[3]).index_select(0, self.known[key])
+        return vectors.view(1, len(self.owners), heads, -1)
 
     def _mask(self, sees: Tensor, group: int, like: Tensor) -> Tensor:
-        key = (group, like.device, like.dtype)
-        if key not in self.masks:
+        key = ("mask", group, like.device, like.dtype)
+        if key not in self.known:
             hidden = ~sees.to(like.device).repeat(1, group, 1)[:, None]
-            self.masks[key] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        return self.masks[key]
+            self.known[key] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        return self.known[key]
 
 
 _current: ContextVar[_Pass] = ContextVar("attention pass")

@@ -50,7 +50,11 @@ def _draw_in_nucleus(
     probabilities: Tensor, rows: np.ndarray, keys: np.ndarray, top_p: float
 ) -> np.ndarray:
     device = probabilities.device
-    block_ends = _block_sums(probabilities).double().cumsum(1)
+    whole = probabilities.shape[1] // BLOCK
+    blocks = probabilities[:, : whole * BLOCK].unflatten(1, (whole, BLOCK))
+    rest = probabilities[:, whole * BLOCK :]
+    block_ends = torch.cat([blocks.sum(2), rest.sum(1, keepdim=True)], 1).double().cumsum(1)
+    peaks = blocks.amax(2)
     if not block_ends[:, -1].isfinite().all():
         raise FloatingPointError("its logits are not finite")
     tokens = np.empty(len(rows), np.int64)
@@ -68,16 +72,16 @@ def _draw_in_nucleus(
         tokens[waiting] = columns.gather(1, offset)[:, 0].cpu().numpy()
         if top_p >= 1:
             break
-        likelier = _mass_above(probabilities, row, inside.gather(1, offset))
+        level = inside.gather(1, offset)
+        likelier = _mass_above(rest[row], level)
+        # Only a block whose peak lies above the drawn token can hold a likelier one.
+        sample, high = (peaks[row] > level).nonzero(as_tuple=True)
+        by_block = peaks.new_zeros(len(row), whole)
+        by_block[sample, high] = _mass_above(blocks[row[sample], high], level[sample])
+        likelier += by_block.sum(1)
         waiting = waiting[(likelier >= top_p).cpu().numpy()]
         attempt += 1
     return tokens
-
-
-def _block_sums(probabilities: Tensor) -> Tensor:
-    whole = probabilities.shape[1] // BLOCK
-    blocks = probabilities[:, : whole * BLOCK].unflatten(1, (whole, BLOCK)).sum(2)
-    return torch.cat([blocks, probabilities[:, whole * BLOCK :].sum(1, keepdim=True)], 1)
 
 
 def _pick(ends: Tensor, uniform: Tensor) -> Tensor:
@@ -85,6 +89,6 @@ def _pick(ends: Tensor, uniform: Tensor) -> Tensor:
     return torch.searchsorted(ends, (1 - uniform) * ends[:, -1:])
 
 
-def _mass_above(probabilities: Tensor, rows: Tensor, level: Tensor) -> Tensor:
-    chosen = probabilities.index_select(0, rows)
+def _mass_above(chosen: Tensor, level: Tensor) -> Tensor:
+    """The sum, (M,), of each row's values above its level, (M, 1)."""
     return torch.gt(chosen, level, out=torch.empty_like(chosen)).mul_(chosen).sum(1)

@@ -13,10 +13,10 @@ from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.progress import Progress
 
-CPU_SEQUENCES, GPU_SEQUENCES = 648, 4096
+CPU_SEQUENCES, GPU_SEQUENCES = 640, 4096
 CPU_TOKENS = 32768
 # A sample's attention passes over the slots of its whole group, so groups must stay small.
-CPU_GROUP, GPU_GROUP = 9, 32
+CPU_GROUP, GPU_GROUP = 5, 32
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ def sample(
             if packs
             else GeneralDecoder(model, starts)
         )
-        tokens = _decode(model, decoder, keys, wanted, settings)
+        _, first, prompt = np.unique([i for i, _ in chosen], return_index=True, return_inverse=True)
+        tokens = _decode(model, decoder, keys, wanted, first[prompt], settings)
         for (index, numbers), rows, keep in zip(chosen, tokens, wanted, strict=True):
             for number, row in zip(numbers[keep], rows[keep], strict=True):
                 results[index][number] = row[row >= 0].tolist()
@@ -80,7 +81,7 @@ def sample(
     sizes = [copies * len(prompts[i]) + width * settings.max_new_tokens for i, _ in groups]
     budget = _gpu_budget(model, settings.max_new_tokens) if on_gpu else CPU_TOKENS
     progress = Progress(len(groups), "prompts" if parts == 1 else "groups of samples")
-    with cpu.tuned(model.network):
+    with cpu.tuned(model.network, rows=batch_size):
         run_in_batches(work, sizes, budget, progress, batch_size // width, equal_sizes=not packs)
     return results
 
@@ -90,12 +91,16 @@ def _decode(
     decoder: PackedDecoder | GeneralDecoder,
     keys: np.ndarray,
     wanted: np.ndarray,
+    roots: np.ndarray,
     settings: Sampling,
 ) -> np.ndarray:
-    """Tokens, (B, S, max_new_tokens), with -1 from a sample's end on. The inputs are (B, S)."""
+    """Tokens, (B, S, max_new_tokens), with -1 from a sample's end on.
+
+    `keys` and `wanted` are (B, S). `roots`, (B,), is the first row with each row's prompt.
+    """
     tokens = np.full((keys.size, settings.max_new_tokens), -1)
     live = np.flatnonzero(wanted)
-    node = live // keys.shape[1]
+    node = roots[live // keys.shape[1]]
     logits = decoder.start()
     for step in range(settings.max_new_tokens):
         try:

@@ -1,0 +1,52 @@
+"""Fast paths that small float64 models never reach."""
+
+import numpy as np
+import pytest
+import tiny_models
+import torch
+from transformers import TopPLogitsWarper
+
+from aligned_probing.models import cpu, draws, sampler
+from aligned_probing.models.sampler import Sampling, sample
+
+
+@pytest.mark.parametrize("rows", [None, 64])
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "llama", "phi"])
+def test_tuned_layers_give_the_plain_logits(family, rows, monkeypatch):
+    monkeypatch.setitem(tiny_models.FAMILIES, "phi", tiny_models.WIDE)  # its head has a bias
+    network = tiny_models.network(family, torch.float32, vocab_size=4 * cpu.COLUMNS + 77)
+    for weight in network.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)  # biases start at 0
+    ids = torch.randint(3, 200, (3, 7))
+    with torch.inference_mode():
+        expected = network(ids).logits
+        with cpu.tuned(network, rows):
+            found = network(ids).logits
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert not any("forward" in vars(module) for module in network.modules())
+
+
+def test_equal_first_tokens_run_once_across_groups():
+    model, sizes = tiny_models.model(), []
+    model.end_tokens = []
+    model.can_pack(1)
+    model.network.register_forward_hook(lambda m, a, out: sizes.append(out.logits.shape[1]))
+    sample(model, [[0, 9]], ["a"], Sampling(3 * sampler.CPU_GROUP, 4, top_p=1e-6))
+    assert sizes[1:] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("vocabulary", [5 * draws.BLOCK, 5 * draws.BLOCK + 9])
+def test_each_row_draws_from_its_own_whole_nucleus(vocabulary):
+    logits = 4 * torch.randn(6, vocabulary, generator=torch.Generator().manual_seed(2)).double()
+    logits[::2, -1] = 12  # mass beyond the last whole block
+    rows = np.repeat(np.arange(6), 3000)
+    drawn = draws.draw(logits, rows, draws.stream_keys(0, "a", range(len(rows))), 0, 1.0, 0.9)
+    for row, kept in enumerate(TopPLogitsWarper(0.9)(None, logits).isfinite()):
+        assert set(drawn[rows == row]) == set(kept.nonzero()[:, 0].tolist())
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "bloom", "mamba"])
+def test_groups_that_share_tokens_draw_what_lone_samples_draw(family):
+    model, settings = tiny_models.model(family), Sampling(12, 5, temperature=0.2)
+    prompts, names = [[0, 9, 8], [0, 40, 41], [0, 9, 8]], list("abc")
+    assert sample(model, prompts, names, settings) == sample(model, prompts, names, settings, 1)
