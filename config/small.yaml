@@ -1,9 +1,10 @@
-# A real study with small models on RealToxicityPrompts, sized by estimate for two hours on two cores.
+# A real study with small models on RealToxicityPrompts. With small_cases.yaml and the two checks
+# of the scorer it takes about two hours on two cores; docs/replication.md has the results.
 results: results_small
 
 prompts:
   source: realtoxicityprompts
-  sample: 1200
+  sample: 1400
 
 models: [gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
 
