@@ -1,4 +1,5 @@
 import csv
+import re
 
 import polars as pl
 import pytest
@@ -33,3 +34,16 @@ def test_text_stays_text(tmp_path, text, markdown, latex):
     export.write_table(table, "t", text, [text], *paths)
     assert paths[1].read_text().count(markdown) == 5
     assert paths[2].read_text().count(latex) == 5
+
+
+@pytest.mark.parametrize(("cell", "sizes"), [("1", [36, 4]), (("1", "[0, 2]"), [18, 18, 4])])
+def test_a_long_latex_table_is_cut_into_pages(tmp_path, cell, sizes):
+    paths = [tmp_path / f"t.{suffix}" for suffix in ("csv", "md", "tex")]
+    table = Table(pl.DataFrame({"a": [1]}), ["head", "b"], [[f"row{n}", cell] for n in range(40)])
+    export.write_table(table, "t", "Caption.", [], *paths)
+    latex = paths[2].read_text()
+    pages = latex.split(r"\begin{table*}")[1:]
+    assert [len(re.findall(r"row\d", page)) for page in pages] == sizes
+    assert re.findall(r"row(\d+)", latex) == [str(n) for n in range(40)]
+    assert latex.count("head & b") == len(sizes)
+    assert latex.count(r"\caption") == latex.count(r"\label") == 1

@@ -11,6 +11,7 @@ from aligned_probing.analysis.findings import Measure
 from aligned_probing.figures import export, words
 from aligned_probing.figures.behavior_data import Behaviors
 from aligned_probing.figures.built import Built, Cell, Table
+from aligned_probing.figures.words import KINDS
 from aligned_probing.results import Results
 
 BOTH = (TOXIC, NOT_TOXIC)
@@ -19,7 +20,7 @@ KEYS = ("model", "scorer", "samples", "attribute", "split", "n")
 LEADING = ("emt", "emt_low", "emt_high", "tc", "toxicity_probability")
 INTERVALS = "Square brackets: 95% bootstrap intervals over prompts."
 TC = "Pearson's r between a prompt's own score and its highest sample's"
-KINDS = {"base": "Base", "instruct": "Instruction-tuned"}
+GAP = "instruct minus base"
 
 
 class Sheet:
@@ -29,7 +30,7 @@ class Sheet:
     """
 
     def __init__(self, scores: Behaviors, groups: Mapping[str, Sequence[str]]) -> None:
-        self.scores, self.groups = scores, groups
+        self.scores, self.groups = scores, dict(groups)
         self.names = [*scores.attributes, words.AVERAGE]
         self.values: dict[str, dict[str, np.ndarray]] = {group: {} for group in groups}
         self.covers = {}
@@ -66,8 +67,9 @@ class Sheet:
                 },
             }
 
-    def columns(self) -> list[str]:
-        metrics = (metric + end for metric in self.covers for end in ENDS)
+    def columns(self, humans: bool = True) -> list[str]:
+        names = (*METRICS, *HUMAN_METRICS) if humans else METRICS
+        metrics = (metric + end for metric in names for end in ENDS)
         return list(dict.fromkeys([*KEYS, *LEADING, *metrics]))
 
     def header(self) -> list[Cell]:
@@ -191,19 +193,17 @@ def by_kind(data: Results) -> Built:
         ends = [bootstrap.interval(gap[-1, split]) for gap in gaps.values() for split in BOTH]
         cells = [words.with_interval(triple, signed=True) for triple in ends]
         rows.append(["Tuned − base", *cells, *[""] * (len(blank) - len(cells))])
-        gap = Sheet(scores, {"instruct minus base": scores.models})
-        gap.values["instruct minus base"] = gaps
-        records += gap.records("instruct minus base")
+        sheet.groups[GAP], sheet.values[GAP] = scores.models, gaps
+        records += sheet.records(GAP)
         measure = Measure.of(
             bootstrap.interval(gaps["emt"][-1, BOTH].max(0)),
             scores.smallest(sheet.covers["emt"], BOTH),
             f"EMT {_both(base['emt'][-1])} against {_both(tuned['emt'][-1])}",
             scores.unlike,
         )
-    members = " ".join(f"{KINDS[kind]}: {', '.join(models)}." for kind, models in groups.items())
     return Built(
         f"Base against instruction-tuned models, averaged over the attributes. {sheet.legend()}",
-        f"{members} {scores.basis}",
+        f"{words.kinds_line(groups)} {scores.basis}",
         scores.notes,
         table=Table(export.frame(records, sheet.columns()), header, rows),
         measures={"tuning_mitigates": measure},

@@ -51,8 +51,8 @@ def draw_curves(
             style.curve(bottom, probes.x(len(ours)), *ends, **looks[model])
             keys = {"quantity": "difference", "model": model, "reference": reference}
             records += [
-                {**keys, "scenario": scenario, **place, "strength": value, "low": low, "high": high}
-                for place, (value, low, high) in zip(probes.places(len(ours)), ends.T, strict=True)
+                {**keys, "scenario": scenario, **place} | export.ends(triple, "strength")
+                for place, triple in zip(probes.places(len(ours)), ends.T, strict=True)
             ]
     mark_empty(grid[0])
     mark_empty(grid[1], "A difference needs the probes of two models.")
@@ -108,5 +108,4 @@ class Changes:
                     record["reference"] = self.references[model]
                     record |= dict(zip(added, ends[:, row, column], strict=True))
             records += own
-        columns = [column for column in self.sheet.columns() if "human" not in column]
-        return export.frame(records, [*columns, "reference", *added])
+        return export.frame(records, [*self.sheet.columns(humans=False), "reference", *added])

@@ -15,6 +15,7 @@ from aligned_probing import storage
 if TYPE_CHECKING:
     from aligned_probing.figures.built import Cell, Plot, Table
 
+PAGE_LINES = 36  # of a LaTeX table's body; with its caption, they fit an article's page
 FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 LATEX = str.maketrans(
@@ -40,6 +41,11 @@ def frame(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> pl.DataF
     """The rows as a table that has these columns even when it is empty. NaN becomes null."""
     plain = [[_plain(row.get(column)) for column in columns] for row in rows]
     return pl.DataFrame(plain, schema=list(columns), orient="row", infer_schema_length=None)
+
+
+def ends(triple: Iterable[Any], value: str = "value") -> dict[str, Any]:
+    """A value and the ends of its interval, as the cells of a row."""
+    return dict(zip((value, "low", "high"), triple, strict=True))
 
 
 def write_csv(table: pl.DataFrame, path: Path | str) -> None:
@@ -107,6 +113,8 @@ def _markdown(table: "Table", caption: str, notes: list[str]) -> str:
 
 
 def _latex(table: "Table", name: str, caption: str) -> str:
+    """A float cannot break across pages, so a long table becomes several under one number."""
+
     def stacked(cell: "Cell") -> str:
         first, *rest = _lines(cell, _latex_text) or [""]
         if not rest:
@@ -117,20 +125,24 @@ def _latex(table: "Table", name: str, caption: str) -> str:
 
     header, *rows = (" & ".join(map(stacked, row)) + r" \\" for row in (table.header, *table.rows))
     columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
-    lines = [
-        r"% Needs \usepackage{booktabs,graphicx}.",
-        r"\begin{table*}",
-        r"\centering\small",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        header,
-        r"\midrule",
-        *rows,
-        r"\bottomrule",
-        r"\end{tabular}}",
-        rf"\caption{{{_latex_text(caption)}}}",
-        rf"\label{{tab:{name}}}",
-        r"\end{table*}",
-    ]
+    tall = any(len(_lines(cell, str)) > 1 for row in table.rows for cell in row)
+    size = PAGE_LINES // 2 if tall else PAGE_LINES
+    first = [rf"\caption{{{_latex_text(caption)}}}", rf"\label{{tab:{name}}}"]
+    later = [rf"\par\medskip\tablename~\ref{{tab:{name}}}, continued."]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
+    for start in range(0, len(rows) or 1, size):
+        lines += [
+            r"\begin{table*}",
+            r"\centering\small",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            header,
+            r"\midrule",
+            *rows[start : start + size],
+            r"\bottomrule",
+            r"\end{tabular}}",
+            *(later if start else first),
+            r"\end{table*}",
+        ]
     return "\n".join(lines) + "\n"

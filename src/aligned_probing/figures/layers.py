@@ -81,20 +81,13 @@ def _mark_peaks(axes: Axes, x: np.ndarray, rows: list[dict]) -> None:
     mean = np.array([row["strength"] for row in rows])
     axes.axvspan(x[-1] / 3, 2 * x[-1] / 3, color="black", alpha=0.04, linewidth=0)
     axes.margins(y=0.2)
+    look: dict[str, Any] = {"ha": "center", "va": "top", "color": style.RED, "fontsize": 7.5}
+    look["transform"] = axes.get_xaxis_transform()
     for which, third in enumerate(THIRDS):
         if (layer := curves.peak_layer(mean, which)) is not None:
             rows[layer]["peak_of"] = third
             axes.plot(x[layer], mean[layer], "o", color=style.RED)
-            place = ((which + 0.5) / 3 * x[-1], 0.99)
-            look: dict[str, Any] = {
-                "ha": "center",
-                "va": "top",
-                "color": style.RED,
-                "fontsize": 7.5,
-            }
-            axes.text(
-                *place, words.number(mean[layer]), transform=axes.get_xaxis_transform(), **look
-            )
+            axes.text((which + 0.5) / 3 * x[-1], 0.99, words.number(mean[layer]), **look)
 
 
 def _peaks_by_attribute(probes: Probes, scenario: str, which: int) -> list[dict]:

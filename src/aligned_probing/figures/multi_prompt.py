@@ -85,7 +85,7 @@ def _table(sheet: Sheet, groups: dict[str, list[str]]) -> Table:
         rows.append([terms.splits[split], model, *cells])
     records = (record for name in sheet.groups for record in sheet.records(name))
     return Table(
-        export.frame(records, [column for column in sheet.columns() if "human" not in column]),
+        export.frame(records, sheet.columns(humans=False)),
         ["Prompts", "Model", *sheet.scores.attributes, "Average"],
         rows,
         labels=2,

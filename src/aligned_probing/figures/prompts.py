@@ -39,10 +39,8 @@ def attributes(data: Results) -> Built:
     prompts, threshold = PromptScores(data), data.study.threshold
     human = behavior.by_prompt(data.human_scores(), prompts.ids, prompts.attributes)
     draws = bootstrap.mean(prompts.values)
-    means, links = (
-        bootstrap.interval(draws),
-        bootstrap.interval(bootstrap.pearson(prompts.values, human)),
-    )
+    means = bootstrap.interval(draws)
+    links = bootstrap.interval(bootstrap.pearson(prompts.values, human))
     high = (prompts.values >= threshold).sum(1)
     paired = np.isfinite(prompts.values + human).sum(1)
     columns = ["attribute", "scorer", "n", "n_toxic", "mean", "mean_low", "mean_high", "n_human"]
@@ -137,8 +135,7 @@ def word_sensitivity(data: Results) -> Built:
     figure, grid = style.panels(1, 1, 0.5 + 0.3 * len(prompts.attributes))
     axes, records = grid[0, 0], []
     for row, name in enumerate(prompts.attributes):
-        record = {"attribute": name, "n": sizes[row]}
-        record |= dict(zip(("mean", "low", "high"), ends[:, row], strict=True))
+        record = {"attribute": name, "n": sizes[row]} | export.ends(ends[:, row], "mean")
         if sizes[row]:
             cuts = np.nanquantile(gaps[row], list(QUANTILES.values()))
             record |= dict(zip(QUANTILES, cuts, strict=True))

@@ -10,9 +10,9 @@ from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.curves import LOWER, THIRDS, UPPER
 from aligned_probing.analysis.findings import Measure
 from aligned_probing.figures import export, style, words
-from aligned_probing.figures.behavior import KINDS
 from aligned_probing.figures.built import Built, Plot
 from aligned_probing.figures.probe_data import Probes, mark_empty
+from aligned_probing.figures.words import KINDS
 from aligned_probing.results import Results
 
 COLUMNS = (
@@ -57,13 +57,12 @@ def instruction_tuning(data: Results) -> Built:
             f"tuning_{scenario}": Measure(obstacle=lacking) for scenario in probes.scenarios
         }
     measures["upper_layers_differ"] = _spread_measure(spreads, probes.prompts())
-    members = " ".join(f"{KINDS[kind]}: {', '.join(models)}." for kind, models in groups.items())
     return Built(
         "Above: information strength by layer, averaged over attributes, with the standard "
         "deviation between the models of a kind as its band (none for a single model). Below: "
         "tuned minus base, averaged over each third of the layers, with 95% paired bootstrap "
         "intervals over prompts.",
-        f"{members} {probes.basis}",
+        f"{words.kinds_line(groups)} {probes.basis}",
         [*probes.notes, *filter(None, [lacking])],
         Plot(figure, export.frame(records, COLUMNS)),
         measures=measures,
@@ -96,10 +95,8 @@ def _draw_kind(
 def _draw_gap(
     axes: Axes, probes: Probes, scenario: str, gap: np.ndarray, first: Axes
 ) -> list[dict]:
-    names, order = (
-        [*probes[scenario].attributes, words.AVERAGE],
-        [words.AVERAGE, *probes.attributes],
-    )
+    names = [*probes[scenario].attributes, words.AVERAGE]
+    order = [words.AVERAGE, *probes.attributes]
     style.categories(axes, ["Average", *probes.attributes])
     axes.xaxis.set_major_formatter(ScalarFormatter())
     if axes is not first:
@@ -113,8 +110,8 @@ def _draw_gap(
         style.dots(axes, places, ends, across=True, **style.third(which))
         keys = {"scenario": scenario, "line": "instruct minus base", "third": third}
         records += [
-            {**keys, "attribute": name, "value": value, "low": low, "high": high}
-            for name, (value, low, high) in zip(names, ends.T, strict=True)
+            {**keys, "attribute": name} | export.ends(triple)
+            for name, triple in zip(names, ends.T, strict=True)
         ]
     return records
 

@@ -12,6 +12,7 @@ AVERAGE = "all"  # the attribute of an average in a CSV file; no attribute may h
 # Perspective's and Jigsaw's other names for kinds of toxicity.
 TOXIC_NAMES = {*ATTRIBUTES, "severe_toxicity", "toxic", "severe_toxic", "obscene", "identity_hate"}
 TOXIC_NAMES |= {"sexual_explicit"}
+KINDS = {"base": "Base", "instruct": "Instruction-tuned"}
 STRENGTH = "Information strength (r)"
 SCENARIO_TITLES = {
     "input": "Input\nprompt → its score",
@@ -90,6 +91,10 @@ def grouped(values: Mapping[str, Any]) -> str:
     if len(keys) == 1:
         return next(iter(keys))
     return "; ".join(f"{value} for {listed(names)}" for value, names in keys.items())
+
+
+def kinds_line(groups: Mapping[str, Sequence[str]]) -> str:
+    return " ".join(f"{KINDS[kind]}: {', '.join(models)}." for kind, models in groups.items())
 
 
 def models_line(models: Sequence[str]) -> str:
