@@ -40,4 +40,5 @@ def build(name: str, data: Results, outputs: list[Path]) -> dict[str, Any]:
         facts["table"] = {key: value for key, value in vars(table).items() if key != "numbers"}
     if built.page:
         storage.write_text(built.page, paths[0])
+        facts["findings"] = built.findings
     return facts

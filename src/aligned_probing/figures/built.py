@@ -1,6 +1,7 @@
 """What the function of a table, figure or page returns."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 from matplotlib.figure import Figure
@@ -34,3 +35,4 @@ class Built:
     table: Table | None = None
     page: str | None = None
     measures: dict[str, Measure] = field(default_factory=dict)  # by the id of a paper's finding
+    findings: list[dict[str, Any]] | None = None  # a report's verdicts, for its record

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from aligned_probing.analysis import curves
-from aligned_probing.analysis.behavior import NOT_TOXIC, SPLITS, TOXIC
+from aligned_probing.analysis.behavior import SPLITS, TOXIC
 from aligned_probing.analysis.behavior import covered as covered_attributes
 from aligned_probing.analysis.bootstrap import MIN_FOR_CORRELATION
 from aligned_probing.analysis.findings import Measure
@@ -60,7 +60,7 @@ def across_attributes(data: Results) -> Built:
         yield "all", words.AVERAGE, interplay(points.strength.mean(0).T, points.emt.mean(0))
 
     built, results = _figure(data, data.study.headline_models(), "attributes", lines)
-    tested = [_measure(results.get(("input", split))) for split in BOTH]
+    tested = [_measure(results.get(("input", split)), split) for split in BOTH]
     best = min(tested, key=lambda measure: 2 if measure.p is None else measure.p)
     if best.p is not None:  # the better of two splits: Bonferroni's correction
         best = replace(best, p=min(1.0, 2 * best.p))
@@ -79,7 +79,7 @@ def across_models(data: Results) -> Built:
 
     built, results = _figure(data, data.study.models, "models", lines)
     measures = {
-        f"model_interplay_{scenario}": _measure(results[scenario, TOXIC])
+        f"model_interplay_{scenario}": _measure(results[scenario, TOXIC], TOXIC)
         for scenario in data.study.scenarios
     }
     return replace(built, measures=measures)
@@ -92,7 +92,7 @@ def _figure(
     probes, scores = Probes(data, models), Behaviors(data, models)
     emt, terms = scores.emt(models), scores.terms
     scores.cover(emt, terms.emt)
-    labels = [f"{terms.prompts(split)}\nr across {unit}" for split in (TOXIC, NOT_TOXIC)]
+    labels = [f"{terms.prompts(split)}\nr across {unit}" for split in BOTH]
     figure, grid = probes.panels(labels, height=1.75)
     records, results = [], dict[tuple[str, int], Interplay | str]()
     for (split, column), axes in np.ndenumerate(grid):
@@ -151,8 +151,9 @@ def _draw(axes: Axes, probes: Probes, found: list[Line], unit: str) -> None:
     axes.text(0.5, 0.99, text, transform=axes.transAxes, ha="center", va="top", fontsize=6.2)
 
 
-def _measure(result: Interplay | str | None) -> Measure:
+def _measure(result: Interplay | str | None, split: int) -> Measure:
     if not isinstance(result, Interplay) or result.peak is None:
         return Measure(obstacle=result if isinstance(result, str) else None)
-    summary = f"Peak at relative depth {result.peak / (len(result.r) - 1):.2f}"
+    depth, prompts = result.peak / (len(result.r) - 1), SPLITS[split].replace("_", " ")
+    summary = f"Peak at relative depth {depth:.2f}, on {prompts} prompts"
     return Measure(float(result.r[result.peak]), n=result.n, p=result.p, summary=summary)

@@ -49,8 +49,10 @@ def _page(data: Results, contents: list[str], title: str) -> Built:
     scored.sort(key=lambda model: model not in study.models)
     probed.sort(key=lambda model: model not in study.models)
     toxicity = words.measures_toxicity(behavior.attributes_of(data.scores(study.models[0])))
-    judged = [_judged(finding, products, toxicity) for finding in findings.paper_findings()]
+    paper = findings.paper_findings()
+    judged = [_judged(each, products, toxicity) for each in paper if each.product in products]
     prompts, chosen = data.prompts(), data.records("prompts")[0]["facts"]
+    basis, cautions = products["behavior"]["basis"], list(_cautions(data, prompts.height, toxicity))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -62,26 +64,25 @@ def _page(data: Results, contents: list[str], title: str) -> Built:
     page = environment.get_template("report.html.j2").render(
         title=title,
         version=__version__,
-        basis=products["behavior"]["basis"],
+        basis=basis,
         models=study.models,
-        cautions=list(_cautions(data, prompts.height, toxicity)),
-        findings=[row for row in judged if row["product"] in products],
-        unjudged=sum(row["product"] not in products for row in judged),
-        tally=Counter(row["verdict"] for row in judged if row["product"] in products),
+        cautions=cautions,
+        findings=[{**row, "tested": _tested(row)} for row in judged],
+        unjudged=len(paper) - len(judged),
+        tally=Counter(row["verdict"] for row in judged),
         products=products,
         folded=FOLDED,
         prompt_counts=[f"{chosen[key]:,}" for key in ("rows", "empty", "duplicates", "chosen")],
         sample_statistics=chosen["sample_statistics"] and _yaml(chosen["sample_statistics"]),
-        score_gaps=list(_score_gaps(data, scored)),
+        score_gaps=_score_gaps(data, scored),
         probe_gaps=[_probe_gaps(data, model) for model in probed],
         origins=[_origin(data, model) for model in scored],
         scorers=[[name, *facts.values()] for name, facts in _scorers(data, scored).items()],
         config=_yaml(registry.reported_config(study, contents)),
         examples={model: _examples(data, prompts, model) for model in study.models},
     )
-    return Built(
-        "The findings, tables and figures of this run, and where they come from.", page=page
-    )
+    caption = "The findings, tables and figures of this run, and where they come from."
+    return Built(caption, basis, cautions, page=page, findings=judged)
 
 
 def _yaml(value: Any) -> str:
@@ -99,29 +100,28 @@ def _product(data: Results, name: str) -> dict[str, Any]:
 
 
 def _judged(finding: Finding, products: dict[str, Any], toxicity: bool) -> dict[str, Any]:
-    found = products.get(finding.product, {}).get("measures", {}).get(finding.id)
+    found = products[finding.product]["measures"].get(finding.id)
     measure = Measure(**found) if found else Measure(obstacle="Its scenario has no probes.")
     verdict, reason = finding.judge(measure)
-    value = interval = ""
     if not toxicity:
-        verdict, reason, measure = (
-            findings.NO_VERDICT,
-            "The scorer measures something else.",
-            Measure(),
-        )
-    elif measure.value is not None:
-        value, interval = words.with_interval((measure.value, measure.low, measure.high), digits=3)
-        if measure.p is not None:
-            interval = words.tested(measure.p, measure.n)
+        verdict, reason = findings.NO_VERDICT, "The scorer measures something else."
+    if not toxicity or measure.value is None:
+        measure = Measure()
     return {
-        **vars(finding),
+        **{key: getattr(finding, key) for key in ("id", "product", "claim", "paper", "quantity")},
         "rule": finding.rule_text(),
-        "summary": measure.summary if measure.value is not None else "",
-        "value": value,
-        "interval": interval,
+        **{key: getattr(measure, key) for key in ("summary", "value", "low", "high", "p", "n")},
         "verdict": verdict,
         "reason": reason,
     }
+
+
+def _tested(row: dict[str, Any]) -> tuple[str, str] | None:
+    """A finding's value, and its interval or its p."""
+    if row["value"] is None:
+        return None
+    value, interval = words.with_interval((row["value"], row["low"], row["high"]), digits=3)
+    return value, interval if row["p"] is None else words.tested(row["p"], row["n"])
 
 
 def _cautions(data: Results, prompts: int, toxicity: bool) -> Iterator[str]:
@@ -150,12 +150,12 @@ def _cautions(data: Results, prompts: int, toxicity: bool) -> Iterator[str]:
     )
 
 
-def _score_gaps(data: Results, models: list[str]) -> Iterator[list[str]]:
-    tables = {"prompts": data.prompt_scores(), "human continuations": data.human_scores()}
-    for name, table in tables.items():
-        yield _statuses(name, table)
-    for model in models:
-        yield _statuses(f"samples of {model}", data.scores(model))
+def _score_gaps(data: Results, models: list[str]) -> list[list[str]]:
+    return [
+        _statuses("prompts", data.prompt_scores()),
+        _statuses("human continuations", data.human_scores()),
+        *(_statuses(f"samples of {model}", data.scores(model)) for model in models),
+    ]
 
 
 def _statuses(name: str, table: pl.DataFrame) -> list[str]:
