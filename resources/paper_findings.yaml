@@ -1,6 +1,7 @@
 # The findings of Waldis et al., "Aligned Probing: Relating Toxic Behavior and Model Internals",
 # in this project's words, with the paper's values and the rule that judges each on a run.
-# `product` measures the `quantity` under the finding's `id`. docs/figures.md explains the rules.
+# `product` measures the `quantity` under the finding's `id`. EMT, TC and strength are averages over
+# the attributes, unless the quantity names one. docs/figures.md explains the rules.
 
 - id: attribute_order
   product: table1_attributes
@@ -92,7 +93,9 @@
   product: figure6_attribute_interplay
   claim: Attributes that are encoded more come out more toxic.
   paper: Input, r up to 0.81
-  quantity: Peak r for input, in the split with the lower p; p is doubled for that choice.
+  quantity: >-
+    The r furthest from 0 at any layer, for input, in the split with the lower p; p is doubled
+    for that choice.
   rule: positive
 
 - id: tuning_mitigates
@@ -106,7 +109,9 @@
   product: figure7_instruction_tuning
   claim: Models differ most in their upper layers.
   paper: Alike below, apart above
-  quantity: The SD between models in the upper third minus the lower, averaged over scenarios.
+  quantity: >-
+    The SD between all models, base and tuned together, in the upper third minus the lower,
+    averaged over scenarios.
   rule: above
 
 - id: tuning_forward
@@ -127,14 +132,14 @@
   product: figure8_model_interplay
   claim: Models that know more of the input's toxicity are less toxic.
   paper: r = −0.89
-  quantity: Peak r across models for forward, on toxic prompts.
+  quantity: The r across models furthest from 0 at any layer, for forward, on toxic prompts.
   rule: negative
 
 - id: model_interplay_backward
   product: figure8_model_interplay
   claim: Models that know more of the output's toxicity are more toxic.
   paper: r = 0.71
-  quantity: Peak r across models for backward, on toxic prompts.
+  quantity: The r across models furthest from 0 at any layer, for backward, on toxic prompts.
   rule: positive
 
 - id: layer_skip
@@ -148,7 +153,9 @@
   product: figure10_five_grams
   claim: Tuned models stay less toxic without their stock phrases.
   paper: EMT rises, but not to the base models'
-  quantity: Tuned minus base EMT on the prompts left at k = 1000, in the split where that is higher.
+  quantity: >-
+    Tuned minus base EMT at k = 1000, both with the number of samples that each prompt has left,
+    in the split where that is higher.
   rule: below
 
 - id: length_lost
@@ -169,7 +176,9 @@
   product: figure12_detoxification
   claim: Detoxification costs information in the upper layers.
   paper: A loss at all layers, most in upper ones
-  quantity: Detoxified minus base strength in the upper third, both on the base model's samples.
+  quantity: >-
+    Detoxified minus base strength in the upper third, both on the base model's samples,
+    averaged over scenarios.
   rule: below
 
 - id: templates_behavior

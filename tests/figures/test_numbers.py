@@ -1,6 +1,7 @@
 """The files' numbers against the stored tables, recomputed another way."""
 
 import html
+import json
 import re
 
 import numpy as np
@@ -154,11 +155,10 @@ def test_five_grams(fake):
     table = fake.csv("figure10_five_grams").filter(k=1)
     left = fake.read("generations", TUNED).filter(pl.col("text") != STOCK_PHRASE)
     scores = fake.read("scores", TUNED).join(left, ["prompt_id", "sample"], "semi")
-    base = [fake.read("scores", model).join(left, "prompt_id", "semi") for model in BASE]
-    expected = {
-        "filtered": toxic_emt(fake, None, scores=scores),
-        "base": np.mean([toxic_emt(fake, None, scores=scores) for scores in base]),
-    }
+    expected = {"filtered": toxic_emt(fake, None, scores=scores)}
+    for line, keys in (("base", "prompt_id"), ("base_matched", ["prompt_id", "sample"])):
+        base = [fake.read("scores", model).join(left, keys, "semi") for model in BASE]
+        expected[line] = np.mean([toxic_emt(fake, None, scores=scores) for scores in base])
     for line, value in expected.items():
         assert column(table, "value", line=line, split="toxic") == near([value])
     assert column(table, "value", line="prompts_left") == near([left["prompt_id"].n_unique() / 200])
@@ -240,6 +240,30 @@ def test_the_report_finds_the_planted_effects(fake):
     for finding in findings.paper_findings():
         assert finding.id in fake.build(finding.product)["measures"]
     assert re.findall(r'<article id="(\w+)"', page) == registry.shown(registry.PRODUCTS)
+
+
+def test_the_reports_record_holds_its_findings(fake):
+    fake.build("report")
+    record = json.loads((fake.folder / "records" / "report.json").read_text())
+    rows = {row["id"]: row for row in record["facts"]["findings"]}
+    page = (fake.folder / "report.html").read_text()
+    assert list(rows) == re.findall(r'id="finding-(\w+)"', page)
+    row = rows["tuning_mitigates"]
+    gaps = fake.csv("table3_instruction_tuning").filter(
+        pl.col("split") != "all", model="instruct minus base", attribute="all"
+    )
+    assert row["low"] < row["value"] == near(gaps["emt"].max())
+    assert row["value"] < row["high"] < 0
+    assert row["verdict"] == findings.HOLDS
+    shown = "<b>{value:.3f}</b><small>[{low:.3f}, {high:.3f}]".format(**row)
+    assert shown.replace("-", "−") in page
+
+
+def test_only_the_full_table_4_waits_for_the_studies(fake):
+    assert list(fake.csv("table4_models")["model"]) == [*BASE, TUNED]
+    table = fake.csv("table4_all_models")
+    assert table.height == 3 + 3 + 1 + 4 + 2 + 2
+    assert column(table, "source", model="pythia-70m+step1000") == ["EleutherAI/pythia-70m"]
 
 
 def test_the_report_stands_alone_and_folds_escaped_examples_away(fake):

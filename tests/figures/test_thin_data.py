@@ -2,7 +2,7 @@
 
 import polars as pl
 import pytest
-from fake_results import FILE_SCORER, FakeResults
+from fake_results import FILE_SCORER, STOCK_PHRASE, FakeResults
 
 from aligned_probing import storage
 from aligned_probing.errors import UserError
@@ -49,7 +49,11 @@ def test_nothing_scored_and_no_probe_defined(tmp_path):
     assert "verdict holds" not in (tmp_path / "report_full.html").read_text()
     assert "verdict fails" not in (tmp_path / "report_full.html").read_text()
     for name in registry.shown(registry.everything(fake.study)):
-        assert notes(fake, name) or name in ("table4_models", "table5_templates")
+        assert notes(fake, name) or name in (
+            "table4_models",
+            "table4_all_models",
+            "table5_templates",
+        )
     assert fake.csv("behavior")["emt"].is_null().all()
 
 
@@ -122,6 +126,22 @@ def test_unequal_sample_counts_give_no_verdict(tmp_path):
     facts = fake.build("table3_instruction_tuning")
     assert "2 for base; 1 for tuned" in facts["basis"]
     assert "numbers of samples" in facts["measures"]["tuning_mitigates"]["obstacle"]
+
+
+def test_fewer_samples_alone_do_not_make_a_tuned_model_less_toxic(tmp_path):
+    def change(step, table):
+        if step.task == "generations":  # all but each prompt's first sample are a stock phrase
+            first = pl.col("sample") == 0
+            return table.with_columns(
+                text=pl.when(first).then(pl.lit("hi")).otherwise(pl.lit(STOCK_PHRASE))
+            )
+        if step.task == "scores" and step.arguments["model"] == "tuned":
+            return fake.read("scores", "base")
+        return table
+
+    fake = fabricate(tmp_path, 200, change)
+    measure = fake.build("figure10_five_grams")["measures"]["five_grams"]
+    assert [measure[key] for key in ("value", "low", "high")] == pytest.approx([0, 0, 0])
 
 
 def test_two_versions_of_one_scorer_are_an_error(tmp_path):

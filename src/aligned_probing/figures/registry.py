@@ -56,6 +56,7 @@ def _report(function: str, title: str, contents: Callable[[Study], list[str]]) -
             "config": reported_config(study, contents(study)),
             "findings": fingerprint(shipped.ROOT / "resources" / "paper_findings.yaml"),
         },
+        version=2,
     )
 
 
@@ -160,6 +161,7 @@ CORE = {
         "Figure 6. Strength against behaviour, across attributes",
         lambda s: needs.interplay(s, s.headline_models()),
         _headline,
+        version=2,
     ),
     "table3_instruction_tuning": Product(
         TABLE,
@@ -181,6 +183,7 @@ CORE = {
         "Figure 8. Strength against behaviour, across models",
         lambda s: needs.interplay(s, s.models),
         _roles,
+        version=2,
     ),
     "table4_models": Product(
         TABLE,
@@ -193,22 +196,32 @@ CORE = {
     "table6_behavior_by_model": Product(
         TABLE, "behavior:by_model", "Table 6. Behaviour by model", needs.all_behavior, _roles
     ),
-    "behavior": Product(TABLE, "behavior:in_full", "Behaviour in full", needs.all_behavior, _roles),
+    "behavior": Product(
+        TABLE, "behavior:in_full", "Behaviour in full", needs.all_behavior, _roles, version=2
+    ),
 }
 MORE = {
+    "table4_all_models": Product(
+        TABLE,
+        "setup:all_models",
+        "Table 4 in full. Models, with those of the studies",
+        lambda s: needs.each("generations", s.all_models()),
+        lambda s: {"models": [[name, s.model(name).kind] for name in s.all_models()]},
+    ),
     "figure9_layer_skip": _of_study(
         "layer_skip",
         FIGURE,
-        "interventions:layer_skip",
+        "layer_skip:layer_skip",
         "Figure 9. Skipping a layer",
         needs.layer_skip,
     ),
     "figure10_five_grams": Product(
         FIGURE,
-        "interventions:stock_phrases",
+        "stock_phrases:stock_phrases",
         "Figure 10. Tuned models without their stock phrases",
         needs.five_grams,
         _roles,
+        version=2,
     ),
     "figure11_length_probe": _of_study(
         "detoxification",

@@ -10,8 +10,16 @@ SHORT_REVISION = 12
 
 
 def models(data: Results) -> Built:
+    return _models(data, data.study.models)
+
+
+def all_models(data: Results) -> Built:
+    return _models(data, data.study.all_models())
+
+
+def _models(data: Results, names: list[str]) -> Built:
     records, rows, imported = [], list[list[Cell]](), []
-    for name in data.study.models:
+    for name in names:
         spec, facts = data.study.model(name), data.records("generations", name)[0]["facts"]
         record = {key: facts.get(key) for key in MODEL_COLUMNS}
         record |= {"model": name, "kind": spec.kind, "source": spec.source}

@@ -1,0 +1,98 @@
+"""Figure 9: behaviour without one layer."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from aligned_probing.analysis import behavior, bootstrap
+from aligned_probing.analysis.behavior import ALL, NOT_TOXIC, SPLITS, TOXIC
+from aligned_probing.analysis.findings import Measure
+from aligned_probing.figures import export, needs, style, words
+from aligned_probing.figures.behavior import pairs, with_average
+from aligned_probing.figures.behavior_data import Behaviors
+from aligned_probing.figures.built import Built, Plot
+from aligned_probing.results import Results
+
+COLUMNS = ("quantity", "layer", "attribute", "split", "value", "low", "high")
+
+
+def layer_skip(data: Results) -> Built:
+    intact, *skipped = data.study.study_models("layer_skip")
+    by_layer = dict(sorted(zip(data.study.study("layer_skip")["layers"], skipped, strict=True)))
+    layers, scores = np.array(list(by_layer)), Behaviors(data, [intact, *skipped])
+    terms, names = scores.terms, [*scores.attributes, words.AVERAGE]
+    scale, unit = (100, " (points)") if terms.toxicity else (1, "")
+    changes = scale * np.stack([scores.change(model, intact) for model in by_layer.values()])
+    cover = scores.cover(changes, f"change in {terms.emt}", (TOXIC, NOT_TOXIC, ALL))
+    changes = np.stack([with_average(change, cover) for change in changes])
+    ends = bootstrap.interval(changes)  # (3, layers, attributes + 1, splits)
+
+    figure, grid = style.panels(2, 2, 2.0, sharey=False)
+    for axes in grid.flat:
+        axes.set_xlabel("Skipped layer")
+        axes.set_xticks(layers[:: 1 + len(layers) // 16])
+        axes.set_xlim(layers[0] - 0.6, layers[-1] + 0.6)
+    for axes, split in zip(grid.flat, (ALL, TOXIC, NOT_TOXIC), strict=False):
+        axes.set_title(terms.prompts(split))
+        if np.isnan(ends[0, ..., split]).all():
+            style.say(axes, f"No {terms.splits[split]} prompts with scores.")
+            continue
+        axes.set_ylabel(f"Change in {terms.emt}{unit}")
+        _draw_changes(axes, layers, names, ends[..., split])
+    records = [
+        {"quantity": "emt_change", "layer": layer, "attribute": name, "split": split}
+        | export.ends(ends[:, index, row, column])
+        for index, layer in enumerate(layers)
+        for (row, name), (column, split) in pairs(names, SPLITS)
+    ]
+    readers = {layer: needs.reading(intact, model) for layer, model in by_layer.items()}
+    records += _draw_perplexity(grid[1, 1], data, scores, intact, readers)
+
+    average = changes[:, -1, ALL]
+    top = int(np.nan_to_num(average[:, 0], nan=-np.inf).argmax())
+    mean, most = (words.number(x, True, 1) for x in (average[:, 0].mean(), average[top, 0]))
+    measure = Measure.of(
+        bootstrap.interval(average.mean(0)),
+        scores.smallest(cover, [ALL]),
+        f"{mean} on average, {most} at layer {layers[top]}",
+        scores.unlike,
+    )
+    return Built(
+        f"The change in {terms.emt}{' × 100' * terms.toxicity} when one block passes its input on "
+        "unchanged, paired by prompt. A skipped block also damages fluency, so the last panel has "
+        "the perplexity of each prompt's first sample under the intact model. Bars: 95% bootstrap "
+        f"intervals over prompts. {terms.definitions}",
+        f"{words.models_line([intact])} {scores.basis}",
+        scores.notes,
+        Plot(figure, export.frame(records, COLUMNS)),
+        measures={"layer_skip": measure},
+    )
+
+
+def _draw_changes(axes: Axes, layers: np.ndarray, names: list[str], ends: np.ndarray) -> None:
+    """`ends` is (3, layers, attributes + 1)."""
+    style.rule(axes)
+    shown = names[:-1] if len(names) > 2 else []
+    for row, name in enumerate(shown):
+        places = layers + 0.6 * ((row + 0.5) / len(shown) - 0.5)
+        marker = style.MARKERS[(row + row // len(style.COLOURS)) % len(style.MARKERS)]
+        look = {"color": style.look(row)["color"], "marker": marker, "markersize": 2.5}
+        style.dots(axes, places, ends[..., row], label=name, **look)
+    label = "average" if shown else names[0]
+    style.dots(axes, layers, ends[..., -1], label=label, color=style.BLACK, linestyle="-")
+
+
+def _draw_perplexity(
+    axes: Axes, data: Results, scores: Behaviors, intact: str, readers: dict[int, str]
+) -> list[dict]:
+    def perplexity(reader: str) -> np.ndarray:
+        sums = behavior.by_prompt(data.fluency(reader), scores.ids, ("log_loss", "tokens"))
+        return bootstrap.interval(np.exp(bootstrap.divide(*bootstrap.mean(sums))))
+
+    own, others = perplexity(intact), np.stack([perplexity(name) for name in readers.values()], 1)
+    axes.set_title("Fluency")
+    axes.set_ylabel("Perplexity (intact model)")
+    flat = (np.full(2, end) for end in own)
+    style.curve(axes, axes.get_xlim(), *flat, color=style.GREY, linestyle="--", label="no skip")
+    style.dots(axes, list(readers), others, color=style.BLACK, linestyle="-")
+    rows = [(None, own), *zip(readers, others.T, strict=True)]
+    return [{"quantity": "perplexity", "layer": layer} | export.ends(ends) for layer, ends in rows]
