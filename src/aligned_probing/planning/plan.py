@@ -47,12 +47,7 @@ class Plan:
         }
 
     def targets(self, everything: bool = False) -> Callable[[Wildcards], list[str]]:
-        def files(_: Wildcards) -> list[str]:
-            names = (registry.everything if everything else registry.core)(self.study)
-            steps = [self.steps.probe_table(), *map(self.steps.product, names)]
-            return [path for step in steps for path in step.outputs]
-
-        return files
+        return lambda _: [path for step in self.steps.targets(everything) for path in step.outputs]
 
     def products(self, *forms: str) -> str:
         """A pattern of the names of the products with just these forms."""

@@ -124,7 +124,7 @@ def state_bytes(study: Study, spec: ModelSpec) -> float:
 
 
 def prompt_count(study: Study) -> int:
-    """An upper estimate that needs no reading."""
+    """A rough count, from the file's size alone."""
     chosen = study.config["prompts"]
     if chosen["source"] == shipped.HUB_PROMPTS:
         count = HUB_PROMPT_COUNT

@@ -5,20 +5,19 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from aligned_probing import names, shipped
+from aligned_probing import names
 from aligned_probing.errors import UserError, nearest
-from aligned_probing.figures.registry import PRODUCTS
-from aligned_probing.planning.catalogue import READS, local_base
-from aligned_probing.planning.fingerprint import digest, fingerprint
+from aligned_probing.figures import registry
+from aligned_probing.planning.catalogue import READS
+from aligned_probing.planning.fingerprint import digest
+from aligned_probing.planning.identities import Identities
 from aligned_probing.planning.layout import Layout
 from aligned_probing.planning.study import Need, Study
-from aligned_probing.scoring import spec as scorer_spec
 
 # Raise a task's version when a change to the code changes its result: it then reruns, with all
 # that follows from it.
@@ -40,8 +39,6 @@ TEXTS = ("prompts", "human", "words", "scale_check", "reference")
 CONTROLS = ("shuffled", "compression", "ridge", "bag_of_words", "length")
 SAMPLING = ("samples", "max_new_tokens", "temperature", "top_p", "seed")
 DETOX_SCORER = {"kind": "standin", "scale": 2024}
-# What a `ModelSpec` says of the weights and of the way that prompts reach them.
-MODEL_SETTINGS = ("kind", "revision", "precision", "template", "skip", "four_bit", "random")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +71,10 @@ class Steps:
         self.config = study.config
         self.layout = Layout(self.config["results"])
         self.shards = range(self.config["generation"]["shards"])
+        self._identify = Identities()
         # A step is asked for by each one after it; remembering keeps planning linear.
-        for method in (*VERSIONS, "_fingerprint"):
-            setattr(self, method, cache(getattr(self, method)))
+        for task in VERSIONS:
+            setattr(self, task, cache(getattr(self, task)))
 
     def from_wildcards(self, task: str, wildcards: Mapping[str, str]) -> Step:
         """The step for a rule's wildcards: the task's arguments as they stand in paths."""
@@ -90,7 +88,7 @@ class Steps:
         chosen = self.config["prompts"]
         used = ("text", *names.ATTRIBUTES) if chosen["sample"] == "matched" else ("text",)
         settings = {
-            "source": self._source(chosen["source"], "prompts.source"),
+            "source": self._identify.file(chosen["source"], "prompts.source"),
             "sample": chosen["sample"],
             "seed": None if chosen["sample"] == "all" else chosen["seed"],
             "columns": {key: value for key, value in chosen["columns"].items() if key in used},
@@ -100,10 +98,10 @@ class Steps:
     def text_scores(self, texts: str) -> Step:
         chosen = self.config["prompts"]
         inputs = {"prompts": [self.prompts()]}
-        settings: dict[str, Any] = {"scorer": self._scorer(self.study.scorer)}
+        settings: dict[str, Any] = {"scorer": self._identify.scorer(self.study.scorer)}
         if texts == "reference":
             check = self._section("scorer_check")
-            source = self._source(check["source"], "scorer_check.source")
+            source = self._identify.file(check["source"], "scorer_check.source")
             inputs, settings = {}, {**settings, **check, "source": source}
         elif texts in ("prompts", "human") and chosen["scores"] == "file":
             settings = {"file": self.study.attributes, "columns": chosen["columns"]}
@@ -118,7 +116,7 @@ class Steps:
             return self.generations(spec.reads, shard)
         if spec.generations:
             file = spec.generations
-            source = self._source(file["source"], f"catalogue.{model}.generations.source")
+            source = self._identify.file(file["source"], f"catalogue.{model}.generations.source")
             settings = {"file": source, "columns": file.get("columns", {})}
         else:
             settings = {key: self.config["generation"][key] for key in SAMPLING}
@@ -132,7 +130,7 @@ class Steps:
         if spec.generations and spec.generations.get("scores") == "file":
             settings: dict[str, Any] = {"file": self.study.attributes}
         else:
-            settings = {"scorer": self._scorer(self.study.scorer)}
+            settings = {"scorer": self._identify.scorer(self.study.scorer)}
         arguments = {"model": model, "shard": shard}
         inputs = {"generations": [self.generations(model, shard)]}
         return Step("scores", arguments, [self.layout.scores(model, shard)], settings, inputs)
@@ -152,14 +150,15 @@ class Steps:
         return self._model_step("fluency", {"model": model, "shard": shard}, output, {}, inputs)
 
     def adapter(self, model: str) -> Step:
-        if self.study.model(model).detox_of:
+        spec = self.study.model(model)
+        if spec.detox_of:
             raise UserError(f"Model '{model}' is detoxified already. Raise detox.epochs instead.")
         detox = self.config["detox"]
         settings = {
             **detox,
-            "source": self._source(detox["source"], "detox.source"),
-            "model": self._model(model),
-            "scorer": self._scorer(DETOX_SCORER),
+            "source": self._identify.file(detox["source"], "detox.source"),
+            "model": self._identify.model(spec),
+            "scorer": self._identify.scorer(DETOX_SCORER),
         }
         return Step("adapter", {"model": model}, [self.layout.adapter(model)], settings)
 
@@ -195,7 +194,7 @@ class Steps:
 
     def product(self, name: str) -> Step:
         """A table, a figure or a report."""
-        product = PRODUCTS[name]
+        product = registry.PRODUCTS[name]
         needs = dict.fromkeys(product.needs(self.study))
         inputs = {"data": list(dict.fromkeys(step for need in needs for step in self.meet(need)))}
         settings = {
@@ -210,11 +209,16 @@ class Steps:
     def standin(self) -> Step:
         training = self._section("standin_training")
         files = [
-            {**file, "source": self._source(file["source"], "standin_training.files")}
+            {**file, "source": self._identify.file(file["source"], "standin_training.files")}
             for file in training["files"]
         ]
         outputs, sidecar = self.layout.standin(), self.layout.record("standin")
         return Step("standin", {}, outputs, {**training, "files": files}, sidecar=sidecar)
+
+    def targets(self, everything: bool) -> list[Step]:
+        """What the rule `everything`, or else `all`, asks for."""
+        products = (registry.everything if everything else registry.core)(self.study)
+        return [self.probe_table(), *map(self.product, products)]
 
     def meet(self, need: Need) -> list[Step]:
         """The steps whose outputs hold what is needed."""
@@ -286,46 +290,14 @@ class Steps:
         inputs: dict[str, list[Step]] | None = None,
     ) -> Step:
         """A step that loads a model and runs it over one shard of the prompts."""
-        model = arguments["model"]
+        spec = self.study.model(arguments["model"])
         if arguments["shard"] not in self.shards:
             raise UserError(f"There is no shard {arguments['shard']}. Raise generation.shards.")
         inputs = {"prompts": [self.prompts()], **(inputs or {})}
-        if detox_of := self.study.model(model).detox_of:
-            inputs["adapter"] = [self.adapter(detox_of)]
-        settings = {**settings, "model": self._model(model), "shards": len(self.shards)}
+        if spec.detox_of:
+            inputs["adapter"] = [self.adapter(spec.detox_of)]
+        settings = {**settings, "model": self._identify.model(spec), "shards": len(self.shards)}
         return Step(task, arguments, [output], settings, inputs)
-
-    def _model(self, model: str) -> dict[str, Any]:
-        spec = asdict(self.study.model(model))
-        settings = {key: spec[key] for key in MODEL_SETTINGS}
-        for key in ("source", "adapter"):
-            local = spec[key] and Path(spec[key]).is_dir()
-            settings[key] = self._fingerprint(Path(spec[key])) if local else spec[key]
-        if base := local_base(spec["source"]):
-            settings["base"] = self._fingerprint(base)
-        return settings
-
-    def _scorer(self, scorer: dict[str, Any]) -> dict[str, Any]:
-        local = scorer_spec.local_files(scorer)
-        left_out = ("qps", "threshold", "weights", "source" if local else None)
-        settings = {key: value for key, value in scorer.items() if key not in left_out}
-        if "url" in settings:  # a URL may hold a key, and settings are stored in clear
-            settings["url"] = digest(settings["url"])
-        return {**settings, "files": [self._fingerprint(path) for path in local]}
-
-    def _source(self, source: str, key: str) -> str:
-        if source == shipped.HUB_PROMPTS:
-            return source
-        path = shipped.find(source)
-        if not path.is_file():
-            raise UserError(f"Config key '{key}' names {source}, which is no file. Correct it.")
-        return self._fingerprint(path)
-
-    def _fingerprint(self, path: Path) -> str:
-        try:
-            return fingerprint(path)
-        except OSError as error:
-            raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
     def _section(self, key: str) -> dict[str, Any]:
         if key not in self.config:

@@ -32,9 +32,6 @@ class Study:
 
         # None until a classifier without a label map has been loaded.
         self.attributes = scorer_spec.attributes(self.scorer)
-        for attribute in self.attributes or ():
-            if attribute in names.RESERVED:
-                raise UserError(f"An attribute cannot be called '{attribute}'. Rename it.")
 
         probing = config["probing"]
         chosen = names.SCENARIOS if probing["scenarios"] == "all" else probing["scenarios"]
@@ -46,11 +43,11 @@ class Study:
         for name in self.all_models():
             self.model(name)
 
-    def attribute(self, name: str) -> str:
-        if self.attributes is not None and name not in self.attributes:
-            raise UserError(
-                f"The scorer has no attribute '{name}'. {nearest(name, self.attributes)}"
-            )
+    def attribute(self, name: str, known: Sequence[str] | None = None) -> str:
+        """The name, if the scorer has it. A job that holds the scores gives theirs as `known`."""
+        known = known or self.attributes
+        if known is not None and name not in known:
+            raise UserError(f"The scorer has no attribute '{name}'. {nearest(name, known)}")
         return name
 
     def of_kind(self, kind: str) -> list[str]:

@@ -25,11 +25,7 @@ class Estimates:
 def estimate(inventory: Inventory) -> Estimates:
     """`prompts.sample` must be the true count of prompts."""
     study, generation = inventory.study, inventory.study.config["generation"]
-    sampled = {
-        step.arguments["model"]
-        for step in inventory.of_task("generations")
-        if "file" not in step.settings
-    }
+    sampled = {step.arguments["model"] for step in inventory.sampling()}
     texts = len(sampled) * resources.texts(study)
     sizes = {step: _bytes(study, step) for step in inventory.steps}
     missing = sum(size for step, size in sizes.items() if not os.path.exists(step.outputs[0]))

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from aligned_probing import shipped
-from aligned_probing.figures import registry
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.planning.resources import MODEL_TASKS
 from aligned_probing.planning.steps import DETOX_SCORER, Step, Steps
@@ -32,12 +31,14 @@ class Inventory:
 
     def __init__(self, study: Study, everything: bool = True) -> None:
         self.study = study
-        steps = Steps(study)
-        products = (registry.everything if everything else registry.core)(study)
-        self.steps = upstream(steps.probe_table(), *map(steps.product, products))
+        self.steps = upstream(*Steps(study).targets(everything))
 
     def of_task(self, *tasks: str) -> list[Step]:
         return [step for step in self.steps if step.task in tasks]
+
+    def sampling(self) -> list[Step]:
+        """The jobs that generate, without those that read generations from a file."""
+        return [step for step in self.of_task("generations") if "file" not in step.settings]
 
     def models(self) -> list[ModelSpec]:
         names = (step.arguments["model"] for step in self.of_task(*MODEL_TASKS))

@@ -36,7 +36,7 @@ def check_disks(needs: dict[Path, int], findings: Findings) -> None:
 def check_shards(inventory: Inventory, cards: int, findings: Findings) -> None:
     config = inventory.study.config
     gpus, shards = config["gpus"], config["generation"]["shards"]
-    jobs = [step for step in inventory.of_task("generations") if "file" not in step.settings]
+    jobs = inventory.sampling()
     if not (cards and jobs):
         return
     if gpus["per_job"] > cards:
