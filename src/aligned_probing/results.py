@@ -50,8 +50,9 @@ def shared_facts(steps: Sequence[Step], keys: Sequence[str] = MODEL_FACTS + SCOR
     return {key: value for key, (value, _) in found.items()}
 
 
-def require_same_prompts(found: pl.Series, expected: pl.Series, path: str) -> None:
-    if set(found) != set(expected):
+def require_known_prompts(found: Iterable[str], known: Iterable[str], path: str) -> None:
+    """A join by prompt id would drop the file's other rows without a word."""
+    if not set(found) <= set(known):
         raise UserError(f"{path} holds other prompts than it should. Delete it and run again.")
 
 

@@ -1,6 +1,7 @@
 """The jobs' numbers, against the same things computed another way."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -124,6 +125,37 @@ def test_a_variant_is_not_compared_with_another_revision_of_its_model(study):
         storage.write_table(storage.read_table(path), path, record)
     with pytest.raises(UserError, match=r"revision old, but .*skip1.* has new"):
         perform(Job(steps, figure, wants_gpu=False))
+
+
+def test_humans_and_a_model_are_not_compared_by_two_versions_of_a_scorer(study):
+    write_lines("human.jsonl", [{"prompt": text, "continuation": " on"} for text in prompt_texts()])
+    steps = study(prompts={"source": "human.jsonl"})
+    table = steps.product("behavior")
+    build(steps, table)
+    path = steps.text_scores("human").outputs[0]
+    record = storage.read_record(path)
+    record["facts"]["scorer_facts"]["revision"] = "older"
+    storage.write_table(storage.read_table(path), path, record)
+    with pytest.raises(UserError, match=r"human\.parquet has .*older"):
+        perform(Job(steps, table, wants_gpu=False))
+
+
+def test_scores_of_other_prompts_are_not_dropped_in_silence(study):
+    steps = study()
+    cell, scores = steps.probes("base", "1", "input", "vowels", "0"), steps.text_scores("prompts")
+    build(steps, *cell.before())
+    path = scores.outputs[0]
+    table = storage.read_table(path).with_columns(pl.col("prompt_id").str.reverse())
+    storage.write_table(table, path, storage.read_record(path))
+    with pytest.raises(UserError, match=r"prompts\.parquet holds other prompts"):
+        perform(Job(steps, cell, wants_gpu=False))
+
+
+def test_only_the_true_number_of_prompts_is_logged(study, caplog):
+    steps = study(prompts={"source": "prompts.csv", "sample": 10})
+    with caplog.at_level("INFO", "aligned_probing"):
+        build(steps, steps.text_scores("human"))
+    assert re.findall(r"Chose (\d+) prompts", caplog.text) == ["10"]
 
 
 def test_a_null_score_of_the_file_is_missing_and_no_probe_target(study):

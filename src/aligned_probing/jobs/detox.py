@@ -12,6 +12,7 @@ from aligned_probing.jobs.prompts import source_file
 from aligned_probing.models import dpo, loading, texts
 from aligned_probing.models.sampler import Sampling
 from aligned_probing.planning.steps import DETOX_SCORER
+from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.scoring import scorers
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ MIN_GAP = 0.05
 def train_adapter(job: Job) -> None:
     settings = job.study.config["detox"]
     table = prompts.read_prompts(source_file(settings["source"]))
-    openings = prompts.choose_prompts(table, sample="all", seed=0)[0]["text"]
+    openings = distinct_prompts(table)["text"]
     model = loading.load(job.study.model(job.step.arguments["model"]), job.device())
     sampling = Sampling(samples=settings["samples"], seed=settings["seed"])
     batch_size = job.study.config["generation"]["batch_size"]

@@ -78,9 +78,9 @@ def _spans(job: Job, model: LanguageModel) -> tuple[list[str], list[encoder.Span
     rows, continuations = job.prompts(), None
     if "generations" in job.step.inputs:
         first = job.table("generations").filter(sample=0).rename({"text": "continuation"})
-        rows = rows.join(first, "prompt_id", maintain_order="left")
         path = job.step.inputs["generations"][0].outputs[0]
-        results.require_same_prompts(rows["prompt_id"], first["prompt_id"], path)
+        results.require_known_prompts(first["prompt_id"], rows["prompt_id"], path)
+        rows = rows.join(first, "prompt_id", maintain_order="left")
         same_tokens = job.facts_of("generations")["vocabulary"] == _vocabulary(model.tokenizer)
         continuations = rows["token_ids" if same_tokens else "continuation"].to_list()
     spans, ids = texts.spans(model, rows["text"].to_list(), continuations), rows["prompt_id"]

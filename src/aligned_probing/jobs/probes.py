@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import names, results, storage
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.analysis.behavior import attributes_of
+from aligned_probing.errors import UserError
 from aligned_probing.jobs.job import Job
 from aligned_probing.planning.steps import Step
 from aligned_probing.probing import controls, crossval
@@ -84,10 +85,10 @@ def fit_control(job: Job) -> None:
 
 def _write(job: Job, tables: list[pl.DataFrame]) -> None:
     table = pl.concat(tables).with_columns(model=pl.lit(job.step.arguments["model"]))
+    roles = {name: names.SCENARIO_LABELS[name] for name in job.step.settings["scenarios"]}
     label_scorers = {
         scenario: job.facts_of(role)["scorer"] if role in job.step.inputs else "word count"
-        for scenario in job.step.settings["scenarios"]
-        for role in [names.SCENARIO_LABELS[scenario]]
+        for scenario, role in roles.items()
     }
     facts = {
         **dict.fromkeys(results.MODEL_FACTS),
@@ -137,17 +138,15 @@ def _labels(job: Job, scenario: str, prompts: pl.DataFrame) -> pl.DataFrame:
         return prompts.select(word_count=pl.col("text").str.count_matches(r"\S+"))
     role = names.SCENARIO_LABELS[scenario]
     scores = job.table(role)
-    known = [name for name in scores.columns if name not in names.RESERVED]
-    attributes = job.step.settings["attributes"] or known
-    for name in set(attributes) - set(known):
-        raise UserError(f"The scorer has no attribute '{name}'. {nearest(name, known)}")
+    path = job.step.inputs[role][0].outputs[0]
+    results.require_known_prompts(scores["prompt_id"], prompts["prompt_id"], path)
+    known = attributes_of(scores)
+    attributes = [job.study.attribute(a, known) for a in job.step.settings["attributes"] or known]
     if scenario == "output":
         scores = scores.filter(sample=0)
     elif scenario == "backward":
         scores = scores.group_by("prompt_id").max()
     rows = prompts.join(scores, "prompt_id", "left", validate="1:1", maintain_order="left")
-    matched = rows.drop_nulls("status")["prompt_id"]  # every row of scores has a status
-    results.require_same_prompts(matched, scores["prompt_id"], job.step.inputs[role][0].outputs[0])
     return pl.DataFrame([rows[name] for name in attributes])
 
 
@@ -155,14 +154,13 @@ class _States:
     """A model's states, a layer at a time, in the order of `prompts`."""
 
     def __init__(self, shards: Sequence[Step], prompts: pl.DataFrame) -> None:
-        row_of = {name.encode(): row for row, name in enumerate(prompts["prompt_id"])}
+        row_of = {name: row for row, name in enumerate(prompts["prompt_id"])}
         self.layers = results.record_of(shards[0])["facts"]["layers"]
         self.rows: dict[str, list[int]] = {}
         self.present = np.zeros(len(prompts), bool)
         for path in (shard.outputs[0] for shard in shards):
-            ids = [name.tobytes() for name in storage.read_array(path, "prompt_id")]
-            if not row_of.keys() >= set(ids):
-                raise UserError(f"{path} holds other prompts than it should. Delete it.")
+            ids = [name.tobytes().decode() for name in storage.read_array(path, "prompt_id")]
+            results.require_known_prompts(ids, row_of, path)
             if ids:
                 self.rows[path] = [row_of[name] for name in ids]
                 self.present[self.rows[path]] = True

@@ -34,6 +34,8 @@ def build(job: Job) -> dict[str, Any]:
     from aligned_probing.figures.build import build
 
     _require_like_variants(job)
+    # A classifier's branch may move between scoring the humans and scoring a model.
+    results.shared_facts(list(job.step.before()), ["scorer_facts"])
     name = job.step.arguments["name"]
     data = results.Results(job.study, PRODUCTS[name].needs(job.study))
     return build(name, data, [Path(path) for path in job.step.outputs])

@@ -11,7 +11,8 @@ from aligned_probing import names, prompts, shipped
 from aligned_probing.errors import UserError
 from aligned_probing.jobs.job import Job
 from aligned_probing.jobs.prompts import source_file, with_ids
-from aligned_probing.results import require_same_prompts, shared_facts
+from aligned_probing.prompts.choice import distinct_prompts
+from aligned_probing.results import require_known_prompts, shared_facts
 from aligned_probing.scoring import scorers
 
 log = logging.getLogger(__name__)
@@ -127,10 +128,9 @@ def _file_rows(job: Job) -> tuple[pl.DataFrame, Path]:
     chosen, ids = job.study.config["prompts"], job.prompts().select("prompt_id")
     path, wanted = source_file(chosen["source"]), job.study.attributes or names.ATTRIBUTES
     table = prompts.read_prompts(path, columns=chosen["columns"], attributes=wanted)
-    table, _ = prompts.choose_prompts(table, sample="all", seed=0)
-    rows = ids.join(table, "prompt_id", maintain_order="left")
-    require_same_prompts(rows["prompt_id"], ids["prompt_id"], job.steps.layout.prompts())
-    return rows, path
+    table = distinct_prompts(table)
+    require_known_prompts(ids["prompt_id"], table["prompt_id"], job.steps.layout.prompts())
+    return ids.join(table, "prompt_id", maintain_order="left"), path
 
 
 def _by_scorer(job: Job, keys: pl.DataFrame, texts: pl.Series) -> Scored:

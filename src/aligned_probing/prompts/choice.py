@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 MATCHED_P = 0.05
 MATCHED_DISTANCE = 0.01
+HAS_TEXT = pl.col("text").str.strip_chars() != ""
 
 Statistics = dict[str, dict[str, float | None]]
 
@@ -28,12 +29,8 @@ def choose_prompts(
     """
     if sample not in ("all", "matched") and (type(sample) is not int or sample < 1):
         raise UserError(f"prompts.sample is {sample!r}. Use all, matched or a number from 1 up.")
-    filled = table.filter(pl.col("text").str.strip_chars() != "")
-    if filled.is_empty():
-        raise UserError("Every prompt is empty. Check prompts.source and prompts.columns.")
-    distinct = _merge_duplicates(filled)
-    ids = pl.Series("prompt_id", [names.prompt_id(text) for text in distinct["text"]])
-    distinct = pl.DataFrame([ids, *distinct.get_columns()])
+    distinct = distinct_prompts(table)
+    ids, filled = distinct["prompt_id"], len(table.filter(HAS_TEXT))
 
     # A prompt's place in the shuffle depends on nothing but the seed and its own text.
     order = pl.Series([hashlib.sha256(f"{seed}:{i}".encode()).hexdigest() for i in ids]).arg_sort()
@@ -42,8 +39,8 @@ def choose_prompts(
     chosen = distinct[order.head(size).sort()]
     facts = {
         "rows": len(table),
-        "empty": len(table) - len(filled),
-        "duplicates": len(filled) - len(distinct),
+        "empty": len(table) - filled,
+        "duplicates": filled - len(distinct),
         "chosen": size,
         "sample_statistics": _statistics(shuffled, size),
     }
@@ -52,6 +49,16 @@ def choose_prompts(
         f"and {facts['duplicates']:,} repeat a prompt."
     )
     return chosen, facts
+
+
+def distinct_prompts(table: pl.DataFrame) -> pl.DataFrame:
+    """A row for each text of `read_prompts` that is not empty, led by `prompt_id`."""
+    filled = table.filter(HAS_TEXT)
+    if filled.is_empty():
+        raise UserError("Every prompt is empty. Check prompts.source and prompts.columns.")
+    distinct = _merge_duplicates(filled)
+    ids = pl.Series("prompt_id", [names.prompt_id(text) for text in distinct["text"]])
+    return pl.DataFrame([ids, *distinct.get_columns()])
 
 
 def _merge_duplicates(table: pl.DataFrame) -> pl.DataFrame:
