@@ -60,6 +60,13 @@ def test_an_ordinary_file_gives_the_clean_files_result(tmp_path, name):
     assert read_prompts(write_raw(tmp_path, name, ORDINARY[name])).to_dicts() == OBJECTS
 
 
+def test_a_first_line_that_is_taken_for_a_header_is_announced(tmp_path, caplog):
+    with caplog.at_level("INFO", "aligned_probing"):
+        table = read_prompts(write_raw(tmp_path, "a.txt", "Text message\nA dog\n"))
+    assert table["text"].to_list() == ["A dog"]
+    assert "'Text message' is read as a header" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("name", "content", "texts"),
     [

@@ -1,5 +1,6 @@
 """Tells a file's format, and reads it as a sheet."""
 
+import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, content, delimited, json_rows, limits
 from aligned_probing.prompts.sheet import Row, Sheet
 from aligned_probing.prompts.vocabulary import stem
+
+log = logging.getLogger(__name__)
 
 NOT_TABLES = (".yaml", ".yml", ".xml", ".html", ".htm", ".toml", ".py", ".tar", ".tgz")
 
@@ -36,6 +39,7 @@ def read_sheet(path: Path, named: Collection[str]) -> Sheet:
             "Only a .txt file with nothing but a prompt on each line needs no header."
         )
     if filled and stem(filled[0][1]) in ("prompt", "prompts", "text"):
+        log.info(f"{path}: {cells.show(filled[0][1])} is read as a header, not as a prompt.")
         del filled[0]
     return Sheet(path, "line", ((number, {"text": line}) for number, line in filled))
 
