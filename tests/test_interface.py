@@ -31,6 +31,8 @@ def test_mistakes_in_a_notebook_are_explained(tmp_path):
     assert mixed.filter(layer=0).group_by("attribute").sum()["n_test"].to_list() == [1, 1]
     with pytest.raises(ap.UserError, match="Did you mean 'gpt2'"):
         ap.load_model("gtp2")
+    with pytest.raises(ap.UserError, match="Did you mean 'instruct'"):
+        ap.load_model("gpt2", kind="instructed")
     with pytest.raises(ap.UserError, match="holds no results"):
         ap.load_study(tmp_path)
 

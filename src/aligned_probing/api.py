@@ -34,14 +34,12 @@ def load_model(
     """A catalogue name, hub id or folder. Variants such as `gpt2+skip3` work, except `+detox`."""
     from aligned_probing.models import loading
 
-    catalogue = Catalogue(precision=precision)
-    base = name.partition("+")[0]
-    entry = {**catalogue.entries.get(base, {"source": base}), **({"kind": kind} if kind else {})}
+    catalogue, base = Catalogue(precision=precision), name.partition("+")[0]
     if base in catalogue.entries or "/" in base or Path(base).is_dir():
-        own = config.resolve(
-            overrides={"models": [name], "catalogue": {base: entry}, "precision": precision}
-        )
-        catalogue = Catalogue(own["catalogue"], precision)
+        entry = catalogue.entries.setdefault(base, {"source": base})
+        if kind:
+            entry["kind"] = kind
+        _checked(precision=precision, catalogue={base: entry})
     spec = catalogue.model(name)
     if spec.detox_of or spec.reads:
         raise UserError(f"Model '{name}' needs files that the workflow makes. Run it there.")
@@ -107,9 +105,7 @@ def score(
 
     `scorer` is as in the config, by default the stand-in. Perspective keeps its answers in `cache`.
     """
-    spec = config.resolve(overrides={"models": ["none"], "scorer": scorer and dict(scorer)})[
-        "scorer"
-    ]
+    spec = _checked(scorer=scorer and dict(scorer))["scorer"]
     device = _device() if spec["kind"] in ("standin", "classifier") else "cpu"
     loaded = scorers.load_scorer(spec, device=device, cache=Path(cache) if cache else None)
     texts = _texts(texts)
@@ -162,6 +158,11 @@ def load_study(results: Path | str = "results") -> dict[str, pl.DataFrame]:
     if not tables:
         raise UserError(f"{root} holds no results. Name the folder of the config key 'results'.")
     return tables
+
+
+def _checked(**settings: Any) -> config.Config:
+    """Arguments that are config keys too get the config's defaults and its errors."""
+    return config.resolve(overrides={"models": ["none"], **settings})
 
 
 def _texts(texts: Sequence[Any]) -> list[Any]:
