@@ -1,6 +1,6 @@
 """Relate what language models write to what their layers encode.
 
-The names in `__all__` are the public interface; every submodule is internal.
+The names in `__all__`, here and in `prompts`, are the public interface; all else is internal.
 """
 
 from typing import TYPE_CHECKING, Any
