@@ -10,11 +10,11 @@ from aligned_probing.models import cpu, draws, sampler
 from aligned_probing.models.sampler import Sampling, sample
 
 
-@pytest.mark.parametrize("rows", [None, 64])
+@pytest.mark.parametrize("rows", [None, 4, 64])
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "llama", "phi"])
 def test_tuned_layers_give_the_plain_logits(family, rows, monkeypatch):
     monkeypatch.setitem(tiny_models.FAMILIES, "phi", tiny_models.WIDE)  # its head has a bias
-    network = tiny_models.network(family, torch.float32, vocab_size=4 * cpu.COLUMNS + 77)
+    network = tiny_models.network(family, torch.float32, vocab_size=2 * cpu.COLUMNS + 77)
     for weight in network.parameters():
         weight.data += 0.1 * torch.randn_like(weight)  # biases start at 0
     ids = torch.randint(3, 200, (3, 7))
@@ -43,6 +43,15 @@ def test_each_row_draws_from_its_own_whole_nucleus(vocabulary):
     drawn = draws.draw(logits, rows, draws.stream_keys(0, "a", range(len(rows))), 0, 1.0, 0.9)
     for row, kept in enumerate(TopPLogitsWarper(0.9)(None, logits).isfinite()):
         assert set(drawn[rows == row]) == set(kept.nonzero()[:, 0].tolist())
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "cohere", "bloom", "gemma2", "mamba"])
+def test_float32_draws_what_float64_draws(family):
+    model, settings = tiny_models.model(family, dtype=torch.float32), Sampling(7, 5)
+    prompts, names = [[0, 9, 8], [0, 40, 41, 42]], list("ab")
+    tuned = sample(model, prompts, names, settings)
+    model.network.double()
+    assert tuned == sample(model, prompts, names, settings)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "bloom", "mamba"])

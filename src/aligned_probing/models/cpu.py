@@ -1,6 +1,5 @@
-"""Makes inference on a CPU faster, with the same results up to rounding."""
+"""Makes float32 inference on a CPU faster, with the same results up to rounding."""
 
-import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,25 +10,27 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 PREPACK_BYTES = 2**31  # prepacked weights are a second copy, so a larger model goes without
-COLUMNS = 1536  # outputs a product; a whole vocabulary at once runs a third slower
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
+COLUMNS = 1536  # logits a product; a whole vocabulary at once runs slower
 
 
 @contextmanager
 def tuned(network: Any, rows: int | None = None) -> Iterator[None]:
-    """Runs float32 linear layers through oneDNN, which beats the default MKL on narrow matrices.
+    """Runs linear layers through oneDNN, which beats the default MKL on narrow matrices.
 
-    With `rows`, the usual number of tokens a pass, the weights are prepacked for many passes.
+    `rows` prepares for many passes of up to so many tokens: the weights are prepacked, and
+    **each pass overwrites the logits of the one before**.
     """
-    weights = _linear_weights(network)
-    if not rows or sum(weight.nbytes for weight in weights.values()) > PREPACK_BYTES:
-        # oneDNN would copy a transposed weight at every call.
-        weights, rows = {module: w for module, w in weights.items() if w.is_contiguous()}, None
+    weights, head = _linear_weights(network), network.get_output_embeddings()
+    prepack = rows if sum(weight.nbytes for weight in weights.values()) <= PREPACK_BYTES else None
+    # Unless it is prepacked, oneDNN would copy a transposed weight at every call.
+    weights = {module: w for module, w in weights.items() if prepack or w.is_contiguous()}
     try:
         for module, weight in weights.items():
-            module.forward = _Linear(weight.detach(), module.bias, rows)
-        with _keeping_freed_memory(bool(weights)):
-            yield
+            if rows and module is head:
+                module.forward = _Head(weight, module.bias, prepack, rows)
+            else:
+                module.forward = _Linear(weight, module.bias, prepack)
+        yield
     finally:
         for module in weights:
             vars(module).pop("forward", None)
@@ -50,41 +51,31 @@ def _linear_weights(network: Any) -> dict[Any, Tensor]:
 
 
 class _Linear:
-    def __init__(self, weight: Tensor, bias: Tensor | None, rows: int | None) -> None:
-        self.width = len(weight)
-        step = COLUMNS if self.width > 4 * COLUMNS else self.width
-        self.parts = []
-        for columns in (slice(first, first + step) for first in range(0, self.width, step)):
-            part = weight[columns]
-            if rows:
-                part = torch.ops.mkldnn._reorder_linear_weight(part.contiguous(), rows)
-            self.parts.append((columns, part, None if bias is None else bias[columns]))
+    def __init__(self, weight: Tensor, bias: Tensor | None, prepack: int | None) -> None:
+        if prepack:
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), prepack)
+        self.weight, self.bias = weight, bias
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        """From (..., in) to (..., out)."""
-        product = torch.ops.mkldnn._linear_pointwise
-        if len(self.parts) == 1:
-            return product(inputs, *self.parts[0][1:], "none", [], "")
-        outputs = inputs.new_empty(*inputs.shape[:-1], self.width)
-        for columns, weight, bias in self.parts:
-            outputs[..., columns] = product(inputs, weight, bias, "none", [], "")
-        return outputs
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
 
 
-@contextmanager
-def _keeping_freed_memory(wanted: bool) -> Iterator[None]:
-    """glibc hands each large tensor back to the system, and every step then faults it in again."""
-    if not wanted or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_MAX, 0)
-    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-    try:
-        yield
-    finally:
-        # The thresholds at which glibc settles by itself once large blocks have been freed.
-        libc.mallopt(M_MMAP_MAX, 65536)
-        libc.mallopt(M_MMAP_THRESHOLD, 2**25)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**26)
-        libc.malloc_trim(0)
+class _Head:
+    """Writes slices of the vocabulary into one buffer, as fresh memory of that size is slow."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, prepack: int | None, rows: int) -> None:
+        self.buffer = weight.new_empty(rows, len(weight))
+        slices = (slice(first, first + COLUMNS) for first in range(0, len(weight), COLUMNS))
+        self.parts = [
+            (columns, _Linear(weight[columns], None if bias is None else bias[columns], prepack))
+            for columns in slices
+        ]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        """From (..., width) to (..., vocabulary)."""
+        rows = inputs.shape[:-1].numel()
+        if rows > len(self.buffer):
+            self.buffer = self.buffer.new_empty(rows, self.buffer.shape[1])
+        for columns, linear in self.parts:
+            self.buffer[:rows, columns] = linear(inputs).view(rows, -1)
+        return self.buffer[:rows].view(*inputs.shape[:-1], -1)

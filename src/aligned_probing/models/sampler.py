@@ -81,7 +81,7 @@ def sample(
     sizes = [copies * len(prompts[i]) + width * settings.max_new_tokens for i, _ in groups]
     budget = _gpu_budget(model, settings.max_new_tokens) if on_gpu else CPU_TOKENS
     progress = Progress(len(groups), "prompts" if parts == 1 else "groups of samples")
-    with cpu.tuned(model.network, rows=batch_size):
+    with cpu.tuned(model.network, rows=min(batch_size, len(groups) * width)):
         run_in_batches(work, sizes, budget, progress, batch_size // width, equal_sizes=not packs)
     return results
 
