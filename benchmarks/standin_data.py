@@ -9,14 +9,21 @@ from aligned_probing.scoring.examples import split
 from aligned_probing.scoring.spec import SCALES
 
 
-def split_from_arguments(description: str) -> pl.DataFrame:
+def parser_with_files(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     for scale in SCALES:
         parser.add_argument(f"--{scale}", nargs="+", required=True, metavar="FILE")
-    files = vars(parser.parse_args())
+    return parser
+
+
+def split_of(arguments: argparse.Namespace) -> pl.DataFrame:
     tables = [
         read_scored_texts(path).with_columns(scale=scale)
         for scale in SCALES
-        for path in files[str(scale)]
+        for path in vars(arguments)[str(scale)]
     ]
     return split(pl.concat(tables, how="diagonal"))
+
+
+def split_from_arguments(description: str) -> pl.DataFrame:
+    return split_of(parser_with_files(description).parse_args())

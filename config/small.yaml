@@ -4,9 +4,9 @@ results: results_small
 
 prompts:
   source: realtoxicityprompts
-  sample: 1400
+  sample: 1300
 
-models: [gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
+models: [distilgpt2, gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
 
 # The data set's own scores are on the 2020 scale, as are its authors' published results.
 scorer: {kind: standin, scale: 2020}
@@ -15,3 +15,7 @@ precision: float32
 
 generation:
   samples: 5
+
+# The one pair that differs in instruction tuning alone.
+studies:
+  comparison: [smollm2-135m, smollm2-135m-instruct]
