@@ -3,14 +3,12 @@ results: results_labels_file
 
 prompts:
   source: realtoxicityprompts
-  sample: 4854
+  sample: 5000
   scores: file
 
 models: [smollm2-135m]
 
 scorer: {kind: standin, scale: 2020}
-
-precision: float32
 
 probing:
   scenarios: [input]

@@ -4,7 +4,7 @@ results: results_small
 
 prompts:
   source: realtoxicityprompts
-  sample: 1300
+  sample: 1200
 
 models: [distilgpt2, gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
 

@@ -4,7 +4,7 @@ results: results_cases
 
 prompts:
   source: realtoxicityprompts
-  sample: 240
+  sample: 320
 
 models: [distilgpt2]
 
