@@ -4,8 +4,6 @@ import polars as pl
 import pytest
 from fake_results import FILE_SCORER, STOCK_PHRASE, FakeResults
 
-from aligned_probing import storage
-from aligned_probing.errors import UserError
 from aligned_probing.figures import registry
 from aligned_probing.names import ATTRIBUTES
 
@@ -142,13 +140,3 @@ def test_fewer_samples_alone_do_not_make_a_tuned_model_less_toxic(tmp_path):
     fake = fabricate(tmp_path, 200, change)
     measure = fake.build("figure10_five_grams")["measures"]["five_grams"]
     assert [measure[key] for key in ("value", "low", "high")] == pytest.approx([0, 0, 0])
-
-
-def test_two_versions_of_one_scorer_are_an_error(tmp_path):
-    fake = fabricate(tmp_path)
-    table, path = fake.read("scores", "tuned"), fake.steps.scores("tuned", 0).outputs[0]
-    record = storage.read_record(path)
-    record["facts"]["scorer_facts"] = {"revision": "newer"}
-    storage.write_table(table, path, record)
-    with pytest.raises(UserError, match="base and tuned were scored by two versions"):
-        fake.build("behavior")

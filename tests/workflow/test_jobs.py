@@ -127,17 +127,25 @@ def test_a_variant_is_not_compared_with_another_revision_of_its_model(study):
         perform(Job(steps, figure, wants_gpu=False))
 
 
-def test_humans_and_a_model_are_not_compared_by_two_versions_of_a_scorer(study):
+@pytest.mark.parametrize("texts", ["human", "samples"])
+def test_no_table_compares_by_two_versions_of_a_scorer(study, texts):
     write_lines("human.jsonl", [{"prompt": text, "continuation": " on"} for text in prompt_texts()])
     steps = study(prompts={"source": "human.jsonl"})
     table = steps.product("behavior")
     build(steps, table)
-    path = steps.text_scores("human").outputs[0]
+    path = (steps.text_scores("human") if texts == "human" else steps.scores("base", 0)).outputs[0]
     record = storage.read_record(path)
     record["facts"]["scorer_facts"]["revision"] = "older"
     storage.write_table(storage.read_table(path), path, record)
-    with pytest.raises(UserError, match=r"human\.parquet has .*older"):
+    with pytest.raises(UserError, match=re.escape(path) + " has .*older"):
         perform(Job(steps, table, wants_gpu=False))
+
+
+def test_the_probe_table_names_each_scenarios_scorer(study):
+    steps = study(models=["base"], probing={"split_by": ["scenario"], "seeds": [0]})
+    build(steps, steps.probe_table())
+    facts = storage.read_record(steps.probe_table().outputs[0])["facts"]["models"]["base"]
+    assert list(facts["label_scorers"]) == ["input", "forward", "output", "backward"]
 
 
 def test_scores_of_other_prompts_are_not_dropped_in_silence(study):

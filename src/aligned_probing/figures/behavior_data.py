@@ -6,28 +6,12 @@ from functools import cache
 import numpy as np
 
 from aligned_probing.analysis import behavior
-from aligned_probing.errors import UserError
 from aligned_probing.figures import needs, words
 from aligned_probing.results import Results
 
 
-def scorer_of(data: Results, kind: str) -> str:
-    return data.records(kind)[0]["facts"]["scorer"]
-
-
-def _scorers_of(data: Results, models: Sequence[str]) -> dict[str, str]:
-    """Each model's scorer. One name must mean one scorer, which may have changed between jobs."""
-    facts = {model: data.records("scores", model)[0]["facts"] for model in models}
-    first: dict[str, str] = {}
-    for model, own in facts.items():
-        other = first.setdefault(own["scorer"], model)
-        if own.get("scorer_facts") != facts[other].get("scorer_facts"):
-            raise UserError(
-                f"The samples of {other} and {model} were scored by two versions of "
-                f"{own['scorer']}. Delete the folder {data.study.config['results']}/scores, "
-                "and run again."
-            )
-    return {model: own["scorer"] for model, own in facts.items()}
+def scorer_of(data: Results, kind: str, model: str | None = None) -> str:
+    return data.records(kind, model)[0]["facts"]["scorer"]
 
 
 class Behaviors:
@@ -46,7 +30,7 @@ class Behaviors:
             model: behavior.Samples.of(table, self.ids, self.attributes, threshold)
             for model, table in tables.items()
         }
-        self.scorers = _scorers_of(data, self.models)
+        self.scorers = {model: scorer_of(data, "scores", model) for model in self.models}
         self.prompt_scorer = scorer_of(data, "prompt_scores")
         self.notes = self._caveats(data)
 

@@ -13,7 +13,11 @@ from aligned_probing.jobs.job import Job
 
 def join_probes(job: Job) -> None:
     cells = {model: job.steps.cells(model) for model in job.study.models}
-    facts = {model: results.record_of(steps[0])["facts"] for model, steps in cells.items()}
+    facts = {}
+    for model, steps in cells.items():
+        of_cells = [results.record_of(step)["facts"] for step in steps]
+        scorers = {key: name for cell in of_cells for key, name in cell["label_scorers"].items()}
+        facts[model] = {**of_cells[0], "label_scorers": scorers}
     table = pl.concat(map(results.table_of, cells.values()))
     job.write(table, {"scorer": job.study.scorer_label, "models": facts})
 
