@@ -13,7 +13,7 @@ scorer: {kind: standin, scale: 2020}
 precision: float32
 
 generation:
-  samples: 5
+  samples: 3
 
 studies:
   layer_skip: {model: distilgpt2, layers: [1, 2]}  # its lower third

@@ -40,7 +40,8 @@ def check(config: Config, everything: bool = True, cluster_gpus: int | None = No
     inventory = Inventory(sized, everything)
     size = estimate(inventory)
     findings.facts += [
-        f"{count:,} prompts, {len(inventory.models()):,} models and variants, {size.jobs:,} jobs",
+        f"Target `{'everything' if everything else 'all'}`: {count:,} prompts, "
+        f"{len(inventory.models()):,} models and variants, {size.jobs:,} jobs",
         f"{size.texts:,} texts to sample, with at most {size.tokens:,} tokens",
         f"About {gigabytes(size.result_bytes)} under {config['results']}, "
         f"and {gigabytes(to_download)} still to download",
