@@ -44,6 +44,13 @@ wildcard_constraints:
     **PLAN.constraints,
 
 
+onsuccess:
+    for job in workflow.dag.jobs:
+        for path in job.output:
+            if path.endswith(".html"):
+                logger.info(f"The report is {path}")
+
+
 onerror:
     for job in workflow.scheduler.failed:
         for path in job.log:
