@@ -1,7 +1,7 @@
 # conda supplies Python, and pip the same versions as in constraints.txt.
 # After creating it, add the package itself: pip install --no-deps .
 name: aligned-probing
-channels: [conda-forge, nodefaults]
+channels: [conda-forge]
 dependencies:
   - python=3.11
   - pip
