@@ -24,7 +24,7 @@ def tenfold(small: Measured, large: Measured, count: int) -> None:
 
 def compare() -> None:
     heading(f"Scaling of generation: {MODEL}, 25 samples x 6 tokens")
-    tenfold(*(apart(generate, count)[0] for count in (25, 250)), 25)
+    tenfold(*(apart(generate, count)[0] for count in (125, 1250)), 125)
     heading("Scaling of probes: 31 layers x 576 features, one seed")
     tenfold(*(apart(probes.ours, probes.Size(n, 31, 576), 1)[0] for n in (2000, 20000)), 2000)
     heading(f"Probes at the paper's size: {probes.PAPER}, one seed, one epoch")

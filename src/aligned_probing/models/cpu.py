@@ -1,5 +1,6 @@
 """Makes float32 inference on a CPU faster, with the same results up to rounding."""
 
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,11 @@ from transformers.pytorch_utils import Conv1D
 
 PREPACK_BYTES = 2**31  # prepacked weights are a second copy, so a larger model goes without
 COLUMNS = 1536  # logits a product; a whole vocabulary at once runs slower
+
+# oneDNN and torch each keep the kernels of 1,024 shapes, and our passes differ in shape, so memory
+# would grow with the prompts. Both read the limit at their first product.
+for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(variable, "32")
 
 
 @contextmanager
