@@ -19,3 +19,11 @@ def build(steps, *targets):
         perform(Job(steps, step, wants_gpu=False))
     path = targets[0].outputs[0]
     return storage.read_table(path) if path.endswith(".parquet") else None
+
+
+def build_everything(settings):
+    """Run every stage that the config allows, and return them."""
+    steps = plan(settings)
+    targets = [*steps.targets(everything=True), steps.standin()]
+    build(steps, *targets)
+    return upstream(*targets)
