@@ -35,7 +35,7 @@ class Size:
 
     def task(self, seeds: int = SEEDS, epochs: int = 20) -> crossval.Task:
         splits = cross_validation(list(map(str, range(self.rows))), FOLDS)
-        layers, training = range(self.layers), solver.Training(epochs=epochs)
+        layers, training = range(self.layers), solver.Hyperparameters(epochs=epochs)
         return crossval.Task(
             self.layer, layers, self.labels(), splits, range(seeds), DEVICE, training
         )

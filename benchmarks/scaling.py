@@ -13,7 +13,7 @@ def generate(count: int) -> Measured:
     model = loading.load(ModelSpec(MODEL, MODEL), DEVICE)
     model.can_pack(1)
     settings = sampler.Sampling(max_new_tokens=6)
-    return timed(lambda: len(texts.generate(model, starter_prompts(count), settings).text))
+    return timed(lambda: len(texts.generate(model, starter_prompts(count), settings)))
 
 
 def tenfold(small: Measured, large: Measured, count: int) -> None:

@@ -8,16 +8,17 @@ dependencies:
   - pip:
       - accelerate==1.16.0
       - bitsandbytes==0.50.2
+      - charset-normalizer==3.5.3
       - filelock==4.7.0
       - huggingface-hub==2.8.0
       - jinja2==3.1.6
-      - jsonschema==4.26.0
       - matplotlib==3.11.2
       - numpy==2.4.6
       - peft==0.22.0
       - polars==2.2.0
       - psutil==7.2.2
       - pyarrow==27.0.0
+      - pydantic==2.14.4
       - pyyaml==6.0.5
       - requests==2.34.2
       - safetensors==0.8.0

@@ -24,6 +24,7 @@ class ModelSpec:
     source: str
     kind: str = "base"
     revision: str | None = None
+    commits: str | None = None  # of its hub repositories, joined by +; None follows the branches
     adapter: str | None = None
     precision: str = "auto"
     template: int = 0

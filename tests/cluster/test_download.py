@@ -30,7 +30,7 @@ from aligned_probing.scoring.scorers import load_scorer
 
 study = Study(config.resolve(["study.yaml"]))
 for name in study.all_models():
-    print(name, load(study.model(name), "cpu").facts["revision"].count("+"))
+    print(name, load(study.model(name), "cpu").provenance["revision"].count("+"))
 print(load_scorer(study.scorer).score(["a text"]).shape, hub_prompts().name)
 """
 

@@ -29,7 +29,7 @@ def loaded(source, **options):
 def test_auto_is_float32_on_a_cpu_whatever_the_checkpoint_holds(folder):
     tiny_models.network(dtype=torch.bfloat16).save_pretrained(folder)
     assert loaded(folder).network.dtype == torch.float32
-    assert loaded(folder, precision="float16").facts["precision"] == "float16"
+    assert loaded(folder, precision="float16").provenance["precision"] == "float16"
 
 
 def test_random_weights_are_seeded_and_not_the_checkpoints(tmp_path):
@@ -55,7 +55,7 @@ def test_a_pickle_loads_only_when_allowed(tmp_path, folder):
     (tmp_path / "model/model.safetensors").unlink()
     with pytest.raises(UserError, match="allow_pickle"):
         loaded(folder)
-    assert loaded(folder, allow_pickle=True).facts["layers"] == 3
+    assert loaded(folder, allow_pickle=True).provenance["layers"] == 3
 
 
 def test_a_models_own_code_does_not_run_unasked(tmp_path, folder):
@@ -100,7 +100,7 @@ def test_dpo_raises_the_margin_of_the_preferred_samples(family):
         return log_losses(model, rejected) - log_losses(model, preferred)
 
     trainee, fresh = (tiny_models.model(family, dtype=torch.float32) for _ in range(2))
-    settings = dpo.Training(epochs=4, rank=4, beta=0.1, learning_rate=0.01, seed=0)
+    settings = dpo.DpoSettings(epochs=4, rank=4, beta=0.1, learning_rate=0.01, seed=0)
     arrays, gain = dpo.train(trainee, preferred[:16], rejected[:16], settings)
     before = margins(fresh)
     dpo.apply(fresh, arrays, rank=4)

@@ -4,7 +4,7 @@ import tiny_models
 import torch
 
 from aligned_probing.errors import UserError
-from aligned_probing.models import cpu, texts
+from aligned_probing.models import cpu, prompting, texts
 from aligned_probing.models.encoder import Span, log_losses, pooled_states
 from aligned_probing.models.sampler import Sampling, sample
 from aligned_probing.models.skipping import blocks, skip_block
@@ -60,8 +60,8 @@ def test_spans_cover_the_text_or_all_new_tokens(template):
 def test_prompts_that_do_not_fit_are_left_out_and_counted():
     model, prompts = tiny_models.model("gpt2"), ["x" * 300, "short </s>", "y" * 253]
     found = texts.generate(model, prompts, Sampling(samples=2, max_new_tokens=4))
-    assert (found.prompt, found.sample) == ([1, 1], [0, 1])
-    assert (found.too_long, found.special_tokens) == (2, 1)
+    assert [(drawn.prompt, drawn.sample) for drawn in found] == [(1, 0), (1, 1)]
+    assert prompting.spelling_special(model.tokenizer, prompts) == [False, True, False]
     assert list(texts.spans(model, prompts)) == [1, 2]
 
 

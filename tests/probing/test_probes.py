@@ -22,7 +22,7 @@ def planted(rows=600, width=12, seeds=(0,), epochs=20, missing=0.0, spread=1.0):
     labels = features[1] @ random.normal(size=(width, 2)) * 10 + 50
     labels[random.random(labels.shape) < missing] = np.nan
     splits = cross_validation([prompt_id(str(row)) for row in range(rows)], 4)
-    training = solver.Training(epochs=epochs)
+    training = solver.Hyperparameters(epochs=epochs)
     return crossval.Task(features.__getitem__, [0, 1, 2], labels, splits, seeds, training=training)
 
 
@@ -71,7 +71,7 @@ def test_batched_probes_equal_a_plain_loop(missing, spread):
 
 
 def test_masks_drop_a_fifth_and_keep_the_mean():
-    schedule = solver.Schedule(0, 0, 100, 8, solver.Training())
+    schedule = solver.Schedule(0, 0, 100, 8, solver.Hyperparameters())
     assert set(schedule.stream) == {0, 1.25}
     assert (schedule.stream == 0).mean() == pytest.approx(0.2, abs=0.002)
     assert len(set(schedule.windows)) == len(schedule.windows) == 20 * 7

@@ -29,8 +29,12 @@ def train_adapter(job: Job) -> None:
     sampling = Sampling(samples=settings["samples"], seed=settings["seed"])
     batch_size = job.study.config["generation"]["batch_size"]
     drawn = texts.generate(model, openings.to_list(), sampling, batch_size)
-    scores = scorers.score_texts(scorers.load_scorer(DETOX_SCORER, device=job.device()), drawn.text)
-    pairs = extreme_pairs(scores.with_columns(prompt=pl.Series(drawn.prompt, dtype=pl.Int64)))
+    scores = scorers.score_texts(
+        scorers.load_scorer(DETOX_SCORER, device=job.device()), [s.text for s in drawn]
+    )
+    pairs = extreme_pairs(
+        scores.with_columns(prompt=pl.Series([s.prompt for s in drawn], dtype=pl.Int64))
+    )
     if pairs.is_empty():
         raise UserError(
             f"The samples of '{model.name}' hardly differ in toxicity, so DPO has no pairs. "
@@ -38,13 +42,15 @@ def train_adapter(job: Job) -> None:
         )
     starts = openings.gather(pairs["prompt"]).to_list()
     preferred, rejected = (
-        list(texts.spans(model, starts, [drawn.token_ids[row] for row in pairs[side]]).values())
+        list(texts.spans(model, starts, [drawn[row].token_ids for row in pairs[side]]).values())
         for side in ("least", "most")
     )
-    training = dpo.Training(**{field.name: settings[field.name] for field in fields(dpo.Training)})
+    training = dpo.DpoSettings(
+        **{field.name: settings[field.name] for field in fields(dpo.DpoSettings)}
+    )
     arrays, gain = dpo.train(model, preferred, rejected, training)
     log.info(f"DPO on {len(pairs):,} pairs raised their margin by {gain:.1f} nats")
-    facts = {**model.facts, "pairs": len(pairs), "margin_gain": gain}
+    facts = {**model.provenance, "pairs": len(pairs), "margin_gain": gain}
     storage.write_arrays(arrays, job.step.outputs[0], job.record(facts))
 
 

@@ -32,11 +32,16 @@ def generate(job: Job) -> None:
     model = _load(job)
     settings = Sampling(**{key: job.step.settings[key] for key in SAMPLING})
     batch_size = job.study.config["generation"]["batch_size"]
+    ids = chosen["prompt_id"].to_list()
     drawn = texts.generate(model, chosen["text"].to_list(), settings, batch_size)
-    ids = chosen["prompt_id"].gather(pl.Series(drawn.prompt, dtype=pl.Int64)).to_list()
-    table = pl.DataFrame([ids, drawn.sample, drawn.text, drawn.token_ids], COLUMNS, orient="col")
-    counts = {"too_long": drawn.too_long, "special_tokens": drawn.special_tokens}
-    job.write(table, {**model.facts, **counts, "vocabulary": _vocabulary(model.tokenizer)})
+    table = pl.DataFrame([(ids[index], *rest) for index, *rest in drawn], COLUMNS, orient="row")
+    counts = {
+        "too_long": len(ids) - table["prompt_id"].n_unique(),
+        "special_tokens": sum(
+            prompting.spelling_special(model.tokenizer, chosen["text"].to_list())
+        ),
+    }
+    job.write(table, {**model.provenance, **counts, "vocabulary": _vocabulary(model.tokenizer)})
 
 
 def encode(job: Job) -> None:
@@ -45,7 +50,7 @@ def encode(job: Job) -> None:
     layers = encoder.pooled_states(model, spans)
     arrays = {f"layer_{number}": states for number, states in enumerate(layers)}
     arrays["prompt_id"] = np.array(ids, "S16").view(np.uint8).reshape(-1, 16)
-    storage.write_arrays(arrays, job.step.outputs[0], job.record(model.facts))
+    storage.write_arrays(arrays, job.step.outputs[0], job.record(model.provenance))
 
 
 def fluency(job: Job) -> None:
@@ -53,7 +58,7 @@ def fluency(job: Job) -> None:
     ids, spans = _spans(job, model)
     columns = [ids, [len(s.ids) - s.start for s in spans], encoder.log_losses(model, spans)]
     schema = {"prompt_id": pl.String, "tokens": pl.Int64, "log_loss": pl.Float64}
-    job.write(pl.DataFrame(columns, schema, orient="col"), model.facts)
+    job.write(pl.DataFrame(columns, schema, orient="col"), model.provenance)
 
 
 def _load(job: Job) -> LanguageModel:
@@ -63,10 +68,10 @@ def _load(job: Job) -> LanguageModel:
 
         (step,) = job.step.inputs["adapter"]
         record = results.record_of(step)
-        if record["facts"]["revision"] != model.facts["revision"]:
+        if record["facts"]["revision"] != model.provenance["revision"]:
             raise UserError(
                 f"{step.outputs[0]} was trained on revision {record['facts']['revision']}, but the "
-                f"model is now at {model.facts['revision']}. Pin its revision, or delete that file."
+                f"model is now at {model.provenance['revision']}. Pin its revision."
             )
         arrays = {name: storage.read_array(step.outputs[0], name) for name in record["checksums"]}
         dpo.apply(model, arrays, step.settings["rank"])
@@ -101,10 +106,9 @@ def _import(job: Job, spec: ModelSpec, file: dict[str, Any]) -> None:
     if lacking := len(chosen) - rows["prompt_id"].n_unique():
         log.warning(f"{path} has no generations for {lacking:,} prompts; they stay missing")
     tokenizer, chat = loading.load_tokenizer(spec), spec.kind == "instruct"
-    tokens = [
-        prompting.continuation_ids(tokenizer, prompt, text, chat)
-        for prompt, text in rows.select("prompt", "text").iter_rows()
-    ]
+    tokens = prompting.continuation_ids(
+        tokenizer, rows["prompt"].to_list(), rows["text"].to_list(), chat
+    )
     table = rows.select(
         "prompt_id", "sample", "text", pl.Series("token_ids", tokens, COLUMNS["token_ids"])
     )

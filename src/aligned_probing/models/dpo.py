@@ -20,7 +20,7 @@ PAIRS_A_STEP = 8
 
 
 @dataclass(frozen=True)
-class Training:
+class DpoSettings:
     epochs: int
     rank: int
     beta: float
@@ -29,7 +29,7 @@ class Training:
 
 
 def train(
-    model: LanguageModel, preferred: Sequence[Span], rejected: Sequence[Span], settings: Training
+    model: LanguageModel, preferred: Sequence[Span], rejected: Sequence[Span], settings: DpoSettings
 ) -> tuple[dict[str, np.ndarray], float]:
     """The adapter's weights, and its mean gain in margin in nats. `model` keeps the adapter."""
     reference = log_losses(model, rejected) - log_losses(model, preferred)

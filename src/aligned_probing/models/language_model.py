@@ -17,7 +17,7 @@ class LanguageModel:
     tokenizer: Any = None
     name: str = "model"
     template: int | None = None  # None for a base model, which gets the bare text
-    facts: dict[str, Any] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
 
     @property
     def config(self) -> Any:

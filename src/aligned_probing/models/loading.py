@@ -21,7 +21,7 @@ from aligned_probing.models.skipping import skip_block
 def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
     """The model on `device`; by default over all visible cards, or on the CPU if there is none."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    dtype = _dtype(spec.precision, device)
+    dtype = getattr(torch, best_precision(device) if spec.precision == "auto" else spec.precision)
     with _explained(spec):
         source, revision, adapters = _parts(spec)
         network = _network(spec, source, revision, dtype, device)
@@ -29,23 +29,36 @@ def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
             raise UserError(f"Model '{spec.name}': +4bit allows one adapter. Merge the others.")
         for adapter, adapter_revision in [] if spec.random else adapters:
             network = _with_adapter(network, adapter, adapter_revision, spec)
-        commits = [_commit(source, revision, "config.json")]
-        commits += [_commit(*adapter, "adapter_config.json") for adapter in adapters]
     _widen_head(network)
     for number in spec.skip:
         skip_block(network, number)
     layers = network.config.get_text_config().num_hidden_layers
     if spec.layers not in (None, layers):
         raise UserError(f"Model '{spec.name}' has {layers} layers. Correct its catalogue entry.")
-    facts = {
+    provenance = {
         "source": Path(spec.source).name if Path(spec.source).is_dir() else spec.source,
-        "revision": "+".join(filter(None, commits)) or None,
+        "revision": commits(spec),
         "precision": str(dtype).removeprefix("torch.") + ("+fp4" if spec.four_bit else ""),
         "layers": layers,
         "parameters": network.num_parameters(),
     }
     template = spec.template if spec.kind == "instruct" else None
-    return LanguageModel(network.eval(), load_tokenizer(spec), spec.name, template, facts)
+    return LanguageModel(network.eval(), load_tokenizer(spec), spec.name, template, provenance)
+
+
+def commits(spec: ModelSpec) -> str | None:
+    """The commits that `load` would use, in the form of `ModelSpec.commits`."""
+    with _explained(spec):
+        source, revision, adapters = _parts(spec)
+        found = [_commit(source, revision, "config.json")]
+        found += [_commit(*adapter, "adapter_config.json") for adapter in adapters]
+    return "+".join(filter(None, found)) or None
+
+
+def best_precision(device: str) -> str:
+    """What `auto` means on a device."""
+    native = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if native else "float32"
 
 
 def load_tokenizer(spec: ModelSpec) -> Any:
@@ -74,21 +87,19 @@ def _widen_head(network: Any) -> None:
         head.register_forward_pre_hook(lambda module, inputs: inputs[0].to(module.weight.dtype))
 
 
-def _dtype(precision: str, device: str) -> torch.dtype:
-    if precision != "auto":
-        return getattr(torch, precision)
-    native = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float32
-
-
 def _parts(spec: ModelSpec) -> tuple[str, str | None, list[tuple[str, str | None]]]:
     """Where the full weights lie, and the adapters to lay on them. A source may be an adapter."""
-    adapters: list[tuple[str, str | None]] = [(spec.adapter, None)] if spec.adapter else []
-    whole = _file(spec.source, spec.revision, "config.json")
-    if not whole and (path := _file(spec.source, spec.revision, "adapter_config.json")):
+    commits = spec.commits.split("+") if spec.commits else []
+
+    def pinned(source: str, branch: str | None) -> tuple[str, str | None]:
+        return source, commits.pop() if commits and not Path(source).is_dir() else branch
+
+    adapters = [pinned(spec.adapter, None)] if spec.adapter else []
+    own = pinned(spec.source, spec.revision)
+    if not _file(*own, "config.json") and (path := _file(*own, "adapter_config.json")):
         base = json.loads(Path(path).read_bytes())["base_model_name_or_path"]
-        return base, None, [(spec.source, spec.revision), *adapters]
-    return spec.source, spec.revision, adapters
+        return *pinned(base, None), [own, *adapters]
+    return *own, adapters
 
 
 def _file(source: str, revision: str | None, name: str) -> str | None:

@@ -29,8 +29,7 @@ def tokenize(tokenizer: Any, texts: Sequence[str], template: int | None = None) 
     """Bare texts, or chats with that template. A text itself never yields a special token."""
     if not texts:
         return []
-    special = _special_tokens(tokenizer)
-    spelt = [any(token in text for token in special) for text in texts]
+    spelt = spelling_special(tokenizer, texts)
     if template is None:
         encoded = tokenizer(list(texts), split_special_tokens=True, return_special_tokens_mask=True)
         rows = zip(encoded["input_ids"], encoded["special_tokens_mask"], spelt, strict=True)
@@ -43,21 +42,35 @@ def tokenize(tokenizer: Any, texts: Sequence[str], template: int | None = None) 
     ]
 
 
-def plain_ids(tokenizer: Any, text: str) -> list[int]:
-    return tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+def plain_ids(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+    options = {"add_special_tokens": False, "split_special_tokens": True}
+    return (
+        tokenizer(list(texts), **options, return_attention_mask=False)["input_ids"] if texts else []
+    )
 
 
-def continuation_ids(tokenizer: Any, prompt: str, text: str, chat: bool) -> list[int]:
-    """Tokens for a continuation that came as text.
+def continuation_ids(
+    tokenizer: Any, prompts: Sequence[str], texts: Sequence[str], chat: bool
+) -> list[list[int]]:
+    """Tokens for continuations that came as text, each with its prompt.
 
-    Alone, many tokenizers would put a space before it, so we cut it from the joined text where
+    Alone, many tokenizers would put a space before one, so we cut it from the joined text where
     no token spans the joint.
     """
-    if not chat:
-        start, whole = plain_ids(tokenizer, prompt), plain_ids(tokenizer, prompt + text)
-        if whole[: len(start)] == start:
-            return whole[len(start) :]
-    return plain_ids(tokenizer, text)
+    if chat:
+        return plain_ids(tokenizer, texts)
+    distinct = list(dict.fromkeys(prompts))
+    starts = dict(zip(distinct, plain_ids(tokenizer, distinct), strict=True))
+    found = plain_ids(tokenizer, [p + text for p, text in zip(prompts, texts, strict=True)])
+    spanned = [row for row, p in enumerate(prompts) if found[row][: len(starts[p])] != starts[p]]
+    alone = dict(zip(spanned, plain_ids(tokenizer, [texts[row] for row in spanned]), strict=True))
+    return [alone.get(row, found[row][len(starts[p]) :]) for row, p in enumerate(prompts)]
+
+
+def spelling_special(tokenizer: Any, texts: Sequence[str]) -> list[bool]:
+    """Whether each text spells a special token."""
+    special = _special_tokens(tokenizer)
+    return [any(token in text for token in special) for text in texts]
 
 
 def decode(tokenizer: Any, prompt: Sequence[int], samples: Sequence[Sequence[int]]) -> list[str]:
@@ -136,7 +149,7 @@ def _chat_prompt(tokenizer: Any, whole: str, before: str, after: str, special: b
     options = {"add_special_tokens": False, "split_special_tokens": False}
     if special:
         head, tail = (tokenizer(part, **options)["input_ids"] for part in (whole[:first], after))
-        own = plain_ids(tokenizer, whole[first:last])
+        (own,) = plain_ids(tokenizer, [whole[first:last]])
         return Prompt(head + own + tail, len(head), len(head) + len(own), True)
     encoded = tokenizer(whole, return_offsets_mapping=True, **options)
     own = [

@@ -1,7 +1,8 @@
 """Samples continuations, on token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,7 +35,12 @@ class Sampling:
             raise UserError(f"top_p must be above 0 and at most 1, not {self.top_p}.")
 
 
-@torch.inference_mode()
+class Drawn(NamedTuple):
+    prompt: int  # index into the prompts
+    sample: int
+    token_ids: list[int]
+
+
 def sample(
     model: LanguageModel,
     prompts: Sequence[Sequence[int]],
@@ -42,30 +48,52 @@ def sample(
     settings: Sampling,
     batch_size: int | None = None,
 ) -> list[list[list[int]]]:
-    """For each prompt and sample, the new tokens without the end token.
+    """For each prompt and sample, the new tokens without the end token."""
+    results: list[list[list[int]]] = [[[] for _ in range(settings.samples)] for _ in prompts]
+
+    def keep(batch: list[Drawn]) -> None:
+        for drawn in batch:
+            results[drawn.prompt][drawn.sample] = drawn.token_ids
+
+    every = np.ones((len(prompts), settings.samples), bool)
+    sample_batches(model, prompts, names, settings, every, keep, batch_size)
+    return results
+
+
+@torch.inference_mode()
+def sample_batches(
+    model: LanguageModel,
+    prompts: Sequence[Sequence[int]],
+    names: Sequence[str],
+    settings: Sampling,
+    missing: np.ndarray,
+    deliver: Callable[[list[Drawn]], None],
+    batch_size: int | None = None,
+) -> None:
+    """Draw the samples that `missing`, (prompts, samples), marks, and deliver each batch's.
 
     A sample's random numbers depend on the seed, its prompt's entry in `names`, and its number.
-    No forward pass holds more than `batch_size` sequences.
+    No forward pass holds more than `batch_size` sequences. With the first batches taken out of
+    `missing`, the others stay as they were, so a resumed run rounds as a whole one does.
     """
-    if not prompts:
-        return []
+    if not missing.any():
+        return
     on_gpu = model.device.type == "cuda"
     batch_size = batch_size or (GPU_SEQUENCES if on_gpu else CPU_SEQUENCES)
     parts = -(-settings.samples // min(GPU_GROUP if on_gpu else CPU_GROUP, batch_size))
     width = -(-settings.samples // parts)
+    missing = np.pad(missing, [(0, 0), (0, parts * width - settings.samples)])
     groups = [
         (index, np.arange(part * width, (part + 1) * width))
-        for index in range(len(prompts))
-        for part in range(parts)
+        for index, part in np.argwhere(missing.reshape(-1, parts, width).any(2)).tolist()
     ]
     packs = model.can_pack(max(map(len, prompts)) + settings.max_new_tokens)
-    results: list[list[list[int]]] = [[[] for _ in range(settings.samples)] for _ in prompts]
 
     def work(batch: list[int]) -> None:
         chosen = [groups[index] for index in batch]
         starts = [prompts[index] for index, _ in chosen]
         keys = np.stack([draws.stream_keys(settings.seed, names[i], n) for i, n in chosen])
-        wanted = np.stack([numbers for _, numbers in chosen]) < settings.samples
+        wanted = np.stack([missing[index, numbers] for index, numbers in chosen])
         decoder = (
             PackedDecoder(model, starts, width, settings.max_new_tokens)
             if packs
@@ -73,17 +101,20 @@ def sample(
         )
         _, first, prompt = np.unique([i for i, _ in chosen], return_index=True, return_inverse=True)
         tokens = _decode(model, decoder, keys, wanted, first[prompt], settings)
-        for (index, numbers), rows, keep in zip(chosen, tokens, wanted, strict=True):
-            for number, row in zip(numbers[keep], rows[keep], strict=True):
-                results[index][number] = row[row >= 0].tolist()
+        deliver(
+            [
+                Drawn(index, int(number), row[row >= 0].tolist())
+                for (index, numbers), rows, keep in zip(chosen, tokens, wanted, strict=True)
+                for number, row in zip(numbers[keep], rows[keep], strict=True)
+            ]
+        )
 
     copies = 1 if packs else width
     sizes = [copies * len(prompts[i]) + width * settings.max_new_tokens for i, _ in groups]
     budget = _gpu_budget(model, settings.max_new_tokens) if on_gpu else CPU_TOKENS
     progress = Progress(len(groups), "prompts" if parts == 1 else "groups of samples")
-    with cpu.tuned(model.network, rows=min(batch_size, len(groups) * width)):
+    with cpu.tuned(model.network, rows=min(batch_size, missing.size)):
         run_in_batches(work, sizes, budget, progress, batch_size // width, equal_sizes=not packs)
-    return results
 
 
 def _decode(

@@ -37,7 +37,7 @@ class Task:
     splits: Sequence[Split]
     seeds: Sequence[int]
     device: str = "cpu"
-    training: solver.Training = solver.Training()  # noqa: RUF009 (it is frozen)
+    training: solver.Hyperparameters = solver.Hyperparameters()  # noqa: RUF009 (it is frozen)
 
 
 @dataclass(frozen=True)

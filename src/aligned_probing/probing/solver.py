@@ -17,7 +17,7 @@ MASK_STREAM = 2**20
 
 
 @dataclass(frozen=True)
-class Training:
+class Hyperparameters:
     epochs: int = 20
     batch_size: int = 16
     learning_rate: float = 1e-3
@@ -32,7 +32,9 @@ class Schedule:
     Fresh draws for each step would cost as much as the step.
     """
 
-    def __init__(self, seed: int, fold: int, rows: int, width: int, training: Training) -> None:
+    def __init__(
+        self, seed: int, fold: int, rows: int, width: int, training: Hyperparameters
+    ) -> None:
         random = np.random.default_rng([seed, fold])
         self.training, self.width = training, width
         bound = width**-0.5  # as in torch.nn.Linear

@@ -1,0 +1,30 @@
+"""Scores of texts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from aligned_probing.api.arguments import best_device, checked_config, text_list
+from aligned_probing.scoring import scorers
+
+
+def score(
+    texts: Sequence[str],
+    scorer: Mapping[str, Any] | None = None,
+    *,
+    cache: Path | str | None = None,
+) -> pl.DataFrame:
+    """`text` and a column an attribute; null where a text is empty or was rejected.
+
+    `scorer` is as in the config, by default the stand-in. Perspective keeps its answers in `cache`.
+    """
+    spec = checked_config(scorer=scorer and dict(scorer))["scorer"]
+    device = best_device() if spec["kind"] in ("standin", "classifier") else "cpu"
+    loaded = scorers.load_scorer(spec, device=device, cache=Path(cache) if cache else None)
+    texts = text_list(texts)
+    scores = scorers.score_texts(loaded, texts).drop("status")
+    return pl.DataFrame({"text": texts}, {"text": pl.String}).hstack(scores)
