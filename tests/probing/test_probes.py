@@ -70,6 +70,17 @@ def test_batched_probes_equal_a_plain_loop(missing, spread):
         assert outcome.pearson[0, layer, attribute, 1] == pytest.approx(r, abs=1e-5)
 
 
+@pytest.mark.parametrize("change", ["removed", "other arguments"])
+def test_probes_train_alike_without_torchs_private_kernel(monkeypatch, change):
+    task = planted(rows=150, missing=0.1)
+    fused = crossval.probe(task).predicted
+    if change == "removed":
+        monkeypatch.delattr(torch, "_fused_adamw_")
+    else:
+        monkeypatch.setattr(torch, "_fused_adamw_", lambda parameters: None)
+    np.testing.assert_allclose(crossval.probe(task).predicted, fused, atol=1e-4 * np.ptp(fused))
+
+
 def test_masks_drop_a_fifth_and_keep_the_mean():
     schedule = solver.Schedule(0, 0, 100, 8, solver.Hyperparameters())
     assert set(schedule.stream) == {0, 1.25}

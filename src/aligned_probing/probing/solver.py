@@ -7,6 +7,7 @@ dropout masks, which turns a step into two batched products and one fused update
 Shapes: R rows, L layers, D features, A attributes, n rows of a batch.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 MASK_STREAM = 2**20
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def fit(
     buffer = features.new_empty(size, layers, width + 1)
     dev_features, dev_labels = features[dev], labels[dev]
 
-    step = 0
+    step, adam = 0, _adam(device)
     for order in schedule.orders:
         rows = torch.as_tensor(train[order], device=device)
         for batch, target, share in zip(
@@ -82,7 +84,7 @@ def fit(
             errors = torch.baddbmm(target, weights, inputs.permute(1, 2, 0), beta=-1)
             errors.clamp_(-1, 1).mul_(share)
             torch.bmm(errors, inputs.transpose(0, 1), out=gradient)
-            _adam(weights, gradient, mean, square, count.add_(1), schedule.rates[step])
+            adam(weights, gradient, mean, square, count.add_(1), schedule.rates[step])
             step += 1
         dev_loss = loss(weights, dev_features, dev_labels)
         better = dev_loss <= best_loss  # with no dev label, the last epoch wins
@@ -115,7 +117,26 @@ def _targets(labels: Tensor, size: int) -> tuple[tuple[Tensor, ...], tuple[Tenso
     return labels.nan_to_num().T.contiguous().split(size, 1), shares.T.contiguous().split(size, 1)
 
 
-def _adam(
+def _adam(device: torch.device) -> Callable[..., None]:
+    """The fused kernel is private to torch, so it is tried before it is used."""
+    weights, gradient, mean, square = torch.ones(4, 1, device=device)
+    try:
+        _fused_adam(weights, gradient, mean, square, torch.ones((), device=device), 0.0)
+    except (AttributeError, TypeError, RuntimeError):
+        return _plain_adam
+    return _fused_adam
+
+
+def _plain_adam(
+    weights: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, count: Tensor, rate: float
+) -> None:
+    mean.lerp_(gradient, 1 - BETA1)
+    square.lerp_(gradient * gradient, 1 - BETA2)
+    size = (square / (1 - BETA2**count)).sqrt_().add_(EPSILON)
+    weights.addcdiv_(mean / (1 - BETA1**count), size, value=-rate)
+
+
+def _fused_adam(
     weights: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, count: Tensor, rate: float
 ) -> None:
     """The kernel of `torch.optim.AdamW(fused=True)`, without its costly Python wrapper."""
@@ -127,10 +148,10 @@ def _adam(
         [],
         [count],
         lr=rate,
-        beta1=0.9,
-        beta2=0.999,
+        beta1=BETA1,
+        beta2=BETA2,
         weight_decay=0.0,
-        eps=1e-8,
+        eps=EPSILON,
         amsgrad=False,
         maximize=False,
     )
