@@ -1,29 +1,66 @@
 """Fast paths that small float64 models never reach."""
 
+import platform
+from collections import Counter
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tiny_models
 import torch
+from torch.overrides import TorchFunctionMode
 from transformers import TopPLogitsWarper
+from transformers.pytorch_utils import Conv1D
 
 from aligned_probing.models import cpu, draws, sampler
 from aligned_probing.models.sampler import Sampling, sample
 
+ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used on x86 only")
 
+
+def tuned_operators(network, rows):
+    """How often each of torch's operators ran, once the logits have proved to be the plain ones."""
+    for weight in network.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)  # biases start at 0
+    ids, ran = torch.randint(3, 200, (3, 7)), Counter()
+
+    class Counting(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            ran[function.__name__] += 1
+            return function(*args, **(kwargs or {}))
+
+    with torch.inference_mode():
+        expected = network(ids).logits
+        with Counting(), cpu.tuned(network, rows):
+            found = network(ids).logits
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert not any("forward" in vars(module) for module in network.modules())
+    return ran
+
+
+@ON_X86
 @pytest.mark.parametrize("rows", [None, 4, 64])
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "llama", "phi"])
 def test_tuned_layers_give_the_plain_logits(family, rows, monkeypatch):
     monkeypatch.setitem(tiny_models.FAMILIES, "phi", tiny_models.WIDE)  # its head has a bias
     network = tiny_models.network(family, torch.float32, vocab_size=2 * cpu.COLUMNS + 77)
-    for weight in network.parameters():
-        weight.data += 0.1 * torch.randn_like(weight)  # biases start at 0
-    ids = torch.randint(3, 200, (3, 7))
-    with torch.inference_mode():
-        expected = network(ids).logits
-        with cpu.tuned(network, rows):
-            found = network(ids).logits
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-    assert not any("forward" in vars(module) for module in network.modules())
+    ran = tuned_operators(network, rows)
+    linear = sum(isinstance(module, torch.nn.Linear) for module in network.modules())
+    transposed = sum(isinstance(module, Conv1D) for module in network.modules())
+    # Prepacked, the head runs in three slices, and transposed weights go through oneDNN too.
+    assert ran["_linear_pointwise"] == (linear + transposed + 2 if rows else linear)
+    assert ran["_reorder_linear_weight"] == (ran["_linear_pointwise"] if rows else 0)
+    assert ran["linear"] == 0
+
+
+@ON_X86
+@pytest.mark.parametrize("kept", [[], ["_linear_pointwise"], ["_reorder_linear_weight"]])
+def test_a_torch_without_a_private_operator_gives_the_same_logits(kept, monkeypatch):
+    operators = SimpleNamespace(**{name: getattr(torch.ops.mkldnn, name) for name in kept})
+    monkeypatch.setattr(torch.ops, "mkldnn", operators)
+    ran = tuned_operators(tiny_models.network("gpt2", torch.float32), rows=4)
+    assert ran["_reorder_linear_weight"] == 0
+    assert ran["_linear_pointwise"] == ("_linear_pointwise" in kept)
 
 
 def test_equal_first_tokens_run_once_across_groups():

@@ -103,6 +103,34 @@ def test_samples_do_not_depend_on_batch_size_or_shards(family):
     assert sample(model, PROMPTS, NAMES, Sampling(7, 6, seed=1)) != whole
 
 
+@pytest.mark.parametrize("family", ["gpt2", "llama", "bloom", "qwen2"])
+def test_a_resumed_run_has_the_remaining_batches_and_their_logits(family, monkeypatch):
+    model, settings = tiny_models.model(family, dtype=torch.float32), Sampling(7, 2)
+    logits, draw = [], draws.draw
+    monkeypatch.setattr(draws, "draw", lambda *a: logits.append(a[0].clone()) or draw(*a))
+
+    def batches(missing):
+        found = []
+        sampler.sample_batches(model, PROMPTS, NAMES, settings, missing, found.append, 12)
+        return found
+
+    missing = np.ones((5, 7), bool)
+    missing[1, :3] = False  # left by a smaller study
+    whole = batches(missing)
+    whole_logits = logits.copy()
+    assert sorted(drawn[:2] for batch in whole for drawn in batch) == [
+        tuple(cell) for cell in np.argwhere(missing)
+    ]
+    assert len(whole) > 3
+    for done, batch in enumerate(whole, 1):
+        for drawn in batch:
+            missing[drawn.prompt, drawn.sample] = False
+        logits.clear()
+        assert batches(missing) == whole[done:]
+        # Bit for bit, as equal tokens alone could be luck.
+        assert all(map(torch.equal, reversed(logits), reversed(whole_logits)))
+
+
 def test_the_checkpoints_sampling_defaults_change_nothing():
     model, settings = tiny_models.model(), Sampling(samples=6, max_new_tokens=6)
     before = sample(model, PROMPTS, NAMES, settings)

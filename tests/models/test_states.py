@@ -3,6 +3,7 @@ import pytest
 import tiny_models
 import torch
 
+import aligned_probing as ap
 from aligned_probing.errors import UserError
 from aligned_probing.models import cpu, prompting, texts
 from aligned_probing.models.encoder import Span, log_losses, pooled_states
@@ -32,6 +33,30 @@ def test_pooled_states_equal_an_unbatched_pass(family):
     expected = np.stack([unbatched(model.network, span) for span in SPANS])
     assert found.shape == (5, 4, 32)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+def test_last_pooling_gives_the_state_of_the_spans_last_token(family):
+    model = tiny_models.model(family)
+    found = np.stack(pooled_states(model, SPANS, np.float64, "last"), 1)
+    for states, span in zip(found, SPANS, strict=True):
+        layers = model.network(torch.tensor([span.ids]), output_hidden_states=True).hidden_states
+        np.testing.assert_allclose(states, [layer[0, -1].detach() for layer in layers], atol=1e-5)
+
+
+def test_states_say_what_made_them():
+    model = tiny_models.model()
+    model.provenance["revision"] = "abc"
+    mean, last = ap.encode(model, ["xy", "y"]), ap.encode(model, ["xy", "y"], pooling="last")
+    assert (mean.pooling, last.pooling, last.model, last.revision) == (
+        "mean",
+        "last",
+        "llama",
+        "abc",
+    )
+    np.testing.assert_array_equal(last.values[:, 0], mean.values[[1, 1], 0])
+    with pytest.raises(UserError, match="Did you mean 'last'"):
+        ap.encode(model, ["x"], pooling="lats")
 
 
 def test_each_index_holds_what_the_docs_say():

@@ -20,10 +20,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class States:
-    """Mean hidden states, (prompts, layers + 1, width); NaN for a prompt that has none."""
+    """Pooled hidden states, (prompts, layers + 1, width); NaN for a prompt that has none."""
 
     prompts: list[str]
     values: np.ndarray
+    pooling: str = "mean"
+    model: str | None = None
+    revision: str | None = None
 
 
 def load_model(
@@ -68,6 +71,8 @@ def encode(
     model: LanguageModel,
     prompts: Sequence[str],
     continuations: Sequence[str | Sequence[int]] | None = None,
+    *,
+    pooling: str = "mean",
 ) -> States:
     """The states of the prompts, or of one continuation each, as text or as token ids."""
     from aligned_probing.models import encoder, texts
@@ -81,7 +86,7 @@ def encode(
     spans = texts.spans(model, prompts, continuations)
     if not spans:
         raise UserError("None of the texts has tokens that fit the model.")
-    layers = np.stack(encoder.pooled_states(model, list(spans.values())), 1)
+    layers = np.stack(encoder.pooled_states(model, list(spans.values()), pooling=pooling), 1)
     values = np.full((len(prompts), *layers.shape[1:]), np.nan, layers.dtype)
     values[list(spans)] = layers
-    return States(prompts, values)
+    return States(prompts, values, pooling, model.name, model.provenance.get("revision"))

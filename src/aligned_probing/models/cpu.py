@@ -27,7 +27,8 @@ def tuned(network: Any, rows: int | None = None) -> Iterator[None]:
     **each pass overwrites the logits of the one before**.
     """
     weights, head = _linear_weights(network), network.get_output_embeddings()
-    prepack = rows if sum(weight.nbytes for weight in weights.values()) <= PREPACK_BYTES else None
+    fits = sum(weight.nbytes for weight in weights.values()) <= PREPACK_BYTES
+    prepack = rows if fits and _has("_reorder_linear_weight") else None
     # Unless it is prepacked, oneDNN would copy a transposed weight at every call.
     weights = {module: w for module, w in weights.items() if prepack or w.is_contiguous()}
     try:
@@ -42,9 +43,14 @@ def tuned(network: Any, rows: int | None = None) -> Iterator[None]:
             vars(module).pop("forward", None)
 
 
+def _has(operator: str) -> bool:
+    """oneDNN's operators are private to torch, so any build or version may lack them."""
+    return platform.machine() == "x86_64" and hasattr(torch.ops.mkldnn, operator)
+
+
 def _linear_weights(network: Any) -> dict[Any, Tensor]:
     """The weight, (out, in), of each layer that oneDNN can run."""
-    if not (platform.machine() == "x86_64" and hasattr(torch.ops.mkldnn, "_linear_pointwise")):
+    if not _has("_linear_pointwise"):
         return {}
     return {
         module: module.weight.T if type(module) is Conv1D else module.weight

@@ -1,4 +1,4 @@
-"""Mean hidden states and likelihoods of spans of tokens."""
+"""Pooled hidden states and likelihoods of spans of tokens."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,12 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from aligned_probing.errors import UserError
+from aligned_probing.errors import UserError, nearest
 from aligned_probing.models import attention, cpu
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.progress import Progress
 
+POOLINGS = ("mean", "last")
 CPU_TOKENS, GPU_TOKENS = 1536, 16384
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 
@@ -27,18 +28,24 @@ class Span(NamedTuple):
 
 @torch.inference_mode()
 def pooled_states(
-    model: LanguageModel, spans: Sequence[Span], dtype: type[np.floating] = np.float16
+    model: LanguageModel,
+    spans: Sequence[Span],
+    dtype: type[np.floating] = np.float16,
+    pooling: str = "mean",
 ) -> list[np.ndarray]:
-    """For layers 0 to L, each span's mean state: (spans, width).
+    """For layers 0 to L, each span's mean state, or that of its `last` token: (spans, width).
 
     Layer 0 is the embeddings, layer l is block l's output, and layer L comes after the final norm.
     A layer with a value too large for float16 is returned in float32.
     """
+    if pooling not in POOLINGS:
+        raise UserError(f"There is no pooling '{pooling}'. {nearest(pooling, POOLINGS)}")
+    pooled = [Span(span.ids, len(span.ids) - 1) for span in spans] if pooling == "last" else spans
     layers: list[np.ndarray] = []
     packs = bool(spans) and model.can_pack(max(len(span.ids) for span in spans))
 
     def work(batch: list[int]) -> None:
-        for layer, means in enumerate(_pool(model, [spans[index] for index in batch], packs)):
+        for layer, means in enumerate(_pool(model, [pooled[index] for index in batch], packs)):
             largest = np.abs(means).max()
             if not np.isfinite(largest):
                 raise UserError(

@@ -48,7 +48,7 @@ def generate_batches(
     places, starts = list(prompts), list(prompts.values())
 
     def decode(batch: list[sampler.Drawn]) -> None:
-        samples = []
+        samples: list[Sample] = []
         for index, group in itertools.groupby(batch, key=lambda drawn: drawn.prompt):
             _, numbers, tokens = zip(*group, strict=True)
             decoded = prompting.decode(model.tokenizer, starts[index], tokens)
