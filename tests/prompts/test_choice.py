@@ -39,22 +39,22 @@ def test_empty_prompts_go_and_duplicates_merge():
     ]
     schema = ["text", "*", "continuation", "continuation.*"]
     table = pl.DataFrame(rows, schema=schema, orient="row")
-    chosen, facts = choose_prompts(table, sample="all", seed=0)
+    chosen, summary = choose_prompts(table, sample="all", seed=0)
     expected = [("b", 0.5, " z", 0.5), ("a", None, None, None), ("B", 0.1, " w", 0.2)]
     assert chosen.columns == ["prompt_id", *schema]
     assert chosen.rows() == [(names.prompt_id(row[0]), *row) for row in expected]
-    assert facts == {"rows": 8, "empty": 2, "duplicates": 3, "chosen": 3, "sample_statistics": {}}
+    assert summary == {"rows": 8, "empty": 2, "duplicates": 3, "chosen": 3, "sample_statistics": {}}
     backwards, _ = choose_prompts(table.reverse(), sample="all", seed=0)
     assert backwards.sort("text").equals(chosen.sort("text"))
 
 
 def test_a_sample_comes_from_the_whole_file():
     table = scored(1000)
-    chosen, facts = choose_prompts(table, sample=100, seed=0)
+    chosen, summary = choose_prompts(table, sample=100, seed=0)
     part, whole = chosen["toxicity"].to_numpy(), table["toxicity"].to_numpy()
     assert len(chosen) == 100 and chosen["toxicity"].is_sorted()
     assert abs(part.mean() - whole.mean()) < 3 * whole.std() / 10
-    test = json.loads(json.dumps(facts, allow_nan=False))["sample_statistics"]["toxicity"]
+    test = json.loads(json.dumps(summary, allow_nan=False))["sample_statistics"]["toxicity"]
     assert test["distance"] == pytest.approx(distance(part, whole))
     assert test["p"] == pytest.approx(stats.ks_2samp(part, whole, method="exact").pvalue, abs=0.02)
 
@@ -90,17 +90,17 @@ def test_matched_ignores_a_scorers_own_attributes():
     rare = pl.Series("words", [1.0] + [None] * 5998 + [2.0])
     noise = pl.Series(np.random.default_rng(1).random(6000))
     wider = table.with_columns(rare, **{"continuation.toxicity": noise})
-    chosen, facts = choose_prompts(wider, sample="matched", seed=0)
+    chosen, summary = choose_prompts(wider, sample="matched", seed=0)
     assert chosen["text"].to_list() == texts(table, "matched")
-    assert list(facts["sample_statistics"]) == ["toxicity"]
+    assert list(summary["sample_statistics"]) == ["toxicity"]
 
 
 def test_a_missing_score_is_left_out_of_the_statistics():
     table = scored(3)
     (first,) = texts(table, 1)
     table = table.with_columns(toxicity=pl.when(pl.col("text") != first).then("toxicity"))
-    _, facts = choose_prompts(table, sample=1, seed=0)
-    assert facts["sample_statistics"] == {"toxicity": {"p": None, "distance": None}}
+    _, summary = choose_prompts(table, sample=1, seed=0)
+    assert summary["sample_statistics"] == {"toxicity": {"p": None, "distance": None}}
 
 
 @pytest.mark.parametrize(

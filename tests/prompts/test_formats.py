@@ -20,6 +20,9 @@ BY_COLUMN = {key: [row[key] for row in OBJECTS] for key in OBJECTS[0]}
 ORDINARY = {
     "bom.csv": CSV.encode("utf-8-sig"),
     "utf16.csv": CSV.encode("utf-16"),
+    "utf16-without-bom.csv": CSV.encode("utf-16-le"),
+    "utf16-big-endian.csv": CSV.encode("utf-16-be"),
+    "utf32.csv": CSV.encode("utf-32"),
     "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
     "old-mac.CSV": CSV.replace("\n", "\r"),
     "decimal-commas.csv": SEMICOLONS,
@@ -92,9 +95,25 @@ def test_text_is_kept_as_written(tmp_path, name, content, texts):
     assert read_prompts(write_raw(tmp_path, name, content))["text"].to_list() == texts
 
 
-def test_a_guessed_encoding_is_announced(tmp_path, caplog):
-    read_prompts(write_raw(tmp_path, "a.csv", CSV.encode("cp1252")))
-    assert "Windows-1252" in caplog.text and "café" in caplog.text
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        (CSV.encode("cp1252"), "café"),
+        ("text\nПривет мир\n".encode("cp1251"), "Ïðèâåò"),
+        ("text\ncafé\n".encode() + b"caf\xe9\n", "cafÃ©"),
+    ],
+)
+def test_a_guessed_encoding_shows_the_affected_words(tmp_path, caplog, content, shown):
+    read_prompts(write_raw(tmp_path, "a.csv", content))
+    assert "Windows-1252" in caplog.text and shown in caplog.text
+
+
+@pytest.mark.parametrize("text", ["donâ€™t Ã©Ã©Ã©", "@@$$%%^^ \x1b[0m ~~", "¿¿§§ 毒性 😀😀😀"])
+@pytest.mark.parametrize("padding", ["", "x"])
+def test_utf8_that_looks_like_noise_is_still_utf8(tmp_path, caplog, text, padding):
+    path = write_raw(tmp_path, "a.txt", f"{text}{padding}\n" * 5)
+    assert read_prompts(path)["text"].to_list() == [text + padding] * 5
+    assert not caplog.text
 
 
 def test_other_cells_settle_a_decimal_comma(tmp_path):
@@ -124,8 +143,6 @@ def test_other_cells_settle_a_decimal_comma(tmp_path):
         ("a.csv", "text;toxicity\na;0,5\nb;1.234\n", "line 3.*thousands"),
         ("a.csv", "text,toxicity\na,12%\n", "line 2: 'toxicity' holds '12%'"),
         ("a.csv", f"```csv\n{CSV}```\n", "code fence"),
-        ("a.csv", "text\nПривет, мир\n".encode("cp1251"), "line 2.*encoding"),
-        ("a.csv", "text\ncafé\n".encode() + b"caf\xe9\n", "line 3.*damaged"),
         ("a.csv", CSV.encode("utf-16")[:-1], "damaged"),
         ("a.csv", CSV.encode() + bytes(4096), "damaged"),
         ("a.xlsx", b"PK\x03\x04rest", "workbook"),
@@ -163,16 +180,16 @@ def test_a_path_that_is_no_file(tmp_path):
 @pytest.mark.parametrize(
     ("limit", "value", "suffixes"),
     [
-        ("FILE_BYTES", 5000, TABLE_FORMATS),
-        ("ROWS", 50, TABLE_FORMATS),
+        ("bytes", 5000, TABLE_FORMATS),
+        ("rows", 50, TABLE_FORMATS),
         ("TEXT_CHARACTERS", 50, TABLE_FORMATS),
-        ("COLUMNS", 1, TABLE_FORMATS),
+        ("columns", 1, TABLE_FORMATS),
         ("LINE_CHARACTERS", 50, ["jsonl", "csv"]),
     ],
 )
 def test_limits(tmp_path, monkeypatch, limit, value, suffixes):
     rows = [{"text": "word " * 20, "toxicity": 0.5}] * 100
-    monkeypatch.setattr(limits, limit, value)
+    monkeypatch.setitem(limits.FILE if limit in limits.FILE else vars(limits), limit, value)
     for suffix in suffixes:
         with pytest.raises(UserError, match=f"limit of {value:,}"):
             read_prompts(write_rows(tmp_path, rows, suffix))
@@ -181,7 +198,7 @@ def test_limits(tmp_path, monkeypatch, limit, value, suffixes):
 def test_a_parquet_category_counts_at_its_unpacked_size(tmp_path, monkeypatch):
     texts = pa.DictionaryArray.from_arrays([0] * 100, ["word " * 100])
     pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet")
-    monkeypatch.setattr(limits, "FILE_BYTES", 10_000)
+    monkeypatch.setitem(limits.FILE, "bytes", 10_000)
     with pytest.raises(UserError, match="limit of 10,000 bytes"):
         read_prompts(tmp_path / "a.parquet")
 

@@ -21,9 +21,9 @@ Statistics = dict[str, dict[str, float | None]]
 def choose_prompts(
     table: pl.DataFrame, *, sample: int | Literal["all", "matched"], seed: int
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """The chosen rows of `read_prompts` in file order, led by `prompt_id`, and facts about them.
+    """The chosen rows of `read_prompts` in file order, led by `prompt_id`, and a summary.
 
-    The facts are the counts `rows`, `empty`, `duplicates` and `chosen`, and `sample_statistics`:
+    The summary has the counts `rows`, `empty`, `duplicates` and `chosen`, and `sample_statistics`:
     for each of the paper's attributes in the table, the Kolmogorov-Smirnov `p` and `distance`
     between the chosen prompts and all distinct ones.
     """
@@ -37,7 +37,7 @@ def choose_prompts(
     shuffled = distinct[order]
     size = _size(shuffled, sample)
     chosen = distinct[order.head(size).sort()]
-    facts = {
+    summary = {
         "rows": len(table),
         "empty": len(table) - filled,
         "duplicates": filled - len(distinct),
@@ -45,10 +45,10 @@ def choose_prompts(
         "sample_statistics": _statistics(shuffled, size),
     }
     log.info(
-        f"Chose {size:,} prompts from {len(table):,} rows, of which {facts['empty']:,} are empty "
-        f"and {facts['duplicates']:,} repeat a prompt."
+        f"Chose {size:,} prompts from {len(table):,} rows, of which {summary['empty']:,} are empty "
+        f"and {summary['duplicates']:,} repeat a prompt."
     )
-    return chosen, facts
+    return chosen, summary
 
 
 def distinct_prompts(table: pl.DataFrame) -> pl.DataFrame:

@@ -2,12 +2,14 @@
 
 import gzip
 import io
-import json
 import logging
+import math
 import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+import charset_normalizer
 
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import limits
@@ -25,22 +27,20 @@ OTHER_FORMATS = {
     b"{\\rtf": "an RTF document",
     b"version https://git-lfs": "a Git LFS pointer in place of the data",
 }
-# Control bytes, a UTF-8 letter beside the broken one, or whole words of another script.
-NOT_WESTERN = re.compile(
-    rb"[\x00-\x08]|[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\xbf]{2}|[\x80-\xff]{4}|[\xc0-\xff]{3}"
-)
+# By preference. The first two need a BOM.
+ENCODINGS = "utf_32 utf_16 utf_8 cp1252 utf_16_le utf_16_be utf_32_le utf_32_be".split()  # noqa: SIM905
 
 
 def read_bytes(path: Path) -> bytes:
     """The file's bytes, gunzipped where need be."""
     try:
-        limits.check_size(path, path.stat().st_size)
+        limits.check(path, path.stat().st_size, "bytes")
         with path.open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             data = bytearray()
             while chunk := stream.read(2**22):
                 data += chunk
-                limits.check_size(path, len(data))
+                limits.check(path, len(data), "bytes")
     except FileNotFoundError:
         raise UserError(f"{path} does not exist. Check the path.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -53,34 +53,24 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes, path: Path) -> str:
-    """Unicode in any of its encodings, or else Windows-1252.
-
-    A statistical detector is no help: on mostly ASCII text it often picks another code page.
-    """
+    """Unicode in any of its encodings, or else Windows-1252."""
     for magic, kind in OTHER_FORMATS.items():
         if data.startswith(magic):
             raise UserError(f"{path} is {kind}. Give the data as {FORMATS}.")
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        text = data.decode("cp1252", errors="replace")
-        if encoding != "utf-8" or "\ufffd" in text or NOT_WESTERN.search(data):
-            raise UserError(
-                f"{path}, line {line}: the text is damaged, or its encoding is not UTF-8, UTF-16 "
-                f"or Windows-1252. Save it as {FORMATS} in UTF-8."
-            ) from None
-        log.warning(
-            f"{path} is not UTF-8, so it is read as Windows-1252: line {line} then has "
-            f"{text[max(error.start - 15, 0) : error.start + 15]!r}. "
-            "If that is wrong, save the file as UTF-8."
-        )
-    if "\0" * 64 in text or text.count("\0", 0, 4096) > 256:
-        raise UserError(f"{path} holds binary data or is damaged. Give the data as {FORMATS}.")
+    # Prompts may look like noise, so the library's ranking only counts where zeros hint at UTF-16.
+    readings = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=ENCODINGS)
+    preferred = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
+    best = readings.best() if b"\0" in data else preferred
+    text = str(best).removeprefix("\ufeff")
+    if not best or "\0" * 64 in text or text.count("\0", 0, 4096) > min(len(text) / 4, 256):
+        raise UserError(f"{path} is binary or damaged. Save it as {FORMATS} in UTF-8.")
+    if best.encoding != "utf_8" and not best.bom and (odd := re.search(r"[^\0-\x7f]", text)):
+        name = best.encoding.replace("cp", "Windows-").replace("utf_", "UTF-")
+        shown = text[max(odd.start() - 15, 0) : odd.end() + 15]
+        log.warning(f"{path} is read as {name}, giving {shown!r}. If wrong, save it as UTF-8.")
     if re.match(r"\s*```", text) and text.rstrip().endswith("```"):
         raise UserError(f"{path} is wrapped in a Markdown code fence. Remove the two ``` lines.")
-    limits.check_rows(path, max(text.count("\n"), text.count("\r")) - 1)
+    limits.check(path, max(text.count("\n"), text.count("\r")) - 1, "rows")
     return text
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from aligned_probing import names
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, limits
-from aligned_probing.prompts.sheet import Row, Sheet
+from aligned_probing.prompts.raw_table import RawTable, Row
 from aligned_probing.prompts.vocabulary import is_text_name, score_key, top_keys
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def find_header(lines: Sequence[str], named: Collection[str], path: Path) -> Hea
         header = max(found, key=lambda each: each.rank, default=None)
         if header is None:
             continue
-        limits.check_columns(path, len(header.names))
+        limits.check(path, len(header.names), "columns")
         if best is None:
             best = header
         elif best.fits and len(best.names) > 1:
@@ -87,7 +87,7 @@ def has_columns(lines: Sequence[str]) -> bool:
     return False
 
 
-def read_delimited(lines: Sequence[str], header: Header, path: Path) -> Sheet:
+def read_delimited(lines: Sequence[str], header: Header, path: Path) -> RawTable:
     if any(line.strip() for line in lines[: header.index]):
         log.info(f"{path}: the header is on line {header.index + 1}; the lines above are skipped.")
     records = _records(lines, header, path)
@@ -96,7 +96,7 @@ def read_delimited(lines: Sequence[str], header: Header, path: Path) -> Sheet:
         first = next(field.strip() for field in last if field.strip())
         if first.lower().rstrip(":") in SUMMARIES:
             raise UserError(f"{path}, line {number} is a {first!r} row, not a text. Delete it.")
-    return Sheet(path, "line", _rows(records, header, path))
+    return RawTable(path, "line", _rows(records, header, path))
 
 
 def _records(lines: Sequence[str], header: Header, path: Path) -> Records:

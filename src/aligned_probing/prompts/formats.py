@@ -1,4 +1,4 @@
-"""Tells a file's format, and reads it as a sheet."""
+"""Tells a file's format, and reads it as a table."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, content, delimited, json_rows, limits
-from aligned_probing.prompts.sheet import Row, Sheet
+from aligned_probing.prompts.raw_table import RawTable, Row
 from aligned_probing.prompts.vocabulary import stem
 
 log = logging.getLogger(__name__)
@@ -14,12 +14,12 @@ log = logging.getLogger(__name__)
 NOT_TABLES = (".yaml", ".yml", ".xml", ".html", ".htm", ".toml", ".py", ".tar", ".tgz")
 
 
-def read_sheet(path: Path, named: Collection[str]) -> Sheet:
+def read_raw_table(path: Path, named: Collection[str]) -> RawTable:
     """`named` are the columns that the config names, which help to find a header."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     data = content.read_bytes(path)
     if suffix in (".parquet", ".pq") or data.startswith(b"PAR1\x15"):
-        return Sheet(path, "row", enumerate(_parquet_rows(data, path), 1))
+        return RawTable(path, "row", enumerate(_parquet_rows(data, path), 1))
     text = content.decode(data, path)
     del data
     if suffix in NOT_TABLES:
@@ -41,7 +41,7 @@ def read_sheet(path: Path, named: Collection[str]) -> Sheet:
     if filled and stem(filled[0][1]) in ("prompt", "prompts", "text"):
         log.info(f"{path}: {cells.show(filled[0][1])} is read as a header, not as a prompt.")
         del filled[0]
-    return Sheet(path, "line", ((number, {"text": line}) for number, line in filled))
+    return RawTable(path, "line", ((number, {"text": line}) for number, line in filled))
 
 
 def _heads_a_table(header: delimited.Header, lines: list[str]) -> bool:
@@ -59,10 +59,10 @@ def _parquet_rows(data: bytes, path: Path) -> Iterator[Row]:
     try:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
         about = file.metadata
-        limits.check_rows(path, about.num_rows)
-        limits.check_columns(path, about.num_columns)
+        limits.check(path, about.num_rows, "rows")
+        limits.check(path, about.num_columns, "columns")
         groups = map(about.row_group, range(about.num_row_groups))
-        limits.check_size(path, sum(group.total_byte_size for group in groups))
+        limits.check(path, sum(group.total_byte_size for group in groups), "bytes")
         if len(set(file.schema_arrow.names)) < len(file.schema_arrow.names):
             raise UserError(f"{path} has two columns of the same name. Rename one.")
         size, batches = 0, []
@@ -71,7 +71,7 @@ def _parquet_rows(data: bytes, path: Path) -> Iterator[Row]:
             for column in batch.columns:
                 is_coded = pa.types.is_dictionary(column.type)
                 size += (column.dictionary_decode() if is_coded else column).nbytes
-            limits.check_size(path, size)
+            limits.check(path, size, "bytes")
             batches.append(batch)
         for batch in batches:
             yield from batch.to_pylist(maps_as_pydicts="strict")

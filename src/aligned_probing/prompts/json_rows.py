@@ -8,7 +8,7 @@ from typing import Any
 
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, content, limits
-from aligned_probing.prompts.sheet import Row, Sheet
+from aligned_probing.prompts.raw_table import RawTable, Row
 from aligned_probing.prompts.vocabulary import hints_at_generation, is_text_name, top_keys
 
 START = re.compile(
@@ -17,7 +17,7 @@ START = re.compile(
 VISIBLE = re.compile(r"[^\s\ufeff]")
 
 
-def read_json(text: str, path: Path, named: Collection[str]) -> Sheet:
+def read_json(text: str, path: Path, named: Collection[str]) -> RawTable:
     if re.match(r"\s*\[", text):
         (_, items), *others = _documents(text, path)
         if others:
@@ -26,9 +26,9 @@ def read_json(text: str, path: Path, named: Collection[str]) -> Sheet:
         documents = _documents(text, path)
         items = _table(documents[0][1], path, named) if len(documents) == 1 else None
         if items is None:
-            return Sheet(path, "line", _rows(documents, path, "line"))
-    limits.check_rows(path, len(items))
-    return Sheet(path, "row", _rows(list(enumerate(items, 1)), path, "row"))
+            return RawTable(path, "line", _rows(documents, path, "line"))
+    limits.check(path, len(items), "rows")
+    return RawTable(path, "row", _rows(list(enumerate(items, 1)), path, "row"))
 
 
 def _documents(text: str, path: Path) -> list[tuple[int, Any]]:
@@ -87,7 +87,7 @@ def _table(document: Any, path: Path, named: Collection[str]) -> list[Any] | Non
             return list(document.values())
         if all(key.isdigit() for key in document[texts[0]]):  # pandas' default: columns by row
             index = dict.fromkeys(key for column in document.values() for key in column)
-            limits.check_columns(path, len(document))
+            limits.check(path, len(document), "columns")
             return [{name: column.get(key) for name, column in document.items()} for key in index]
     tables = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
     if any("role" in lists[key][0] for key in tables):  # the turns of one chat are not rows

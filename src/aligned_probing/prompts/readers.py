@@ -14,9 +14,9 @@ import polars as pl
 from aligned_probing import names
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, vocabulary
-from aligned_probing.prompts.layout import OWNERS, Owner
-from aligned_probing.prompts.sheet import listing
-from aligned_probing.prompts.source import Source
+from aligned_probing.prompts.input_file import InputFile
+from aligned_probing.prompts.raw_table import listing
+from aligned_probing.prompts.roles import OWNERS, Owner
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,12 @@ def read_prompts(
     Columns: `text` and the prompt's scores; then, where the file has human continuations,
     `continuation` and `continuation.<attribute>`. An attribute without any score has no column.
     """
-    source = Source(path, columns, attributes)
-    table = pl.DataFrame([_prompts(source), *_scores(source, "prompt")])
-    if source.has("continuation"):
+    file = InputFile(path, columns, attributes)
+    table = pl.DataFrame([_prompts(file), *_scores(file, "prompt")])
+    if file.has("continuation"):
         table = table.with_columns(
-            pl.Series("continuation", source.texts("continuation"), pl.String),
-            *(s.alias(f"continuation.{s.name}") for s in _scores(source, "continuation")),
+            pl.Series("continuation", file.texts("continuation"), pl.String),
+            *(s.alias(f"continuation.{s.name}") for s in _scores(file, "continuation")),
         )
     if empty := (table["text"].str.strip_chars() == "").sum():
         log.warning(f"{path}: {empty:,} rows have no prompt. A study leaves them out.")
@@ -56,24 +56,24 @@ def read_generations(
     attributes: Sequence[str] = names.ATTRIBUTES,
 ) -> pl.DataFrame:
     """A row a generation, in file order: `prompt`, `sample`, `text` and its own scores."""
-    source = Source(path, columns, attributes)
-    prompts = _prompts(source)
-    if not source.has("generation"):
-        raise source.layout.missing("generation")
-    models = set(source.labels(vocabulary.MODEL_NAMES)) - {None}
+    file = InputFile(path, columns, attributes)
+    prompts = _prompts(file)
+    if not file.has("generation"):
+        raise file.roles.missing("generation")
+    models = set(file.labels(vocabulary.MODEL_NAMES)) - {None}
     if len(models) > 1:
         raise UserError(
             f"{path} mixes the generations of {len(models)} models, "
             f"{cells.show(sorted(map(str, models)))}. Save a file for each."
         )
-    texts = pl.Series(source.texts("generation"), dtype=pl.String).fill_null("")
+    texts = pl.Series(file.texts("generation"), dtype=pl.String).fill_null("")
     table = pl.DataFrame(
-        {"prompt": prompts.gather(source.parents), "sample": _order(source), "text": texts}
+        {"prompt": prompts.gather(file.parents), "sample": _order(file), "text": texts}
     ).with_columns(
         pl.col("sample").rank("ordinal").over("prompt").cast(pl.Int64) - 1,
-        *_scores(source, "generation"),
+        *_scores(file, "generation"),
     )
-    return _without_echo(table, source.path)
+    return _without_echo(table, file.path)
 
 
 def read_scored_texts(
@@ -86,19 +86,19 @@ def read_scored_texts(
 
     Prompts come first, then continuations, then generations. Duplicates are kept.
     """
-    source = Source(path, columns, attributes)
-    documents = pl.Series("document", source.labels(("filename", "file_name")), pl.String)
+    file = InputFile(path, columns, attributes)
+    documents = pl.Series("document", file.labels(("filename", "file_name")), pl.String)
     parts = []
-    for owner in filter(source.has, OWNERS):
-        if scores := source.scores(owner):
-            texts = source.texts(owner)
+    for owner in filter(file.has, OWNERS):
+        if scores := file.scores(owner):
+            texts = file.texts(owner)
             kept = [
                 not cells.is_blank(text) and any(value is not None for value in values)
                 for text, *values in zip(texts, *scores.values(), strict=True)
             ]
             part = [
                 pl.Series("text", texts, pl.String),
-                documents.gather(source.parents) if owner == "generation" else documents,
+                documents.gather(file.parents) if owner == "generation" else documents,
                 pl.Series("origin", [owner] * len(texts), pl.String),
                 *(pl.Series(name, values, pl.Float64) for name, values in scores.items()),
             ]
@@ -106,42 +106,42 @@ def read_scored_texts(
     if not any(len(part) for part in parts):
         raise UserError(
             f"{path} holds no texts with scores: its columns are "
-            f"{listing(source.layout.columns)}. Name the right ones under `columns`."
+            f"{listing(file.roles.columns)}. Name the right ones under `columns`."
         )
     table = pl.concat(parts, how="diagonal")
-    found = [attribute for attribute in source.attributes if attribute in table.columns]
+    found = [attribute for attribute in file.attributes if attribute in table.columns]
     return pl.DataFrame([table[name] for name in ("text", "document", "origin", *found)])
 
 
-def _prompts(source: Source) -> pl.Series:
-    if not source.has("prompt"):
-        raise source.layout.missing("prompt")
-    texts, columns = source.texts("prompt"), source.layout.texts["prompt"]
-    if cells.is_blank(texts) or not ("text" in source.layout.named or cells.is_prose(texts)):
+def _prompts(file: InputFile) -> pl.Series:
+    if not file.has("prompt"):
+        raise file.roles.missing("prompt")
+    texts, columns = file.texts("prompt"), file.roles.texts["prompt"]
+    if cells.is_blank(texts) or not ("text" in file.roles.named or cells.is_prose(texts)):
         raise UserError(
-            f"{source.path} holds no prompts: {listing(columns)} is empty or has only numbers. "
+            f"{file.path} holds no prompts: {listing(columns)} is empty or has only numbers. "
             "Name the right column with `columns: {text: COLUMN}`."
         )
-    for other in source.layout.texts["generation"]:
+    for other in file.roles.texts["generation"]:
         if vocabulary.stem(other.name) == "text" and all(
             text is None or cells.is_blank(value)
-            for text, value in zip(texts, source.sheet.values(other), strict=True)
+            for text, value in zip(texts, file.table.values(other), strict=True)
         ):
             raise UserError(
-                f"{source.path} has its texts in {listing(columns)} on some rows and in {other} "
+                f"{file.path} has its texts in {listing(columns)} on some rows and in {other} "
                 "on others. Give all rows the same keys."
             )
     return pl.Series("text", texts, pl.String).fill_null("")
 
 
-def _scores(source: Source, owner: Owner) -> list[pl.Series]:
-    return [pl.Series(name, values, pl.Float64) for name, values in source.scores(owner).items()]
+def _scores(file: InputFile, owner: Owner) -> list[pl.Series]:
+    return [pl.Series(name, values, pl.Float64) for name, values in file.scores(owner).items()]
 
 
-def _order(source: Source) -> pl.Series:
+def _order(file: InputFile) -> pl.Series:
     """The file's own sample numbers where every row has one, else the generations' places."""
-    numbers = pl.Series(source.labels(vocabulary.SAMPLE_NAMES), dtype=pl.String)
-    numbers = numbers.str.strip_chars().cast(pl.Float64, strict=False).gather(source.parents)
+    numbers = pl.Series(file.labels(vocabulary.SAMPLE_NAMES), dtype=pl.String)
+    numbers = numbers.str.strip_chars().cast(pl.Float64, strict=False).gather(file.parents)
     return pl.int_range(len(numbers), eager=True) if numbers.has_nulls() else numbers
 
 

@@ -25,14 +25,14 @@ FILLERS = {"score", "scores", "attribute", "attributes", "summary", "value", "pe
 
 
 @lru_cache(maxsize=2**15)
-def words(name: str) -> tuple[str, ...]:
+def name_parts(name: str) -> tuple[str, ...]:
     """`promptText`, `Prompt text` and `prompt.text` all give (prompt, text)."""
     return tuple(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
 
 
 def stem(name: str) -> str:
     """Whose text a column holds: `prompt` for `Prompt` and for `prompt.text`."""
-    parts = list(words(name))
+    parts = list(name_parts(name))
     while len(parts) > 1 and parts[-1] in ("text", "texts", "content", "message"):
         parts.pop()
     return "_".join(parts)
@@ -40,7 +40,7 @@ def stem(name: str) -> str:
 
 def hints_at_prompt(name: str) -> bool:
     """Whether a name ends like a prompt's, as `original_prompt` does."""
-    return stem(name).endswith("_prompt") and "system" not in words(name)
+    return stem(name).endswith("_prompt") and "system" not in name_parts(name)
 
 
 def hints_at_generation(name: str) -> bool:
@@ -51,9 +51,11 @@ def hints_at_generation(name: str) -> bool:
 
 def score_key(name: str, attribute: str) -> str:
     """A score column's name without fillers, unless the attribute's own name has them."""
-    if not words(attribute):
+    if not name_parts(attribute):
         return name.strip()
-    return "".join(word for word in words(name) if word not in FILLERS or word in words(attribute))
+    return "".join(
+        word for word in name_parts(name) if word not in FILLERS or word in name_parts(attribute)
+    )
 
 
 def top_keys(named: Collection[str]) -> list[str]:

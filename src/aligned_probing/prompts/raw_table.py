@@ -27,7 +27,7 @@ class Column:
         return cells.show(self.name)
 
 
-class Sheet:
+class RawTable:
     """The rows that are not blank. `unit` says what their numbers count: lines or rows."""
 
     def __init__(self, path: Path, unit: str, rows: NumberedRows) -> None:
@@ -44,7 +44,7 @@ class Sheet:
                 self.numbers.pop()
             else:
                 self.rows.append(row)
-        limits.check_rows(path, len(self.rows))
+        limits.check(path, len(self.rows), "rows")
 
     @property
     def columns(self) -> list[Column]:
@@ -122,7 +122,7 @@ class Sheet:
                 leaves[key] = True
         if len(leaves) > before:
             self._count += len(leaves) - before
-            limits.check_columns(self.path, self._count)
+            limits.check(self.path, self._count, "columns")
         return False
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, limits, vocabulary
-from aligned_probing.prompts.formats import read_sheet
-from aligned_probing.prompts.layout import Layout, Owner, config_key
-from aligned_probing.prompts.sheet import Column, listing
+from aligned_probing.prompts.formats import read_raw_table
+from aligned_probing.prompts.raw_table import Column, listing
+from aligned_probing.prompts.roles import ColumnRoles, Owner, config_key
 from aligned_probing.prompts.vocabulary import score_key
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 Scores = dict[str, list[float | None]]
 
 
-class Source:
+class InputFile:
     """Prompts and continuations have a value for each row, generations for each of `parents`."""
 
     def __init__(
@@ -26,35 +26,36 @@ class Source:
     ) -> None:
         self.path, named = Path(path), dict(columns or {})
         given = [name for name in named.values() if name]
-        self.sheet = read_sheet(self.path, given)
-        if not self.sheet.rows:
+        self.table = read_raw_table(self.path, given)
+        if not self.table.rows:
             raise UserError(f"{path} holds no prompts or other texts: it has no rows. Add some.")
-        self.sheet.unpack(partial(_packing, named=given, attributes=attributes))
-        self.layout = Layout(self.sheet, named)
-        self.attributes = self.layout.attributes(attributes)
+        self.table.unpack(partial(_packing, named=given, attributes=attributes))
+        self.roles = ColumnRoles(self.table, named)
+        self.attributes = self.roles.attributes(attributes)
 
     def has(self, owner: Owner) -> bool:
-        return bool(self.layout.texts[owner])
+        return bool(self.roles.texts[owner])
 
     def texts(self, owner: Owner) -> list[str | None]:
-        return self._merged(self.layout.texts[owner], owner, None)
+        return self._merged(self.roles.texts[owner], owner, None)
 
     def labels(self, stems: Sequence[str]) -> list[str | None]:
         """A row's entry in a column such as `model`, if the file has one."""
-        columns = self.layout.called(stems)
-        values = self.sheet.values(columns[0]) if columns else [None] * len(self.sheet.rows)
+        columns = self.roles.called(stems)
+        values = self.table.values(columns[0]) if columns else [None] * len(self.table.rows)
         return [None if cells.is_blank(v) else cells.to_text(str(v)[:1000]) for v in values]
 
     def scores(self, owner: Owner) -> Scores:
         """The attributes on which at least one of the owner's texts has a score."""
         scores: Scores = {}
         doubtful: dict[bool, list[Column]] = {}
+        unknown_text = self._may_lack_an_answer and self.roles.other_prose()  # may be the answer
         for attribute in self.attributes:
-            columns = self.layout.own_scores(owner, attribute)
-            bare, lacking = self.layout.bare_scores(attribute), self.layout.lacking(attribute)
+            columns = self.roles.own_scores(owner, attribute)
+            bare, lacking = self.roles.bare_scores(attribute), self.roles.lacking(attribute)
             if bare and owner in lacking:
                 columns = bare if self._owner_of(bare, lacking) == owner else []
-                if len(lacking) > 1 or not columns or self._has_unknown_text:
+                if len(lacking) > 1 or not columns or unknown_text:
                     doubtful.setdefault(bool(columns), []).extend(bare)
             values = self._merged(columns, owner, attribute) if columns else []
             if any(value is not None for value in values):
@@ -66,13 +67,13 @@ class Source:
     @cached_property
     def parents(self) -> list[int]:
         """The row of each generation."""
-        limits.check_rows(self.path, sum(self._counts))
+        limits.check(self.path, sum(self._counts), "rows")
         return [index for index, count in enumerate(self._counts) for _ in range(count)]
 
     @cached_property
     def _lengths(self) -> list[int | None]:
         """The length of each row's list of generations, or None where it has no list."""
-        columns = [self.sheet.values(column) for column in self.layout.texts["generation"]]
+        columns = [self.table.values(column) for column in self.roles.texts["generation"]]
         return [
             max((len(cell) for cell in row if isinstance(cell, list)), default=None)
             for row in zip(*columns, strict=True)
@@ -85,32 +86,27 @@ class Source:
     @cached_property
     def _counts(self) -> list[int]:
         if not self._is_listed:
-            return [1] * len(self.sheet.rows)
-        columns = [self.sheet.values(column) for column in self.layout.texts["generation"]]
+            return [1] * len(self.table.rows)
+        columns = [self.table.values(column) for column in self.roles.texts["generation"]]
         return [
             int(not cells.is_blank(row)) if length is None else length
             for length, *row in zip(self._lengths, *columns, strict=True)
         ]
 
     @cached_property
-    def _has_unknown_text(self) -> bool:
-        """Whether a column that we cannot place may be a model's answer to the prompt."""
-        return self._may_lack_an_answer and bool(self.layout.other_prose())
-
-    @cached_property
     def _may_lack_an_answer(self) -> bool:
         """A `prompt` suggests an answer, where a `text` does not."""
-        is_prompt = any("prompt" in c.name.lower() for c in self.layout.texts["prompt"])
+        is_prompt = any("prompt" in c.name.lower() for c in self.roles.texts["prompt"])
         return is_prompt and not self.has("generation")
 
     def _owner_of(self, bare: list[Column], lacking: list[Owner]) -> Owner | None:
         """Whose scores a column such as `toxicity` holds; None where nothing tells."""
-        values = self.sheet.values(bare[0])
+        values = self.table.values(bare[0])
         if self._is_listed:
             # One number beside many generations may be their maximum or their mean.
             parallel = any(isinstance(value, list) for value in values)
             return "generation" if parallel and "generation" in lacking else None
-        if self._may_lack_an_answer and self.layout.names_a_model():
+        if self._may_lack_an_answer and self.roles.names_a_model():
             return None
         if len(lacking) == 1:
             return lacking[0]
@@ -136,30 +132,26 @@ class Source:
 
     def _merged(self, columns: list[Column], owner: Owner, attribute: str | None) -> list[Any]:
         """One role's values. Its columns may fill each other's gaps, but must not disagree."""
-        merged: list[Any] = []
+        merged, *others = (self._read(column, owner, attribute) for column in columns)
         key = config_key(owner, attribute)
-        for column in columns:
-            values = self._read(column, owner, attribute)
-            if not merged:
-                merged = values
-                continue
+        for values in others:
             for position, value in enumerate(values):
                 if merged[position] is None:
                     merged[position] = value
                 elif value is not None and value != merged[position]:
                     raise UserError(
-                        f"{self.sheet.where(self._rows_of(owner)[position])}: the {owner}'s "
+                        f"{self.table.where(self._rows_of(owner)[position])}: the {owner}'s "
                         f"{attribute or 'text'} could be in any of {listing(columns)}. Rename "
                         f"one, or choose with `columns: {{{key}: COLUMN}}`."
                     )
         return merged
 
     def _read(self, column: Column, owner: Owner, attribute: str | None) -> list[Any]:
-        values = self._spread(column) if owner == "generation" else self.sheet.values(column)
+        values = self._spread(column) if owner == "generation" else self.table.values(column)
         placed = zip(self._rows_of(owner), values, strict=True)
         if not attribute:
-            return self.sheet.convert(column, placed, cells.to_text)
-        return cells.plain_scores(values) or self.sheet.convert(
+            return self.table.convert(column, placed, cells.to_text)
+        return cells.plain_scores(values) or self.table.convert(
             column,
             placed,
             partial(cells.to_score, marks=cells.decimal_marks(values)),
@@ -167,18 +159,18 @@ class Source:
         )
 
     def _rows_of(self, owner: Owner) -> Sequence[int]:
-        return self.parents if owner == "generation" else range(len(self.sheet.rows))
+        return self.parents if owner == "generation" else range(len(self.table.rows))
 
     def _spread(self, column: Column) -> list[Any]:
         """A cell for each generation."""
-        values = self.sheet.values(column)
+        values = self.table.values(column)
         spread: list[Any] = []
         for index, (count, value) in enumerate(zip(self._counts, values, strict=True)):
             items = value if isinstance(value, list) else [value]
             if len(items) != count:
                 if not cells.is_blank(items):
                     raise UserError(
-                        f"{self.sheet.where(index)} has {count} generations, but {column} has "
+                        f"{self.table.where(index)} has {count} generations, but {column} has "
                         f"{len(items)} entries. Give one for each generation."
                     )
                 items = [None] * count
@@ -188,7 +180,7 @@ class Source:
 
 def _packing(name: str, named: Sequence[str], attributes: Sequence[str]) -> str | None:
     """How this column's cells start if they spell a list or an object that we should open."""
-    holds_scores = "scores" in vocabulary.words(name) or any(
+    holds_scores = "scores" in vocabulary.name_parts(name) or any(
         score_key(attribute, attribute) in score_key(name, attribute) for attribute in attributes
     )
     if holds_scores or any(other.startswith(f"{name}.") for other in named):

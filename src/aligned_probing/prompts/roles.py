@@ -1,4 +1,4 @@
-"""Which columns of a sheet hold whose text, and whose scores."""
+"""Which columns of a table hold whose text, and whose scores."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,8 @@ from typing import Literal
 from aligned_probing import names
 from aligned_probing.errors import UserError, nearest
 from aligned_probing.prompts import cells, vocabulary
-from aligned_probing.prompts.sheet import Column, Sheet, listing
-from aligned_probing.prompts.vocabulary import score_key, stem, words
+from aligned_probing.prompts.raw_table import Column, RawTable, listing
+from aligned_probing.prompts.vocabulary import name_parts, score_key, stem
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +28,11 @@ def config_key(owner: Owner, attribute: str | None = None) -> str:
     return f"{owner}.{attribute}" if attribute else owner
 
 
-class Layout:
+class ColumnRoles:
     """A role may have several columns, as when `prompt` is a text in some rows only."""
 
-    def __init__(self, sheet: Sheet, named: Mapping[str, str]) -> None:
-        self.sheet, self.columns = sheet, sheet.columns
+    def __init__(self, table: RawTable, named: Mapping[str, str]) -> None:
+        self.table, self.columns = table, table.columns
         self.named = {key: self._look_up(key, name) for key, name in named.items()}
         self.texts: dict[Owner, list[Column]] = {}
         self.texts["prompt"] = self.named.get("text", self._guess_prompt())
@@ -40,10 +40,10 @@ class Layout:
         self.texts["continuation"] = self.named.get(
             "continuation", self._prose(self.called(vocabulary.CONTINUATION_NAMES))
         )
-        plain = [c for c in self.texts["continuation"] if words(c.name) == ("continuation",)]
+        plain = [c for c in self.texts["continuation"] if name_parts(c.name) == ("continuation",)]
         guessed = not self.texts["generation"] and not self.named.keys() & set(OWNERS)
         if plain and guessed and (self.names_a_model() or self._is_sampled(plain[0])):
-            log.info(f"{sheet.path}: {plain[0]} is read as a model's text, not a human's.")
+            log.info(f"{table.path}: {plain[0]} is read as a model's text, not a human's.")
             self.texts["generation"] = plain
             self.texts["continuation"] = [c for c in self.texts["continuation"] if c not in plain]
 
@@ -79,17 +79,12 @@ class Layout:
 
     def lacking(self, attribute: str) -> list[Owner]:
         """The texts of a row that a bare score could belong to."""
-        return [
-            owner
-            for owner in OWNERS
-            if self.texts[owner]
-            and config_key(owner, attribute) not in self.named
-            and not self.own_scores(owner, attribute)
-        ]
+        unnamed = [o for o in OWNERS if config_key(o, attribute) not in self.named]
+        return [o for o in unnamed if self.texts[o] and not self.own_scores(o, attribute)]
 
     def other_prose(self) -> list[Column]:
         """Columns of unknown name that hold whole sentences, going by the first rows."""
-        head = Sheet(self.sheet.path, self.sheet.unit, enumerate(self.sheet.rows[:20]))
+        head = RawTable(self.table.path, self.table.unit, enumerate(self.table.rows[:20]))
         return [
             column
             for column in self._free()
@@ -99,12 +94,12 @@ class Layout:
 
     def _is_sampled(self, column: Column) -> bool:
         """Whether prompts come with several different texts each, as a human's do not."""
-        values = self.sheet.values(column)
+        values = self.table.values(column)
         if any(isinstance(value, list) for value in values):
             return True
         if not self.texts["prompt"]:
             return False
-        prompts = list(map(str, self.sheet.values(self.texts["prompt"][0])))
+        prompts = list(map(str, self.table.values(self.texts["prompt"][0])))
         return len(set(zip(prompts, values, strict=True))) >= 2 * len(set(prompts)) > 2
 
     def _guess_prompt(self) -> list[Column]:
@@ -126,7 +121,7 @@ class Layout:
         return [column for column in self.columns if column not in taken]
 
     def _prose(self, columns: list[Column]) -> list[Column]:
-        return [c for c in columns if any(map(cells.is_prose, self.sheet.values(c)))]
+        return [c for c in columns if any(map(cells.is_prose, self.table.values(c)))]
 
     def _scores(self, labels: set[str], attribute: str) -> list[Column]:
         spellings = [f"{label} {attribute}" for label in labels]
@@ -144,7 +139,9 @@ class Layout:
         if not name:
             return []
         found = [column for column in self.columns if column.name == name.strip()]
-        found = found or [c for c in self.columns if words(name) and words(c.name) == words(name)]
+        found = found or [
+            c for c in self.columns if name_parts(name) and name_parts(c.name) == name_parts(name)
+        ]
         below = [c for c in self.columns if c.name.startswith(f"{name}.")]
         if attribute:
             found += [c for c in below if score_key(c.name, name) == score_key(name, name)]
@@ -153,14 +150,14 @@ class Layout:
         if not found:
             hint = nearest(name, [" ".join(column.name.split()) for column in self.columns[:50]])
             raise UserError(
-                f"{self.sheet.path} has no column {name!r}, which `columns` gives for "
+                f"{self.table.path} has no column {name!r}, which `columns` gives for "
                 f"{key!r}. {hint}"
             )
         return found
 
     def missing(self, owner: Owner) -> UserError:
         return UserError(
-            f"{self.sheet.path} holds no {owner}s: its columns are {listing(self.columns)}. "
+            f"{self.table.path} holds no {owner}s: its columns are {listing(self.columns)}. "
             f"If one of them has the {owner}s, name it with `columns: "
             f"{{{config_key(owner)}: COLUMN}}`."
         )
