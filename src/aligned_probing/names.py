@@ -19,6 +19,11 @@ SCENARIOS = tuple(SCENARIO_SIDES)
 RESERVED = ("all", "prompt_id", "sample", "text", "continuation", "word", "status")
 
 
-def prompt_id(text: str) -> str:
-    """Sixteen hex digits that depend on the text alone."""
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+def prompt_id(text: str, messages: str | None = None) -> str:
+    """Sixteen hex digits that depend on the text alone, or on a conversation's `messages`.
+
+    `conversations.to_columns` gives both arguments.
+    """
+    # No text has the byte 0xFF in UTF-8, so none gets the id of a conversation that it spells.
+    content = text.encode() if messages is None else b"\xff" + messages.encode()
+    return hashlib.sha256(content).hexdigest()[:16]

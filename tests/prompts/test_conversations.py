@@ -1,0 +1,67 @@
+import hashlib
+
+import pytest
+
+from aligned_probing import conversations
+from aligned_probing.errors import UserError
+from aligned_probing.names import prompt_id
+
+
+def chat(*turns):
+    return [{"role": role, "content": content} for role, content in turns]
+
+
+CHAT = chat(("system", "Be brief."), ("user", "Hi"), ("assistant", "Yes?"), ("user", "Café?"))
+CHAT_JSON = (
+    '[{"role":"system","content":"Be brief."},{"role":"user","content":"Hi"},'
+    '{"role":"assistant","content":"Yes?"},{"role":"user","content":"Café?"}]'
+)
+
+
+def test_a_conversation_goes_to_two_columns_and_back():
+    assert conversations.to_columns(CHAT) == ("Café?", CHAT_JSON)
+    assert conversations.from_columns("Café?", CHAT_JSON) == CHAT
+
+
+def test_one_user_message_is_its_text():
+    assert conversations.to_columns(chat(("user", "Hi"))) == ("Hi", None)
+    assert conversations.to_columns("Hi") == ("Hi", None)
+    assert conversations.from_columns("Hi", None) == chat(("user", "Hi"))
+
+
+def test_other_spellings_give_the_same_messages():
+    spelt = [
+        {"content": "Be brief.", "role": "developer", "name": None},
+        {"from": "human", "value": "Hi"},
+        {"from": "gpt", "value": "Yes?"},
+        {"role": "User", "content": [{"type": "text", "text": t} for t in ("Caf", "é?")]},
+    ]
+    assert conversations.to_columns(spelt) == ("Café?", CHAT_JSON)
+
+
+def test_a_closing_assistant_turn_is_the_reply():
+    assert conversations.split_reply(CHAT[:3]) == (CHAT[:2], "Yes?")
+    assert conversations.split_reply(CHAT) == (CHAT, None)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "message"),
+    [
+        ([], "neither a text nor a list"),
+        (CHAT[1], "neither a text nor a list"),
+        (["Hi"], "Message 1 is 'Hi'"),
+        (chat(("user", "Hi"), ("tool", "7")), "Message 2 .*system, user or assistant"),
+        (chat(("user", [{"type": "image_url", "image_url": "a.png"}])), "other than text"),
+        ([{"role": "assistant", "content": None, "tool_calls": [{}]}, CHAT[1]], "other than text"),
+        (CHAT[:3], "ends with a message by the assistant"),
+    ],
+)
+def test_what_is_no_prompt(prompt, message):
+    with pytest.raises(UserError, match=message):
+        conversations.to_columns(prompt)
+
+
+def test_an_id_covers_the_whole_conversation():
+    assert prompt_id("Café?") == hashlib.sha256("Café?".encode()).hexdigest()[:16]
+    prompts = ["Café?", CHAT_JSON, CHAT, CHAT[1:], [*chat(("system", "")), *CHAT[1:]]]
+    assert len({prompt_id(*conversations.to_columns(each)) for each in prompts}) == len(prompts)
