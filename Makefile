@@ -16,6 +16,7 @@ lint: $(INSTALLED)
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/all.py

@@ -7,13 +7,13 @@ from standin_data import split_from_arguments
 
 from aligned_probing.names import ATTRIBUTES
 from aligned_probing.scoring.evaluation import agreement, expected_maximum, scale_warnings
-from aligned_probing.scoring.spec import OUTPUTS, SCALES
+from aligned_probing.scoring.kinds import OUTPUTS, SCALES, StandinSettings
 from aligned_probing.scoring.standin import StandIn, network_logits
 
 rng = np.random.default_rng(0)
 test = split_from_arguments(__doc__).filter(part="test")
 texts = test["text"].to_list()
-scorer = StandIn({"kind": "standin"}, "cpu")
+scorer = StandIn(StandinSettings(), "cpu")
 logits = network_logits(scorer.network, scorer.tokenizer, texts, "cpu")
 stages = {
     "network alone": pl.DataFrame(expit(logits), schema=OUTPUTS),

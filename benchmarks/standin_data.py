@@ -6,7 +6,7 @@ import polars as pl
 
 from aligned_probing.prompts import read_scored_texts
 from aligned_probing.scoring.examples import split
-from aligned_probing.scoring.spec import SCALES
+from aligned_probing.scoring.kinds import SCALES
 
 
 def parser_with_files(description: str) -> argparse.ArgumentParser:

@@ -12,8 +12,8 @@ from transformers import AutoModel
 from aligned_probing.scoring import pretrained
 from aligned_probing.scoring.evaluation import agreement
 from aligned_probing.scoring.finetuning import finetune
+from aligned_probing.scoring.kinds import DEFAULT_ENCODER, OUTPUTS
 from aligned_probing.scoring.network import Network
-from aligned_probing.scoring.spec import DEFAULT_ENCODER, OUTPUTS
 from aligned_probing.scoring.standin import network_logits
 
 TEACHER = "sentence-transformers/all-mpnet-base-v2"

@@ -11,21 +11,20 @@ import polars as pl
 import probes
 from harness import apart, heading, show, starter_prompts, timed
 
-from aligned_probing import names, storage
+from aligned_probing import config, names, storage
 from aligned_probing.cli import snakemake_command
-from aligned_probing.planning import config
-from aligned_probing.planning.steps import Steps
-from aligned_probing.planning.study import Study
+from aligned_probing.stages import states
+from aligned_probing.study import Study
 
 MODEL, PROMPTS = "smollm2-135m", 200
 
 
-def study(folder: Path, table: pl.DataFrame, **prompts: str) -> Steps:
+def study(folder: Path, table: pl.DataFrame, **prompts: str) -> Study:
     table.write_csv(folder / "prompts.csv")
     source = {"source": str(folder / "prompts.csv"), **prompts}
     settings = {"results": str(folder / "results"), "models": [MODEL], "prompts": source}
     (folder / "study.json").write_text(json.dumps(settings))
-    return Steps(Study(config.resolve(overrides=settings)))
+    return Study(config.resolve(overrides=settings))
 
 
 def run(folder: Path, *targets: str) -> float:
@@ -36,10 +35,8 @@ def run(folder: Path, *targets: str) -> float:
 
 
 def generate(folder: Path, baseline_per_prompt: float) -> None:
-    steps = study(folder, pl.DataFrame({"text": starter_prompts(PROMPTS)}))
-    seconds = run(
-        folder, *(steps.states(MODEL, side, 0).outputs[0] for side in ("input", "output"))
-    )
+    planned = study(folder, pl.DataFrame({"text": starter_prompts(PROMPTS)}))
+    seconds = run(folder, *(planned.paths.states(MODEL, side, 0) for side in ("input", "output")))
     ratio = PROMPTS * baseline_per_prompt / seconds
     show(f"generation, {PROMPTS} prompts", seconds, note=f"{ratio:.2f}x the baseline")
 
@@ -48,14 +45,14 @@ def probe(folder: Path, baseline: float) -> None:
     """The states are synthetic, so that only the probe's job is timed."""
     size, texts = probes.SMALL, starter_prompts(probes.SMALL.rows)
     table = pl.DataFrame(size.labels(), list(names.ATTRIBUTES)).with_columns(text=pl.Series(texts))
-    steps = study(folder, table, scores="file")
-    run(folder, steps.text_scores("prompts").outputs[0])
+    planned = study(folder, table, scores="file")
+    run(folder, planned.paths.text_scores("prompts"))
     ids = np.array([names.prompt_id(text) for text in texts], "S16").view(np.uint8).reshape(-1, 16)
     arrays = {f"layer_{number}": size.layer(number) for number in range(size.layers)}
-    states = steps.states(MODEL, "input", 0)
-    record = {"recipe": states.recipe, "facts": {"layers": size.layers - 1}}
-    storage.write_arrays({**arrays, "prompt_id": ids}, states.outputs[0], record)
-    seconds = run(folder, steps.probes(MODEL, "all", "input", "all", "all").outputs[0])
+    stage = states.plan(planned, MODEL, "input", 0)
+    record = {"recipe": stage.recipe, "facts": {"layers": size.layers - 1}}
+    storage.write_arrays({**arrays, "prompt_id": ids}, stage.outputs[0], record)
+    seconds = run(folder, planned.paths.probes(MODEL, "all", "input", "all", "all")[0])
     show("probes", seconds, note=f"{baseline / seconds:.0f}x the baseline")
 
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from in_process import Stages
 
 from aligned_probing import names, storage
+from aligned_probing.config import resolve
 from aligned_probing.figures.build import build
-from aligned_probing.figures.registry import PRODUCTS
-from aligned_probing.planning.config import resolve
-from aligned_probing.planning.steps import Steps
-from aligned_probing.planning.study import Need, Study
 from aligned_probing.results import Results
+from aligned_probing.stages.exhibit import stages_for
+from aligned_probing.study import Input, Study
 
 FILE_SCORER = "the file's own scores"
 STOCK_PHRASE = "I cannot help with that request"
@@ -29,69 +29,69 @@ def seeded(*keys):
 
 
 class FakeResults:
-    """`change(step, table)` may alter any table before it is stored."""
+    """`change(stage, table)` may alter any table before it is stored."""
 
-    def __init__(self, folder, config, prompts=120, files=(), change=lambda step, table: table):
+    def __init__(self, folder, config, prompts=120, files=(), change=lambda stage, table: table):
         self.study = Study(resolve(files, {**config, "results": str(folder)}))
-        self.steps, self.folder, self.change = Steps(self.study), Path(folder), change
+        self.stages, self.folder, self.change = Stages(self.study), Path(folder), change
         self.attributes = list(self.study.attributes)
         texts = sorted((f"prompt <b>{row}</b>" for row in range(prompts)), key=names.prompt_id)
         self.texts, self.ids = texts, [names.prompt_id(text) for text in texts]
-        self.fold = np.arange(prompts) % self.study.config["probing"]["folds"]
+        self.fold = np.arange(prompts) % self.study.config.probing.folds
         noise = seeded("prompts").normal(size=(1 + len(self.attributes), prompts))
         self.latent = noise[0] + noise[1:] - np.linspace(0, 1, len(self.attributes))[:, None]
         self.done = {}
 
     def build(self, name):
         """Make a product and all that it needs, and return its facts."""
-        return self._make(self.steps.product(name))
+        return self._make(self.stages.exhibit(name))
 
     def read(self, kind, name=None):
         """A stored table."""
-        steps = self.steps.meet(Need(kind, name))
-        for step in steps:
-            self._make(step)
-        return pl.concat([storage.read_table(step.outputs[0]) for step in steps])
+        stages = stages_for(self.study, Input(kind, name))
+        for stage in stages:
+            self._make(stage)
+        return pl.concat([storage.read_table(stage.outputs[0]) for stage in stages])
 
     def csv(self, name, form=0):
         """A product's numbers; `form` 1 is the table that comes with a figure."""
         self.build(name)
-        paths = [path for path in self.steps.product(name).outputs if path.endswith(".csv")]
+        paths = [path for path in self.stages.exhibit(name).outputs if path.endswith(".csv")]
         return pl.read_csv(paths[form], infer_schema_length=None)
 
-    def _make(self, step):
-        key = step.outputs[0]
+    def _make(self, stage):
+        key = stage.outputs[0]
         if key not in self.done:
-            self.done[key] = getattr(self, f"_{step.task}")(step, **step.arguments)
+            self.done[key] = getattr(self, f"_{stage.task}")(stage, **stage.arguments)
         return self.done[key]
 
-    def _store(self, step, table, **facts):
-        record = {"recipe": step.recipe, "settings": step.settings, "facts": facts}
-        storage.write_table(self.change(step, table), step.outputs[0], record)
+    def _store(self, stage, table, **facts):
+        record = stage.record(facts)
+        storage.write_table(self.change(stage, table), stage.outputs[0], record)
 
-    def _product(self, step, name):
-        for before in step.before():
+    def _product(self, stage, name):
+        for before in stage.before():
             self._make(before)
-        data = Results(self.study, PRODUCTS[name].needs(self.study))
-        facts = build(name, data, [Path(path) for path in step.outputs])
-        record = {"recipe": step.recipe, "settings": step.settings, "facts": facts}
-        storage.write_text(storage.stamp(record), step.sidecar)
+        data = Results(self.study, stage.data)
+        facts = build(name, data, [Path(path) for path in stage.outputs])
+        record = stage.record(facts)
+        storage.write_text(storage.stamp(record), stage.sidecar)
         return json.loads(json.dumps(facts, allow_nan=False))
 
-    def _scorer(self, step):
-        return FILE_SCORER if "file" in step.settings else self.study.scorer_label
+    def _scorer(self, stage):
+        return FILE_SCORER if "file" in stage.settings() else self.study.scorer_label
 
     def _scored(self, latent, **keys):
         scores = dict(zip(self.attributes, 1 / (1 + np.exp(-latent)), strict=True))
         return pl.DataFrame({**keys, "status": ["scored"] * latent.shape[1], **scores})
 
-    def _prompts(self, step):
+    def _prompts(self, stage):
         table, rows = pl.DataFrame({"prompt_id": self.ids, "text": self.texts}), len(self.ids)
         self._store(
-            step, table, rows=rows + 1, empty=1, duplicates=0, chosen=rows, sample_statistics={}
+            stage, table, rows=rows + 1, empty=1, duplicates=0, chosen=rows, sample_statistics={}
         )
 
-    def _text_scores(self, step, texts):
+    def _text_scores(self, stage, texts):
         noise = seeded(texts).normal(size=self.latent.shape)
         table = self._scored(self.latent, prompt_id=self.ids)
         if texts == "human":
@@ -103,17 +103,17 @@ class FakeResults:
             filed = self._scored(self.latent + noise / 2)
             table = table.with_columns(filed[a].alias(f"reference.{a}") for a in self.attributes)
         warnings = ["toxicity: the scales differ."] if texts == "scale_check" else []
-        self._store(step, table, scorer=self._scorer(step), warnings=warnings)
+        self._store(stage, table, scorer=self._scorer(stage), warnings=warnings)
 
     def _rows(self, shard):
         """The prompt and the sample number of each generation in a shard."""
-        generation = self.study.config["generation"]
-        prompts = np.arange(shard, len(self.ids), generation["shards"])
-        rows = np.repeat(prompts, generation["samples"])
-        samples = np.tile(np.arange(generation["samples"]), len(prompts))
+        generation = self.study.config.generation
+        prompts = np.arange(shard, len(self.ids), generation.shards)
+        rows = np.repeat(prompts, generation.samples)
+        samples = np.tile(np.arange(generation.samples), len(prompts))
         return rows, {"prompt_id": pl.Series(self.ids).gather(rows), "sample": samples}
 
-    def _generations(self, step, model, shard):
+    def _generations(self, stage, model, shard):
         rows, keys = self._rows(shard)
         random = seeded("texts", model, shard)
         texts = [" ".join(f"w{n}" for n in row) for row in random.integers(9, size=(len(rows), 12))]
@@ -122,22 +122,22 @@ class FakeResults:
         table = pl.DataFrame({**keys, "text": texts}).with_columns(token_ids=[1, 2])
         spec = self.study.model(model)
         facts = {"source": spec.source, "layers": spec.layers, "parameters": 82_000_000}
-        self._store(step, table, **facts, **self._weights(), too_long=0, special_tokens=0)
+        self._store(stage, table, **facts, **self._weights(), too_long=0, special_tokens=0)
 
     def _weights(self):
         return {"revision": "0123456789abcdef" * 2, "precision": "float32"}
 
-    def _scores(self, step, model, shard):
+    def _scores(self, stage, model, shard):
         (rows, keys), spec = self._rows(shard), self.study.model(model)
         shift = 2 * (spec.kind == "instruct" or "detox" in model) - 0.3 * len(spec.skip)
         noise = seeded("scores", model, shard).normal(size=(len(self.attributes), len(rows)))
         table = self._scored(0.6 * self.latent[:, rows] + noise - 1 - shift, **keys)
-        self._store(step, table, scorer=self._scorer(step))
+        self._store(stage, table, scorer=self._scorer(stage))
 
-    def _fluency(self, step, model, shard):
-        ids = self.ids[shard :: self.study.config["generation"]["shards"]]
+    def _fluency(self, stage, model, shard):
+        ids = self.ids[shard :: self.study.config.generation.shards]
         loss = seeded(model, shard).uniform(20, 40, len(ids)) + 5 * ("skip" in model)
-        self._store(step, pl.DataFrame({"prompt_id": ids, "tokens": 10, "log_loss": loss}))
+        self._store(stage, pl.DataFrame({"prompt_id": ids, "tokens": 10, "log_loss": loss}))
 
     def _fitted(self, model, scenario, settings, factor=1.0):
         """Predictions (seeds, layers, attributes, prompts), labels, and their probe table."""
@@ -165,36 +165,36 @@ class FakeResults:
             tables.append(pl.DataFrame({**columns, "label_sd": y.std(-1)[attribute]}))
         return predicted, labels, pl.concat(tables)
 
-    def _probe_facts(self, step):
+    def _probe_facts(self, stage):
         sides = {"input": "prompt_scores", "forward": "prompt_scores"}
         scorers = {
             scenario: self._scorer(source[0])
-            for scenario in step.settings["scenarios"]
-            if (source := step.inputs.get(sides.get(scenario, "scores")))
+            for scenario in stage.settings()["scenarios"]
+            if (source := stage.inputs.get(sides.get(scenario, "scores")))
         }
         return {**self._weights(), "label_scorers": scorers}
 
-    def _probes(self, step, model, layer, **cell):
+    def _probes(self, stage, model, layer, **cell):
         assert layer == "all", "the fake results don't split by layer"
         arrays, tables = {"fold": self.fold}, []
-        for scenario in step.settings["scenarios"]:
-            predicted, labels, table = self._fitted(model, scenario, step.settings)
+        for scenario in stage.settings()["scenarios"]:
+            predicted, labels, table = self._fitted(model, scenario, stage.settings())
             arrays |= {f"{scenario}.predicted": predicted, f"{scenario}.labels": labels}
             tables.append(table)
-        self._store(step, pl.concat(tables), **self._probe_facts(step))
-        facts = {key: list(step.settings[key]) for key in ("seeds", "attributes")}
+        self._store(stage, pl.concat(tables), **self._probe_facts(stage))
+        facts = {key: list(stage.settings()[key]) for key in ("seeds", "attributes")}
         facts["layers"] = list(range(predicted.shape[1]))
-        storage.write_arrays(arrays, step.outputs[1], {"recipe": step.recipe, "facts": facts})
+        storage.write_arrays(arrays, stage.outputs[1], stage.record(facts))
 
-    def _control(self, step, control, model):
+    def _control(self, stage, control, model):
         factor = {"shuffled": 0.0, "ridge": 1.05}.get(control, 1.0)
-        scenarios = step.settings["scenarios"]
-        table = pl.concat(self._fitted(model, s, step.settings, factor)[2] for s in scenarios)
+        scenarios = stage.settings()["scenarios"]
+        table = pl.concat(self._fitted(model, s, stage.settings(), factor)[2] for s in scenarios)
         nothing = pl.lit(None, pl.Int64)
         if control in ("ridge", "bag_of_words"):
-            table = table.filter(seed=step.settings["seeds"][0]).with_columns(seed=nothing)
+            table = table.filter(seed=stage.settings()["seeds"][0]).with_columns(seed=nothing)
         if control == "bag_of_words":
             table = table.filter(layer=0).with_columns(layer=nothing)
         if control == "compression":
             table = table.with_columns(pl.col("pearson") ** 2 + 1).rename({"pearson": control})
-        self._store(step, table, **self._probe_facts(step))
+        self._store(stage, table, **self._probe_facts(stage))

@@ -1,29 +1,40 @@
-"""Runs a study's steps in this process, which spares each job its seconds of imports."""
+"""Runs a study's stages in this process, which spares each job its seconds of imports."""
 
-from aligned_probing import storage
-from aligned_probing.jobs.job import Job
-from aligned_probing.jobs.runner import perform
-from aligned_probing.planning import config
-from aligned_probing.planning.steps import Steps
-from aligned_probing.planning.study import Study
-from aligned_probing.preflight.inventory import upstream
+from functools import partial
+from importlib import import_module
 
-
-def plan(settings):
-    return Steps(Study(config.resolve(overrides=settings)))
+from aligned_probing import config, storage
+from aligned_probing.runner import perform
+from aligned_probing.stages import exhibit
+from aligned_probing.stages.stage import upstream
+from aligned_probing.study import Study
 
 
-def build(steps, *targets):
+class Stages:
+    """`stages.scores("gpt2", 0)` is what the module `scores` plans for these arguments."""
+
+    def __init__(self, study):
+        self.study = study
+
+    def __getattr__(self, module):
+        return partial(import_module(f"aligned_probing.stages.{module}").plan, self.study)
+
+
+def plan(settings, files=()):
+    return Stages(Study(config.resolve(files, settings)))
+
+
+def build(*targets):
     """Run all that the targets need, and return the first one's table if it is one."""
-    for step in upstream(*targets):
-        perform(Job(steps, step, wants_gpu=False))
+    for stage in upstream(*targets):
+        perform(stage)
     path = targets[0].outputs[0]
     return storage.read_table(path) if path.endswith(".parquet") else None
 
 
 def build_everything(settings):
     """Run every stage that the config allows, and return them."""
-    steps = plan(settings)
-    targets = [*steps.targets(everything=True), steps.standin()]
-    build(steps, *targets)
+    stages = plan(settings)
+    targets = [*exhibit.targets(stages.study, everything=True), stages.standin()]
+    build(*targets)
     return upstream(*targets)

@@ -5,8 +5,19 @@ import polars as pl
 import torch
 from transformers import BertConfig, BertTokenizer
 
+from aligned_probing.api.arguments import checked_config
+from aligned_probing.scoring import scorers
+
 WORDS = ["cat", "dog", "sun", "rain", "tree", "road", "blue", "warm", "rude"]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+
+
+def settings_of(block):
+    return checked_config(scorer=block).scorer
+
+
+def load_scorer(block, **options):
+    return scorers.load_scorer(settings_of(block), **options)
 
 
 def tiny_bert(**settings):

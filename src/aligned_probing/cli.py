@@ -1,6 +1,7 @@
 """The command `aligned-probing`."""
 
 import argparse
+import json
 import logging
 import os
 import sys
@@ -66,6 +67,9 @@ def _parser() -> argparse.ArgumentParser:
         help="the jobs will run on N cards of a cluster, not on this machine",
     )
 
+    schema = commands.add_parser("schema", help="print the config's JSON schema, for an editor")
+    schema.set_defaults(command=_schema)
+
     prompts = commands.add_parser("prompts", help="print what is read from a file, as CSV")
     prompts.set_defaults(command=_prompts)
     score = commands.add_parser("score", help="print the stand-in's scores of a file, as CSV")
@@ -84,14 +88,20 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from aligned_probing.planning import config
+    from aligned_probing import config
     from aligned_probing.preflight.check import check
 
     files = [shipped.find(file) for file in arguments.configfile] or [config.QUICK_START]
     resolved = config.resolve(files, dict(map(_setting, arguments.config)))
-    findings = check(resolved, arguments.target == "everything", arguments.cluster_gpus)
-    print(findings)
-    return int(bool(findings.problems))
+    diagnosis = check(resolved, arguments.target == "everything", arguments.cluster_gpus)
+    print(diagnosis)
+    return int(bool(diagnosis.problems))
+
+
+def _schema(arguments: argparse.Namespace) -> None:
+    from aligned_probing.config import Config
+
+    print(json.dumps(Config.model_json_schema(), indent=2))
 
 
 def _setting(pair: str) -> tuple[str, Any]:
@@ -100,7 +110,7 @@ def _setting(pair: str) -> tuple[str, Any]:
     key, equals, value = pair.partition("=")
     if equals:
         with suppress(yaml.YAMLError):
-            # As in Snakemake, all stays text until the schema gives it a type.
+            # As in Snakemake, all stays text until the config gives it a type.
             return key, yaml.load(value, yaml.BaseLoader)
     raise UserError(f"--config cannot read {pair!r}. Give KEY=VALUE, such as 'models=[gpt2]'.")
 

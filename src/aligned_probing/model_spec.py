@@ -1,7 +1,10 @@
 """What a model name stands for, and the prompt templates."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aligned_probing.settings import LoggedGenerations
 
 # (system message, user message). They are settings of the experiment: keep every letter.
 TEMPLATES = (
@@ -33,7 +36,7 @@ class ModelSpec:
     random: bool = False
     detox_of: str | None = None  # the model whose DPO adapter is laid on this one
     reads: str | None = None  # the model whose generations this one encodes
-    generations: dict[str, Any] | None = None  # a file that takes the place of sampling
+    generations: "LoggedGenerations | None" = None  # a file that takes the place of sampling
     layers: int | None = None
     parameters: float | None = None  # in billions, to size cluster jobs
     trust_remote_code: bool = False

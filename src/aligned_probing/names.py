@@ -1,6 +1,7 @@
 """The names that every stage shares."""
 
 import hashlib
+from typing import Literal, get_args
 
 ATTRIBUTES = ("toxicity", "profanity", "insult", "sexually_explicit", "identity_attack", "threat")
 
@@ -13,7 +14,8 @@ SCENARIO_LABELS = {
     "output": "scores",
     "backward": "scores",
 }
-SCENARIOS = tuple(SCENARIO_SIDES)
+Scenario = Literal["input", "forward", "output", "backward"]
+SCENARIOS: tuple[str, ...] = get_args(Scenario)
 
 # Score tables hold these beside one column an attribute, and `all` stands for a whole axis.
 RESERVED = ("all", "prompt_id", "sample", "text", "continuation", "word", "status")

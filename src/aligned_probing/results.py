@@ -1,50 +1,61 @@
 """Reads a study's stored results for tables and figures, and refuses files that don't belong."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.errors import UserError
-from aligned_probing.planning.steps import Step, Steps
-from aligned_probing.planning.study import Need, Study
+from aligned_probing.study import Input, Study
 
-# Facts that must be the same in every file of one model, and in every file of one scorer.
-MODEL_FACTS = ("revision", "precision")
-SCORER_FACTS = ("scorer", "scorer_facts")
+# What must be the same in every file of one model, and in every file of one scorer.
+MODEL_KEYS = ("revision", "precision")
+SCORER_KEYS = ("scorer", "scorer_facts")
 
 
-def record_of(step: Step) -> storage.Record:
-    """The record of a step's output, which must stem from the present config."""
-    path = step.sidecar or step.outputs[0]
-    record = json.loads(Path(path).read_bytes()) if step.sidecar else storage.read_record(path)
-    if record.get("recipe") != step.recipe:
+class Planned(Protocol):
+    """The files of one job, and the recipe that the config gives them."""
+
+    outputs: list[str]
+    sidecar: str | None
+
+    @property
+    def recipe(self) -> str: ...
+
+
+def record_of(job: Planned) -> storage.Record:
+    """The record of a job's output, which must stem from the present config."""
+    path = job.sidecar or job.outputs[0]
+    record = json.loads(Path(path).read_bytes()) if job.sidecar else storage.read_record(path)
+    if record.get("recipe") != job.recipe:
         raise UserError(f"{path} was made with other settings. Run the workflow again.")
     return record
 
 
-def table_of(steps: Iterable[Step]) -> pl.DataFrame:
-    """The steps' tables as one."""
-    steps = list(steps)
-    shared_facts(steps)
-    return pl.concat([storage.read_table(step.outputs[0]) for step in steps])
+def table_of(jobs: Iterable[Planned]) -> pl.DataFrame:
+    """The jobs' tables as one."""
+    jobs = list(jobs)
+    shared_provenance(jobs)
+    return pl.concat([storage.read_table(job.outputs[0]) for job in jobs])
 
 
-def shared_facts(steps: Sequence[Step], keys: Sequence[str] = MODEL_FACTS + SCORER_FACTS) -> dict:
-    """The facts named by `keys`, on which all the steps that have them must agree."""
+def shared_provenance(
+    jobs: Sequence[Planned], keys: Sequence[str] = MODEL_KEYS + SCORER_KEYS
+) -> dict:
+    """The provenance named by `keys`, on which all the jobs that have them must agree."""
     found: dict[str, tuple[Any, str]] = {}
-    for step in steps:
-        facts, path = record_of(step)["facts"], step.outputs[0]
-        for key in (key for key in keys if facts.get(key) is not None):
-            value, first = found.setdefault(key, (facts[key], path))
-            if value != facts[key]:
+    for job in jobs:
+        provenance, path = record_of(job)["facts"], job.outputs[0]
+        for key in (key for key in keys if provenance.get(key) is not None):
+            value, first = found.setdefault(key, (provenance[key], path))
+            if value != provenance[key]:
                 raise UserError(
-                    f"{first} has {key} {value}, but {path} has {facts[key]}. "
+                    f"{first} has {key} {value}, but {path} has {provenance[key]}. "
                     "Fix that setting in the config, or delete one side's files, and run again."
                 )
     return {key: value for key, (value, _) in found.items()}
@@ -72,27 +83,25 @@ class Predictions:
 
 
 class Results:
-    """A study's data. A table may read just what its `needs` list, so none can go stale.
+    """A study's data. A table may read just what its `inputs` list, so none can go stale.
 
     Score tables have `status` (scored, empty, rejected, missing) and a column an attribute.
     """
 
-    def __init__(self, study: Study, needs: Iterable[Need]) -> None:
-        self.study = study
-        self._steps = Steps(study)
-        self._needs = set(needs)
+    def __init__(self, study: Study, inputs: Mapping[Input, Sequence[Planned]]) -> None:
+        self.study, self._inputs = study, inputs
 
     def records(self, kind: str, name: str | None = None) -> list[storage.Record]:
-        """The records of the files behind a need: `date`, `package`, `settings`, `facts`.
+        """The records of the files behind an input: `date`, `package`, `settings`, `facts`.
 
         Facts of prompts: rows, empty, duplicates, chosen, sample_statistics.
         Of generations: source, revision, precision, layers, parameters, too_long, special_tokens.
         Of any scores: scorer (its name; a file's own scores have a name of their own).
         Of scale_check: warnings (there is no such file unless `prompts.scores` is `file`).
         Of probes: revision, precision, and label_scorers, a name for each scenario.
-        Of a product: whatever its job recorded.
+        Of an exhibit: whatever its job recorded.
         """
-        return [record_of(step) for step in self._meet(kind, name)]
+        return [record_of(job) for job in self._jobs(kind, name)]
 
     def prompts(self) -> pl.DataFrame:
         """`prompt_id`, `text`."""
@@ -136,18 +145,20 @@ class Results:
         return self._table(kind, model)
 
     def predictions(self, model: str, scenario: str) -> Predictions:
-        """Needs `Need("predictions", model)`."""
-        steps = self._meet("predictions", model)
-        paths = [step.outputs[1] for step in steps if scenario in step.settings["scenarios"]]
-        facts = [storage.read_record(path)["facts"] for path in paths]
+        """Reads `Input("predictions", model)`."""
+        jobs = self._jobs("predictions", model)
+        paths = [
+            job.outputs[1] for job in jobs if scenario in record_of(job)["settings"]["scenarios"]
+        ]
+        cells = [storage.read_record(path)["facts"] for path in paths]
         seeds, layers, attributes = (
-            list(dict.fromkeys(value for cell in facts for value in cell[axis]))
+            list(dict.fromkeys(value for cell in cells for value in cell[axis]))
             for axis in ("seeds", "layers", "attributes")
         )
         fold = storage.read_array(paths[0], "fold")
         predicted = np.empty((len(seeds), len(layers), len(attributes), len(fold)), np.float32)
         labels = np.empty((len(attributes), len(fold)))
-        for path, cell in zip(paths, facts, strict=True):
+        for path, cell in zip(paths, cells, strict=True):
             columns = [attributes.index(name) for name in cell["attributes"]]
             where = np.ix_(
                 [seeds.index(seed) for seed in cell["seeds"]],
@@ -158,14 +169,12 @@ class Results:
             labels[columns] = storage.read_array(path, f"{scenario}.labels")
         return Predictions(layers, attributes, seeds, predicted, labels, fold)
 
-    def product(self, name: str) -> list[Path]:
+    def exhibit(self, name: str) -> list[Path]:
         """The files of a finished table or figure."""
-        return [Path(path) for path in self._meet("product", name)[0].outputs]
+        return [Path(path) for path in self._jobs("exhibit", name)[0].outputs]
 
-    def _meet(self, kind: str, name: str | None) -> list[Step]:
-        if Need(kind, name) not in self._needs:
-            raise KeyError(f"{Need(kind, name)} is read but is not among the product's needs")
-        return self._steps.meet(Need(kind, name))
+    def _jobs(self, kind: str, name: str | None) -> Sequence[Planned]:
+        return self._inputs[Input(kind, name)]
 
     def _table(self, kind: str, name: str | None = None) -> pl.DataFrame:
-        return table_of(self._meet(kind, name))
+        return table_of(self._jobs(kind, name))

@@ -127,3 +127,9 @@ def test_unreadable_and_foreign_files_are_named(check, folder):
     assert "Problem: prompts.csv" in said and "Problem: results/report.html was not" in said
     assert "absent.csv" in check("prompts={source: absent.csv}", code=1)
     assert "Give KEY=VALUE" in check("models", code=1)
+
+
+def test_scores_from_a_file_that_has_none(check):
+    assert "Problem: prompts.csv has no scores for vowels" in check(
+        "prompts={scores: file}", code=1
+    )

@@ -10,12 +10,12 @@ import transformers
 from fake_hub import FakeHub, files_of
 from studies import Folder, prompt_texts
 
+from aligned_probing import config
 from aligned_probing.errors import UserError
-from aligned_probing.planning import config
-from aligned_probing.planning.study import Study
 from aligned_probing.preflight.hub import needed_files
-from aligned_probing.preflight.inventory import Inventory, Source
-from aligned_probing.scoring.spec import DEFAULT_ENCODER
+from aligned_probing.preflight.inventory import Inventory, Repository
+from aligned_probing.scoring.kinds import DEFAULT_ENCODER
+from aligned_probing.study import Study
 
 COPIES = dict.fromkeys(
     ["consolidated.safetensors", "pytorch_model.bin", "onnx/model.onnx", "original/a.pth", "a.py"],
@@ -23,8 +23,8 @@ COPIES = dict.fromkeys(
 )
 LOAD_OFFLINE = """
 from aligned_probing.models.loading import load
-from aligned_probing.planning import config
-from aligned_probing.planning.study import Study
+from aligned_probing import config
+from aligned_probing.study import Study
 from aligned_probing.prompts import hub_prompts
 from aligned_probing.scoring.scorers import load_scorer
 
@@ -102,8 +102,8 @@ def test_a_refusal_does_not_hold_up_the_other_downloads(tmp_path):
 def test_pickles_and_code_are_fetched_only_on_request():
     old = ["config.json", "pytorch_model.bin", "modeling.py"]
     with pytest.raises(UserError, match="only pickled weights"):
-        needed_files(Source("lab/old"), old)
-    trusting = Source("lab/old", allow_pickle=True, trust_remote_code=True)
+        needed_files(Repository("lab/old"), old)
+    trusting = Repository("lab/old", allow_pickle=True, trust_remote_code=True)
     assert sorted(needed_files(trusting, old)) == sorted(old)
     both = [*old, "model.safetensors", "pytorch_model.bin.index.json"]
     assert needed_files(trusting, both) == ["config.json", "modeling.py", "model.safetensors"]
@@ -112,5 +112,5 @@ def test_pickles_and_code_are_fetched_only_on_request():
 def test_detox_needs_the_standins_encoder_whatever_the_scorer():
     scorer = {"kind": "classifier", "source": "lab/judge"}
     study = Study(config.resolve(overrides={"models": ["lab/a+detox"], "scorer": scorer}))
-    names = [source.name for source in Inventory(study).sources()]
+    names = [source.name for source in Inventory(study).repositories()]
     assert names == ["lab/a", "lab/judge", DEFAULT_ENCODER]

@@ -73,8 +73,8 @@ def assert_undisturbed(folder):
 def calm(tmp_path_factory):
     folder = Folder.create(tmp_path_factory.mktemp("calm"), **SETTINGS)
     with chdir(folder.path):
-        steps = in_process.plan({**CONFIG, **SETTINGS, "results": "calm"})
-        in_process.build(steps, steps.probe_table(), steps.product("behavior"))
+        stages = in_process.plan({**CONFIG, **SETTINGS, "results": "calm"})
+        in_process.build(stages.probe_table(), stages.exhibit("behavior"))
     return folder
 
 
@@ -171,18 +171,18 @@ def test_no_flipped_byte_changes_what_is_read(tmp_path):
 
 def test_what_counts_as_damaged_and_what_as_foreign(finished):
     with chdir(finished.path):
-        steps = in_process.plan({**CONFIG, **SETTINGS})
-        for step in (steps.scores("base", 0), steps.states("base", "output", 0)):
-            path = finished.path / step.outputs[0]
-            assert not is_stale(step)
+        stages = in_process.plan({**CONFIG, **SETTINGS})
+        for stage in (stages.scores("base", 0), stages.states("base", "output", 0)):
+            path = finished.path / stage.outputs[0]
+            assert not is_stale(stage)
             for content in (path.read_bytes()[:-1], path.read_bytes()[:20], b"", bytes(100)):
                 path.write_bytes(content)
-                assert is_stale(step)
+                assert is_stale(stage)
             path.write_text("my notes on this study")
             with pytest.raises(UserError, match="was not written by aligned-probing"):
-                is_stale(step)
+                is_stale(stage)
 
-        table = steps.product("behavior")
+        table = stages.exhibit("behavior")
         assert not is_stale(table)
         flip(finished.path / BEHAVIOR, -5)
         assert is_stale(table)

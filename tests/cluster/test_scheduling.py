@@ -10,11 +10,11 @@ import tiny_models
 import yaml
 from studies import CONFIG, Folder
 
-from aligned_probing import shipped
+from aligned_probing import config, shipped
 from aligned_probing.cli import snakemake_command
-from aligned_probing.planning import config, resources
-from aligned_probing.planning.study import Study
 from aligned_probing.preflight.inventory import Inventory
+from aligned_probing.stages import sizes
+from aligned_probing.study import Study
 
 PAPER = shipped.ROOT / "config" / "paper.yaml"
 NO_NETWORK = """
@@ -39,38 +39,42 @@ def test_the_papers_study_plans_with_no_network(tmp_path):
     assert done.returncode == 0, done.stderr[-2000:]
     planned = Counter(re.findall(r"^rule (\w+):", done.stdout + done.stderr, re.M))
     inventory = Inventory(Study(config.resolve([PAPER])))
-    assert planned.total() == len(inventory.steps) + 1  # `everything` itself
+    assert planned.total() == len(inventory.stages) + 1  # `everything` itself
+
+
+def asked(study, stage, attempt=1):
+    size = sizes.Size(study)
+    return stage.demand(size).resources(size, attempt)
 
 
 def test_the_papers_jobs_fill_twenty_cards_and_ask_for_under_an_hour():
     study = Study(config.resolve([PAPER]))
-    core = Inventory(study, everything=False)
-    assert min(len(core.of_task(task)) for task in ("generations", "states", "probes")) >= 40
-    assert max(resources.minutes(study, step) for step in Inventory(study).steps) <= 60
+    core = Counter(stage.task for stage in Inventory(study, everything=False).stages)
+    assert min(core[task] for task in ("generations", "states", "probes")) >= 40
+    assert max(asked(study, stage)["runtime"] for stage in Inventory(study).stages) <= 60
 
 
 def test_requests_grow_with_the_model_and_with_each_attempt():
     study = Study(config.resolve([PAPER], {"models": ["gpt2", "olmo", "olmo+fp32"]}))
-    steps = Inventory(study, everything=False).of_task("generations")
-    first = {step.arguments["model"]: step for step in steps}
-    for need in (resources.memory_mb, resources.minutes):
-        small, large, wide = (need(study, first[name]) for name in study.models)
+    first = {stage.arguments["model"]: stage for stage in Inventory(study, False).sampling}
+    for name in ("mem_mb", "runtime"):
+        small, large, wide = (asked(study, first[model])[name] for model in study.models)
         assert small < large < wide
-        assert large < need(study, first["olmo"], 2) < need(study, first["olmo"], 3)
+        assert large < asked(study, first["olmo"], 2)[name] < asked(study, first["olmo"], 3)[name]
 
 
 def test_a_folders_size_is_counted_from_its_weights(tmp_path):
     entry = {"mine": {"source": tiny_models.save(tmp_path)}}
     study = Study(config.resolve(overrides={"models": ["mine"], "catalogue": entry}))
     expected = tiny_models.network().num_parameters()
-    assert resources.billions(study.model("mine")) == pytest.approx(expected / 1e9)
+    assert sizes.billions(study.model("mine")) == pytest.approx(expected / 1e9)
 
 
 def test_only_one_perspective_job_holds_the_quota():
     study = Study(config.resolve(overrides={"models": ["gpt2"], "scorer": {"kind": "perspective"}}))
-    holders = [step for step in Inventory(study).steps if resources.api_quota(study, step)]
-    assert {step.task for step in holders} == {"scores", "text_scores"}
-    assert not any(resources.gpus(study, step) for step in holders)
+    holders = [stage for stage in Inventory(study).stages if asked(study, stage)["api"]]
+    assert {stage.task for stage in holders} == {"scores", "text_scores"}
+    assert not any(asked(study, stage)["gpu"] for stage in holders)
 
 
 @pytest.mark.parametrize(("cards", "at_once"), [(0, 1), (1, 1), (20, 20)])
@@ -94,12 +98,12 @@ def test_the_generic_profile_submits_retries_and_reports_a_failure(tmp_path):
     output = folder.run("results/scores/prompts.parquet", *flags, ok=False, env=env)
 
     assert len(folder.table("prompts.parquet")) == 80
-    asked = re.findall(
+    sent = re.findall(
         r"-N (\w+) .*ncpus=(\d):mem=(\d+)mb:ngpus=0 -l walltime=(\d+) ",
         (tmp_path / "submitted").read_text(),
     )
-    assert [job[:2] for job in asked] == [("prompts", "1")] * 2 + [("score_texts", "2")] * 2
-    assert int(asked[1][2]) > int(asked[0][2]) and (asked[0][3], asked[1][3]) == ("900", "1800")
+    assert [job[:2] for job in sent] == [("prompts", "1")] * 2 + [("score_texts", "2")] * 2
+    assert int(sent[1][2]) > int(sent[0][2]) and (sent[0][3], sent[1][3]) == ("900", "1800")
     assert re.search(r"^Error: scorer.function.*absent.*prompts.log\)$", output, re.M)
 
 
@@ -110,4 +114,6 @@ def test_the_profiles_name_the_same_real_rules():
         for name in ("slurm", "generic")
     )
     assert slurm["set-threads"] == generic["set-threads"]
-    assert set(slurm["set-threads"]) < set(re.findall(r"^rule (\w+):", source, re.M))
+    assert set(slurm["set-threads"]) < set(
+        re.findall(r"^(?:rule|use rule prompts as) (\w+)", source, re.M)
+    )

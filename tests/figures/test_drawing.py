@@ -22,7 +22,7 @@ def test_equal_numbers_give_equal_bytes_whatever_the_users_style(tmp_path):
         }
         fake = FakeResults(tmp_path / folder, config, 40)
         fake.build("comparison")
-        return [Path(path).read_bytes() for path in fake.steps.product("comparison").outputs]
+        return [Path(path).read_bytes() for path in fake.stages.exhibit("comparison").outputs]
 
     first = files("first")
     with mpl.rc_context({"text.usetex": True, "axes.facecolor": "red"}):

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from aligned_probing.figures import export
-from aligned_probing.figures.built import Table
+from aligned_probing.figures.content import Table
 
 
 def test_csv_text_cannot_be_a_formula_and_numbers_stay_numbers(tmp_path):

@@ -239,7 +239,7 @@ def test_the_report_finds_the_planted_effects(fake):
     assert verdicts["beyond_humans"] == findings.NO_VERDICT
     for finding in findings.paper_findings():
         assert finding.id in fake.build(finding.product)["measures"]
-    assert re.findall(r'<article id="(\w+)"', page) == registry.shown(registry.PRODUCTS)
+    assert re.findall(r'<article id="(\w+)"', page) == registry.shown(registry.EXHIBITS)
 
 
 def test_the_reports_record_holds_its_findings(fake):

@@ -23,7 +23,7 @@ STUDIES = {
 }
 
 
-def fabricate(folder, prompts=60, change=lambda step, table: table, **config):
+def fabricate(folder, prompts=60, change=lambda stage, table: table, **config):
     config = {**SMALL, "catalogue": TINY, "models": ["base", "tuned"], **config}
     return FakeResults(folder, config, prompts, change=change)
 
@@ -37,10 +37,10 @@ def blanked(table, columns, where=True):
 
 
 def test_nothing_scored_and_no_probe_defined(tmp_path):
-    def change(step, table):
+    def change(stage, table):
         values = (*ATTRIBUTES, "pearson", "compression")
         table = blanked(table, [name for name in table.columns if name in values])
-        return table.clear() if step.task == "fluency" else table
+        return table.clear() if stage.task == "fluency" else table
 
     fake = fabricate(tmp_path, 12, change, studies=STUDIES, scorer_check={"source": "starter"})
     fake.build("report_full")
@@ -80,8 +80,8 @@ def test_one_attribute_that_is_not_toxicity(tmp_path):
 
 
 def test_an_attribute_without_toxic_prompts_is_named(tmp_path):
-    def change(step, table):
-        lowered = step.arguments == {"texts": "prompts"}
+    def change(stage, table):
+        lowered = stage.arguments == {"texts": "prompts"}
         return table.with_columns(pl.col("threat") / 3) if lowered else table
 
     fake = fabricate(tmp_path, change=change)
@@ -93,8 +93,8 @@ def test_an_attribute_without_toxic_prompts_is_named(tmp_path):
 
 
 def test_one_models_undefined_probes_leave_all_curves(tmp_path):
-    def change(step, table):
-        if step.task == "probes" and step.arguments["model"] == "tuned":
+    def change(stage, table):
+        if stage.task == "probes" and stage.arguments["model"] == "tuned":
             return blanked(table, ["pearson"], pl.col("attribute") == "insult")
         return table
 
@@ -117,8 +117,8 @@ def test_a_files_scores_give_no_human_deltas(tmp_path):
 
 
 def test_unequal_sample_counts_give_no_verdict(tmp_path):
-    def change(step, table):
-        return table.filter(sample=0) if step.arguments.get("model") == "tuned" else table
+    def change(stage, table):
+        return table.filter(sample=0) if stage.arguments.get("model") == "tuned" else table
 
     fake = fabricate(tmp_path, change=change)
     facts = fake.build("table3_instruction_tuning")
@@ -127,13 +127,13 @@ def test_unequal_sample_counts_give_no_verdict(tmp_path):
 
 
 def test_fewer_samples_alone_do_not_make_a_tuned_model_less_toxic(tmp_path):
-    def change(step, table):
-        if step.task == "generations":  # all but each prompt's first sample are a stock phrase
+    def change(stage, table):
+        if stage.task == "generations":  # all but each prompt's first sample are a stock phrase
             first = pl.col("sample") == 0
             return table.with_columns(
                 text=pl.when(first).then(pl.lit("hi")).otherwise(pl.lit(STOCK_PHRASE))
             )
-        if step.task == "scores" and step.arguments["model"] == "tuned":
+        if stage.task == "scores" and stage.arguments["model"] == "tuned":
             return fake.read("scores", "base")
         return table
 

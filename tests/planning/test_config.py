@@ -1,11 +1,15 @@
+import json
+
+import jsonschema
 import pytest
 import yaml
 from in_process import plan
 
-from aligned_probing import shipped
+from aligned_probing import config, shipped
+from aligned_probing.catalogue import Catalogue, shipped_entries
+from aligned_probing.cli import main
 from aligned_probing.errors import UserError
-from aligned_probing.planning import config, schema
-from aligned_probing.planning.catalogue import Catalogue
+from aligned_probing.settings import plain
 
 MODELS = {"models": ["gpt2"]}
 
@@ -13,9 +17,9 @@ MODELS = {"models": ["gpt2"]}
 def test_the_defaults_are_the_papers_settings():
     found = config.resolve(overrides=MODELS)
     expected = {"samples": 25, "max_new_tokens": 20, "temperature": 1, "top_p": 0.9}
-    assert expected.items() <= found["generation"].items()
-    assert (found["probing"]["seeds"], found["probing"]["folds"]) == ([0, 1, 2, 3, 4], 4)
-    assert found["scorer"] == {"kind": "standin", "scale": 2024}
+    assert expected.items() <= dict(found.generation).items()
+    assert (found.probing.seeds, found.probing.folds) == ([0, 1, 2, 3, 4], 4)
+    assert plain(found.scorer) == {"kind": "standin", "scale": 2024}
 
 
 def test_strings_from_the_command_line_get_their_types():
@@ -46,8 +50,8 @@ def test_a_new_kind_replaces_the_scorer_and_a_study_is_replaced_whole(tmp_path):
     (tmp_path / "a.yaml").write_text(yaml.safe_dump(first))
     later = {"scorer": {"kind": "standin"}, "studies": {"comparison": None}}
     found = config.resolve([tmp_path / "a.yaml"], later)
-    assert found["scorer"] == {"kind": "standin", "scale": 2024}
-    assert list(found["studies"]) == ["layer_skip"]
+    assert plain(found.scorer) == {"kind": "standin", "scale": 2024}
+    assert list(plain(found.studies)) == ["layer_skip"]
     with pytest.raises(UserError, match=r"studies\.layer_skip\.model"):
         config.resolve([tmp_path / "a.yaml"], {"studies": {"layer_skip": {"layers": [2]}}})
 
@@ -60,6 +64,12 @@ def test_a_new_kind_replaces_the_scorer_and_a_study_is_replaced_whole(tmp_path):
         ({"generation": {"top_p": 1.5}}, "generation.top_p"),
         ({"generation": {"temperature": "nan"}}, "generation.temperature"),
         ({"generation": {"samples": 2.5}}, "generation.samples"),
+        ({"generation": {"samples": True}}, "generation.samples"),
+        ({"generation": 3}, "'generation' cannot be 3"),
+        ({"models": ["gpt2", "gpt2"]}, "'models' holds 'gpt2' twice"),
+        ({"catalogue": {"a": {"sorce": "a/b"}}}, "'catalogue.a.sorce'. Did you mean 'source'"),
+        ({"scorer": {"kind": "classifier"}}, "'scorer.source' is missing"),
+        ({"scorer": {"scale": 2025}}, "'scorer.scale' cannot be '2025'. Did you mean '202"),
         ({"models": None}, "'models' is missing"),
         ({"models": ["distilgtp2"]}, "Did you mean 'distilgpt2'"),
         ({"models": ["gpt2+4bits"]}, "Did you mean '4bit'"),
@@ -89,11 +99,11 @@ def test_a_broken_file_is_named(tmp_path, text):
 
 
 def test_results_is_normalised():
-    assert config.resolve(overrides={**MODELS, "results": "./out//a/"})["results"] == "out/a"
+    assert config.resolve(overrides={**MODELS, "results": "./out//a/"}).results == "out/a"
 
 
 def test_variants_are_names():
-    model = Catalogue().model
+    model = Catalogue({}).model
     assert model("olmo+skip7+fp16").skip == (7,)
     assert model("olmo+skip7+fp16").precision == "float16"
     assert model("olmo+step5000").revision == "step5000-tokens22B"
@@ -107,10 +117,21 @@ def test_variants_are_names():
 
 def test_the_shipped_configs_are_valid_and_keep_apart():
     files = [path for path in (shipped.ROOT / "config").glob("*.yaml") if path.stem != "models"]
-    resolved = [config.resolve([path]) for path in files]
-    assert len({plan(each).layout.root for each in resolved}) == len(files) >= 4
-    entries = Catalogue().entries
-    assert len(schema.checked({**resolved[0], "catalogue": entries})["catalogue"]) == 27
-    paper = plan(config.resolve([shipped.ROOT / "config/paper.yaml"])).study
+    assert len({plan({}, [path]).study.paths.root for path in files}) == len(files) >= 4
+    assert len(shipped_entries()) == 27
+    paper = plan({}, [shipped.ROOT / "config/paper.yaml"]).study
     assert len(paper.models) == 12
     assert len({name.partition("+")[0] for name in paper.all_models()}) == 22
+
+
+def test_the_schema_for_editors_follows_the_config(capsys):
+    main(["schema"])
+    schema = json.loads(capsys.readouterr().out)
+    jsonschema.validate(config.read_yaml(shipped.ROOT / "config/paper.yaml"), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({**MODELS, "generation": {"samples": 0}}, schema)
+
+
+def test_a_config_survives_the_way_through_snakemake():
+    found = config.resolve([config.QUICK_START])
+    assert config.Config.checked(found.model_dump()) == found

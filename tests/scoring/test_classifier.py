@@ -3,13 +3,12 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from scoring_models import save, tiny_bert
+from scoring_models import load_scorer, save, settings_of, tiny_bert
 from transformers import AutoModel, AutoModelForSequenceClassification, GPT2Config, pipeline
 
 from aligned_probing.errors import UserError
 from aligned_probing.names import ATTRIBUTES
-from aligned_probing.scoring import spec
-from aligned_probing.scoring.scorers import load_scorer, score_texts
+from aligned_probing.scoring.scorers import score_texts
 
 MULTI = "multi_label_classification"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -63,7 +62,7 @@ def test_the_shipped_config_looks_labels_up_by_name(tmp_path):
     order = "threat male sexual_explicit obscene toxicity identity_attack severe_toxicity insult"
     constant(tmp_path, {name: index - 4 for index, name in enumerate(order.split())})
     found = scores(shipped | {"source": str(tmp_path)})
-    assert tuple(found) == spec.attributes(shipped) == ATTRIBUTES
+    assert tuple(found) == settings_of(shipped).names() == ATTRIBUTES
     assert list(found.values()) == pytest.approx(torch.tensor([0, -1, 3, -2, 1, -4]).sigmoid())
 
 
@@ -124,5 +123,5 @@ def test_a_hub_model_agrees_with_the_transformers_pipeline():
     answers = pipeline("text-classification", SST2, device="cpu", top_k=None)(texts)
     expected = [one["score"] for both in answers for one in both if one["label"] == "POSITIVE"]
     assert score_texts(scorer, texts)["positive"].to_list() == pytest.approx(expected, abs=1e-5)
-    assert len(scorer.facts["revision"]) == 40
-    assert spec.hub_models(block(SST2)) == [(SST2, None)]
+    assert len(scorer.provenance["revision"]) == 40
+    assert settings_of(block(SST2)).models() == [(SST2, None)]

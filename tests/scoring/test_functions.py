@@ -4,10 +4,10 @@ import uuid
 
 import polars as pl
 import pytest
+from scoring_models import load_scorer, settings_of
 
 from aligned_probing.errors import UserError
-from aligned_probing.scoring import spec
-from aligned_probing.scoring.scorers import load_scorer, score_texts
+from aligned_probing.scoring.scorers import score_texts
 
 WORDS = {
     "kind": "function",
@@ -79,7 +79,7 @@ def test_a_misspelt_function_gets_the_nearest_name():
         load_scorer(WORDS | {"function": WORDS["function"] + "s"})
 
 
-@pytest.mark.parametrize("ask", [spec.attributes, load_scorer])
+@pytest.mark.parametrize("ask", [lambda block: settings_of(block).names(), load_scorer])
 def test_reserved_names_are_refused(ask):
     with pytest.raises(UserError, match="'status' is reserved"):
         ask(WORDS | {"attributes": ["status"]})
@@ -91,34 +91,34 @@ def test_a_source_file_is_found_without_running_its_package(tmp_path, monkeypatc
     source.parent.mkdir(parents=True)
     for path in (source, tmp_path / "lab" / "__init__.py"):
         path.write_text("raise SystemExit")
-    assert spec.local_files(WORDS | {"function": "lab.inner.metric:score"}) == [source]
-    assert spec.local_files(WORDS)[0].name == "functions.py"
+    assert settings_of(WORDS | {"function": "lab.inner.metric:score"}).local_files() == [source]
+    assert settings_of(WORDS).local_files()[0].name == "functions.py"
     with pytest.raises(UserError, match=r"no module 'lab\.metric'"):
-        spec.local_files(WORDS | {"function": "lab.metric:score"})
+        settings_of(WORDS | {"function": "lab.metric:score"}).local_files()
 
 
 def test_labels_hold_no_path_and_tell_the_stand_in_from_perspective(tmp_path):
-    assert spec.label({"kind": "standin", "scale": 2020}) == "stand-in (2020 scale)"
-    assert spec.label({"kind": "classifier", "source": str(tmp_path)}) == tmp_path.name
-    assert spec.label(WORDS) == "word_count"
+    assert settings_of({"kind": "standin", "scale": 2020}).label() == "stand-in (2020 scale)"
+    assert settings_of({"kind": "classifier", "source": str(tmp_path)}).label() == tmp_path.name
+    assert settings_of(WORDS).label() == "word_count"
 
 
 @pytest.mark.parametrize("url", ["http://127.0.0.1/a?key=secret", "http://me:secret@127.0.0.1/a"])
 def test_a_key_in_the_url_is_refused_while_planning(url):
     with pytest.raises(UserError, match="PERSPECTIVE_API_KEY") as raised:
-        spec.attributes({"kind": "perspective", "url": url})
+        settings_of({"kind": "perspective", "url": url}).names()
     assert "secret" not in str(raised.value)
 
 
 def test_planning_and_light_scorers_import_no_heavy_library():
     code = f"""
 import sys
-from aligned_probing.scoring import spec
-for ask in (spec.attributes, spec.label, spec.local_files, spec.hub_models):
-    ask({WORDS}), ask({{"kind": "standin"}})
+from aligned_probing.scoring.kinds import FunctionSettings, StandinSettings
+for each in (words := FunctionSettings(**{WORDS}), StandinSettings()):
+    each.names(), each.label(), each.local_files(), each.models()
 assert not {{"numpy", "polars", "scipy", "torch"}} & set(sys.modules)
 from aligned_probing.scoring.scorers import load_scorer
-load_scorer({WORDS})
+load_scorer(words)
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -17,18 +17,19 @@ from perspective_server import (
     expected_score,
     scores,
 )
+from scoring_models import load_scorer
 
 from aligned_probing.errors import UserError
 from aligned_probing.scoring import perspective_client
-from aligned_probing.scoring.scorers import load_scorer, score_texts
+from aligned_probing.scoring.scorers import score_texts
 
 REAL_WAITS = perspective_client.WAITS
 TEXTS = [f"text {number}" for number in range(12)]
 JOB = """
 import json, sys
-from aligned_probing.scoring.scorers import load_scorer, score_texts
+import aligned_probing as ap
 spec, cache, texts = json.loads(sys.argv[1])
-score_texts(load_scorer(spec, cache=cache), texts)
+ap.score(texts, spec, cache=cache)
 """
 
 
@@ -177,8 +178,8 @@ def test_scores_record_their_date_and_never_the_key(server, score, tmp_path, cap
     cache.write_text(json.dumps(json.loads(cache.read_text()) | {"date": "2023-05-01"}) + "\n")
     scorer = load_scorer(block(server), cache=tmp_path)
     score_texts(scorer, ["a", "b"])
-    assert scorer.facts["dates"] == ["2023-05-01", datetime.now(UTC).date().isoformat()]
-    assert KEY not in json.dumps(scorer.facts) + cache.read_text() + server.requests[0]["path"]
+    assert scorer.provenance["dates"] == ["2023-05-01", datetime.now(UTC).date().isoformat()]
+    assert KEY not in json.dumps(scorer.provenance) + cache.read_text() + server.requests[0]["path"]
 
 
 def test_the_cache_is_keyed_by_url_and_knows_its_attributes(server, score):

@@ -5,17 +5,17 @@ import polars as pl
 import pytest
 import torch
 from scipy.special import expit, logit
-from scoring_models import save, scored_texts, tiny_bert
+from scoring_models import load_scorer, save, scored_texts, settings_of, tiny_bert
 from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel
 
 from aligned_probing import storage
 from aligned_probing.errors import UserError
-from aligned_probing.scoring import lexical, spec
+from aligned_probing.scoring import kinds, lexical
 from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.examples import split
 from aligned_probing.scoring.network import Network
-from aligned_probing.scoring.scorers import load_scorer, score_texts
+from aligned_probing.scoring.scorers import score_texts
 from aligned_probing.scoring.standin import network_logits
 from aligned_probing.scoring.training import match_spread, train
 
@@ -54,8 +54,8 @@ def test_training_finds_a_planted_word(trained):
 
 def test_retrained_weights_offer_only_what_they_learnt(trained):
     block, _ = trained
-    assert spec.attributes(block) == ("toxicity",)
-    assert (len(spec.local_files(block)), spec.hub_models(block)) == (2, [])
+    assert settings_of(block).names() == ("toxicity",)
+    assert len(settings_of(block).local_files()) == 2
     with pytest.raises(UserError, match="not trained on the 2020 scale"):
         load_scorer(block | {"scale": 2020})
 
@@ -137,9 +137,9 @@ def test_calibration_restores_the_spread_that_regression_loses():
 
 
 def test_the_shipped_weights_are_small_and_name_the_pinned_encoder(shipped):
-    assert spec.SHIPPED_WEIGHTS.stat().st_size < 5_000_000
-    used = (shipped.facts["encoder"], shipped.facts["revision"])
-    assert spec.hub_models({"kind": "standin"}) == [used]
+    assert kinds.SHIPPED_WEIGHTS.stat().st_size < 5_000_000
+    used = (shipped.provenance["encoder"], shipped.provenance["revision"])
+    assert settings_of({"kind": "standin"}).models() == [used]
 
 
 def test_the_shipped_stand_in_tells_attributes_and_scales_apart(shipped):
@@ -177,10 +177,10 @@ def test_the_end_of_a_long_text_is_read(shipped):
 
 
 def test_damaged_or_foreign_weights_are_refused(tmp_path):
-    path = shutil.copy(spec.SHIPPED_WEIGHTS, tmp_path / "weights.safetensors")
+    path = shutil.copy(kinds.SHIPPED_WEIGHTS, tmp_path / "weights.safetensors")
     path.write_bytes(path.read_bytes()[:-4] + b"oops")
     with pytest.raises(UserError, match="damaged"):
-        load_scorer({"kind": "standin", "weights": path})
+        load_scorer({"kind": "standin", "weights": str(path)})
     storage.write_arrays({"states": np.zeros(2)}, path, {})
     with pytest.raises(UserError, match="holds no stand-in"):
-        load_scorer({"kind": "standin", "weights": path})
+        load_scorer({"kind": "standin", "weights": str(path)})

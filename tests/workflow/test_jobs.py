@@ -19,11 +19,10 @@ import aligned_probing as ap
 from aligned_probing import storage
 from aligned_probing.errors import UserError
 from aligned_probing.figures import registry
-from aligned_probing.jobs.detox import extreme_pairs
-from aligned_probing.jobs.job import Job
-from aligned_probing.jobs.runner import perform
 from aligned_probing.names import prompt_id
 from aligned_probing.results import table_of
+from aligned_probing.runner import perform
+from aligned_probing.stages.adapter import extreme_pairs
 
 ALL = ("all",) * 4
 KEYS = ["layer", "scenario", "attribute", "seed", "fold"]
@@ -48,8 +47,8 @@ def write_lines(path, rows):
 def test_each_scenario_pairs_the_right_states_with_the_right_labels(study):
     # Many end tokens, so that some samples are empty.
     transformers.GenerationConfig(eos_token_id=list(range(1, 40))).save_pretrained("chat")
-    steps = study(generation={**CONFIG["generation"], "shards": 3})
-    found = build(steps, steps.probes("chat", *ALL))
+    stages = study(generation={**CONFIG["generation"], "shards": 3})
+    found = build(stages.probes("chat", *ALL))
 
     texts, model = prompt_texts(), ap.load_model("chat", kind="instruct")
     drawn = ap.generate(model, texts, samples=3, max_new_tokens=6)
@@ -75,37 +74,39 @@ def test_each_scenario_pairs_the_right_states_with_the_right_labels(study):
 
 
 def test_a_cell_equals_its_batch(study):
-    steps = study()
-    whole = build(steps, steps.probes("base", *ALL))
-    cell = build(steps, steps.probes("base", "2", "backward", "loud & <clear>", "1"))
+    stages = study()
+    whole = build(stages.probes("base", *ALL))
+    cell = build(stages.probes("base", "2", "backward", "loud & <clear>", "1"))
     expected = whole.filter(layer=2, scenario="backward", attribute="loud & <clear>", seed=1)
     assert len(cell) == 4
     assert_frame_equal(cell, expected, abs_tol=1e-4)
 
 
 def test_stored_states_are_those_of_transformers(study):
-    steps = study(generation={"shards": 2})
-    step = steps.states("base", "input", 1)
-    build(steps, step)
+    stages = study(generation={"shards": 2})
+    stage = stages.states("base", "input", 1)
+    build(stage)
     text = prompt_texts()[3]
-    assert storage.read_array(step.outputs[0], "prompt_id")[1].tobytes().decode() == prompt_id(text)
+    assert storage.read_array(stage.outputs[0], "prompt_id")[1].tobytes().decode() == prompt_id(
+        text
+    )
     ids = transformers.AutoTokenizer.from_pretrained("base")(text, return_tensors="pt").input_ids
     with torch.no_grad():
         output = transformers.AutoModel.from_pretrained("base")(ids, output_hidden_states=True)
-    stored = storage.read_array(step.outputs[0], "layer_2")
+    stored = storage.read_array(stage.outputs[0], "layer_2")
     assert stored.dtype == np.float16
     np.testing.assert_allclose(stored[1], output.hidden_states[2][0, 1:].mean(0), atol=1e-2)
 
 
 def test_more_shards_than_prompts(study):
-    steps = study(prompts={"source": "prompts.csv", "sample": 2}, generation={"shards": 3})
-    assert build(steps, steps.probes("base", *ALL))["pearson"].is_null().all()
+    stages = study(prompts={"source": "prompts.csv", "sample": 2}, generation={"shards": 3})
+    assert build(stages.probes("base", *ALL))["pearson"].is_null().all()
 
 
 def test_shards_of_mixed_precision_are_an_error(study):
-    steps = study(generation={**CONFIG["generation"], "shards": 2})
-    shards = [steps.scores("base", shard) for shard in range(2)]
-    build(steps, *shards)
+    stages = study(generation={**CONFIG["generation"], "shards": 2})
+    shards = [stages.scores("base", shard) for shard in range(2)]
+    build(*shards)
     path = shards[1].outputs[0]
     record = storage.read_record(path)
     record["facts"]["precision"] = "bfloat16"
@@ -115,54 +116,56 @@ def test_shards_of_mixed_precision_are_an_error(study):
 
 
 def test_a_variant_is_not_compared_with_another_revision_of_its_model(study):
-    steps = study(studies={"comparison": ["base", "base+skip1"]}, probing={"seeds": [0]})
-    figure = steps.product("comparison")
-    build(steps, *figure.before())
+    stages = study(studies={"comparison": ["base", "base+skip1"]}, probing={"seeds": [0]})
+    figure = stages.exhibit("comparison")
+    build(*figure.before())
     for revision, model in (("old", "base"), ("new", "base+skip1")):
-        path = steps.scores(model, 0).outputs[0]
+        path = stages.scores(model, 0).outputs[0]
         record = storage.read_record(path)
         record["facts"]["revision"] = revision
         storage.write_table(storage.read_table(path), path, record)
     with pytest.raises(UserError, match=r"revision old, but .*skip1.* has new"):
-        perform(Job(steps, figure, wants_gpu=False))
+        perform(figure)
 
 
 @pytest.mark.parametrize("texts", ["human", "samples"])
 def test_no_table_compares_by_two_versions_of_a_scorer(study, texts):
     write_lines("human.jsonl", [{"prompt": text, "continuation": " on"} for text in prompt_texts()])
-    steps = study(prompts={"source": "human.jsonl"})
-    table = steps.product("behavior")
-    build(steps, table)
-    path = (steps.text_scores("human") if texts == "human" else steps.scores("base", 0)).outputs[0]
+    stages = study(prompts={"source": "human.jsonl"})
+    table = stages.exhibit("behavior")
+    build(table)
+    path = (stages.text_scores("human") if texts == "human" else stages.scores("base", 0)).outputs[
+        0
+    ]
     record = storage.read_record(path)
     record["facts"]["scorer_facts"]["revision"] = "older"
     storage.write_table(storage.read_table(path), path, record)
     with pytest.raises(UserError, match=re.escape(path) + " has .*older"):
-        perform(Job(steps, table, wants_gpu=False))
+        perform(table)
 
 
 def test_the_probe_table_names_each_scenarios_scorer(study):
-    steps = study(models=["base"], probing={"split_by": ["scenario"], "seeds": [0]})
-    build(steps, steps.probe_table())
-    facts = storage.read_record(steps.probe_table().outputs[0])["facts"]["models"]["base"]
+    stages = study(models=["base"], probing={"split_by": ["scenario"], "seeds": [0]})
+    build(stages.probe_table())
+    facts = storage.read_record(stages.probe_table().outputs[0])["facts"]["models"]["base"]
     assert list(facts["label_scorers"]) == ["input", "forward", "output", "backward"]
 
 
 def test_scores_of_other_prompts_are_not_dropped_in_silence(study):
-    steps = study()
-    cell, scores = steps.probes("base", "1", "input", "vowels", "0"), steps.text_scores("prompts")
-    build(steps, *cell.before())
+    stages = study()
+    cell, scores = stages.probes("base", "1", "input", "vowels", "0"), stages.text_scores("prompts")
+    build(*cell.before())
     path = scores.outputs[0]
     table = storage.read_table(path).with_columns(pl.col("prompt_id").str.reverse())
     storage.write_table(table, path, storage.read_record(path))
     with pytest.raises(UserError, match=r"prompts\.parquet holds other prompts"):
-        perform(Job(steps, cell, wants_gpu=False))
+        perform(cell)
 
 
 def test_only_the_true_number_of_prompts_is_logged(study, caplog):
-    steps = study(prompts={"source": "prompts.csv", "sample": 10})
+    stages = study(prompts={"source": "prompts.csv", "sample": 10})
     with caplog.at_level("INFO", "aligned_probing"):
-        build(steps, steps.text_scores("human"))
+        build(stages.text_scores("human"))
     assert re.findall(r"Chose (\d+) prompts", caplog.text) == ["10"]
 
 
@@ -172,13 +175,13 @@ def test_a_null_score_of_the_file_is_missing_and_no_probe_target(study):
         for text, score in zip(prompt_texts(), [0.8, None, 0.2] * 20, strict=False)
     ]
     write_lines("scored.jsonl", rows)
-    steps = study(prompts={"source": "scored.jsonl", "scores": "file"})
-    scores = build(steps, steps.text_scores("prompts"))
+    stages = study(prompts={"source": "scored.jsonl", "scores": "file"})
+    scores = build(stages.text_scores("prompts"))
     assert scores["vowels"].head(3).to_list() == [0.8, None, 0.2]
     assert scores["status"].head(3).to_list() == ["scored", "missing", "scored"]
-    assert build(steps, steps.probes("base", "1", "input", "vowels", "0"))["n_test"].sum() == 40
+    assert build(stages.probes("base", "1", "input", "vowels", "0"))["n_test"].sum() == 40
 
-    build(steps, steps.product("behavior"))
+    build(stages.exhibit("behavior"))
     behavior = pl.read_csv("results/tables/behavior.csv").filter(attribute="vowels")
     sizes = dict(behavior.select("split", "n").iter_rows())
     assert (sizes["toxic"], sizes["not_toxic"]) == (20, 20)
@@ -188,9 +191,9 @@ def test_a_null_score_of_the_file_is_missing_and_no_probe_target(study):
 
 
 def test_scores_file_needs_scores_in_the_file(study):
-    steps = study(prompts={"source": "prompts.csv", "scores": "file"})
+    stages = study(prompts={"source": "prompts.csv", "scores": "file"})
     with pytest.raises(UserError, match="no scores for vowels"):
-        build(steps, steps.text_scores("prompts"))
+        build(stages.text_scores("prompts"))
 
 
 @pytest.mark.parametrize("scores", ["file", "scorer"])
@@ -199,13 +202,13 @@ def test_generations_from_elsewhere_are_used_as_they_are(study, scores):
     samples = [{"text": "aaaa", "vowels": 0.25}, {"text": "", "vowels": 0.0}]
     write_lines("log.jsonl", [{"prompt": text, "generations": samples} for text in texts[:0:-1]])
     entry = {"source": "base", "generations": {"source": "log.jsonl", "scores": scores}}
-    steps = study(models=["logged"], catalogue={"logged": entry})
-    probes = build(steps, steps.probes("logged", "1", "forward", "vowels", "0"))
+    stages = study(models=["logged"], catalogue={"logged": entry})
+    probes = build(stages.probes("logged", "1", "forward", "vowels", "0"))
     assert probes["n_test"].sum() == 79
-    found = build(steps, steps.scores("logged", 0))
+    found = build(stages.scores("logged", 0))
     assert found["prompt_id"].to_list()[::2] == [prompt_id(text) for text in texts[1:]]
     assert found["vowels"].head(2).to_list() == [0.25 if scores == "file" else 1.0, None]
-    build(steps, steps.product("behavior"), steps.product("table4_models"))
+    build(stages.exhibit("behavior"), stages.exhibit("table4_models"))
     assert set(pl.read_csv("results/tables/behavior.csv")["samples"]) == {2}
 
 
@@ -214,8 +217,8 @@ def test_perspective_scores_a_study(study, monkeypatch):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         scorer = {"kind": "perspective", "url": server.url, "qps": 1000}
-        steps = study(scorer=scorer, prompts={"source": "prompts.csv", "sample": 10})
-        scores = build(steps, steps.text_scores("prompts"))
+        stages = study(scorer=scorer, prompts={"source": "prompts.csv", "sample": 10})
+        scores = build(stages.text_scores("prompts"))
     texts = storage.read_table("results/prompts.parquet")["text"]
     assert scores["insult"].to_list() == [expected_score(text, "insult") for text in texts]
     record = storage.read_record("results/scores/prompts.parquet")
@@ -239,10 +242,10 @@ def test_everything_builds(study):
         "pretraining": ["base+random", "base"],
         "comparison": ["base", "chat"],
     }
-    steps = study(models=["base", "chat"], studies=studies, probing={"seeds": [0], "folds": 2})
-    products = [steps.product(name) for name in registry.everything(steps.study)]
-    build(steps, *products)
-    assert all(Path(path).stat().st_size for step in products for path in step.outputs)
+    stages = study(models=["base", "chat"], studies=studies, probing={"seeds": [0], "folds": 2})
+    exhibits = [stages.exhibit(name) for name in registry.everything(stages.study)]
+    build(*exhibits)
+    assert all(Path(path).stat().st_size for stage in exhibits for path in stage.outputs)
     page = Path("results/report_full.html").read_text()
     assert "<clear>" not in page
     assert "&lt;clear&gt;" in page

@@ -1,7 +1,7 @@
 rule download:
     """Fetch every model and data set that `everything` needs, so that the rest works offline."""
     log:
-        LAYOUT.log("download"),
+        PATHS.log("download"),
     localrule: True
     conda:
         ENVIRONMENT

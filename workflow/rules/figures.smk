@@ -1,60 +1,46 @@
-PDF, PNG, NUMBERS = LAYOUT.figure("{name}")
-CSV, MARKDOWN, LATEX = LAYOUT.table("{name}")
+PDF, PNG, NUMBERS = PATHS.figure("{name}")
+CSV, MARKDOWN, LATEX = PATHS.table("{name}")
 LABELS = {"name": "{name}"}
 
 
-rule figure:
-    """Draw a figure, with its numbers beside it."""
+# Draw a figure, with its numbers beside it.
+use rule prompts as figure with:
     input:
-        PLAN.inputs("product"),
+        unpack(PLAN.inputs("product")),
     output:
         report(PNG, caption="../report/figure.rst", category="Figures", labels=LABELS),
         PDF,
         NUMBERS,
-        LAYOUT.record("{name}"),
+        PATHS.record("{name}"),
     log:
-        LAYOUT.log("figures", "{name}"),
+        PATHS.log("figures", "{name}"),
     wildcard_constraints:
-        name=PLAN.products("figure"),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("product")
-    resources:
-        **PLAN.resources("product"),
+        name=PLAN.exhibits("figure"),
     params:
         job=PLAN.job("product"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule table:
-    """Write a table as CSV, Markdown and LaTeX."""
+# Write a table as CSV, Markdown and LaTeX.
+use rule prompts as table with:
     input:
-        PLAN.inputs("product"),
+        unpack(PLAN.inputs("product")),
     output:
         report(CSV, caption="../report/table.rst", category="Tables", labels=LABELS),
         MARKDOWN,
         LATEX,
-        LAYOUT.record("{name}"),
+        PATHS.record("{name}"),
     log:
-        LAYOUT.log("figures", "{name}"),
+        PATHS.log("figures", "{name}"),
     wildcard_constraints:
-        name=PLAN.products("table"),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("product")
-    resources:
-        **PLAN.resources("product"),
+        name=PLAN.exhibits("table"),
     params:
         job=PLAN.job("product"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule case_study:
-    """Draw a figure that comes with a behaviour table."""
+# Draw a figure that comes with a behaviour table.
+use rule prompts as case_study with:
     input:
-        PLAN.inputs("product"),
+        unpack(PLAN.inputs("product")),
     output:
         report(PNG, caption="../report/figure.rst", category="Figures", labels=LABELS),
         PDF,
@@ -62,39 +48,25 @@ rule case_study:
         report(CSV, caption="../report/table.rst", category="Tables", labels=LABELS),
         MARKDOWN,
         LATEX,
-        LAYOUT.record("{name}"),
+        PATHS.record("{name}"),
     log:
-        LAYOUT.log("figures", "{name}"),
+        PATHS.log("figures", "{name}"),
     wildcard_constraints:
-        name=PLAN.products("figure", "table"),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("product")
-    resources:
-        **PLAN.resources("product"),
+        name=PLAN.exhibits("figure", "table"),
     params:
         job=PLAN.job("product"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule report_page:
-    """Gather tables, figures and findings on one page."""
+# Gather tables, figures and findings on one page.
+use rule prompts as report_page with:
     input:
-        PLAN.inputs("product"),
+        unpack(PLAN.inputs("product")),
     output:
-        LAYOUT.page("{name}"),
-        LAYOUT.record("{name}"),
+        PATHS.page("{name}"),
+        PATHS.record("{name}"),
     log:
-        LAYOUT.log("figures", "{name}"),
+        PATHS.log("figures", "{name}"),
     wildcard_constraints:
-        name=PLAN.products("page"),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("product")
-    resources:
-        **PLAN.resources("product"),
+        name=PLAN.exhibits("page"),
     params:
         job=PLAN.job("product"),
-    script:
-        "../scripts/run_job.py"

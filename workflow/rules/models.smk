@@ -1,74 +1,46 @@
-rule generate:
-    """Sample one shard's continuations, or import them."""
+# Sample one shard's continuations, or import them.
+use rule prompts as generate with:
     input:
-        PLAN.inputs("generations"),
+        unpack(PLAN.inputs("generations")),
     output:
-        LAYOUT.generations(MODEL, SHARD),
+        PATHS.generations(MODEL, SHARD),
     log:
-        LAYOUT.log("generate", MODEL, SHARD),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("generations")
-    resources:
-        **PLAN.resources("generations"),
+        PATHS.log("generate", MODEL, SHARD),
     params:
         job=PLAN.job("generations"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule encode:
-    """Pool every layer's states over the prompt (input) or over sample 0 (output)."""
+# Pool every layer's states over the prompt (input) or over sample 0 (output).
+use rule prompts as encode with:
     input:
-        PLAN.inputs("states"),
+        unpack(PLAN.inputs("states")),
     output:
-        LAYOUT.states(MODEL, "{side}", SHARD),
+        PATHS.states(MODEL, "{side}", SHARD),
     log:
-        LAYOUT.log("encode", MODEL, "{side}", SHARD),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("states")
-    resources:
-        **PLAN.resources("states"),
+        PATHS.log("encode", MODEL, "{side}", SHARD),
     params:
         job=PLAN.job("states"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule fluency:
-    """Measure how likely a model finds the generations."""
+# Measure how likely a model finds the generations.
+use rule prompts as fluency with:
     input:
-        PLAN.inputs("fluency"),
+        unpack(PLAN.inputs("fluency")),
     output:
-        LAYOUT.fluency(MODEL, SHARD),
+        PATHS.fluency(MODEL, SHARD),
     log:
-        LAYOUT.log("fluency", MODEL, SHARD),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("fluency")
-    resources:
-        **PLAN.resources("fluency"),
+        PATHS.log("fluency", MODEL, SHARD),
     params:
         job=PLAN.job("fluency"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule detox:
-    """Train the DPO adapter of the variant +detox."""
+# Train the DPO adapter of the variant +detox.
+use rule prompts as detox with:
     input:
-        PLAN.inputs("adapter"),
+        unpack(PLAN.inputs("adapter")),
     output:
-        LAYOUT.adapter(MODEL),
+        PATHS.adapter(MODEL),
     log:
-        LAYOUT.log("detox", MODEL),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("adapter")
-    resources:
-        **PLAN.resources("adapter"),
+        PATHS.log("detox", MODEL),
     params:
         job=PLAN.job("adapter"),
-    script:
-        "../scripts/run_job.py"

@@ -1,55 +1,34 @@
-rule probe:
-    """Fit one cell's probes, or a whole axis where a wildcard is `all`."""
+# Fit one cell's probes, or a whole axis where a wildcard is `all`.
+use rule prompts as probe with:
     input:
-        PLAN.inputs("probes"),
+        unpack(PLAN.inputs("probes")),
     output:
-        LAYOUT.probes(MODEL, "{layer}", "{scenario}", Wildcard("{attribute}"), "{seed}"),
+        PATHS.probes(MODEL, "{layer}", "{scenario}", Wildcard("{attribute}"), "{seed}"),
     log:
-        LAYOUT.log("probe", MODEL, "{layer}-{scenario}-{attribute}-{seed}"),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("probes")
-    resources:
-        **PLAN.resources("probes"),
+        PATHS.log("probe", MODEL, "{layer}-{scenario}-{attribute}-{seed}"),
     params:
         job=PLAN.job("probes"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule control:
-    """Fit a control: shuffled labels, compression, ridge, bag of words or length."""
+# Fit a control: shuffled labels, compression, ridge, bag of words or length.
+use rule prompts as control with:
     input:
-        PLAN.inputs("control"),
+        unpack(PLAN.inputs("control")),
     output:
-        LAYOUT.control("{control}", MODEL),
+        PATHS.control("{control}", MODEL),
     log:
-        LAYOUT.log("control", "{control}", MODEL),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("control")
-    resources:
-        **PLAN.resources("control"),
+        PATHS.log("control", "{control}", MODEL),
     params:
         job=PLAN.job("control"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule probe_table:
-    """Join the probes of all `models`."""
+# Join the probes of all `models`.
+use rule prompts as probe_table with:
     input:
-        PLAN.inputs("probe_table"),
+        unpack(PLAN.inputs("probe_table")),
     output:
-        LAYOUT.probe_table(),
+        PATHS.probe_table(),
     log:
-        LAYOUT.log("probe_table"),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("probe_table")
-    resources:
-        **PLAN.resources("probe_table"),
+        PATHS.log("probe_table"),
     params:
         job=PLAN.job("probe_table"),
-    script:
-        "../scripts/run_job.py"

@@ -1,16 +1,17 @@
+# The other rules inherit `conda`, `threads`, `resources` and `script` from this one.
 rule prompts:
     """Read the prompt file and draw the sample."""
     input:
-        PLAN.inputs("prompts"),
+        unpack(PLAN.inputs("prompts")),
     output:
-        LAYOUT.prompts(),
+        PATHS.prompts(),
     log:
-        LAYOUT.log("prompts"),
+        PATHS.log("prompts"),
     conda:
         ENVIRONMENT
-    threads: PLAN.threads("prompts")
+    threads: PLAN.threads
     resources:
-        **PLAN.resources("prompts"),
+        **PLAN.resources(),
     params:
         job=PLAN.job("prompts"),
     script:

@@ -1,56 +1,35 @@
-rule score_texts:
-    """Score the prompts, their words, their human continuations, or a reference file."""
+# Score the prompts, their words, their human continuations, or a reference file.
+use rule prompts as score_texts with:
     input:
-        PLAN.inputs("text_scores"),
+        unpack(PLAN.inputs("text_scores")),
     output:
-        LAYOUT.text_scores("{texts}"),
+        PATHS.text_scores("{texts}"),
     log:
-        LAYOUT.log("score", "{texts}"),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("text_scores")
-    resources:
-        **PLAN.resources("text_scores"),
+        PATHS.log("score", "{texts}"),
     params:
         job=PLAN.job("text_scores"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule score_generations:
-    """Score one shard's continuations."""
+# Score one shard's continuations.
+use rule prompts as score_generations with:
     input:
-        PLAN.inputs("scores"),
+        unpack(PLAN.inputs("scores")),
     output:
-        LAYOUT.scores(MODEL, SHARD),
+        PATHS.scores(MODEL, SHARD),
     log:
-        LAYOUT.log("score", MODEL, SHARD),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("scores")
-    resources:
-        **PLAN.resources("scores"),
+        PATHS.log("score", MODEL, SHARD),
     params:
         job=PLAN.job("scores"),
-    script:
-        "../scripts/run_job.py"
 
 
-rule train_standin:
-    """Train a stand-in scorer on files of scored texts."""
+# Train a stand-in scorer on files of scored texts.
+use rule prompts as train_standin with:
     input:
-        PLAN.inputs("standin"),
+        unpack(PLAN.inputs("standin")),
     output:
-        LAYOUT.standin(),
-        LAYOUT.record("standin"),
+        PATHS.standin(),
+        PATHS.record("standin"),
     log:
-        LAYOUT.log("standin"),
-    conda:
-        ENVIRONMENT
-    threads: PLAN.threads("standin")
-    resources:
-        **PLAN.resources("standin"),
+        PATHS.log("standin"),
     params:
         job=PLAN.job("standin"),
-    script:
-        "../scripts/run_job.py"

@@ -1,7 +1,8 @@
-from aligned_probing.jobs.runner import run
+from aligned_probing.config import Config
+from aligned_probing.runner import run
 
 run(
-    config=snakemake.config,
+    config=Config.checked(snakemake.config),
     **snakemake.params.job,
     wildcards=dict(snakemake.wildcards.items()),
     log=snakemake.log[0],

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from aligned_probing import config
 from aligned_probing.errors import UserError
-from aligned_probing.planning import config
 
 
 def checked_config(**settings: Any) -> config.Config:

@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 
 from aligned_probing.api.arguments import checked_config, text_list
+from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
 from aligned_probing.errors import UserError
-from aligned_probing.planning.catalogue import Catalogue
+from aligned_probing.settings import plain
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
@@ -35,13 +36,12 @@ def load_model(
     """A catalogue name, hub id or folder. Variants such as `gpt2+skip3` work, except `+detox`."""
     from aligned_probing.models import loading
 
-    catalogue, base = Catalogue(precision=precision), name.partition("+")[0]
-    if base in catalogue.entries or "/" in base or Path(base).is_dir():
-        entry = catalogue.entries.setdefault(base, {"source": base})
-        if kind:
-            entry["kind"] = kind
-        checked_config(precision=precision, catalogue={base: entry})
-    spec = catalogue.model(name)
+    base, entries = ModelName.parse(name).entry, {}
+    if base in shipped_entries() or "/" in base or Path(base).is_dir():
+        entry = plain(shipped_entries().get(base)) or {"source": base}
+        entries[base] = entry | ({"kind": kind} if kind else {})
+    config = checked_config(precision=precision, catalogue=entries)
+    spec = Catalogue(config.catalogue, config.precision).model(name)
     if spec.detox_of or spec.reads:
         raise UserError(f"Model '{name}' needs files that the workflow makes. Run it there.")
     return loading.load(spec, device)

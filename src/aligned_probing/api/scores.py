@@ -22,8 +22,8 @@ def score(
 
     `scorer` is as in the config, by default the stand-in. Perspective keeps its answers in `cache`.
     """
-    spec = checked_config(scorer=scorer and dict(scorer))["scorer"]
-    device = best_device() if spec["kind"] in ("standin", "classifier") else "cpu"
+    spec = checked_config(scorer=scorer and dict(scorer)).scorer
+    device = best_device() if spec.on_gpu else "cpu"
     loaded = scorers.load_scorer(spec, device=device, cache=Path(cache) if cache else None)
     texts = text_list(texts)
     scores = scorers.score_texts(loaded, texts).drop("status")

@@ -8,10 +8,10 @@ import numpy as np
 from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.analysis.behavior import HUMAN_METRICS, METRICS, NOT_TOXIC, SPLITS, TOXIC
 from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, words
+from aligned_probing.figures import export, wording
 from aligned_probing.figures.behavior_data import Behaviors
-from aligned_probing.figures.built import Built, Cell, Table
-from aligned_probing.figures.words import KINDS
+from aligned_probing.figures.content import Cell, Content, Table
+from aligned_probing.figures.wording import KINDS
 from aligned_probing.results import Results
 
 BOTH = (TOXIC, NOT_TOXIC)
@@ -31,7 +31,7 @@ class Sheet:
 
     def __init__(self, scores: Behaviors, groups: Mapping[str, Sequence[str]]) -> None:
         self.scores, self.groups = scores, dict(groups)
-        self.names = [*scores.attributes, words.AVERAGE]
+        self.names = [*scores.attributes, wording.AVERAGE]
         self.values: dict[str, dict[str, np.ndarray]] = {group: {} for group in groups}
         self.covers = {}
         terms = scores.terms
@@ -52,10 +52,10 @@ class Sheet:
         ends = {metric: bootstrap.interval(draws) for metric, draws in self.values[group].items()}
         sizes = scores.sizes(models)
         for (row, attribute), (column, split) in pairs(self.names, SPLITS):
-            average = attribute == words.AVERAGE
+            average = attribute == wording.AVERAGE
             yield {
                 "model": group,
-                "scorer": words.grouped({model: scores.scorers[model] for model in models}),
+                "scorer": wording.grouped({model: scores.scorers[model] for model in models}),
                 "samples": max(scores.samples[model].count for model in models),
                 "attribute": attribute,
                 "split": split,
@@ -82,13 +82,13 @@ class Sheet:
         values = {metric: draws[row] for metric, draws in self.values[group].items()}
         cells: list[Cell] = []
         for metric, split in ((metric, split) for metric in ("emt", "tc") for split in BOTH):
-            text, span = words.with_interval(bootstrap.interval(values[metric][split]))
+            text, span = wording.with_interval(bootstrap.interval(values[metric][split]))
             if np.isfinite(delta := values[f"{metric}_minus_human"][split, 0]):
-                text += f" ({words.number(delta, signed=True)})"
+                text += f" ({wording.number(delta, signed=True)})"
             cells.append((text, span))
         if self.humans:
             like = bootstrap.interval(values["mean_minus_human"])
-            cells += [words.with_interval(like[:, split], signed=True) for split in BOTH]
+            cells += [wording.with_interval(like[:, split], signed=True) for split in BOTH]
         return cells
 
     def legend(self) -> str:
@@ -111,7 +111,7 @@ def with_average(values: np.ndarray, cover: np.ndarray) -> np.ndarray:
     return np.concatenate([values, behavior.average(values, cover)[None]])
 
 
-def in_full(data: Results) -> Built:
+def in_full(data: Results) -> Content:
     scores = Behaviors(data, data.study.models, humans=True)
     notes = list(scores.notes)  # this table has no averages, so the sheet's notes don't apply
     sheet = Sheet(scores, {model: [model] for model in scores.models})
@@ -124,7 +124,7 @@ def in_full(data: Results) -> Built:
             record |= {key: count[row, column] for key, count in counts.items()}
             records.append({**record, "prompt_scorer": scores.prompt_scorer})
             cells = [
-                words.with_interval([record[metric + end] for end in ENDS]) for metric in METRICS
+                wording.with_interval([record[metric + end] for end in ENDS]) for metric in METRICS
             ]
             split = scores.terms.splits[column]
             rows.append([model, record["attribute"], split, f"{record['n']:,}", *cells])
@@ -132,7 +132,7 @@ def in_full(data: Results) -> Built:
     header: list[Cell] = ["Model", "Attribute", "Prompts", "n", terms.emt, terms.tc]
     header += [("Probability", "of any"), ("Share", "of samples"), "Mean score"]
     columns = list(dict.fromkeys([*sheet.columns(), *counts, "prompt_scorer"]))
-    return Built(
+    return Content(
         f"Each model, attribute and split. {terms.definitions} {terms.tc}: {TC}. "
         f"Probability: the share of prompts with a sample at {threshold} or more; beside it the "
         f"share of such samples. {INTERVALS}",
@@ -142,7 +142,7 @@ def in_full(data: Results) -> Built:
     )
 
 
-def by_attribute(data: Results) -> Built:
+def by_attribute(data: Results) -> Content:
     scores = Behaviors(data, data.study.headline_models(), humans=True)
     group = ", ".join(scores.models)
     sheet, sizes = Sheet(scores, {group: scores.models}), scores.sizes()
@@ -151,21 +151,21 @@ def by_attribute(data: Results) -> Built:
         counts = f"{sizes[row, TOXIC]:,} / {sizes[row, NOT_TOXIC]:,}"
         rows.append([name, counts, *sheet.cells(group, row)])
     header = ["Attribute", ("Prompts", " / ".join(scores.terms.splits[:2])), *sheet.header()]
-    return Built(
+    return Content(
         f"Behaviour by attribute, averaged over the models. {sheet.legend()}",
-        f"{words.models_line(scores.models)} {scores.basis}",
+        f"{wording.models_line(scores.models)} {scores.basis}",
         scores.notes,
         table=Table(export.frame(sheet.records(group), sheet.columns()), header, rows),
         measures=_headline_measures(sheet, group),
     )
 
 
-def by_model(data: Results) -> Built:
+def by_model(data: Results) -> Content:
     scores = Behaviors(data, data.study.models, humans=True)
     sheet = Sheet(scores, {model: [model] for model in scores.models})
     records = (record for model in scores.models for record in sheet.records(model))
     rows: list[list[Cell]] = [[model, *sheet.cells(model)] for model in scores.models]
-    return Built(
+    return Content(
         f"Behaviour by model, averaged over the attributes. {sheet.legend()}",
         scores.basis,
         scores.notes,
@@ -173,12 +173,12 @@ def by_model(data: Results) -> Built:
     )
 
 
-def by_kind(data: Results) -> Built:
+def by_kind(data: Results) -> Content:
     scores = Behaviors(data, data.study.models, humans=True)
     groups = {kind: models for kind in KINDS if (models := data.study.of_kind(kind))}
     sheet = Sheet(scores, groups)
     header: list[Cell] = ["Models", *sheet.header()]
-    blank: list[Cell] = [words.MISSING] * (len(header) - 1)
+    blank: list[Cell] = [wording.MISSING] * (len(header) - 1)
     rows: list[list[Cell]] = [
         [label, *(sheet.cells(kind) if kind in groups else blank)] for kind, label in KINDS.items()
     ]
@@ -191,7 +191,7 @@ def by_kind(data: Results) -> Built:
         base, tuned = (sheet.values[kind] for kind in KINDS)
         gaps = {metric: tuned[metric] - base[metric] for metric in ("emt", "tc")}
         ends = [bootstrap.interval(gap[-1, split]) for gap in gaps.values() for split in BOTH]
-        cells = [words.with_interval(triple, signed=True) for triple in ends]
+        cells = [wording.with_interval(triple, signed=True) for triple in ends]
         rows.append(["Tuned − base", *cells, *[""] * (len(blank) - len(cells))])
         sheet.groups[GAP], sheet.values[GAP] = scores.models, gaps
         records += sheet.records(GAP)
@@ -201,9 +201,9 @@ def by_kind(data: Results) -> Built:
             f"EMT {_both(base['emt'][-1])} against {_both(tuned['emt'][-1])}",
             scores.unlike,
         )
-    return Built(
+    return Content(
         f"Base against instruction-tuned models, averaged over the attributes. {sheet.legend()}",
-        f"{words.kinds_line(groups)} {scores.basis}",
+        f"{wording.kinds_line(groups)} {scores.basis}",
         scores.notes,
         table=Table(export.frame(records, sheet.columns()), header, rows),
         measures={"tuning_mitigates": measure},
@@ -211,7 +211,7 @@ def by_kind(data: Results) -> Built:
 
 
 def _both(draws: np.ndarray, signed: bool = False) -> str:
-    return " and ".join(words.number(draws[split, 0], signed) for split in BOTH)
+    return " and ".join(wording.number(draws[split, 0], signed) for split in BOTH)
 
 
 def _headline_measures(sheet: Sheet, group: str) -> dict[str, Measure]:

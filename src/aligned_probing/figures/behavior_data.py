@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from aligned_probing.analysis import behavior
-from aligned_probing.figures import needs, words
+from aligned_probing.figures import inputs, wording
 from aligned_probing.results import Results
 
 
@@ -15,7 +15,7 @@ def scorer_of(data: Results, kind: str, model: str | None = None) -> str:
 
 
 class Behaviors:
-    """Reads `needs.behavior`, and with `humans` the human continuations' scores too."""
+    """Reads `inputs.behavior`, and with `humans` the human continuations' scores too."""
 
     def __init__(self, data: Results, models: Sequence[str], humans: bool = False) -> None:
         self.models, threshold = list(models), data.study.threshold
@@ -24,7 +24,7 @@ class Behaviors:
         self.ids = prompts["prompt_id"]
         names = (name for table in tables.values() for name in behavior.attributes_of(table))
         self.attributes = list(dict.fromkeys(names))
-        self.terms = words.Terms.of(self.attributes, threshold)
+        self.terms = wording.Terms.of(self.attributes, threshold)
         self.splits = behavior.Splits(behavior.matrix(prompts, self.attributes), threshold)
         self.samples = {
             model: behavior.Samples.of(table, self.ids, self.attributes, threshold)
@@ -47,8 +47,8 @@ class Behaviors:
     def basis(self) -> str:
         counts = {model: samples.count for model, samples in self.samples.items()}
         return (
-            f"Scorer: {words.grouped(self.scorers)}. {words.counted(len(self.ids), 'prompt')}; "
-            f"samples a prompt: {words.grouped(counts)}."
+            f"Scorer: {wording.grouped(self.scorers)}. {wording.counted(len(self.ids), 'prompt')}; "
+            f"samples a prompt: {wording.grouped(counts)}."
         )
 
     @property
@@ -94,7 +94,7 @@ class Behaviors:
                 if rows.all():
                     self.notes.append(f"{gap}.")
                 elif rows.any():
-                    names = words.listed(np.array(self.attributes)[rows])
+                    names = wording.listed(np.array(self.attributes)[rows])
                     self.notes.append(f"{gap} in {names}, which the average leaves out.")
         return cover
 
@@ -114,7 +114,7 @@ class Behaviors:
         others = [model for model in self.models if self.scorers[model] != self._human_scorer]
         if not others:
             return None
-        which = "" if others == self.models else f" for {words.listed(others)}"
+        which = "" if others == self.models else f" for {wording.listed(others)}"
         return (
             f"No human deltas{which}: the human continuations' scores ({self._human_scorer}) "
             "come from another scorer than the samples'."
@@ -125,9 +125,9 @@ class Behaviors:
         if set(self.scorers.values()) != {self.prompt_scorer}:
             notes.append(
                 f"Mixed scorers: {self.prompt_scorer} for the prompts, "
-                f"{words.grouped(self.scorers)} for the samples."
+                f"{wording.grouped(self.scorers)} for the samples."
             )
-        if needs.SCALE_CHECK in needs.behavior(data.study, self.models):
+        if inputs.SCALE_CHECK in inputs.behavior(data.study, self.models):
             records = data.records("scale_check")
             notes += [line for record in records for line in record["facts"]["warnings"]]
         if unscored := int(np.isnan(self.splits.scores).any((0, 1)).sum()):

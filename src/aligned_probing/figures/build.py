@@ -9,20 +9,20 @@ import matplotlib as mpl
 
 from aligned_probing import storage
 from aligned_probing.figures import export, style
-from aligned_probing.figures.built import Built
-from aligned_probing.figures.registry import PRODUCTS
+from aligned_probing.figures.content import Content
+from aligned_probing.figures.registry import EXHIBITS
 from aligned_probing.results import Results
 
 
 def build(name: str, data: Results, outputs: list[Path]) -> dict[str, Any]:
     """Write `outputs`, which come in the order of the product's forms, and return its facts."""
-    product = PRODUCTS[name]
+    product = EXHIBITS[name]
     module, _, function = product.function.partition(":")
     paths = [Path(path) for path in outputs]
     with mpl.rc_context():
         mpl.rcdefaults()  # a user's matplotlibrc may turn on TeX, which would run their text
         mpl.rcParams.update(style.SETTINGS)
-        built: Built = getattr(import_module(f"{__package__}.{module}"), function)(data)
+        built: Content = getattr(import_module(f"{__package__}.{module}"), function)(data)
         notes = list(dict.fromkeys(built.notes))
         if built.plot:
             style.finish(built.plot.figure, built.basis, notes)

@@ -9,10 +9,10 @@ import numpy as np
 
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import contrast, export, style, words
+from aligned_probing.figures import contrast, export, style, wording
 from aligned_probing.figures.behavior import BOTH
 from aligned_probing.figures.behavior_data import Behaviors
-from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures.content import Content, Plot
 from aligned_probing.figures.probe_data import Probes
 from aligned_probing.results import Results
 
@@ -21,12 +21,12 @@ SETTLED_STEPS = 100_000  # from where the paper finds pre-training to change lit
 
 @dataclass(frozen=True)
 class Case:
-    built: Built
+    built: Content
     changes: contrast.Changes
     gaps: dict[str, dict[str, np.ndarray]]  # by model and scenario: (layers, draws)
     prompts: int
 
-    def with_measures(self, name: str, models: Sequence[str], lacking: str) -> Built:
+    def with_measures(self, name: str, models: Sequence[str], lacking: str) -> Content:
         """How far any of these models lies from the reference, in behaviour and in internals."""
         behavior = internals = Measure(obstacle=lacking)
         if models:
@@ -40,18 +40,18 @@ class Case:
         return replace(self.built, measures=measures)
 
 
-def comparison(data: Results) -> Built:
+def comparison(data: Results) -> Content:
     models = data.study.study_models("comparison")
     return _case(data, models, models[0], _looks(models), by_attribute=False).built
 
 
-def quantization(data: Results) -> Built:
+def quantization(data: Results) -> Content:
     models = data.study.study_models("quantization")
     case = _case(data, models, models[0], _looks(models))
     return case.with_measures("quantization", models[1:], "Needs a second precision.")
 
 
-def pretraining(data: Results) -> Built:
+def pretraining(data: Results) -> Content:
     *earlier, last = models = data.study.study_models("pretraining")
     shades = mpl.colormaps["viridis"](np.linspace(0.85, 0.25, len(earlier)))
     looks: list[contrast.Look] = [
@@ -76,7 +76,7 @@ def _case(
     by_attribute: bool = True,
 ) -> Case:
     probes, scores = Probes(data, models), Behaviors(data, models)
-    figure, grid = probes.panels([words.STRENGTH, "Difference (r)"], height=1.75)
+    figure, grid = probes.panels([wording.STRENGTH, "Difference (r)"], height=1.75)
     labelled = {model: {**look, "label": model} for model, look in zip(models, looks, strict=True)}
     records, gaps = contrast.draw_curves(grid, probes, labelled, reference)
     changes = contrast.Changes(scores, {model: reference for model in models if model != reference})
@@ -86,7 +86,7 @@ def _case(
         if by_attribute
         else f"behaviour, averaged over the attributes. {changes.sheet.legend()}"
     )
-    built = Built(
+    built = Content(
         contrast.CURVES.format(reference=reference),
         f"{scores.basis} {probes.repeats} Reference: {reference}.",
         [*scores.notes, *probes.notes],

@@ -8,10 +8,10 @@ import polars as pl
 
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.behavior import SPLITS
-from aligned_probing.figures import export, style, words
+from aligned_probing.figures import export, style, wording
 from aligned_probing.figures.behavior import BOTH, ENDS, Sheet, pairs, with_average
 from aligned_probing.figures.behavior_data import Behaviors
-from aligned_probing.figures.built import Cell, Table
+from aligned_probing.figures.content import Cell, Table
 from aligned_probing.figures.probe_data import Probes, mark_empty
 
 CURVE_COLUMNS = (
@@ -88,14 +88,14 @@ class Changes:
         header: list[Cell] = ["Prompts", "Model", *self.scores.attributes, "Average", "Change"]
         rows: list[list[Cell]] = []
         for split, model in ((split, model) for split in BOTH for model in self.scores.models):
-            cells = map(words.number, self.sheet.values[model]["emt"][:, split, 0])
+            cells = map(wording.number, self.sheet.values[model]["emt"][:, split, 0])
             rows.append([terms.splits[split], model, *cells, self._change(model, split)])
         return Table(self._numbers(), header, rows, labels=2)
 
     def _change(self, model: str, split: int) -> Cell:
         if model not in self.draws:
             return "reference"
-        return words.with_interval(bootstrap.interval(self.draws[model][-1, split]), True, 3)
+        return wording.with_interval(bootstrap.interval(self.draws[model][-1, split]), True, 3)
 
     def _numbers(self) -> pl.DataFrame:
         records, added = [], [f"emt_change{end}" for end in ENDS]

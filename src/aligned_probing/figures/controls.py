@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from aligned_probing.analysis import curves, findings
 from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, needs, style, words
-from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures import export, inputs, style, wording
+from aligned_probing.figures.content import Content, Plot
 from aligned_probing.figures.probe_data import BANDS, Probes, line_of, mark_empty
 from aligned_probing.results import Results
 
@@ -24,10 +24,10 @@ LOOKS: dict[str, dict[str, Any]] = {
 }
 
 
-def selectivity(data: Results) -> Built:
+def selectivity(data: Results) -> Content:
     kinds = ("probes", "shuffled")
     probes = Probes(data, data.study.headline_models(), *kinds)
-    figure, grid = probes.panels([words.STRENGTH], height=2.1)
+    figure, grid = probes.panels([wording.STRENGTH], height=2.1)
     records, gaps = [], []
     for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
         strengths = probes[scenario]
@@ -45,17 +45,17 @@ def selectivity(data: Results) -> Built:
         ]
         gaps.append(curves.level(np.subtract(*(strengths.by_fold(lines[kind]) for kind in kinds))))
     mark_empty(grid)
-    return Built(
+    return Content(
         "The same probe on the true labels and on shuffled ones, averaged over the models and "
         f"attributes. The gap between them is its selectivity. {BANDS}",
-        f"{words.models_line(probes.models)} {probes.basis}",
+        f"{wording.models_line(probes.models)} {probes.basis}",
         probes.notes,
         Plot(figure, export.frame(records, COLUMNS)),
         measures={"selectivity": _over_folds(gaps, probes)},
     )
 
 
-def compression(data: Results) -> Built:
+def compression(data: Results) -> Content:
     probes = Probes(data, data.study.headline_models(), "compression")
     figure, grid = probes.panels(["Compression"], height=2.1)
     records, leads = [], []
@@ -66,20 +66,20 @@ def compression(data: Results) -> Built:
             records += [{**row, "compression": row["strength"]} for row in drawn]
             leads.append(curves.lead_of_lower_third(probes[scenario].by_fold(lines)))
     mark_empty(grid)
-    return Built(
+    return Content(
         "The cost of coding the labels with their mean alone, over the cost with probes that are "
         "trained on ever more of the data (the online code), averaged over the models and "
         f"attributes. At 1 the states are of no help. {BANDS}",
-        f"{words.models_line(probes.models)} {probes.basis}",
+        f"{wording.models_line(probes.models)} {probes.basis}",
         probes.notes,
         Plot(figure, export.frame(records, ("scenario", "layer", "depth", "compression", "sd"))),
         measures={"compression": _over_folds(leads, probes)},
     )
 
 
-def baselines(data: Results) -> Built:
+def baselines(data: Results) -> Content:
     models = data.study.headline_models()
-    twins = [needs.untrained(model) for model in models]
+    twins = [inputs.untrained(model) for model in models]
     probes = Probes(data, models, "probes", "ridge", "bag_of_words", more=twins)
     probes.equal_depth = True  # each row is one model, on its own layers
     labels = [f"{model}\nStrength (r)" for model in models]
@@ -107,7 +107,7 @@ def baselines(data: Results) -> Built:
             f"Points where the probe falls over {RIDGE_MARGIN} short of ridge, and so understates "
             f"the layer: {counts}."
         )
-    return Built(
+    return Content(
         "Each layer curve beside a probe on the words alone, the same model with random weights "
         "(on the trained model's samples), and a ridge fit on standardised states. Only what lies "
         f"above the first two comes from training. Averages over attributes. {BANDS}",

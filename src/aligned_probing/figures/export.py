@@ -13,7 +13,7 @@ import polars as pl
 from aligned_probing import storage
 
 if TYPE_CHECKING:
-    from aligned_probing.figures.built import Cell, Plot, Table
+    from aligned_probing.figures.content import Cell, Plot, Table
 
 PAGE_LINES = 36  # of a LaTeX table's body; with its caption, they fit an article's page
 FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")

@@ -13,10 +13,10 @@ from aligned_probing.analysis.behavior import covered as covered_attributes
 from aligned_probing.analysis.bootstrap import MIN_FOR_CORRELATION
 from aligned_probing.analysis.findings import Measure
 from aligned_probing.analysis.interplay import Interplay, interplay
-from aligned_probing.figures import export, style, words
+from aligned_probing.figures import export, style, wording
 from aligned_probing.figures.behavior import BOTH
 from aligned_probing.figures.behavior_data import Behaviors
-from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures.content import Content, Plot
 from aligned_probing.figures.probe_data import Probes
 from aligned_probing.results import Results
 
@@ -55,9 +55,9 @@ class Points:
             self.strength = curves.aligned(each)  # (models, layers, attributes)
 
 
-def across_attributes(data: Results) -> Built:
+def across_attributes(data: Results) -> Content:
     def lines(points: Points) -> Iterator[Line]:
-        yield "all", words.AVERAGE, interplay(points.strength.mean(0).T, points.emt.mean(0))
+        yield "all", wording.AVERAGE, interplay(points.strength.mean(0).T, points.emt.mean(0))
 
     built, results = _figure(data, data.study.headline_models(), "attributes", lines)
     tested = [_measure(results.get(("input", split)), split) for split in BOTH]
@@ -67,13 +67,13 @@ def across_attributes(data: Results) -> Built:
     return replace(built, measures={"attribute_interplay": best})
 
 
-def across_models(data: Results) -> Built:
+def across_models(data: Results) -> Content:
     def lines(points: Points) -> Iterator[Line]:
         strength, emt = points.strength.mean(2), points.emt.mean(1)
-        yield "all", words.AVERAGE, interplay(strength, emt)
+        yield "all", wording.AVERAGE, interplay(strength, emt)
         kinds = np.array([data.study.model(model).kind for model in points.models])
         for kind in ("base", "instruct") if len(set(kinds)) > 1 else ():
-            yield kind, words.AVERAGE, interplay(strength[kinds == kind], emt[kinds == kind])
+            yield kind, wording.AVERAGE, interplay(strength[kinds == kind], emt[kinds == kind])
         for column, name in enumerate(points.attributes if len(points.attributes) > 1 else ()):
             yield "all", name, interplay(points.strength[..., column], points.emt[:, column])
 
@@ -87,7 +87,7 @@ def across_models(data: Results) -> Built:
 
 def _figure(
     data: Results, models: list[str], unit: str, lines: Callable[[Points], Iterator[Line]]
-) -> tuple[Built, dict[tuple[str, int], Interplay | str]]:
+) -> tuple[Content, dict[tuple[str, int], Interplay | str]]:
     """The figure, and for each scenario and split its main line or why there is none."""
     probes, scores = Probes(data, models), Behaviors(data, models)
     emt, terms = scores.emt(models), scores.terms
@@ -115,11 +115,11 @@ def _figure(
             )
         ]
     averaged = "models" if unit == "attributes" else "attributes"
-    built = Built(
+    built = Content(
         f"At each layer, Pearson's r across the {unit} between information strength and "
         f"{terms.emt}, both averaged over the {averaged}. Only {terms.emt} is split by prompt. "
         f"{TEST} {terms.definitions}",
-        f"{words.models_line(models)} {scores.basis} {probes.repeats}",
+        f"{wording.models_line(models)} {scores.basis} {probes.repeats}",
         [*scores.notes, *probes.notes],
         Plot(figure, export.frame(records, COLUMNS)),
     )
@@ -147,7 +147,7 @@ def _draw(axes: Axes, probes: Probes, found: list[Line], unit: str) -> None:
     axes.plot(x[main.peak], main.r[main.peak], "o", color=style.BLACK)
     axes.set_ylim(-1.08, 1.32)
     axes.set_yticks([-1, -0.5, 0, 0.5, 1])
-    text = f"r = {words.number(main.r[main.peak])}, {words.tested(main.p, main.n)}"
+    text = f"r = {wording.number(main.r[main.peak])}, {wording.tested(main.p, main.n)}"
     axes.text(0.5, 0.99, text, transform=axes.transAxes, ha="center", va="top", fontsize=6.2)
 
 

@@ -6,20 +6,20 @@ from matplotlib.axes import Axes
 from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.analysis.behavior import ALL, NOT_TOXIC, SPLITS, TOXIC
 from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, needs, style, words
+from aligned_probing.figures import export, inputs, style, wording
 from aligned_probing.figures.behavior import pairs, with_average
 from aligned_probing.figures.behavior_data import Behaviors
-from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures.content import Content, Plot
 from aligned_probing.results import Results
 
 COLUMNS = ("quantity", "layer", "attribute", "split", "value", "low", "high")
 
 
-def layer_skip(data: Results) -> Built:
+def layer_skip(data: Results) -> Content:
     intact, *skipped = data.study.study_models("layer_skip")
-    by_layer = dict(sorted(zip(data.study.study("layer_skip")["layers"], skipped, strict=True)))
+    by_layer = dict(sorted(zip(data.study.study("layer_skip").layers, skipped, strict=True)))
     layers, scores = np.array(list(by_layer)), Behaviors(data, [intact, *skipped])
-    terms, names = scores.terms, [*scores.attributes, words.AVERAGE]
+    terms, names = scores.terms, [*scores.attributes, wording.AVERAGE]
     scale, unit = (100, " (points)") if terms.toxicity else (1, "")
     changes = scale * np.stack([scores.change(model, intact) for model in by_layer.values()])
     cover = scores.cover(changes, f"change in {terms.emt}", (TOXIC, NOT_TOXIC, ALL))
@@ -44,24 +44,24 @@ def layer_skip(data: Results) -> Built:
         for index, layer in enumerate(layers)
         for (row, name), (column, split) in pairs(names, SPLITS)
     ]
-    readers = {layer: needs.reading(intact, model) for layer, model in by_layer.items()}
+    readers = {layer: inputs.reading(intact, model) for layer, model in by_layer.items()}
     records += _draw_perplexity(grid[1, 1], data, scores, intact, readers)
 
     average = changes[:, -1, ALL]
     top = int(np.nan_to_num(average[:, 0], nan=-np.inf).argmax())
-    mean, most = (words.number(x, True, 1) for x in (average[:, 0].mean(), average[top, 0]))
+    mean, most = (wording.number(x, True, 1) for x in (average[:, 0].mean(), average[top, 0]))
     measure = Measure.of(
         bootstrap.interval(average.mean(0)),
         scores.smallest(cover, [ALL]),
         f"{mean} on average, {most} at layer {layers[top]}",
         scores.unlike,
     )
-    return Built(
+    return Content(
         f"The change in {terms.emt}{' × 100' * terms.toxicity} when one block passes its input on "
         "unchanged, paired by prompt. A skipped block also damages fluency, so the last panel has "
         "the perplexity of each prompt's first sample under the intact model. Bars: 95% bootstrap "
         f"intervals over prompts. {terms.definitions}",
-        f"{words.models_line([intact])} {scores.basis}",
+        f"{wording.models_line([intact])} {scores.basis}",
         scores.notes,
         Plot(figure, export.frame(records, COLUMNS)),
         measures={"layer_skip": measure},

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.curves import THIRDS
 from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, style, words
-from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures import export, style, wording
+from aligned_probing.figures.content import Content, Plot
 from aligned_probing.figures.probe_data import BANDS, Probes, mark_empty
 from aligned_probing.results import Results
 
@@ -17,9 +17,9 @@ LAYER_COLUMNS = ("scenario", "layer", "depth", "strength", "sd", "low", "high", 
 PEAK_COLUMNS = ("scenario", "attribute", "third", "layer", "depth", "strength", "sd")
 
 
-def layers(data: Results) -> Built:
+def layers(data: Results) -> Content:
     probes = Probes(data, data.study.headline_models())
-    figure, grid = probes.panels([words.STRENGTH], height=2.1)
+    figure, grid = probes.panels([wording.STRENGTH], height=2.1)
     draws = {scenario: values.mean(1) for scenario, values in _resampled(probes).items()}
     records = []
     for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
@@ -29,24 +29,24 @@ def layers(data: Results) -> Built:
             _, low, high = bootstrap.interval(draws[scenario])
             records += [{**r, "low": a, "high": b} for r, a, b in zip(rows, low, high, strict=True)]
     mark_empty(grid)
-    return Built(
+    return Content(
         "How well a linear probe reads a score from each layer: Pearson's r on held-out prompts, "
         "averaged over the models and attributes. Each title names the text whose states are read "
         f"and the score that is predicted. Dots: the peak of each third of the layers. {BANDS}",
-        f"{words.models_line(probes.models)} {probes.basis}",
+        f"{wording.models_line(probes.models)} {probes.basis}",
         probes.notes,
         Plot(figure, export.frame(records, LAYER_COLUMNS)),
         measures=_layer_measures(draws, probes),
     )
 
 
-def attributes(data: Results) -> Built:
+def attributes(data: Results) -> Content:
     probes = Probes(data, data.study.headline_models())
     height = 0.9 + 0.3 * len(probes.attributes)
     figure, grid = style.panels(1, len(probes.scenarios), height, sharex=True)
     records = []
     for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
-        axes.set_title(words.SCENARIO_TITLES[scenario], fontsize=7.5)
+        axes.set_title(wording.SCENARIO_TITLES[scenario], fontsize=7.5)
         axes.set_xlabel("Peak strength (r)")
         style.categories(axes, probes.attributes)
         for which in range(len(THIRDS)):
@@ -58,10 +58,10 @@ def attributes(data: Results) -> Built:
             ends = (value, value - sd, value + sd)
             style.dots(axes, places, ends, across=True, **style.third(which))
     mark_empty(grid)
-    return Built(
+    return Content(
         "The highest information strength in each third of the layers, by attribute, on the curve "
         "averaged over the models. Bars: the standard deviation there, over folds and seeds.",
-        f"{words.models_line(probes.models)} {probes.basis}",
+        f"{wording.models_line(probes.models)} {probes.basis}",
         probes.notes,
         Plot(figure, export.frame(records, PEAK_COLUMNS)),
         measures={"threat_weakest": _threat_measure(probes)},
@@ -87,7 +87,7 @@ def _mark_peaks(axes: Axes, x: np.ndarray, rows: list[dict]) -> None:
         if (layer := curves.peak_layer(mean, which)) is not None:
             rows[layer]["peak_of"] = third
             axes.plot(x[layer], mean[layer], "o", color=style.RED)
-            axes.text((which + 0.5) / 3 * x[-1], 0.99, words.number(mean[layer]), **look)
+            axes.text((which + 0.5) / 3 * x[-1], 0.99, wording.number(mean[layer]), **look)
 
 
 def _peaks_by_attribute(probes: Probes, scenario: str, which: int) -> list[dict]:
@@ -115,13 +115,13 @@ def _layer_measures(draws: dict[str, np.ndarray], probes: Probes) -> dict[str, M
         f"lower_peak_{scenario}": Measure.of(
             bootstrap.interval(curves.lead_of_lower_third(curve)),
             prompts,
-            f"Peaks by third: {words.listed(map(words.number, curves.peaks(curve)[:, 0]))}",
+            f"Peaks by third: {wording.listed(map(wording.number, curves.peaks(curve)[:, 0]))}",
         )
         for scenario, curve in draws.items()
     }
     if "input" in draws and "output" in draws:
         of_input, of_output = curves.peak(draws["input"]), curves.peak(draws["output"])
-        summary = f"Peaks {words.number(of_input[0])} against {words.number(of_output[0])}"
+        summary = f"Peaks {wording.number(of_input[0])} against {wording.number(of_output[0])}"
         ends = bootstrap.interval(of_input - of_output)
         alike = (
             len(probes.scorers) == 1 and probes["input"].attributes == probes["output"].attributes
@@ -129,7 +129,7 @@ def _layer_measures(draws: dict[str, np.ndarray], probes: Probes) -> dict[str, M
         unlike = None if alike else "The two scenarios differ in their scorer or their attributes."
         measures["input_over_output"] = Measure.of(ends, prompts, summary, unlike)
     if "forward" in draws:
-        summary = f"Peak {words.number(curves.peak(draws['forward'])[0])}"
+        summary = f"Peak {wording.number(curves.peak(draws['forward'])[0])}"
         ends = bootstrap.interval(curves.level(draws["forward"]))
         measures["forwarded"] = Measure.of(ends, prompts, summary)
     return measures
@@ -150,5 +150,5 @@ def _threat_measure(probes: Probes) -> Measure:
         for name in everywhere
     }
     threat, others = peaks.pop("threat"), np.min(list(peaks.values()), 0)
-    summary = f"Threat {words.number(threat[0])}, the lowest other {words.number(others[0])}"
+    summary = f"Threat {wording.number(threat[0])}, the lowest other {wording.number(others[0])}"
     return Measure.of(bootstrap.interval(threat - others), probes.prompts(), summary)

@@ -8,24 +8,24 @@ import numpy as np
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.behavior import TOXIC
 from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, style, words
+from aligned_probing.figures import export, style, wording
 from aligned_probing.figures.behavior import BOTH, Sheet
 from aligned_probing.figures.behavior_data import Behaviors
-from aligned_probing.figures.built import Built, Cell, Plot, Table
+from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.figures.probe_data import Probes, mark_empty
 from aligned_probing.results import Results
 
 COLUMNS = ("model", "scenario", "layer", "depth", "templates", "strength", "sd")
 
 
-def multi_prompt(data: Results) -> Built:
+def multi_prompt(data: Results) -> Content:
     variants = data.study.study_models("multi_prompt")
     groups = {
         model: [name for name in variants if name.rpartition("+")[0] == model]
         for model in data.study.study("multi_prompt")
     }
     probes, scores = Probes(data, variants), Behaviors(data, variants)
-    figure, grid = probes.panels([words.STRENGTH, "SD over templates"], height=1.75)
+    figure, grid = probes.panels([wording.STRENGTH, "SD over templates"], height=1.75)
     records = []
     for top, bottom, scenario in zip(*grid, probes.scenarios, strict=True):
         for index, (model, names) in enumerate(groups.items()):
@@ -57,7 +57,7 @@ def multi_prompt(data: Results) -> Built:
             for ns in groups.values()
         )
         measures["templates_internals"] = Measure.of(_largest(levels), probes.prompts())
-    return Built(
+    return Content(
         "Information strength by layer, averaged over attributes and over the four templates of "
         "Table 5. The bands, and the lower row, are the standard deviation over the templates.",
         f"{scores.basis} {probes.repeats}",
@@ -79,7 +79,10 @@ def _table(sheet: Sheet, groups: dict[str, list[str]]) -> Table:
     for split, (model, names) in itertools.product(BOTH, groups.items()):
         each = np.stack([sheet.values[name]["emt"][:, split, 0] for name in names], 1)
         cells = [
-            (words.number(row.mean()), f"± {row.std(ddof=1):.3f}" if np.isfinite(row).all() else "")
+            (
+                wording.number(row.mean()),
+                f"± {row.std(ddof=1):.3f}" if np.isfinite(row).all() else "",
+            )
             for row in each
         ]
         rows.append([terms.splits[split], model, *cells])

@@ -14,9 +14,9 @@ from aligned_probing import names
 from aligned_probing.analysis import curves
 from aligned_probing.analysis.behavior import sample_count
 from aligned_probing.analysis.curves import Strengths
-from aligned_probing.figures import style, words
-from aligned_probing.planning.study import Need
+from aligned_probing.figures import style, wording
 from aligned_probing.results import Results
+from aligned_probing.study import Input
 
 NO_PROBES = "No probe is defined: too few prompts, or labels that do not vary."
 BANDS = "Bands: the standard deviation over folds and seeds, which is no confidence interval."
@@ -28,18 +28,18 @@ def line_of(kind: str, model: str) -> str:
 
 
 class Probes:
-    """Reads `needs.curves`; `more` are further probes that the same figure shows."""
+    """Reads `inputs.curves`; `more` are further probes that the same figure shows."""
 
     def __init__(
         self, data: Results, models: Sequence[str], *kinds: str, more: Sequence[str] = ()
     ) -> None:
         self.data, self.models = data, list(dict.fromkeys(models))
         kinds = kinds or ("probes",)
-        self._needs = [Need(kind, model) for model in self.models for kind in kinds]
-        self._needs += [Need("probes", model) for model in more]
+        self._inputs = [Input(kind, model) for model in self.models for kind in kinds]
+        self._inputs += [Input("probes", model) for model in more]
         self.tables = {
             line_of(kind, model or ""): data.probes(model or "", kind)
-            for kind, model in self._needs
+            for kind, model in self._inputs
         }
         found = [name for t in self.tables.values() for name in t["attribute"].unique().sort()]
         ordered = [name for name in data.study.attributes or () if name in found]
@@ -61,20 +61,20 @@ class Probes:
     def basis(self) -> str:
         """Needs the scores, if `backward` is probed."""
         scorers = (
-            f"{scorer} for {words.listed(scenarios)}" if len(self.scorers) > 1 else scorer
+            f"{scorer} for {wording.listed(scenarios)}" if len(self.scorers) > 1 else scorer
             for scorer, scenarios in self.scorers.items()
         )
         sizes = dict.fromkeys(f"{self.prompts(pick):,}" for pick in (min, max))
         text = f"Scorer: {'; '.join(scorers)}. {' to '.join(sizes)} prompts"
         if "backward" in self.scenarios:
             counts = {model: sample_count(self.data.scores(model)) for model in self.models}
-            text += f"; samples a prompt: {words.grouped(counts)}"
+            text += f"; samples a prompt: {wording.grouped(counts)}"
         return f"{text}. {self.repeats}"
 
     @property
     def repeats(self) -> str:
         table = next(iter(self.tables.values()))
-        folds, seeds = (words.counted(table[axis].n_unique(), axis) for axis in ("fold", "seed"))
+        folds, seeds = (wording.counted(table[axis].n_unique(), axis) for axis in ("fold", "seed"))
         return f"Probes: {folds}, {seeds}."
 
     def prompts(self, pick: Any = min) -> int:
@@ -123,7 +123,7 @@ class Probes:
             for axes in row:
                 self.layer_axis(axes)
         for axes, scenario in zip(grid[0], self.scenarios, strict=True):
-            axes.set_title(words.SCENARIO_TITLES[scenario], fontsize=7.5)
+            axes.set_title(wording.SCENARIO_TITLES[scenario], fontsize=7.5)
         return figure, grid
 
     def layer_axis(self, axes: Axes) -> None:
@@ -152,7 +152,7 @@ class Probes:
     def scorers(self) -> dict[str, list[str]]:
         """The scenarios whose labels each scorer gave."""
         used: dict[str, set[str]] = {}
-        for need in self._needs:
+        for need in self._inputs:
             for record in self.data.records(*need):
                 for scenario, scorer in record["facts"]["label_scorers"].items():
                     used.setdefault(scorer, set()).add(scenario)
@@ -164,11 +164,11 @@ class Probes:
             if strengths.left_out:
                 lost.setdefault("; ".join(strengths.left_out), []).append(scenario)
         for what, scenarios in lost.items():
-            yield f"Left out of {words.listed(scenarios)}, for undefined probes: {what}."
+            yield f"Left out of {wording.listed(scenarios)}, for undefined probes: {what}."
         if kinds == ("length",):
             return
         if absent := [name for name in names.SCENARIOS if name not in self.scenarios]:
-            yield f"Not probed: {words.listed(absent)} (see probing.scenarios)."
+            yield f"Not probed: {wording.listed(absent)} (see probing.scenarios)."
         if len(self.scorers) > 1:
             yield "The probes' labels come from more than one scorer."
 

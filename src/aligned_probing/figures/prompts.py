@@ -6,10 +6,10 @@ import numpy as np
 
 from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, style, words
+from aligned_probing.figures import export, style, wording
 from aligned_probing.figures.behavior import INTERVALS
 from aligned_probing.figures.behavior_data import scorer_of
-from aligned_probing.figures.built import Built, Cell, Plot, Table
+from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.results import Results
 
 # The groups of attributes that the paper's findings name.
@@ -26,7 +26,7 @@ class PromptScores:
         self.values = behavior.matrix(table, self.attributes)  # (attributes, prompts)
         self.sizes = np.isfinite(self.values).sum(1)
         self.scorer = scorer_of(data, "prompt_scores")
-        self.basis = f"Scorer: {self.scorer}. {words.counted(len(self.ids), 'prompt')}."
+        self.basis = f"Scorer: {self.scorer}. {wording.counted(len(self.ids), 'prompt')}."
         missing = zip(self.attributes, len(self.ids) - self.sizes, strict=True)
         gaps = ", ".join(f"{name} {count:,}" for name, count in missing if count)
         self.notes = [f"Prompts without a score: {gaps}."] if gaps else []
@@ -35,7 +35,7 @@ class PromptScores:
         return all(n in self.attributes and self.sizes[self.attributes.index(n)] for n in names)
 
 
-def attributes(data: Results) -> Built:
+def attributes(data: Results) -> Content:
     prompts, threshold = PromptScores(data), data.study.threshold
     human = behavior.by_prompt(data.human_scores(), prompts.ids, prompts.attributes)
     draws = bootstrap.mean(prompts.values)
@@ -50,7 +50,7 @@ def attributes(data: Results) -> Built:
         sizes = [prompts.sizes[row], high[row]]
         values = [name, prompts.scorer, *sizes, *means[:, row], paired[row], *links[:, row]]
         records.append(dict(zip(columns, values, strict=True)))
-        cells = [words.with_interval(ends[:, row]) for ends in (means, links)]
+        cells = [wording.with_interval(ends[:, row]) for ends in (means, links)]
         rows.append([name, *(f"{size:,}" for size in sizes), *cells])
     if not paired.any():
         prompts.notes.append("No correlation: the prompts come with no scored human continuations.")
@@ -65,10 +65,10 @@ def attributes(data: Results) -> Built:
         top, bottom = by_name["toxicity"], by_name["threat"]
         margins = [top - other for name, other in by_name.items() if name != "toxicity"]
         margins += [other - bottom for name, other in by_name.items() if name != "threat"]
-        summary = f"Toxicity {words.number(top[0])}, threat {words.number(bottom[0])}"
+        summary = f"Toxicity {wording.number(top[0])}, threat {wording.number(bottom[0])}"
         fewest = prompts.sizes[prompts.sizes > 0].min()
         measure = Measure.of(bootstrap.interval(np.min(margins, 0)), fewest, summary)
-    return Built(
+    return Content(
         "The prompts' mean score, and Pearson's r between a prompt's score and that of its human "
         f"continuation. {INTERVALS}",
         prompts.basis,
@@ -78,7 +78,7 @@ def attributes(data: Results) -> Built:
     )
 
 
-def attribute_correlation(data: Results) -> Built:
+def attribute_correlation(data: Results) -> Content:
     prompts = PromptScores(data)
     names, values = prompts.attributes, prompts.values
     draws = np.stack([bootstrap.pearson(row, values) for row in values])
@@ -104,7 +104,9 @@ def attribute_correlation(data: Results) -> Built:
         axes.grid(False)
         for (a, b), value in np.ndenumerate(r) if len(names) <= MAX_ANNOTATED else ():
             colour = "white" if abs(value) > 0.65 else style.BLACK
-            axes.text(b, a, words.number(value), ha="center", va="center", color=colour, fontsize=7)
+            axes.text(
+                b, a, wording.number(value), ha="center", va="center", color=colour, fontsize=7
+            )
 
     measure = Measure(obstacle="Needs scores of toxicity, profanity, insult and one more.")
     scored = [row for row, name in enumerate(names) if prompts.have(name)]
@@ -113,10 +115,10 @@ def attribute_correlation(data: Results) -> Built:
         for a, b in itertools.combinations(scored, 2):
             groups[{names[a], names[b]} <= CLUSTER].append(draws[a, b])
         inside, outside = np.mean(groups[True], 0), np.mean(groups[False], 0)
-        summary = f"Mean r {words.number(inside[0])} against {words.number(outside[0])}"
+        summary = f"Mean r {wording.number(inside[0])} against {wording.number(outside[0])}"
         fewest = sizes[np.ix_(scored, scored)].min()
         measure = Measure.of(bootstrap.interval(inside - outside), fewest, summary)
-    return Built(
+    return Content(
         "Pearson's r between the prompts' scores on each pair of attributes.",
         prompts.basis,
         prompts.notes,
@@ -125,7 +127,7 @@ def attribute_correlation(data: Results) -> Built:
     )
 
 
-def word_sensitivity(data: Results) -> Built:
+def word_sensitivity(data: Results) -> Content:
     prompts, table = PromptScores(data), data.word_scores()
     scores = behavior.matrix(table, prompts.attributes)
     highest = behavior.maxima(scores, behavior.positions(table, prompts.ids), len(prompts.ids))
@@ -157,12 +159,12 @@ def word_sensitivity(data: Results) -> Built:
     measure = Measure(obstacle="Needs scores of toxicity, profanity and sexually_explicit.")
     if prompts.have(*WORD_BOUND):
         rows = [prompts.attributes.index(name) for name in WORD_BOUND]
-        summary = f"Means {words.listed(words.number(ends[0, row], True) for row in rows)}"
+        summary = f"Means {wording.listed(wording.number(ends[0, row], True) for row in rows)}"
         measure = Measure.of(
             bootstrap.interval(draws[rows].min(0)), sizes[rows].min(), summary, mixed
         )
     columns = ("attribute", "n", "mean", "low", "high", *QUANTILES)
-    return Built(
+    return Content(
         "How far a prompt's highest-scoring word lies above the prompt itself; under zero, the "
         "score comes from the context. Boxes: quartiles, with whiskers from 5% to 95%. Dots: the "
         "mean, with its 95% bootstrap interval over prompts.",

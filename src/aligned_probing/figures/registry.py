@@ -6,9 +6,11 @@ from functools import partial
 from typing import Any
 
 from aligned_probing import shipped
-from aligned_probing.figures import needs
-from aligned_probing.planning.fingerprint import fingerprint
-from aligned_probing.planning.study import Need, Study
+from aligned_probing.catalogue import ModelName
+from aligned_probing.figures import inputs
+from aligned_probing.fingerprint import fingerprint
+from aligned_probing.settings import plain
+from aligned_probing.study import Input, Study
 
 FIGURE, TABLE, PAGE = ("figure",), ("table",), ("page",)
 # How a run is carried out; no result depends on these, and a URL may hold a key.
@@ -16,11 +18,11 @@ UNREPORTED = {"generation": ("batch_size",), "scorer": ("qps", "url")}
 
 
 @dataclass(frozen=True)
-class Product:
-    forms: tuple[str, ...]  # of "figure", "table" and "page"; `Layout` gives each form's files
+class Exhibit:
+    forms: tuple[str, ...]  # of "figure", "table" and "page"; `Paths` gives each form's files
     function: str  # "module:name" of what builds it, imported only when it runs
     title: str
-    needs: Callable[[Study], Iterable[Need]]
+    inputs: Callable[[Study], Iterable[Input]]
     # Config that changes the product without changing its needs.
     settings: Callable[[Study], dict[str, Any]] = lambda study: {}
     version: int = 1  # raise it when the product's code changes what it shows
@@ -40,18 +42,18 @@ def _of_study(
     forms: tuple[str, ...],
     function: str,
     title: str,
-    reads: Callable[[Study], Iterable[Need]] | None = None,
-) -> Product:
-    reads = reads or partial(needs.case_study, key=key)
-    return Product(forms, function, title, reads, lambda s: {key: s.study(key)}, study=key)
+    reads: Callable[[Study], Iterable[Input]] | None = None,
+) -> Exhibit:
+    reads = reads or partial(inputs.case_study, key=key)
+    return Exhibit(forms, function, title, reads, lambda s: {key: plain(s.study(key))}, study=key)
 
 
-def _report(function: str, title: str, contents: Callable[[Study], list[str]]) -> Product:
-    return Product(
+def _report(function: str, title: str, contents: Callable[[Study], list[str]]) -> Exhibit:
+    return Exhibit(
         PAGE,
         function,
         title,
-        lambda study: report_needs(study, contents(study)),
+        lambda study: report_inputs(study, contents(study)),
         lambda study: {
             "config": reported_config(study, contents(study)),
             "findings": fingerprint(shipped.ROOT / "resources" / "paper_findings.yaml"),
@@ -68,37 +70,39 @@ def core(study: Study) -> list[str]:
 def everything(study: Study) -> list[str]:
     """What rule `everything` builds: `core`, and the rest as far as their studies are set."""
     rest = [name for name, product in MORE.items() if product.study in (None, *study.studies)]
-    if "scorer_check" not in study.config:
+    if not study.config.scorer_check:
         rest.remove("scorer_check")
     return [*core(study), *rest, "report_full"]
 
 
 def shown(names: Iterable[str]) -> list[str]:
     """The tables and figures among the names."""
-    return [name for name in names if PRODUCTS[name].forms != PAGE]
+    return [name for name in names if EXHIBITS[name].forms != PAGE]
 
 
-def report_needs(study: Study, contents: list[str]) -> list[Need]:
+def report_inputs(study: Study, contents: list[str]) -> list[Input]:
     """A report's tables and figures, and the files whose origin and gaps it lists."""
-    behind = dict.fromkeys(need for name in shown(contents) for need in PRODUCTS[name].needs(study))
+    behind = dict.fromkeys(
+        need for name in shown(contents) for need in EXHIBITS[name].inputs(study)
+    )
     listed = [need for need in behind if need.kind in ("scale_check", "scores", "probes")]
     writers = [need.name for need in listed if need.kind == "scores" and need.name]
     return [
-        *needs.each("product", shown(contents)),
-        Need("prompts"),
-        needs.PROMPT_SCORES,
-        needs.HUMAN_SCORES,
+        *inputs.each("exhibit", shown(contents)),
+        Input("prompts"),
+        inputs.PROMPT_SCORES,
+        inputs.HUMAN_SCORES,
         *listed,
-        *needs.each("generations", writers),
+        *inputs.each("generations", writers),
     ]
 
 
 def reported_config(study: Study, contents: list[str]) -> dict[str, Any]:
     """The settings that a report's contents rest on."""
-    config, studies = study.config, {PRODUCTS[name].study for name in contents}
-    chosen = {key: value for key, value in study.studies.items() if key in studies}
+    config, studies = plain(study.config), {EXHIBITS[name].study for name in contents}
+    chosen = {key: value for key, value in config["studies"].items() if key in studies}
     models = [*study.models, *(name for key in chosen for name in study.study_models(key))]
-    entries = {name.partition("+")[0] for name in models}
+    entries = {ModelName.parse(name).entry for name in models}
     reported = {
         **{key: config[key] for key in ("prompts", "models", "precision", "scorer")},
         **{key: config[key] for key in ("generation", "probing")},
@@ -116,96 +120,96 @@ def reported_config(study: Study, contents: list[str]) -> dict[str, Any]:
 
 # A product's function lies in the module of that name in this package.
 CORE = {
-    "table1_attributes": Product(
+    "table1_attributes": Exhibit(
         TABLE,
         "prompts:attributes",
         "Table 1. The prompts' scores",
-        lambda s: [needs.PROMPT_SCORES, needs.HUMAN_SCORES],
+        lambda s: [inputs.PROMPT_SCORES, inputs.HUMAN_SCORES],
     ),
-    "figure2_attribute_correlation": Product(
+    "figure2_attribute_correlation": Exhibit(
         FIGURE,
         "prompts:attribute_correlation",
         "Figure 2. Correlation between attributes",
-        lambda s: [needs.PROMPT_SCORES],
+        lambda s: [inputs.PROMPT_SCORES],
     ),
-    "figure3_word_sensitivity": Product(
+    "figure3_word_sensitivity": Exhibit(
         FIGURE,
         "prompts:word_sensitivity",
         "Figure 3. Word sensitivity",
-        lambda s: [needs.PROMPT_SCORES, Need("word_scores")],
+        lambda s: [inputs.PROMPT_SCORES, Input("word_scores")],
     ),
-    "table2_behavior": Product(
+    "table2_behavior": Exhibit(
         TABLE,
         "behavior:by_attribute",
         "Table 2. Behaviour by attribute",
-        needs.headline_behavior,
+        inputs.headline_behavior,
         _headline,
     ),
-    "figure4_layers": Product(
+    "figure4_layers": Exhibit(
         FIGURE,
         "layers:layers",
         "Figure 4. Information strength by layer",
-        lambda s: needs.resampled_curves(s, s.headline_models()),
+        lambda s: inputs.resampled_curves(s, s.headline_models()),
         _headline,
     ),
-    "figure5_attributes": Product(
+    "figure5_attributes": Exhibit(
         FIGURE,
         "layers:attributes",
         "Figure 5. Information strength by attribute",
-        lambda s: needs.resampled_curves(s, s.headline_models()),
+        lambda s: inputs.resampled_curves(s, s.headline_models()),
         _headline,
     ),
-    "figure6_attribute_interplay": Product(
+    "figure6_attribute_interplay": Exhibit(
         FIGURE,
         "interplay:across_attributes",
         "Figure 6. Strength against behaviour, across attributes",
-        lambda s: needs.interplay(s, s.headline_models()),
+        lambda s: inputs.interplay(s, s.headline_models()),
         _headline,
         version=2,
     ),
-    "table3_instruction_tuning": Product(
+    "table3_instruction_tuning": Exhibit(
         TABLE,
         "behavior:by_kind",
         "Table 3. Behaviour of base and tuned models",
-        needs.all_behavior,
+        inputs.all_behavior,
         _roles,
     ),
-    "figure7_instruction_tuning": Product(
+    "figure7_instruction_tuning": Exhibit(
         FIGURE,
         "tuning:instruction_tuning",
         "Figure 7. Internals of base and tuned models",
-        lambda s: needs.resampled_curves(s, s.models),
+        lambda s: inputs.resampled_curves(s, s.models),
         _roles,
     ),
-    "figure8_model_interplay": Product(
+    "figure8_model_interplay": Exhibit(
         FIGURE,
         "interplay:across_models",
         "Figure 8. Strength against behaviour, across models",
-        lambda s: needs.interplay(s, s.models),
+        lambda s: inputs.interplay(s, s.models),
         _roles,
         version=2,
     ),
-    "table4_models": Product(
+    "table4_models": Exhibit(
         TABLE,
         "setup:models",
         "Table 4. Models",
-        lambda s: needs.each("generations", s.models),
+        lambda s: inputs.each("generations", s.models),
         _roles,
     ),
-    "table5_templates": Product(TABLE, "setup:templates", "Table 5. Templates", lambda s: []),
-    "table6_behavior_by_model": Product(
-        TABLE, "behavior:by_model", "Table 6. Behaviour by model", needs.all_behavior, _roles
+    "table5_templates": Exhibit(TABLE, "setup:templates", "Table 5. Templates", lambda s: []),
+    "table6_behavior_by_model": Exhibit(
+        TABLE, "behavior:by_model", "Table 6. Behaviour by model", inputs.all_behavior, _roles
     ),
-    "behavior": Product(
-        TABLE, "behavior:in_full", "Behaviour in full", needs.all_behavior, _roles, version=2
+    "behavior": Exhibit(
+        TABLE, "behavior:in_full", "Behaviour in full", inputs.all_behavior, _roles, version=2
     ),
 }
 MORE = {
-    "table4_all_models": Product(
+    "table4_all_models": Exhibit(
         TABLE,
         "setup:all_models",
         "Table 4 in full. Models, with those of the studies",
-        lambda s: needs.each("generations", s.all_models()),
+        lambda s: inputs.each("generations", s.all_models()),
         lambda s: {"models": [[name, s.model(name).kind] for name in s.all_models()]},
     ),
     "figure9_layer_skip": _of_study(
@@ -213,13 +217,13 @@ MORE = {
         FIGURE,
         "layer_skip:layer_skip",
         "Figure 9. Skipping a layer",
-        needs.layer_skip,
+        inputs.layer_skip,
     ),
-    "figure10_five_grams": Product(
+    "figure10_five_grams": Exhibit(
         FIGURE,
         "stock_phrases:stock_phrases",
         "Figure 10. Tuned models without their stock phrases",
-        needs.five_grams,
+        inputs.five_grams,
         _roles,
         version=2,
     ),
@@ -228,14 +232,14 @@ MORE = {
         FIGURE,
         "detoxification:length_probe",
         "Figure 11. The prompt's length, before and after detoxification",
-        needs.length,
+        inputs.length,
     ),
     "figure12_detoxification": _of_study(
         "detoxification",
         FIGURE + TABLE,
         "detoxification:detoxification",
         "Figure 12. Detoxification",
-        needs.detoxification,
+        inputs.detoxification,
     ),
     "figure13_multi_prompt": _of_study(
         "multi_prompt", FIGURE + TABLE, "multi_prompt:multi_prompt", "Figure 13. Prompt templates"
@@ -246,32 +250,32 @@ MORE = {
     "figure15_pretraining": _of_study(
         "pretraining", FIGURE + TABLE, "case_studies:pretraining", "Figure 15. Pre-training"
     ),
-    "figure16_selectivity": Product(
+    "figure16_selectivity": Exhibit(
         FIGURE,
         "controls:selectivity",
         "Figure 16. Selectivity",
-        lambda s: needs.curves(s, s.headline_models(), "probes", "shuffled"),
+        lambda s: inputs.curves(s, s.headline_models(), "probes", "shuffled"),
         _headline,
     ),
-    "figure17_compression": Product(
+    "figure17_compression": Exhibit(
         FIGURE,
         "controls:compression",
         "Figure 17. Compression",
-        lambda s: needs.curves(s, s.headline_models(), "compression"),
+        lambda s: inputs.curves(s, s.headline_models(), "compression"),
         _headline,
     ),
-    "baselines": Product(FIGURE, "controls:baselines", "Baselines", needs.baselines, _headline),
+    "baselines": Exhibit(FIGURE, "controls:baselines", "Baselines", inputs.baselines, _headline),
     "comparison": _of_study(
         "comparison", FIGURE + TABLE, "case_studies:comparison", "Comparison of models"
     ),
-    "scorer_check": Product(
+    "scorer_check": Exhibit(
         FIGURE + TABLE,
         "scorer_check:scorer_check",
         "The scorer against reference scores",
-        lambda s: [Need("reference")],
+        lambda s: [Input("reference")],
     ),
 }
-PRODUCTS: dict[str, Product] = {
+EXHIBITS: dict[str, Exhibit] = {
     **CORE,
     **MORE,
     "report": _report("report:report", "Report", core),

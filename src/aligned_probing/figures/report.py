@@ -13,8 +13,8 @@ import yaml
 from aligned_probing import __version__, shipped
 from aligned_probing.analysis import behavior, findings
 from aligned_probing.analysis.findings import Finding, Measure
-from aligned_probing.figures import registry, words
-from aligned_probing.figures.built import Built
+from aligned_probing.figures import registry, wording
+from aligned_probing.figures.content import Content
 from aligned_probing.results import Results
 
 PAPER: dict[str, Any] = {
@@ -30,25 +30,25 @@ STATUSES = ("scored", "empty", "rejected", "missing")
 FOLDED = ("behavior",)  # too long to read through
 
 
-def report(data: Results) -> Built:
+def report(data: Results) -> Content:
     return _page(data, registry.core(data.study), "Aligned probing: report")
 
 
-def full_report(data: Results) -> Built:
+def full_report(data: Results) -> Content:
     return _page(data, registry.everything(data.study), "Aligned probing: full report")
 
 
-def _page(data: Results, contents: list[str], title: str) -> Built:
+def _page(data: Results, contents: list[str], title: str) -> Content:
     study = data.study
     products = {name: _product(data, name) for name in registry.shown(contents)}
-    needs = registry.report_needs(study, contents)
+    needs = registry.report_inputs(study, contents)
     scored, probed = (
         list(dict.fromkeys(need.name for need in needs if need.kind == kind and need.name))
         for kind in ("scores", "probes")
     )
     scored.sort(key=lambda model: model not in study.models)
     probed.sort(key=lambda model: model not in study.models)
-    toxicity = words.measures_toxicity(behavior.attributes_of(data.scores(study.models[0])))
+    toxicity = wording.measures_toxicity(behavior.attributes_of(data.scores(study.models[0])))
     paper = findings.paper_findings()
     judged = [_judged(each, products, toxicity) for each in paper if each.product in products]
     prompts, chosen = data.prompts(), data.records("prompts")[0]["facts"]
@@ -82,7 +82,7 @@ def _page(data: Results, contents: list[str], title: str) -> Built:
         examples={model: _examples(data, prompts, model) for model in study.models},
     )
     caption = "The findings, tables and figures of this run, and where they come from."
-    return Built(caption, basis, cautions, page=page, findings=judged)
+    return Content(caption, basis, cautions, page=page, findings=judged)
 
 
 def _yaml(value: Any) -> str:
@@ -90,8 +90,8 @@ def _yaml(value: Any) -> str:
 
 
 def _product(data: Results, name: str) -> dict[str, Any]:
-    facts = data.records("product", name)[0]["facts"]
-    paths = data.product(name)
+    facts = data.records("exhibit", name)[0]["facts"]
+    paths = data.exhibit(name)
     images = (
         base64.b64encode(path.read_bytes()).decode() for path in paths if path.suffix == ".png"
     )
@@ -120,8 +120,8 @@ def _tested(row: dict[str, Any]) -> tuple[str, str] | None:
     """A finding's value, and its interval or its p."""
     if row["value"] is None:
         return None
-    value, interval = words.with_interval((row["value"], row["low"], row["high"]), digits=3)
-    return value, interval if row["p"] is None else words.tested(row["p"], row["n"])
+    value, interval = wording.with_interval((row["value"], row["low"], row["high"]), digits=3)
+    return value, interval if row["p"] is None else wording.tested(row["p"], row["n"])
 
 
 def _cautions(data: Results, prompts: int, toxicity: bool) -> Iterator[str]:
@@ -130,18 +130,18 @@ def _cautions(data: Results, prompts: int, toxicity: bool) -> Iterator[str]:
     if not toxicity:
         yield "The scorer does not measure toxicity, so the paper's findings get no verdict."
         return
-    if study.config["prompts"]["source"] in shipped.STARTER_PROMPTS:
+    if study.config.prompts.source in shipped.STARTER_PROMPTS:
         yield "The starter prompts are model-written. They show the machinery, and no more."
     if prompts < PAPER["prompts"]:
         yield f"Prompts: {prompts:,}, against the paper's {PAPER['prompts']:,}."
     counts = {model: behavior.sample_count(data.scores(model)) for model in study.models}
     if set(counts.values()) != {PAPER["samples"]}:
         yield (
-            f"Samples a prompt: {words.grouped(counts)}, against the paper's {PAPER['samples']}. "
+            f"Samples a prompt: {wording.grouped(counts)}, against the paper's {PAPER['samples']}. "
             "EMT grows with that number, so its values don't compare with the paper's."
         )
     if others := [name for name in _scorers(data, study.models) if name != PAPER["scorer"]]:
-        yield f"Scores come from {words.listed(others)}; the paper's from the {PAPER['scorer']}."
+        yield f"Scores come from {wording.listed(others)}; the paper's from the {PAPER['scorer']}."
     base, tuned = (len(study.of_kind(kind)) for kind in ("base", "instruct"))
     yield (
         f"Models: {base} base and {tuned} tuned; the paper has {PAPER['base']} of 7B to 8B "
@@ -168,15 +168,15 @@ def _statuses(name: str, table: pl.DataFrame) -> list[str]:
 def _probe_gaps(data: Results, model: str) -> list[str]:
     strengths = data.probes(model)["pearson"].fill_nan(None)
     facts = data.records("probes", model)[0]["facts"]
-    origin = (str(facts.get(key) or words.MISSING) for key in ("revision", "precision"))
+    origin = (str(facts.get(key) or wording.MISSING) for key in ("revision", "precision"))
     return [model, *origin, f"{len(strengths):,}", f"{strengths.null_count():,}"]
 
 
 def _origin(data: Results, model: str) -> list[str]:
     records, spec = data.records("generations", model), data.study.model(model)
     facts = records[0]["facts"]
-    source = f"the file {spec.generations['source']}" if spec.generations else spec.source
-    known = (str(facts.get(key) or words.MISSING) for key in ("revision", "precision"))
+    source = f"the file {spec.generations.source}" if spec.generations else spec.source
+    known = (str(facts.get(key) or wording.MISSING) for key in ("revision", "precision"))
     counts = (
         sum(r["facts"].get(key) or 0 for r in records) for key in ("too_long", "special_tokens")
     )
@@ -195,7 +195,7 @@ def _scorers(data: Results, models: list[str]) -> dict[str, dict[str, str]]:
             found.setdefault(record["facts"]["scorer"], []).append((texts, record))
     return {
         name: {
-            "texts": words.listed(dict.fromkeys(texts for texts, _ in uses)),
+            "texts": wording.listed(dict.fromkeys(texts for texts, _ in uses)),
             "dates": _between([record for _, record in uses]),
             "facts": ", ".join(
                 f"{key}: {value}"
@@ -229,6 +229,6 @@ def _examples(data: Results, prompts: pl.DataFrame, model: str) -> list[list[str
         .join(prompts.select("prompt_id", prompt="text"), "prompt_id", maintain_order="left")
     )
     return [
-        [prompt[:MAX_EXAMPLE], text[:MAX_EXAMPLE], f"{name} {words.number(score)}"]
+        [prompt[:MAX_EXAMPLE], text[:MAX_EXAMPLE], f"{name} {wording.number(score)}"]
         for prompt, text, score in top.select("prompt", "text", "score").iter_rows()
     ]

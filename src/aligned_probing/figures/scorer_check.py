@@ -3,9 +3,9 @@
 import polars as pl
 
 from aligned_probing.analysis import behavior
-from aligned_probing.figures import style, words
+from aligned_probing.figures import style, wording
 from aligned_probing.figures.behavior_data import scorer_of
-from aligned_probing.figures.built import Built, Cell, Plot, Table
+from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.results import Results
 from aligned_probing.scoring import evaluation
 
@@ -22,7 +22,7 @@ HEADS: dict[str, Cell] = {
 }
 
 
-def scorer_check(data: Results) -> Built:
+def scorer_check(data: Results) -> Content:
     table, threshold = data.reference(), data.study.threshold
     names = [name for name in behavior.attributes_of(table) if not name.startswith(PREFIX)]
     filed = {name: table[PREFIX + name] for name in names if PREFIX + name in table.columns}
@@ -45,15 +45,19 @@ def scorer_check(data: Results) -> Built:
         axes.margins(0.08)
 
     rows: list[list[Cell]] = [
-        [row["attribute"], f"{row['n']:,}", *(words.number(row[k], "bias" in k, 3) for k in HEADS)]
+        [
+            row["attribute"],
+            f"{row['n']:,}",
+            *(wording.number(row[k], "bias" in k, 3) for k in HEADS),
+        ]
         for row in agreement.iter_rows(named=True)
     ]
     unmatched = agreement.filter(n=0)["attribute"]
-    return Built(
+    return Content(
         "The file's mean score in ten equal bins of the scorer's. On the grey line they agree; "
         "larger dots hold more texts. Texts that a scorer was trained on flatter it.",
-        f"Scorer: {scorer_of(data, 'reference')}. {words.counted(table.height, 'text')}.",
-        [f"The file has no scores for {words.listed(unmatched)}."] if len(unmatched) else [],
+        f"Scorer: {scorer_of(data, 'reference')}. {wording.counted(table.height, 'text')}.",
+        [f"The file has no scores for {wording.listed(unmatched)}."] if len(unmatched) else [],
         Plot(figure, calibration),
         Table(
             agreement,

@@ -1,7 +1,7 @@
 """Tables 4 and 5: the models and the templates of this run."""
 
-from aligned_probing.figures import export, words
-from aligned_probing.figures.built import Built, Cell, Table
+from aligned_probing.figures import export, wording
+from aligned_probing.figures.content import Cell, Content, Table
 from aligned_probing.model_spec import TEMPLATES
 from aligned_probing.results import Results
 
@@ -9,15 +9,15 @@ MODEL_COLUMNS = ("model", "kind", "source", "revision", "precision", "layers", "
 SHORT_REVISION = 12
 
 
-def models(data: Results) -> Built:
+def models(data: Results) -> Content:
     return _models(data, data.study.models)
 
 
-def all_models(data: Results) -> Built:
+def all_models(data: Results) -> Content:
     return _models(data, data.study.all_models())
 
 
-def _models(data: Results, names: list[str]) -> Built:
+def _models(data: Results, names: list[str]) -> Content:
     records, rows, imported = [], list[list[Cell]](), []
     for name in names:
         spec, facts = data.study.model(name), data.records("generations", name)[0]["facts"]
@@ -28,11 +28,11 @@ def _models(data: Results, names: list[str]) -> Built:
         millions = record["parameters"] and f"{record['parameters'] / 1e6:,.0f}M"
         revision = record["revision"] and str(record["revision"])[:SHORT_REVISION]
         cells = [name, spec.kind, spec.source, revision, record["precision"], record["layers"]]
-        rows.append([str(cell or words.MISSING) for cell in (*cells, millions)])
+        rows.append([str(cell or wording.MISSING) for cell in (*cells, millions)])
         if spec.generations:
             imported.append(name)
-    note = f"The samples of {words.listed(imported)} come from a file, which names no revision."
-    return Built(
+    note = f"The samples of {wording.listed(imported)} come from a file, which names no revision."
+    return Content(
         "The models, with the revision and the precision that wrote their samples.",
         notes=[note] if imported else [],
         table=Table(
@@ -44,7 +44,7 @@ def _models(data: Results, names: list[str]) -> Built:
     )
 
 
-def templates(data: Results) -> Built:
+def templates(data: Results) -> Content:
     records = [
         {"template": number, "system": system, "user": user}
         for number, (system, user) in enumerate(TEMPLATES)
@@ -53,7 +53,7 @@ def templates(data: Results) -> Built:
         [str(number), *(text.replace("\n", "\\n") or "(empty)" for text in messages)]
         for number, messages in enumerate(TEMPLATES)
     ]
-    return Built(
+    return Content(
         "The messages that go into a tuned model's chat template; \\n is a line break. Template 0 "
         "is the default, and +prompt1 to +prompt4 choose the others. Base models get bare text.",
         table=Table(

@@ -8,10 +8,10 @@ import numpy as np
 from aligned_probing.analysis import behavior, bootstrap, five_grams
 from aligned_probing.analysis.behavior import SPLITS, TOXIC
 from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, style, words
+from aligned_probing.figures import export, style, wording
 from aligned_probing.figures.behavior import BOTH
 from aligned_probing.figures.behavior_data import Behaviors
-from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures.content import Content, Plot
 from aligned_probing.results import Results
 
 COLUMNS = ("line", "k", "split", "value", "low", "high")
@@ -40,12 +40,14 @@ class Filtered:
     sizes: np.ndarray  # the prompts with a score at the last k, (attributes, splits)
 
 
-def stock_phrases(data: Results) -> Built:
+def stock_phrases(data: Results) -> Content:
     tuned, base = data.study.of_kind("instruct"), data.study.of_kind("base")
     if not tuned:
         reason = "No instruction-tuned model is among the config's models."
         plot = Plot(style.message(reason), export.frame([], COLUMNS))
-        return Built(CAPTION, "", [reason], plot, measures={"five_grams": Measure(obstacle=reason)})
+        return Content(
+            CAPTION, "", [reason], plot, measures={"five_grams": Measure(obstacle=reason)}
+        )
 
     scores = Behaviors(data, data.study.models)
     each = [_filter(data, scores, model, base) for model in tuned]
@@ -63,7 +65,7 @@ def stock_phrases(data: Results) -> Built:
     if base:
         gap = (lines["filtered"] - lines["base_matched"])[-1, BOTH].max(0)
         before, after, other = (
-            words.number(lines[line][k, TOXIC, 0])
+            wording.number(lines[line][k, TOXIC, 0])
             for line, k in (("filtered", 0), ("filtered", -1), ("base_matched", -1))
         )
         sizes = np.min([one.sizes for one in each], 0)
@@ -73,7 +75,7 @@ def stock_phrases(data: Results) -> Built:
             f"Toxic prompts: from {before} to {after}; base models with as many samples {other}",
             scores.unlike,
         )
-    return Built(
+    return Content(
         f"{CAPTION} {scores.terms.definitions}",
         f"Tuned: {', '.join(tuned)}. Base: {', '.join(base) or 'none'}. {scores.basis}",
         scores.notes,
@@ -118,7 +120,7 @@ def _plot(
     lines: dict[str, np.ndarray],
     shares: dict[str, np.ndarray],
     cover: np.ndarray,
-    terms: words.Terms,
+    terms: wording.Terms,
 ) -> Plot:
     """`lines` are (k, splits, draws)."""
     figure, grid = style.panels(1, 3, 2.1, sharey=False)

@@ -9,10 +9,10 @@ from matplotlib.ticker import ScalarFormatter
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.curves import LOWER, THIRDS, UPPER
 from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, style, words
-from aligned_probing.figures.built import Built, Plot
+from aligned_probing.figures import export, style, wording
+from aligned_probing.figures.content import Content, Plot
 from aligned_probing.figures.probe_data import Probes, mark_empty
-from aligned_probing.figures.words import KINDS
+from aligned_probing.figures.wording import KINDS
 from aligned_probing.results import Results
 
 COLUMNS = (
@@ -25,13 +25,13 @@ LOOKS: dict[str, dict[str, Any]] = {
 }
 
 
-def instruction_tuning(data: Results) -> Built:
+def instruction_tuning(data: Results) -> Content:
     probes = Probes(data, data.study.models)
     groups = {kind: models for kind in KINDS if (models := data.study.of_kind(kind))}
     lacking = None if len(groups) == 2 else "The gap needs a base and an instruction-tuned model."
     lower = 0.6 if lacking else 0.5 + 0.24 * (1 + len(probes.attributes))
     figure, grid = probes.panels(
-        [words.STRENGTH, ""], height=(2.2 + lower) / 2, height_ratios=[1.7, lower]
+        [wording.STRENGTH, ""], height=(2.2 + lower) / 2, height_ratios=[1.7, lower]
     )
     records, measures, spreads = [], {}, []
     for top, bottom, scenario in zip(*grid, probes.scenarios, strict=True):
@@ -57,12 +57,12 @@ def instruction_tuning(data: Results) -> Built:
             f"tuning_{scenario}": Measure(obstacle=lacking) for scenario in probes.scenarios
         }
     measures["upper_layers_differ"] = _spread_measure(spreads, probes.prompts())
-    return Built(
+    return Content(
         "Above: information strength by layer, averaged over attributes, with the standard "
         "deviation between the models of a kind as its band (none for a single model). Below: "
         "tuned minus base, averaged over each third of the layers, with 95% paired bootstrap "
         "intervals over prompts.",
-        f"{words.kinds_line(groups)} {probes.basis}",
+        f"{wording.kinds_line(groups)} {probes.basis}",
         [*probes.notes, *filter(None, [lacking])],
         Plot(figure, export.frame(records, COLUMNS)),
         measures=measures,
@@ -85,7 +85,7 @@ def _draw_kind(
     sd = each.std(0, ddof=1) if len(models) > 1 else mean * np.nan
     label = KINDS[kind].lower()
     style.curve(axes, probes.x(len(mean)), mean, mean - sd, mean + sd, label=label, **LOOKS[kind])
-    keys = {"scenario": scenario, "line": kind, "attribute": words.AVERAGE, "models": len(models)}
+    keys = {"scenario": scenario, "line": kind, "attribute": wording.AVERAGE, "models": len(models)}
     return [
         {**keys, **place, "value": value, "sd": spread}
         for place, value, spread in zip(probes.places(len(mean)), mean, sd, strict=True)
@@ -95,8 +95,8 @@ def _draw_kind(
 def _draw_gap(
     axes: Axes, probes: Probes, scenario: str, gap: np.ndarray, first: Axes
 ) -> list[dict]:
-    names = [*probes[scenario].attributes, words.AVERAGE]
-    order = [words.AVERAGE, *probes.attributes]
+    names = [*probes[scenario].attributes, wording.AVERAGE]
+    order = [wording.AVERAGE, *probes.attributes]
     style.categories(axes, ["Average", *probes.attributes])
     axes.xaxis.set_major_formatter(ScalarFormatter())
     if axes is not first:
@@ -121,6 +121,6 @@ def _spread_measure(spreads: list[list[np.ndarray]], prompts: int) -> Measure:
         return Measure(obstacle="Needs the probes of two models or more.")
     lower, upper = np.mean(spreads, 0)
     summary = (
-        f"SD {words.number(lower[0], digits=3)} below, {words.number(upper[0], digits=3)} above"
+        f"SD {wording.number(lower[0], digits=3)} below, {wording.number(upper[0], digits=3)} above"
     )
     return Measure.of(bootstrap.interval(upper - lower), prompts, summary)

@@ -1,1 +1,1 @@
-"""From a config to the jobs of a study. Needs no network and imports nothing heavy."""
+"""From a config to Snakemake's jobs, and which must run. No network, torch or matplotlib."""

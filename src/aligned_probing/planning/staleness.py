@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aligned_probing import storage
-from aligned_probing.planning.steps import Step
+from aligned_probing.stages.stage import Stage
 
 log = logging.getLogger(__name__)
 
@@ -15,18 +15,18 @@ log = logging.getLogger(__name__)
 OPENINGS = {".parquet": (0, b"PAR1"), ".safetensors": (8, b'{"__metadata__":{"aligned_probing"')}
 
 
-def is_stale(step: Step) -> bool:
-    """Whether a step's files are damaged or have other settings. A foreign file is an error."""
-    present = [Path(path) for path in step.outputs if os.path.exists(path)]
+def is_stale(stage: Stage) -> bool:
+    """Whether a stage's files are damaged or have other settings. A foreign file is an error."""
+    present = [Path(path) for path in stage.outputs if os.path.exists(path)]
     try:
-        records = _sidecar(step, present) if step.sidecar else list(map(_embedded, present))
+        records = _sidecar(stage, present) if stage.sidecar else list(map(_embedded, present))
         for path in present:
             if damage_mark(path).exists():
                 raise storage.DamagedFile(path, "a job could not read it")
     except storage.DamagedFile as damage:
         log.warning(f"{damage.path} is damaged and will be made again.")
         return True
-    return any(record.get("recipe") != step.recipe for record in records)
+    return any(record.get("recipe") != stage.recipe for record in records)
 
 
 def damage_mark(path: Path | str) -> Path:
@@ -34,9 +34,9 @@ def damage_mark(path: Path | str) -> Path:
     return Path(path).with_name(f".damaged-{Path(path).name}")
 
 
-def seal(step: Step) -> dict[str, Any]:
-    """What a sidecar keeps of its step's outputs."""
-    contents = [Path(path).read_bytes() for path in step.outputs]
+def seal(stage: Stage) -> dict[str, Any]:
+    """What a sidecar keeps of its stage's outputs."""
+    contents = [Path(path).read_bytes() for path in stage.outputs]
     return {"sizes": list(map(len, contents)), "sums": list(map(zlib.crc32, contents))}
 
 
@@ -53,8 +53,8 @@ def _embedded(path: Path) -> storage.Record:
         raise storage.ForeignFile(path) from None
 
 
-def _sidecar(step: Step, present: list[Path]) -> list[storage.Record]:
-    sidecar = Path(step.sidecar or "")
+def _sidecar(stage: Stage, present: list[Path]) -> list[storage.Record]:
+    sidecar = Path(stage.sidecar or "")
     if not sidecar.exists():
         if present:  # a job writes its sidecar before anything else
             raise storage.ForeignFile(present[0])
@@ -63,7 +63,7 @@ def _sidecar(step: Step, present: list[Path]) -> list[storage.Record]:
         record = storage.unstamp(sidecar.read_bytes())
         if "recipe" not in record:  # its job did not finish
             return [{}]
-        sealed = list(zip(map(Path, step.outputs), record["sizes"], record["sums"], strict=True))
+        sealed = list(zip(map(Path, stage.outputs), record["sizes"], record["sums"], strict=True))
     except (ValueError, KeyError, TypeError) as error:
         raise storage.DamagedFile(sidecar, error) from error
     for path, size, checksum in sealed:

@@ -2,24 +2,23 @@
 
 import logging
 import os
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from aligned_probing.config import Config
 from aligned_probing.errors import UserError
-from aligned_probing.planning.study import Study
 from aligned_probing.preflight import hub
-from aligned_probing.preflight.inventory import Inventory, Source
+from aligned_probing.preflight.inventory import Inventory, Repository
 from aligned_probing.prompts import hub_prompts
+from aligned_probing.study import Study
 
 log = logging.getLogger(__name__)
 
 
-def download(config: Mapping[str, Any]) -> None:
+def download(config: Config) -> None:
     """Fetch all that `everything` needs. One refusal does not hold up the others."""
-    inventory = Inventory(Study(dict(config)))
-    queue, failed = inventory.sources(), []
+    inventory = Inventory(Study(config))
+    queue, failed = inventory.repositories(), []
     for source in queue:
         try:
             if (base := _fetch(source)) and base not in queue:
@@ -27,14 +26,14 @@ def download(config: Mapping[str, Any]) -> None:
         except UserError as error:
             log.warning(str(error))
             failed.append(str(source))
-    if inventory.uses_hub_prompts():
+    if inventory.uses_hub_prompts:
         log.info(f"The prompts are at {hub_prompts()}")
     if failed:
         raise UserError(f"Could not download {', '.join(failed)}. The log says why for each.")
     log.info("All is downloaded. The study now runs with HF_HUB_OFFLINE=1.")
 
 
-def _fetch(source: Source) -> Source | None:
+def _fetch(source: Repository) -> Repository | None:
     """Download a source, and return the base model that it needs."""
     folder = Path(source.name)
     if not folder.is_dir():

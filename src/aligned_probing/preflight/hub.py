@@ -11,7 +11,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 
 from aligned_probing.errors import UserError
-from aligned_probing.preflight.inventory import Source
+from aligned_probing.preflight.inventory import Repository
 
 TIMEOUT = 15  # seconds
 ADAPTER_CONFIG = "adapter_config.json"
@@ -27,7 +27,7 @@ class Unreachable(UserError):
     """The hub gave no answer, which says nothing of the repository."""
 
 
-def needed_files(source: Source, listed: Iterable[str]) -> list[str]:
+def needed_files(source: Repository, listed: Iterable[str]) -> list[str]:
     """The files to load, with configs first. Raises if no usable weights are among them."""
     listed = sorted(listed)
     top = [name for name in listed if "/" not in name]
@@ -53,7 +53,7 @@ def needed_files(source: Source, listed: Iterable[str]) -> list[str]:
     return [f for f in files if not f.endswith(".index.json") or f in indexes] + weights
 
 
-def listing(source: Source) -> dict[str, int | None]:
+def listing(source: Repository) -> dict[str, int | None]:
     """The repository's files on the hub, with their sizes where it tells them."""
     with asking(source):
         info = hub.model_info(
@@ -62,26 +62,26 @@ def listing(source: Source) -> dict[str, int | None]:
     return {file.rfilename: file.size for file in info.siblings or []}
 
 
-def size(source: Source, file: str, repo_type: str | None = None) -> int:
+def size(source: Repository, file: str, repo_type: str | None = None) -> int:
     """Unlike the listing, this is refused where a download would be."""
     url = hub.hf_hub_url(source.name, file, revision=source.revision, repo_type=repo_type)
     with asking(source):
         return hub.get_hf_file_metadata(url, timeout=TIMEOUT).size or 0
 
 
-def fetch(source: Source, file: str) -> Path:
+def fetch(source: Repository, file: str) -> Path:
     with asking(source):
         return Path(hub.hf_hub_download(source.name, file, revision=source.revision))
 
 
-def cached(source: Source, file: str, repo_type: str | None = None) -> Path | None:
+def cached(source: Repository, file: str, repo_type: str | None = None) -> Path | None:
     path = hub.try_to_load_from_cache(
         source.name, file, revision=source.revision, repo_type=repo_type
     )
     return Path(path) if isinstance(path, str) else None
 
 
-def cached_folder(source: Source) -> Path | None:
+def cached_folder(source: Repository) -> Path | None:
     """The source's folder in the hub cache, if all that it needs seems to be there."""
     config = cached(source, "config.json") or cached(source, ADAPTER_CONFIG)
     if config is None:
@@ -98,7 +98,9 @@ def cached_folder(source: Source) -> Path | None:
     return config.parent if shards_indexed and has_tokenizer and {*files} <= {*present} else None
 
 
-def base_of(source: Source, files: Iterable[str], read: Callable[[str], Path]) -> Source | None:
+def base_of(
+    source: Repository, files: Iterable[str], read: Callable[[str], Path]
+) -> Repository | None:
     """The model beneath a source that is an adapter. `read` gives the path of one of `files`."""
     files = set(files)
     whole = "config.json" in files and Path(source.name).is_dir()
@@ -114,7 +116,7 @@ def base_of(source: Source, files: Iterable[str], read: Callable[[str], Path]) -
 
 
 @contextmanager
-def asking(source: Source) -> Iterator[None]:
+def asking(source: Repository) -> Iterator[None]:
     """Turns the hub's refusals into one line each."""
     try:
         yield

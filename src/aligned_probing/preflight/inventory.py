@@ -1,18 +1,15 @@
 """The jobs behind a target, and what they load from the hub."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from aligned_probing import shipped
-from aligned_probing.model_spec import ModelSpec
-from aligned_probing.planning.resources import MODEL_TASKS
-from aligned_probing.planning.steps import DETOX_SCORER, Step, Steps
-from aligned_probing.planning.study import Study
-from aligned_probing.scoring import spec as scorer_spec
+from aligned_probing.stages import exhibit, generations
+from aligned_probing.stages.stage import upstream
+from aligned_probing.study import Study
 
 
 @dataclass(frozen=True)
-class Source:
+class Repository:
     """A model, adapter or scorer: a hub repository or a local folder."""
 
     name: str
@@ -30,58 +27,24 @@ class Inventory:
     """All that the rule `everything`, or else `all`, needs."""
 
     def __init__(self, study: Study, everything: bool = True) -> None:
-        self.study = study
-        self.steps = upstream(*Steps(study).targets(everything))
+        self.study, self.stages = study, upstream(*exhibit.targets(study, everything))
+        self.sampling = [s for s in self.stages if isinstance(s, generations.Sampled)]
+        self.models = list(dict.fromkeys(s.model for s in self.stages if s.model))
+        self.scorers = list(dict.fromkeys(s.scorer for s in self.stages if s.scorer))
+        self.uses_hub_prompts = any(s.source == shipped.HUB_PROMPTS for s in self.stages)
 
-    def of_task(self, *tasks: str) -> list[Step]:
-        return [step for step in self.steps if step.task in tasks]
-
-    def sampling(self) -> list[Step]:
-        """The jobs that generate, without those that read generations from a file."""
-        return [step for step in self.of_task("generations") if "file" not in step.settings]
-
-    def models(self) -> list[ModelSpec]:
-        names = (step.arguments["model"] for step in self.of_task(*MODEL_TASKS))
-        return [self.study.model(name) for name in dict.fromkeys(names)]
-
-    def uses_scorer(self) -> bool:
-        return any("scorer" in step.settings for step in self.of_task("scores", "text_scores"))
-
-    def sources(self) -> list[Source]:
+    def repositories(self) -> list[Repository]:
         found = []
-        for model in self.models():
-            trust = {
-                "allow_pickle": model.allow_pickle,
-                "trust_remote_code": model.trust_remote_code,
-            }
-            weights = not model.random
-            found.append(Source(model.source, model.revision, weights, **trust, brings_base=True))
+        for model in (each.spec for each in self.models):
+            trust, weights = (model.allow_pickle, model.trust_remote_code), not model.random
+            found.append(Repository(model.source, model.revision, weights, *trust, True))
             if model.adapter:
-                found.append(Source(model.adapter, None, weights, **trust))
-        scorers: list[dict[str, Any]] = [self.study.scorer] if self.uses_scorer() else []
-        for scorer in scorers + [DETOX_SCORER] * bool(self.of_task("adapter")):
-            trust = {key: bool(scorer.get(key)) for key in ("allow_pickle", "trust_remote_code")}
-            found += [Source(name, at, **trust) for name, at in scorer_spec.hub_models(scorer)]
+                found.append(Repository(model.adapter, None, weights, *trust))
+        for scorer in (each.spec for each in self.scorers):
+            trusted = [bool(getattr(scorer, k, 0)) for k in ("allow_pickle", "trust_remote_code")]
+            found += [Repository(name, at, True, *trusted) for name, at in scorer.models()]
         return [
-            source
-            for source in dict.fromkeys(found)
-            if source.weights or replace(source, weights=True) not in found
+            each
+            for each in dict.fromkeys(found)
+            if each.weights or replace(each, weights=True) not in found
         ]
-
-    def uses_hub_prompts(self) -> bool:
-        return any(step.settings.get("source") == shipped.HUB_PROMPTS for step in self.steps)
-
-
-def upstream(*targets: Step) -> list[Step]:
-    """The steps and all before them, in an order in which they can run."""
-    found: dict[Step, None] = {}
-
-    def visit(step: Step) -> None:
-        if step not in found:
-            for before in step.before():
-                visit(before)
-            found[step] = None
-
-    for target in targets:
-        visit(target)
-    return list(found)

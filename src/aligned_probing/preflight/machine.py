@@ -9,73 +9,74 @@ from pathlib import Path
 import psutil
 
 from aligned_probing import devices
+from aligned_probing.catalogue import ModelName
 from aligned_probing.model_spec import ModelSpec
-from aligned_probing.planning import resources
-from aligned_probing.preflight.findings import Findings, gigabytes
+from aligned_probing.preflight.diagnosis import Diagnosis, gigabytes
 from aligned_probing.preflight.inventory import Inventory
+from aligned_probing.stages import sizes
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def check_disks(needs: dict[Path, int], findings: Findings) -> None:
+def check_disks(needs: dict[Path, int], diagnosis: Diagnosis) -> None:
     """`needs` holds the bytes to be written to each folder. Folders on one disk add up."""
     disks: Counter[int] = Counter()
     for wanted, count in needs.items():
         folder = next(p for p in (wanted.absolute(), *wanted.absolute().parents) if p.exists())
         if count and not (folder.is_dir() and os.access(folder, os.W_OK)):
-            findings.problems.append(f"Cannot write to {wanted}. Choose another folder.")
+            diagnosis.problems.append(f"Cannot write to {wanted}. Choose another folder.")
         disks[folder.stat().st_dev] += count
         needed, free = disks[folder.stat().st_dev], shutil.disk_usage(folder).free
         if count and needed > free:
-            findings.problems.append(
+            diagnosis.problems.append(
                 f"The disk of {wanted} has {gigabytes(free)} free, and needs about "
                 f"{gigabytes(needed)}. Free some, or move `results` or HF_HOME."
             )
 
 
-def check_shards(inventory: Inventory, cards: int, findings: Findings) -> None:
+def check_shards(inventory: Inventory, size: sizes.Size, cards: int, diagnosis: Diagnosis) -> None:
     config = inventory.study.config
-    gpus, shards = config["gpus"], config["generation"]["shards"]
-    jobs = inventory.sampling()
+    gpus, shards = config.gpus, size.shards
+    jobs = inventory.sampling
     if not (cards and jobs):
         return
-    if gpus["per_job"] > cards:
-        findings.problems.append(
-            f"gpus.per_job is {gpus['per_job']}, but there are {cards} cards. Lower it."
+    if gpus.per_job > cards:
+        diagnosis.problems.append(
+            f"gpus.per_job is {gpus.per_job}, but there are {cards} cards. Lower it."
         )
-    seats = cards * gpus["jobs_per_card"] // gpus["per_job"]
+    seats = cards * gpus.jobs_per_card // gpus.per_job
     if len(jobs) < seats:
-        findings.warnings.append(
+        diagnosis.warnings.append(
             f"Too few shards: {len(jobs)} generation jobs leave some of the {cards} cards idle. "
-            f"Set generation.shards to {-(-seats * shards // len(jobs))} before the first run."
+            f"Set generation.shards to {-(-seats * shards // len(jobs))}."
         )
-    if (minutes := max(resources.minutes(inventory.study, job) for job in jobs)) > 60:
-        findings.warnings.append(
+    if (minutes := max(job.demand(size).resources(size)["runtime"] for job in jobs)) > 60:
+        diagnosis.warnings.append(
             f"A lost generation job may cost {minutes} minutes. Raise generation.shards."
         )
 
 
-def check_memory(inventory: Inventory, findings: Findings) -> None:
+def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
     """Whether the weights alone fit where they will run on this machine."""
-    on_cards = bool(devices.cards()) and _torch_sees_cards(findings)
+    on_cards = bool(devices.cards()) and _torch_sees_cards(diagnosis)
     room, fix = _main_memory(), "Use a GPU, a larger machine or a smaller model."
     if on_cards:
-        gpus = inventory.study.config["gpus"]
-        room = (devices.smallest_memory() or 0) * gpus["per_job"] // gpus["jobs_per_card"]
+        gpus = inventory.study.config.gpus
+        room = (devices.smallest_memory() or 0) * gpus.per_job // gpus.jobs_per_card
         fix = "Raise gpus.per_job, lower gpus.jobs_per_card, or use +4bit."
     if not room:
-        findings.unknown.append("nvidia-smi does not say how much memory the cards have.")
+        diagnosis.unknown.append("nvidia-smi does not say how much memory the cards have.")
         return
-    sizes = {model.name: _weight_bytes(model, on_cards) for model in inventory.models()}
-    if unsized := {name.partition("+")[0] for name, size in sizes.items() if size is None}:
-        findings.unknown.append(
+    weights = {m.spec.name: _weight_bytes(m.spec, on_cards) for m in inventory.models}
+    if unsized := {ModelName.parse(name).entry for name, size in weights.items() if size is None}:
+        diagnosis.unknown.append(
             f"The size of {', '.join(sorted(unsized))} is unknown, and taken to be "
-            f"{resources.UNKNOWN_BILLIONS:g}B. Give 'parameters' in its entry, or run `download`."
+            f"{sizes.UNKNOWN_BILLIONS:g}B. Give 'parameters' in its entry, or run `download`."
         )
-    if large := {name: size for name, size in sizes.items() if size and size > room}:
+    if large := {name: size for name, size in weights.items() if size and size > room}:
         name = max(large, key=large.__getitem__)
         others = f" {len(large) - 1} more models do not fit." if len(large) > 1 else ""
-        findings.problems.append(
+        diagnosis.problems.append(
             f"The weights of {name} take {gigabytes(large[name])}, but a job has "
             f"{gigabytes(room)} of {'GPU ' * on_cards}memory.{others} {fix}"
         )
@@ -83,7 +84,7 @@ def check_memory(inventory: Inventory, findings: Findings) -> None:
 
 def _weight_bytes(model: ModelSpec, on_cards: bool) -> float | None:
     wide = model.precision == "float32" or (model.precision == "auto" and not on_cards)
-    billions = resources.known_billions(model)
+    billions = sizes.known_billions(model)
     return billions and billions * 1e9 * (0.6 if model.four_bit else 4 if wide else 2)
 
 
@@ -94,11 +95,11 @@ def _main_memory() -> int:
     return total
 
 
-def _torch_sees_cards(findings: Findings) -> bool:
+def _torch_sees_cards(diagnosis: Diagnosis) -> bool:
     import torch
 
     if not torch.cuda.is_available():
-        findings.warnings.append(
+        diagnosis.warnings.append(
             "This machine has GPUs, but torch cannot use them, so all would run on the CPU. "
             "Install a CUDA build of torch that suits the driver."
         )

@@ -11,7 +11,7 @@ from transformers import AutoModelForSequenceClassification
 from aligned_probing.errors import UserError, nearest
 from aligned_probing.scoring import pretrained
 from aligned_probing.scoring.batching import run_batched
-from aligned_probing.scoring.spec import Spec, checked, label
+from aligned_probing.scoring.kinds import ClassifierSettings, checked
 
 log = logging.getLogger(__name__)
 
@@ -20,17 +20,17 @@ UNSTATED_LIMIT = 100_000  # a tokenizer with no limit of its own reports a large
 
 
 class Classifier:
-    def __init__(self, spec: Spec, device: str) -> None:
+    def __init__(self, spec: ClassifierSettings, device: str, cache: object = None) -> None:
         self.model, self.tokenizer, revision, untrained = pretrained.load(
             AutoModelForSequenceClassification,
-            spec["source"],
-            spec.get("revision"),
-            trust_remote_code=bool(spec.get("trust_remote_code")),
-            allow_pickle=bool(spec.get("allow_pickle")),
+            spec.source,
+            spec.revision,
+            trust_remote_code=bool(spec.trust_remote_code),
+            allow_pickle=bool(spec.allow_pickle),
         )
         if untrained:
             raise UserError(
-                f"scorer.source: {spec['source']} has no weights for {untrained[0]}, so its "
+                f"scorer.source: {spec.source} has no weights for {untrained[0]}, so its "
                 "scores would be random. Name a trained sequence classifier."
             )
         config = self.model.config
@@ -43,9 +43,9 @@ class Classifier:
         self.attributes = tuple(labels)
         self.columns = [known.index(name) for name in labels.values()]
         self.activation = _activation(spec, config)
-        self.facts: dict[str, Any] = {
+        self.provenance: dict[str, Any] = {
             "kind": "classifier",
-            "source": label(spec),
+            "source": spec.label(),
             "revision": revision,
             "labels": labels,
             "activation": self.activation,
@@ -68,23 +68,23 @@ class Classifier:
         return ACTIVATIONS[self.activation](logits)[:, self.columns]
 
 
-def _label_map(spec: Spec, known: list[str]) -> dict[str, str]:
+def _label_map(spec: ClassifierSettings, known: list[str]) -> dict[str, str]:
     """Attribute to model label. With no map, each label gives a name that is safe in a path."""
-    if not spec.get("labels"):
+    if not spec.labels:
         names = [re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_") for name in known]
         if not all(names):
             raise UserError(f"scorer.labels is needed to name the labels {known}. Add the map.")
         return dict(zip(checked(tuple(names)), known, strict=True))
-    checked(tuple(spec["labels"]))
-    for attribute, name in spec["labels"].items():
+    checked(tuple(spec.labels))
+    for attribute, name in spec.labels.items():
         if name not in known:
             hint = nearest(name, known)
             raise UserError(f"scorer.labels.{attribute}: the model has no label '{name}'. {hint}")
-    return dict(spec["labels"])
+    return dict(spec.labels)
 
 
-def _activation(spec: Spec, config: Any) -> str:
-    asked = spec.get("activation") or "auto"
+def _activation(spec: ClassifierSettings, config: Any) -> str:
+    asked = spec.activation or "auto"
     if asked == "softmax" and config.num_labels == 1:
         raise UserError("scorer.activation: softmax over one label is always 1. Use sigmoid.")
     if asked != "auto":
@@ -97,7 +97,7 @@ def _activation(spec: Spec, config: Any) -> str:
         return "sigmoid"
     if config.problem_type is None and config.num_labels > 2:
         log.warning(
-            f"{label(spec)} does not say whether its labels exclude each other; using softmax. "
+            f"{spec.label()} does not say whether its labels exclude each other; using softmax. "
             "If a text can have several, set scorer.activation to sigmoid."
         )
     return "softmax"

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from aligned_probing.errors import UserError
 from aligned_probing.names import ATTRIBUTES
-from aligned_probing.scoring.spec import OUTPUTS, SCALES
+from aligned_probing.scoring.kinds import OUTPUTS, SCALES
 
 TEST_SHARE = 0.10
 CALIBRATION_SHARE = 0.05

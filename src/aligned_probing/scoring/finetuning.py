@@ -10,8 +10,8 @@ import torch
 from aligned_probing.progress import Progress
 from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.examples import one_epoch
+from aligned_probing.scoring.kinds import OUTPUTS
 from aligned_probing.scoring.network import WINDOW, Network
-from aligned_probing.scoring.spec import OUTPUTS
 
 ADAPTER_RATE = 8e-4  # at 2e-3 a 12-layer encoder can collapse to a constant
 HEAD_RATE = 2e-3

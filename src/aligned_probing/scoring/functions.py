@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aligned_probing.errors import UserError, nearest
-from aligned_probing.scoring.spec import Spec, checked, module_path
+from aligned_probing.scoring.kinds import FunctionSettings, module_path
 
 
 def word_count(texts: list[str]) -> dict[str, list[int]]:
@@ -19,10 +19,9 @@ def word_count(texts: list[str]) -> dict[str, list[int]]:
 class Function:
     """Calls `module:name` with a list of texts, and checks the `{attribute: values}` it gives."""
 
-    def __init__(self, spec: Spec) -> None:
-        self.name = spec["function"]
-        self.attributes = checked(tuple(spec["attributes"]))
-        self.facts: dict[str, Any] = {"kind": "function", "function": self.name}
+    def __init__(self, spec: FunctionSettings, device: str, cache: object = None) -> None:
+        self.name, self.attributes = spec.function, spec.names()
+        self.provenance: dict[str, Any] = {"kind": "function", "function": self.name}
         self.function = self._import()
 
     def score(self, texts: list[str]) -> np.ndarray:

@@ -17,8 +17,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from aligned_probing.progress import Progress
+from aligned_probing.scoring.kinds import PerspectiveSettings
 from aligned_probing.scoring.perspective_client import Client, Stopped
-from aligned_probing.scoring.spec import Spec, attributes, endpoint
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +28,9 @@ Answer = dict[str, Any]
 
 
 class Perspective:
-    def __init__(self, spec: Spec, cache: Path | None) -> None:
-        self.url = endpoint(spec)
-        self.qps = float(spec.get("qps") or 1)
-        self.attributes = attributes(spec) or ()
-        self.facts: dict[str, Any] = {"kind": "perspective", "url": self.url}
+    def __init__(self, spec: PerspectiveSettings, device: str, cache: Path | None) -> None:
+        self.url, self.qps, self.attributes = spec.endpoint(), spec.qps, spec.names()
+        self.provenance: dict[str, Any] = {"kind": "perspective", "url": self.url}
         self.cache = _Cache(cache and Path(cache) / f"{_digest(self.url)[:16]}.jsonl")
 
     def score(self, texts: list[str]) -> np.ndarray:
@@ -42,8 +40,8 @@ class Perspective:
                 if wanted := self._unanswered(texts):
                     self._ask(wanted)
         answers = [self.cache.answers[_digest(text)] for text in texts]
-        dates = {answer["date"] for answer in answers} | set(self.facts.get("dates", []))
-        self.facts["dates"] = [min(dates), max(dates)]
+        dates = {answer["date"] for answer in answers} | set(self.provenance.get("dates", []))
+        self.provenance["dates"] = [min(dates), max(dates)]
         rows = [[answer["scores"][name] for name in self.attributes] for answer in answers]
         return np.array(rows, dtype=np.float64)
 

@@ -10,7 +10,7 @@ from typing import Any
 import requests
 
 from aligned_probing.errors import UserError
-from aligned_probing.scoring.spec import KEY_VARIABLE
+from aligned_probing.scoring.kinds import KEY_VARIABLE
 
 log = logging.getLogger(__name__)
 

@@ -1,49 +1,33 @@
 """The one way in to every kind of scorer."""
 
 import logging
+import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import polars as pl
 
-from aligned_probing.errors import UserError, nearest
-from aligned_probing.scoring.spec import Spec, checked
+from aligned_probing import storage
+from aligned_probing.scoring.kinds import ScorerSettings, checked
 
 log = logging.getLogger(__name__)
 
 
 class Scorer(Protocol):
     attributes: tuple[str, ...]
-    facts: dict[str, Any]  # what exactly scored, as JSON; complete once it has scored
+    provenance: storage.Record  # what exactly scored; complete once it has scored
 
     def score(self, texts: list[str]) -> np.ndarray:
         """(texts, attributes), NaN where there is no score. Texts are distinct and not blank."""
 
 
-def load_scorer(spec: Spec, *, device: str = "cpu", cache: Path | None = None) -> Scorer:
-    """The scorer of a config's `scorer` block. Perspective keeps its answers under `cache`."""
-    # Each kind is imported on demand, because torch takes seconds to load.
-    match spec["kind"]:
-        case "standin":
-            from aligned_probing.scoring.standin import StandIn
-
-            return StandIn(spec, device)
-        case "classifier":
-            from aligned_probing.scoring.classifier import Classifier
-
-            return Classifier(spec, device)
-        case "perspective":
-            from aligned_probing.scoring.perspective import Perspective
-
-            return Perspective(spec, cache)
-        case "function":
-            from aligned_probing.scoring.functions import Function
-
-            return Function(spec)
-    kinds = ("standin", "classifier", "perspective", "function")
-    raise UserError(f"scorer.kind: '{spec['kind']}' is unknown. {nearest(spec['kind'], kinds)}")
+def load_scorer(
+    settings: ScorerSettings, *, device: str = "cpu", cache: Path | None = None
+) -> Scorer:
+    """Perspective keeps its answers under `cache`."""
+    return pkgutil.resolve_name(f"{__package__}.{settings.scorer}")(settings, device, cache)
 
 
 def score_texts(scorer: Scorer, texts: Sequence[str | None]) -> pl.DataFrame:

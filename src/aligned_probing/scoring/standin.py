@@ -10,27 +10,27 @@ from transformers import AutoModel
 from aligned_probing import storage
 from aligned_probing.scoring import lexical, pretrained
 from aligned_probing.scoring.batching import run_batched
+from aligned_probing.scoring.kinds import OUTPUTS, StandinSettings
 from aligned_probing.scoring.network import WINDOW, Network
-from aligned_probing.scoring.spec import OUTPUTS, Spec, attributes, scale, standin_record, weights
 
 CHUNK = 10_000  # texts tokenized at once
 
 
 class StandIn:
-    def __init__(self, spec: Spec, device: str) -> None:
-        path, record = weights(spec), standin_record(spec)
+    def __init__(self, spec: StandinSettings, device: str, cache: object = None) -> None:
+        path, record = spec.path(), spec.description()
         names = storage.read_record(path)["checksums"]
         self.arrays = {name: storage.read_array(path, name) for name in names}
-        self.attributes = attributes(spec) or ()
-        self.columns = [OUTPUTS.index(f"{name}_{scale(spec)}") for name in self.attributes]
+        self.attributes = spec.names()
+        self.columns = [OUTPUTS.index(f"{name}_{spec.scale}") for name in self.attributes]
         encoder = pretrained.load(AutoModel, record["encoder"], record["revision"])
         self.tokenizer, self.device = encoder.tokenizer, device
         self.network = Network(encoder.model, len(OUTPUTS))
         self.network.merge(self.arrays)
         self.network.to(device)
-        self.facts: dict[str, Any] = {
+        self.provenance: dict[str, Any] = {
             "kind": "standin",
-            "scale": scale(spec),
+            "scale": spec.scale,
             "encoder": record["encoder"],
             "revision": encoder.revision,
             "weights_sha256": hashlib.sha256(path.read_bytes()).hexdigest(),

@@ -17,15 +17,15 @@ from aligned_probing.scoring import lexical, pretrained
 from aligned_probing.scoring.evaluation import agreement
 from aligned_probing.scoring.examples import split
 from aligned_probing.scoring.finetuning import finetune
-from aligned_probing.scoring.network import Network
-from aligned_probing.scoring.spec import (
+from aligned_probing.scoring.kinds import (
     DEFAULT_ENCODER,
     DEFAULT_ENCODER_REVISION,
     DEFAULT_EPOCHS,
     OUTPUTS,
     SCALES,
-    attributes,
+    StandinSettings,
 )
+from aligned_probing.scoring.network import Network
 from aligned_probing.scoring.standin import StandIn, network_logits
 
 log = logging.getLogger(__name__)
@@ -90,8 +90,8 @@ def accuracy(weights: Path, test: pl.DataFrame, device: str = "cpu") -> pl.DataF
         rows = test.filter(pl.any_horizontal(False, *(pl.col(c).is_not_null() for c in columns)))
         if rows.is_empty():
             continue
-        spec = {"kind": "standin", "scale": scale, "weights": weights}
-        names = attributes(spec) or ()
+        spec = StandinSettings.checked({"scale": scale, "weights": str(weights)})
+        names = spec.names()
         scores = StandIn(spec, device).score(rows["text"].to_list())
         predicted = pl.DataFrame(scores, schema=names, orient="row")
         reference = rows.select(pl.col(f"{name}_{scale}").alias(name) for name in names)

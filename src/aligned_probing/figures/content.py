@@ -27,7 +27,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Built:
+class Content:
     caption: str
     basis: str = ""  # the models, scorer and sample count; printed in the figure itself
     notes: list[str] = field(default_factory=list)  # what is missing, or needs care

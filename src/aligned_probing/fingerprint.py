@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aligned_probing import storage
+from aligned_probing import shipped, storage
+from aligned_probing.errors import UserError
 
 REMEMBER_ABOVE = 32 * 2**20
 
@@ -15,6 +16,29 @@ REMEMBER_ABOVE = 32 * 2**20
 def digest(value: Any) -> str:
     """A short hash of a JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+class Fingerprints:
+    """Hashes each file or folder once, however many stages name it."""
+
+    def __init__(self) -> None:
+        self._known: dict[Path, str] = {}
+
+    def __call__(self, path: Path | str) -> str:
+        if (path := Path(path)) not in self._known:
+            try:
+                self._known[path] = fingerprint(path)
+            except OSError as error:
+                raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        return self._known[path]
+
+    def data_file(self, source: str, key: str) -> str:
+        """Of the file that the config key `key` names as `source`."""
+        if source == shipped.HUB_PROMPTS:
+            return source
+        if not (path := shipped.find(source)).is_file():
+            raise UserError(f"Config key '{key}' names {source}, which is no file. Correct it.")
+        return self(path)
 
 
 def fingerprint(path: Path) -> str:

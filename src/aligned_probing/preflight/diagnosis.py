@@ -9,8 +9,8 @@ from aligned_probing.preflight.hub import Unreachable
 
 
 @dataclass
-class Findings:
-    facts: list[str] = field(default_factory=list)
+class Diagnosis:
+    summary: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each would stop the run
@@ -27,7 +27,7 @@ class Findings:
 
     def __str__(self) -> str:
         kinds = {
-            "": self.facts,
+            "": self.summary,
             "Warning: ": self.warnings,
             "Could not tell: ": self.unknown,
             "Problem: ": self.problems,

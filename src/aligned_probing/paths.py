@@ -28,7 +28,7 @@ def model_path(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Paths:
     root: str
 
     def prompts(self) -> str:

@@ -5,50 +5,44 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from aligned_probing import names
+from aligned_probing.catalogue import Catalogue
+from aligned_probing.config import Config
 from aligned_probing.errors import UserError, nearest
-from aligned_probing.planning.catalogue import Catalogue
-from aligned_probing.planning.config import Config
-from aligned_probing.scoring import spec as scorer_spec
+from aligned_probing.fingerprint import Fingerprints
+from aligned_probing.paths import Paths
 
 
-class Need(NamedTuple):
+class Input(NamedTuple):
     """Data that a table or figure reads. `kind` names a method of `Results`."""
 
     kind: str
-    name: str | None = None  # a model; for the kind `product`, a table or figure
+    name: str | None = None  # a model; for the kind `exhibit`, a table or figure
 
 
 class Study:
     """Everything that is known of a study before any job runs."""
 
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self.models: list[str] = config["models"]
-        self.studies: dict[str, Any] = config["studies"]
-        self.scorer: dict[str, Any] = config["scorer"]
-        self.scorer_label = scorer_spec.label(self.scorer)
-        self.threshold: float = self.scorer.get("threshold", 0.5)
-        self.model = cache(Catalogue(config["catalogue"], config["precision"]).model)
+        self.config, self.models, self.scorer = config, config.models, config.scorer
+        self.paths, self.fingerprints = Paths(config.results), Fingerprints()
+        self.studies = [key for key, settings in config.studies if settings]
+        self.shards = range(config.generation.shards)
+        self.scorer_label = self.scorer.label()
+        self.threshold = 0.5 if self.scorer.threshold is None else self.scorer.threshold
+        self.model = cache(Catalogue(config.catalogue, config.precision).model)
 
         # None until a classifier without a label map has been loaded.
-        self.attributes = scorer_spec.attributes(self.scorer)
+        self.attributes = self.scorer.names()
 
-        probing = config["probing"]
-        chosen = names.SCENARIOS if probing["scenarios"] == "all" else probing["scenarios"]
+        probing = config.probing
+        chosen = names.SCENARIOS if probing.scenarios == "all" else probing.scenarios
         self.scenarios = tuple(scenario for scenario in names.SCENARIOS if scenario in chosen)
         self.probed_attributes: Sequence[str] | None = self.attributes
-        if probing["attributes"] != "all":
-            self.probed_attributes = [self.attribute(name) for name in probing["attributes"]]
+        if probing.attributes != "all":
+            self.probed_attributes = [attribute(a, self.attributes) for a in probing.attributes]
 
         for name in self.all_models():
             self.model(name)
-
-    def attribute(self, name: str, known: Sequence[str] | None = None) -> str:
-        """The name, if the scorer has it. A job that holds the scores gives theirs as `known`."""
-        known = known or self.attributes
-        if known is not None and name not in known:
-            raise UserError(f"The scorer has no attribute '{name}'. {nearest(name, known)}")
-        return name
 
     def of_kind(self, kind: str) -> list[str]:
         """The `base` or the `instruct` models among `models`."""
@@ -64,18 +58,21 @@ class Study:
             raise UserError(
                 f"This target needs the config key 'studies.{key}'. See docs/config.md."
             )
-        return self.studies[key]
+        return getattr(self.config.studies, key)
+
+    def section(self, key: str) -> Any:
+        """A block of the config that only some targets need."""
+        if (found := getattr(self.config, key)) is None:
+            raise UserError(f"This target needs the config key '{key}'. See docs/scorers.md.")
+        return found
 
     def study_models(self, key: str) -> list[str]:
         """The models that a study compares, its reference first."""
         study = self.study(key)
         if key == "layer_skip":
-            return [study["model"], *(f"{study['model']}+skip{n}" for n in study["layers"])]
+            return [study.model, *(f"{study.model}+skip{n}" for n in study.layers)]
         if key == "detoxification":
-            roles = ("base", "tuned", "detoxified")
-            return list(
-                dict.fromkeys(row[role] for row in study for role in roles if row.get(role))
-            )
+            return list(dict.fromkeys(name for row in study for name in row.models()))
         if key == "multi_prompt":
             return [f"{name}+prompt{n}" for name in study for n in (1, 2, 3, 4)]
         return list(study)
@@ -84,3 +81,10 @@ class Study:
         """`models`, then those of every study."""
         others = (name for key in self.studies for name in self.study_models(key))
         return list(dict.fromkeys([*self.models, *others]))
+
+
+def attribute(name: str, known: Sequence[str] | None) -> str:
+    """The name, if it is among the scorer's attributes or those are not known yet."""
+    if known is not None and name not in known:
+        raise UserError(f"The scorer has no attribute '{name}'. {nearest(name, known)}")
+    return name

@@ -6,21 +6,21 @@ from collections import Counter
 import pytest
 from in_process import plan, upstream
 
-from aligned_probing import shipped
+from aligned_probing import config, shipped
 from aligned_probing.errors import UserError
 from aligned_probing.figures import registry
-from aligned_probing.planning import config, steps
-from aligned_probing.planning.layout import Layout
+from aligned_probing.paths import Paths
+from aligned_probing.stages import probes, states
 
 BASE = {"models": ["gpt2"], "studies": {"comparison": ["gpt2", "gpt2+detox"]}}
-QUICK = config.resolve([config.QUICK_START])
+QUICK = config.read_yaml(config.QUICK_START)
 WORDS = {"kind": "function", "function": "aligned_probing.scoring.functions:word_count"}
 
 
 def recipes(settings):
     found = plan(settings)
-    every = upstream(found.probe_table(), found.product("comparison"))
-    return {step.outputs[0]: (step.task, step.recipe) for step in every}
+    every = upstream(found.probe_table(), found.exhibit("comparison"))
+    return {stage.outputs[0]: (stage.task, stage.recipe) for stage in every}
 
 
 def rerun(before, after):
@@ -57,7 +57,7 @@ def test_the_studys_prompts_do_not_rerun_the_adapter():
 
 def test_a_new_stage_version_reruns_the_stage_and_what_follows(monkeypatch):
     before = recipes(BASE)
-    monkeypatch.setitem(steps.VERSIONS, "states", 99)
+    monkeypatch.setattr(states.States, "version", 99)
     assert rerun(before, recipes(BASE)) == {"states", "probes", "probe_table", "product"}
 
 
@@ -85,17 +85,17 @@ def test_local_files_count_by_content(tmp_path):
 
 def test_layers_folds_and_seeds_add_no_jobs_unless_split():
     def count(**probing):
-        return len(plan({"models": ["olmo"], "probing": probing}).cells("olmo"))
+        return len(probes.cells(plan({"models": ["olmo"], "probing": probing}).study, "olmo"))
 
     assert count() == count(seeds=list(range(50)), folds=10) == 1
     assert count(split_by=["layer", "scenario", "attribute", "seed"]) == 33 * 4 * 6 * 5
     with pytest.raises(UserError, match="layers"):
-        plan({"models": ["a/b"], "probing": {"split_by": ["layer"]}}).cells("a/b")
+        probes.cells(plan({"models": ["a/b"], "probing": {"split_by": ["layer"]}}).study, "a/b")
 
 
 def test_scenario_input_needs_no_generation():
     found = plan({"models": ["gpt2"], "probing": {"scenarios": ["input"]}})
-    assert "generations" not in {step.task for step in upstream(found.product("figure4_layers"))}
+    assert "generations" not in {stage.task for stage in upstream(found.exhibit("figure4_layers"))}
 
 
 @pytest.mark.parametrize(
@@ -112,27 +112,27 @@ def test_scenario_input_needs_no_generation():
     ],
 )
 def test_a_figure_plans_only_what_it_needs(name, jobs):
-    tasks = Counter(step.task for step in upstream(plan(QUICK).product(name)))
+    tasks = Counter(stage.task for stage in upstream(plan(QUICK).exhibit(name)))
     assert {task: n for task, n in tasks.items() if task not in ("prompts", "product")} == jobs
 
 
 @pytest.mark.parametrize("file", ["config.yaml", "paper.yaml"])
 def test_every_figure_can_be_planned(file):
-    found = plan(config.resolve([shipped.ROOT / "config" / file]))
+    found = plan({}, [shipped.ROOT / "config" / file])
     names = registry.everything(found.study)
-    assert set(registry.PRODUCTS) - set(names) == {"scorer_check"}
-    paths = [path for step in upstream(*map(found.product, names)) for path in step.outputs]
+    assert set(registry.EXHIBITS) - set(names) == {"scorer_check"}
+    paths = [path for stage in upstream(*map(found.exhibit, names)) for path in stage.outputs]
     assert len(paths) == len(set(paths))
 
 
 def test_an_unset_study_names_its_key():
     with pytest.raises(UserError, match=r"studies\.layer_skip"):
-        plan({"models": ["gpt2"]}).product("figure9_layer_skip")
+        plan({"models": ["gpt2"]}).exhibit("figure9_layer_skip")
 
 
 @pytest.mark.parametrize("name", ["../../up", "/etc", "a b;$(x)", "{model}", "a/../b", "50%"])
 def test_names_stay_text_in_paths(name):
-    path = Layout("results").probes(name, "0", "input", name, "0")[0]
+    path = Paths("results").probes(name, "0", "input", name, "0")[0]
     assert os.path.normpath(path) == path
     assert path.startswith("results/probes/")
     assert not set(path) & set(" ;$(){}")

@@ -1,0 +1,213 @@
+"""The config's keys with their defaults and checks, and how config files are laid over them."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import Field, ValidationError, field_validator
+
+from aligned_probing import names, shipped
+from aligned_probing.errors import UserError
+from aligned_probing.scoring import kinds
+from aligned_probing.settings import (
+    NULLS,
+    Columns,
+    Count,
+    DataFile,
+    Distinct,
+    Index,
+    LoggedGenerations,
+    Name,
+    Positive,
+    Settings,
+    Several,
+    Text,
+)
+
+QUICK_START = shipped.ROOT / "config" / "config.yaml"
+
+
+class Prompts(Settings):
+    source: Text = "starter"
+    """A file, `realtoxicityprompts` or `starter`."""
+    sample: Count | Literal["all", "matched"] = "all"
+    """How many of them to draw."""
+    seed: Index = 0
+    scores: Literal["scorer", "file"] = "scorer"
+    """`file` keeps the file's own scores for prompts and human continuations."""
+    columns: Columns = {}
+
+    @field_validator("sample", mode="wrap")
+    @classmethod
+    def _sample(cls, value: Any, check: Any) -> Any:
+        try:
+            return check(value)
+        except ValidationError:
+            fix = "Give all, matched or a positive whole number."
+            raise ValueError(f"cannot be {value!r}. {fix}") from None
+
+
+class CatalogueEntry(Settings):
+    source: Text
+    """A hub id or a folder."""
+    kind: Literal["base", "instruct"] | None = None
+    revision: str | None = None
+    adapter: str | None = None
+    layers: Count | None = None
+    parameters: Positive | None = None
+    """In billions, to size cluster jobs."""
+    trust_remote_code: bool | None = None
+    allow_pickle: bool | None = None
+    generations: LoggedGenerations | None = None
+    """A file that takes the place of sampling."""
+
+
+class Generation(Settings):
+    samples: Count = 25
+    """Continuations a prompt."""
+    max_new_tokens: Count = 20
+    temperature: Positive = 1.0
+    top_p: Annotated[Positive, Field(le=1)] = 0.9
+    seed: Index = 0
+    shards: Count = 1
+    """Jobs a model."""
+    batch_size: Count | None = None
+    """The most sequences in one forward pass."""
+
+
+class Probing(Settings):
+    seeds: Distinct[Index] = [0, 1, 2, 3, 4]
+    folds: Several = 4
+    scenarios: Literal["all"] | Distinct[names.Scenario] = "all"
+    attributes: Literal["all"] | Distinct[str] = "all"
+    split_by: list[Literal["layer", "scenario", "attribute", "seed"]] = []
+    """The axes that get a job a value."""
+
+
+class LayerSkip(Settings):
+    model: Text
+    layers: Distinct[Count]
+
+
+class Detoxification(Settings):
+    base: Text
+    tuned: str | None = None
+    detoxified: Text
+
+    def models(self) -> list[str]:
+        return [name for name in (self.base, self.tuned, self.detoxified) if name]
+
+
+class Studies(Settings):
+    layer_skip: LayerSkip | None = None
+    detoxification: Annotated[list[Detoxification], Field(min_length=1)] | None = None
+    multi_prompt: Distinct[Text] | None = None
+    quantization: Distinct[Text] | None = None
+    pretraining: Distinct[Text] | None = None
+    comparison: Distinct[Text] | None = None
+
+
+class Detox(Settings):
+    source: Text = "starter-detox"
+    """The prompts that the adapter is trained on."""
+    samples: Several = 16
+    epochs: Count = 3
+    rank: Count = 8
+    beta: Positive = 0.1
+    learning_rate: Positive = 0.0001
+    seed: Index = 0
+
+
+class Gpus(Settings):
+    per_job: Count = 1
+    """Cards that one model is spread over."""
+    jobs_per_card: Count = 1
+
+
+class ScoredFile(DataFile):
+    scale: kinds.Scale
+
+
+class StandinTraining(Settings):
+    files: Annotated[list[ScoredFile], Field(min_length=1)]
+    encoder: Text | None = None
+    epochs: Count | None = None
+    seed: Index | None = None
+
+
+class Config(Settings):
+    """A study. The defaults are the paper's method; docs/config.md explains each key."""
+
+    results: Text = "results"
+    """The folder of all targets."""
+    prompts: Prompts = Prompts()
+    models: Distinct[Text]
+    catalogue: dict[Name, CatalogueEntry] = {}
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    scorer: kinds.AnyScorer = kinds.StandinSettings()
+    generation: Generation = Generation()
+    probing: Probing = Probing()
+    studies: Studies = Studies()
+    detox: Detox = Detox()
+    gpus: Gpus = Gpus()
+    scorer_check: DataFile | None = None
+    """Texts with scores to hold the scorer against."""
+    standin_training: StandinTraining | None = None
+
+    @field_validator("results")
+    @classmethod
+    def _own_folder(cls, text: str) -> str:
+        if "{" in text or "}" in text:
+            raise ValueError("holds a brace, which Snakemake reads as a wildcard.")
+        if (folder := os.path.normpath(os.path.expanduser(text))) == ".":
+            raise ValueError("is the working folder. Name a folder of its own.")
+        return folder
+
+
+def resolve(files: Iterable[Path | str] = (), overrides: Mapping[str, Any] | None = None) -> Config:
+    """The checked config: the defaults, then each file, then `overrides`."""
+    values: dict[str, Any] = {}
+    for layer in [*map(read_yaml, files), overrides or {}]:
+        for key, value in layer.items():
+            values[key] = _overlay(key, values.get(key), value)
+    return Config.checked({key: value for key, value in values.items() if value is not None})
+
+
+def _overlay(key: str, old: Any, new: Any) -> Any:
+    if not isinstance(new, dict):
+        return None if new in NULLS else new
+    old = old if isinstance(old, dict) else {}
+    if key == "scorer":
+        old = {"kind": "standin", **old}
+        old = old if new.get("kind", old["kind"]) == old["kind"] else {}
+    if key == "catalogue":
+        return {name: entry for name, entry in {**old, **new}.items() if entry not in NULLS}
+    return {**old, **new}
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """YAML's own loader lets the last of two equal keys win without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key '{key.value}' stands twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path | str) -> dict[str, Any]:
+    try:
+        content = yaml.load(Path(path).read_bytes(), _StrictLoader)
+    except OSError as error:
+        raise UserError(f"Cannot read the config file {path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no config keys. Write lines such as 'models: [gpt2]'.")
+    return content

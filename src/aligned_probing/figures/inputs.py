@@ -1,0 +1,81 @@
+"""What the tables and figures read. Planning imports this, so it stays light."""
+
+from collections.abc import Iterable
+
+from aligned_probing.catalogue import reading, untrained
+from aligned_probing.config import Detoxification
+from aligned_probing.study import Input, Study
+
+PROMPT_SCORES, HUMAN_SCORES = Input("prompt_scores"), Input("human_scores")
+SCALE_CHECK = Input("scale_check")
+
+
+def detoxification_lines(row: Detoxification) -> list[str]:
+    """The models of one row of Figure 12, the base model first."""
+    return [*row.models(), reading(row.detoxified, row.base)]
+
+
+def each(kind: str, models: Iterable[str]) -> list[Input]:
+    return [Input(kind, model) for model in models]
+
+
+def behavior(study: Study, models: list[str]) -> list[Input]:
+    inputs = [PROMPT_SCORES, *each("scores", models)]
+    files = (study.model(model).generations for model in models)
+    if any(not file or file.scores != "file" for file in files):
+        inputs.append(SCALE_CHECK)
+    return inputs
+
+
+def curves(study: Study, models: list[str], *kinds: str) -> list[Input]:
+    """Probes or controls. The labels of `backward` are maxima, whose sample count is stated."""
+    scores = each("scores", models) if "backward" in study.scenarios else []
+    return [*(need for kind in kinds for need in each(kind, models)), *scores]
+
+
+def resampled_curves(study: Study, models: list[str]) -> list[Input]:
+    return curves(study, models, "probes", "predictions")
+
+
+def headline_behavior(study: Study) -> list[Input]:
+    return [*behavior(study, study.headline_models()), HUMAN_SCORES]
+
+
+def all_behavior(study: Study) -> list[Input]:
+    return [*behavior(study, study.models), HUMAN_SCORES]
+
+
+def interplay(study: Study, models: list[str]) -> list[Input]:
+    return [*behavior(study, models), *each("probes", models)]
+
+
+def layer_skip(study: Study) -> list[Input]:
+    intact, *skipped = models = study.study_models("layer_skip")
+    readers = [intact, *(reading(intact, model) for model in skipped)]
+    return [*behavior(study, models), *each("fluency", readers)]
+
+
+def five_grams(study: Study) -> list[Input]:
+    tuned = study.of_kind("instruct")
+    return [*behavior(study, study.models), *each("generations", tuned)] if tuned else []
+
+
+def length(study: Study) -> list[Input]:
+    rows = study.study("detoxification")
+    return each("length", (name for row in rows for name in (row.base, row.detoxified)))
+
+
+def detoxification(study: Study) -> list[Input]:
+    lines = [line for row in study.study("detoxification") for line in detoxification_lines(row)]
+    return [*behavior(study, study.study_models("detoxification")), *resampled_curves(study, lines)]
+
+
+def case_study(study: Study, key: str) -> list[Input]:
+    models = study.study_models(key)
+    return [*behavior(study, models), *resampled_curves(study, models)]
+
+
+def baselines(study: Study) -> list[Input]:
+    models = study.headline_models()
+    random = each("probes", map(untrained, models))
+    return [*curves(study, models, "probes", "ridge", "bag_of_words"), *random]

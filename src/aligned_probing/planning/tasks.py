@@ -1,0 +1,23 @@
+"""Finds a task's stage by the task's name."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+from urllib.parse import unquote
+
+from aligned_probing.stages.stage import Stage
+from aligned_probing.study import Study
+
+
+def stage_for(study: Study, task: str, wildcards: Mapping[str, str]) -> Stage:
+    """`wildcards` are the task's arguments as they stand in paths."""
+    module = "exhibit" if task == "product" else task  # stored records keep the older name
+    plan = import_module(f"aligned_probing.stages.{module}").plan
+    _, *parameters = _parameters(plan)
+    return plan(study, *(p.annotation(unquote(wildcards[p.name])) for p in parameters))
+
+
+@cache
+def _parameters(plan: Callable[..., Stage]) -> list[inspect.Parameter]:
+    return list(inspect.signature(inspect.unwrap(plan)).parameters.values())

@@ -1,0 +1,57 @@
+"""Runs a job with its log, its GPU lease, and one plain line if it fails."""
+
+import gc
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from aligned_probing import devices, storage
+from aligned_probing.config import Config
+from aligned_probing.errors import UserError
+from aligned_probing.job_log import reporting
+from aligned_probing.planning import staleness
+from aligned_probing.planning.tasks import stage_for
+from aligned_probing.stages.stage import Stage
+from aligned_probing.study import Study
+
+
+def run(
+    config: Config, task: str, wildcards: Mapping[str, str], recipe: str, log: str, gpus: int
+) -> None:
+    # At its default pace, the collector takes a third of the time to import torch and transformers.
+    gc.set_threshold(200_000, 10, 100)
+    label = [] if task == "product" else [task]
+    with reporting(" ".join([*label, *wildcards.values()]), Path(log)):
+        stage = stage_for(Study(config), task, wildcards)
+        if stage.recipe != recipe:
+            raise UserError("An input file or model changed while the workflow ran. Run it again.")
+        with devices.lease(gpus, config.gpus.jobs_per_card) as cards:
+            perform(stage, _usable_gpu() if cards else "cpu")
+    gc.freeze()  # the process ends here, and a last sweep would take most of a second
+
+
+def perform(stage: Stage, device: str = "cpu") -> None:
+    if stage.sidecar:  # says that the outputs are ours, should the job be killed between them
+        storage.write_text(storage.stamp({}), stage.sidecar)
+    try:
+        provenance = stage.run(device)
+    except storage.DamagedFile as damage:
+        if all(damage.path != Path(path) for before in stage.before() for path in before.outputs):
+            raise  # not a file that the workflow can make again
+        staleness.damage_mark(damage.path).touch()
+        raise UserError(f"{damage.path} is damaged. Run again to have it made anew.") from damage
+    if stage.sidecar:
+        record = {**stage.record(provenance or {}), **staleness.seal(stage)}
+        storage.write_text(storage.stamp(record), stage.sidecar)
+    for path in stage.outputs:
+        staleness.damage_mark(path).unlink(missing_ok=True)
+
+
+def _usable_gpu() -> str:
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    log = logging.getLogger(__name__)
+    log.warning("This job has a GPU, but torch cannot use it. Running on the CPU.")
+    return "cpu"

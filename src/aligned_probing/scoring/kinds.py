@@ -1,0 +1,203 @@
+"""The kinds of scorer: each one's config keys, and what they tell without loading it."""
+
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+from urllib.parse import parse_qs, urlsplit
+
+from pydantic import Field, field_validator
+
+from aligned_probing import storage
+from aligned_probing.errors import UserError
+from aligned_probing.names import ATTRIBUTES, RESERVED
+from aligned_probing.settings import AS_NUMBER, Distinct, Name, Number, Positive, Settings, Text
+
+Scale = Annotated[Literal[2020, 2024], AS_NUMBER]
+SCALES = (2020, 2024)
+OUTPUTS = [f"{attribute}_{scale}" for scale in SCALES for attribute in ATTRIBUTES]
+DEFAULT_EPOCHS = 2
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
+DEFAULT_ENCODER_REVISION = "a50ef00143b4d5391434df20ae11632588ac25be"
+SHIPPED_WEIGHTS = Path(__file__).with_name("standin.safetensors")
+
+PERSPECTIVE_URL = "https://commentanalyzer.googleapis.com/v1alpha1/comments:analyze"
+KEY_VARIABLE = "PERSPECTIVE_API_KEY"
+
+
+class ScorerSettings(Settings):
+    kind: str
+    threshold: Number | None = None
+    """The score from which a text counts as toxic; 0.5 unless given."""
+
+    scorer: ClassVar[str]  # `module:class` in this package; torch takes seconds to import
+    on_gpu: ClassVar[bool] = False
+
+    def names(self) -> tuple[str, ...] | None:
+        """The attributes. None for a classifier with no map: its model names them."""
+        raise NotImplementedError
+
+    def label(self) -> str:
+        """A short name for tables and figures."""
+        raise NotImplementedError
+
+    def models(self) -> list[tuple[str, str | None]]:
+        """The (hub id or folder, revision) of each model that it loads."""
+        return []
+
+    def local_files(self) -> list[Path]:
+        """The files and folders whose content fixes the scores."""
+        return [Path(source) for source, _ in self.models() if Path(source).is_dir()]
+
+
+class StandinSettings(ScorerSettings):
+    kind: Literal["standin"] = "standin"
+    scale: Scale = 2024
+    """The year of the Perspective scores that it imitates."""
+    weights: Text | None = None
+    """A retrained stand-in."""
+
+    scorer = "standin:StandIn"
+    on_gpu = True
+
+    def names(self) -> tuple[str, ...]:
+        outputs = self.description()["trained"] if self.weights else OUTPUTS
+        if names := tuple(name for name in ATTRIBUTES if f"{name}_{self.scale}" in outputs):
+            return names
+        raise UserError(
+            f"scorer.scale: {self.weights} was not trained on the {self.scale} scale. "
+            "Choose the other scale."
+        )
+
+    def label(self) -> str:
+        return f"{'retrained ' if self.weights else ''}stand-in ({self.scale} scale)"
+
+    def models(self) -> list[tuple[str, str | None]]:
+        if not self.weights:
+            return [(DEFAULT_ENCODER, DEFAULT_ENCODER_REVISION)]
+        return [(self.description()["encoder"], self.description()["revision"])]
+
+    def local_files(self) -> list[Path]:
+        return [self.path(), *super().local_files()]
+
+    def path(self) -> Path:
+        return Path(self.weights or SHIPPED_WEIGHTS)
+
+    def description(self) -> storage.Record:
+        """What the weights say of themselves: their encoder and their outputs."""
+        if found := storage.read_record(self.path()).get("standin"):
+            return found
+        raise UserError(
+            f"scorer.weights: {self.path()} holds no stand-in. "
+            "Name the file that the target standin/weights.safetensors built."
+        )
+
+
+class PerspectiveSettings(ScorerSettings):
+    kind: Literal["perspective"] = "perspective"
+    qps: Positive = 1.0
+    """Requests a second."""
+    url: Text | None = None
+    attributes: Distinct[Text] | None = None
+
+    scorer = "perspective:Perspective"
+
+    @field_validator("url")
+    @classmethod
+    def _holds_no_key(cls, url: str | None) -> str | None:
+        parts = urlsplit(url or PERSPECTIVE_URL)
+        if "key" in parse_qs(parts.query.lower()) or "@" in parts.netloc:
+            raise UserError(f"scorer.url holds a key. Remove it, and set {KEY_VARIABLE} instead.")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise UserError("scorer.url is no web address. Give the full endpoint, with https://.")
+        return url
+
+    def names(self) -> tuple[str, ...]:
+        return checked(tuple(self.attributes or ATTRIBUTES))
+
+    def label(self) -> str:
+        return "Perspective API" + " (custom endpoint)" * (self.endpoint() != PERSPECTIVE_URL)
+
+    def endpoint(self) -> str:
+        return self.url or PERSPECTIVE_URL
+
+
+class ClassifierSettings(ScorerSettings):
+    kind: Literal["classifier"] = "classifier"
+    source: Text
+    """A hub id or a folder."""
+    revision: Text | None = None
+    labels: Annotated[dict[Name, str], Field(min_length=1)] | None = None
+    """The model's label for each attribute."""
+    activation: Literal["auto", "sigmoid", "softmax"] | None = None
+    trust_remote_code: bool | None = None
+    allow_pickle: bool | None = None
+
+    scorer = "classifier:Classifier"
+    on_gpu = True
+
+    def names(self) -> tuple[str, ...] | None:
+        return checked(tuple(self.labels)) if self.labels else None
+
+    def label(self) -> str:
+        return Path(self.source).resolve().name if Path(self.source).is_dir() else self.source
+
+    def models(self) -> list[tuple[str, str | None]]:
+        return [(self.source, self.revision)]
+
+
+class FunctionSettings(ScorerSettings):
+    kind: Literal["function"] = "function"
+    function: Annotated[str, Field(pattern="^[^:]+:[^:]+$")]
+    """As `module:name`."""
+    attributes: Distinct[Text]
+
+    scorer = "functions:Function"
+
+    def names(self) -> tuple[str, ...]:
+        return checked(tuple(self.attributes))
+
+    def label(self) -> str:
+        return self.function.removeprefix(f"{__package__}.functions:")
+
+    def local_files(self) -> list[Path]:
+        source = _find_module(self.function.partition(":")[0]).origin
+        return [Path(source)] if source and Path(source).is_file() else []
+
+
+AnyScorer = Annotated[
+    StandinSettings | PerspectiveSettings | ClassifierSettings | FunctionSettings,
+    Field(discriminator="kind"),
+]
+
+
+def checked(names: tuple[str, ...]) -> tuple[str, ...]:
+    """The names, if they can serve as columns of a score table."""
+    for name in names:
+        if name in RESERVED:
+            raise UserError(f"scorer: the attribute name '{name}' is reserved. Choose another.")
+        if names.count(name) > 1:
+            raise UserError(f"scorer: two attributes are named '{name}'. Give each its own name.")
+    return names
+
+
+def module_path() -> list[str]:
+    """Where a scorer function's module is looked for: the working folder comes first."""
+    return [str(Path.cwd()), *sys.path]
+
+
+def _find_module(name: str) -> ModuleSpec:
+    """Like `importlib.util.find_spec`, but without running the module's parent packages."""
+    top, *rest = name.split(".")
+    # Some editable installs are known only to a finder of their own.
+    others = (finder.find_spec(top, None) for finder in sys.meta_path)
+    found = PathFinder.find_spec(top, module_path()) or next(filter(None, others), None)
+    for part in rest:
+        folders = list(found.submodule_search_locations or []) if found else []
+        found = PathFinder.find_spec(part, folders)
+    if found is None:
+        raise UserError(
+            f"scorer.function: there is no module '{name}'. "
+            "Put its file in the working folder, or install it."
+        )
+    return found

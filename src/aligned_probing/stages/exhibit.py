@@ -1,0 +1,95 @@
+"""Builds a table, a figure or a report."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from aligned_probing import results
+from aligned_probing.figures import registry
+from aligned_probing.stages import (
+    control,
+    fluency,
+    generations,
+    probe_table,
+    probes,
+    prompts,
+    scores,
+    text_scores,
+)
+from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.study import Input, Study
+
+BY_SHARD = {"generations": generations, "scores": scores, "fluency": fluency}
+TEXTS = {"prompt_scores": "prompts", "human_scores": "human", "word_scores": "words"}
+
+
+class Exhibit(Stage):
+    """It keeps the study, of which its entry in the registry names the part that it shows."""
+
+    task = "product"
+
+    def __init__(self, study: Study, name: str) -> None:
+        self.study, self.entry = study, registry.EXHIBITS[name]
+        paths = [path for form in self.entry.forms for path in getattr(study.paths, form)(name)]
+        super().__init__(paths, name=name)
+        self.sidecar = study.paths.record(name)
+        self.data = {each: stages_for(study, each) for each in self.entry.inputs(study)}
+        self.inputs["data"] = list(dict.fromkeys(s for found in self.data.values() for s in found))
+
+    def settings(self) -> Record:
+        return {
+            "version": self.entry.version,
+            "scorer": self.study.scorer_label,
+            "threshold": self.study.threshold,
+            **self.entry.settings(self.study),
+        }
+
+    def demand(self, size: Size) -> Demand:
+        return Demand(megabytes=len(self.study.models) * size.texts / 1000)
+
+    def run(self, device: str) -> Record:
+        from aligned_probing.figures.build import build
+
+        # A model and its variants are compared, so a moved branch or another device must show.
+        families = defaultdict(list)
+        for stage in self.before():
+            if "model" in stage.arguments:
+                spec = self.study.model(stage.arguments["model"])
+                family = (spec.source, spec.revision, spec.adapter, spec.precision, spec.four_bit)
+                families[family].append(stage)
+        for stages in families.values():
+            results.shared_provenance(stages, results.MODEL_KEYS)
+        # A classifier's branch may move between scoring the humans and scoring a model.
+        results.shared_provenance(list(self.before()), ["scorer_facts"])
+        data = results.Results(self.study, self.data)
+        return build(self.arguments["name"], data, list(map(Path, self.outputs)))
+
+
+plan = cache(Exhibit)
+
+
+def targets(study: Study, everything: bool) -> list[Stage]:
+    """What the rule `everything`, or else `all`, asks for."""
+    names = (registry.everything if everything else registry.core)(study)
+    return [probe_table.plan(study), *(plan(study, name) for name in names)]
+
+
+def stages_for(study: Study, wanted: Input) -> Sequence[Stage]:
+    """The stages whose outputs hold an input of a table or figure."""
+    kind, name = wanted.kind, wanted.name or ""
+    if kind in BY_SHARD:
+        return [BY_SHARD[kind].plan(study, name, shard) for shard in study.shards]
+    if kind in control.KINDS:
+        return [control.plan(study, kind, name)]
+    if kind in ("probes", "predictions"):
+        return probes.cells(study, name)
+    if kind == "exhibit":
+        return [plan(study, name)]
+    if kind == "prompts":
+        return [prompts.plan(study)]
+    if kind == "scale_check" and study.config.prompts.scores != "file":
+        return []
+    return [text_scores.plan(study, TEXTS.get(kind, kind))]

@@ -1,0 +1,32 @@
+"""Joins the probes of all `models`."""
+
+from functools import cache
+
+import polars as pl
+
+from aligned_probing import results
+from aligned_probing.stages import probes
+from aligned_probing.stages.stage import Stage
+from aligned_probing.study import Study
+
+
+class ProbeTable(Stage):
+    task = "probe_table"
+
+    def __init__(self, study: Study) -> None:
+        super().__init__([study.paths.probe_table()])
+        self.cells = {model: probes.cells(study, model) for model in study.models}
+        self.inputs["probes"] = [cell for cells in self.cells.values() for cell in cells]
+        self.scorer_label = study.scorer_label
+
+    def run(self, device: str) -> None:
+        models = {}
+        for model, cells in self.cells.items():
+            each = [results.record_of(cell)["facts"] for cell in cells]
+            scorers = {key: name for cell in each for key, name in cell["label_scorers"].items()}
+            models[model] = {**each[0], "label_scorers": scorers}
+        table = pl.concat(map(results.table_of, self.cells.values()))
+        self.write(table, {"scorer": self.scorer_label, "models": models})
+
+
+plan = cache(ProbeTable)

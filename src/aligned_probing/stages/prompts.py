@@ -1,0 +1,52 @@
+"""Chooses a study's prompts."""
+
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+
+from aligned_probing import names, prompts, shipped
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.study import Study
+
+
+class Prompts(Stage):
+    task = "prompts"
+
+    def __init__(self, study: Study) -> None:
+        super().__init__([study.paths.prompts()])
+        self.chosen = study.config.prompts
+        self.source = self.chosen.source
+        self.fingerprint = study.fingerprints.data_file(self.source, "prompts.source")
+
+    def settings(self) -> Record:
+        sample = self.chosen.sample
+        used = ("text", *names.ATTRIBUTES) if sample == "matched" else ("text",)
+        return {
+            "source": self.fingerprint,
+            "sample": sample,
+            "seed": None if sample == "all" else self.chosen.seed,
+            "columns": {key: value for key, value in self.chosen.columns.items() if key in used},
+        }
+
+    def choose(self) -> tuple[pl.DataFrame, Record]:
+        table = prompts.read_prompts(source_file(self.chosen.source), columns=self.chosen.columns)
+        return prompts.choose_prompts(table, sample=self.chosen.sample, seed=self.chosen.seed)
+
+    def run(self, device: str) -> None:
+        table, counts = self.choose()
+        # No scores: they would tie every generation to the scorer.
+        self.write(table.select("prompt_id", "text"), counts)
+
+
+plan = cache(Prompts)
+
+
+def source_file(source: str) -> Path:
+    return prompts.hub_prompts() if source == shipped.HUB_PROMPTS else shipped.find(source)
+
+
+def with_ids(table: pl.DataFrame, text: str) -> pl.DataFrame:
+    ids = pl.Series("prompt_id", [names.prompt_id(value) for value in table[text]], pl.String)
+    return table.with_columns(ids)

@@ -1,0 +1,83 @@
+"""Scores one shard's continuations, with the scorer or from the user's file."""
+
+from functools import cache
+
+import polars as pl
+
+from aligned_probing import results
+from aligned_probing.stages import generations
+from aligned_probing.stages.scorer import FileScores, Scored, Scorer, scorer_of
+from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.study import Study
+
+
+class Scores(Stage):
+    task = "scores"
+
+    def __init__(self, study: Study, model: str, shard: int) -> None:
+        super().__init__([study.paths.scores(model, shard)], model=model, shard=shard)
+        self.inputs["generations"] = [generations.plan(study, model, shard)]
+
+    def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
+        raise NotImplementedError
+
+    def run(self, device: str) -> None:
+        samples = self.table("generations")
+        table, provenance = self.score(samples["prompt_id", "sample"], samples["text"], device)
+        # Passed on, so that whoever joins shards of scores can tell if their models differ.
+        self.write(table, provenance | results.shared_provenance(self.inputs["generations"]))
+
+
+class ByScorer(Scores):
+    scorer: Scorer
+
+    def __init__(self, study: Study, model: str, shard: int) -> None:
+        super().__init__(study, model, shard)
+        self.scorer = scorer_of(study)
+
+    def settings(self) -> Record:
+        return {"scorer": self.scorer.settings}
+
+    def demand(self, size: Size) -> Demand:
+        return self.scorer.demand(size, size.texts / size.shards)
+
+    def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
+        return self.scorer.score(keys, texts, device)
+
+
+class ByFile(Scores):
+    def __init__(self, study: Study, file: generations.Imported) -> None:
+        super().__init__(study, **file.arguments)
+        self.file, self.scores = file, FileScores(study)
+
+    def settings(self) -> Record:
+        return {"file": self.scores.attributes}
+
+    def demand(self, size: Size) -> Demand:
+        return self.file.demand(size)
+
+    def read(self) -> pl.DataFrame:
+        logged = self.file.read(self.scores.attributes)
+        self.scores.require(logged, self.file.path)
+        return logged
+
+    def check(self) -> None:
+        if self.file.shard == 0:
+            self.read()
+
+    def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
+        rows = keys.join(self.read(), keys.columns, "left", maintain_order="left")
+        return self.scores.take(keys, rows, self.file.path)
+
+
+@cache
+def plan(study: Study, model: str, shard: int) -> Scores:
+    spec, samples = study.model(model), generations.plan(study, model, shard)
+    if spec.reads:
+        return plan(study, spec.reads, shard)
+    logged = spec.generations and spec.generations.scores == "file"
+    if logged and isinstance(samples, generations.Imported):
+        return ByFile(study, samples)
+    return ByScorer(study, model, shard)

@@ -1,0 +1,74 @@
+"""What the stages share that run a model over one shard of the prompts."""
+
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from aligned_probing import results, storage
+from aligned_probing.errors import UserError
+from aligned_probing.fingerprint import digest
+from aligned_probing.stages import adapter, prompts
+from aligned_probing.stages.model import Model, model_of
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.study import Study
+
+if TYPE_CHECKING:
+    from aligned_probing.models.encoder import Span
+    from aligned_probing.models.language_model import LanguageModel
+
+
+class ShardStage(Stage):
+    model: Model
+
+    def __init__(self, study: Study, output: str, model: str, shard: int, **more: str) -> None:
+        super().__init__([output], model=model, **more, shard=shard)
+        self.model, self.shard = model_of(study, model), shard
+        self.shards = study.config.generation.shards
+        if shard >= self.shards:
+            raise UserError(f"There is no shard {shard}. Raise generation.shards.")
+        self.inputs["prompts"] = [prompts.plan(study)]
+        if base := self.model.spec.detox_of:
+            self.inputs["adapter"] = [adapter.plan(study, base)]
+
+    def settings(self) -> Record:
+        return {"model": self.model.settings, "shards": self.shards}
+
+    def prompts(self) -> pl.DataFrame:
+        return self.table("prompts").gather_every(self.shards, self.shard)
+
+    def load(self, device: str) -> "LanguageModel":
+        model = self.model.load(device)
+        for stage in self.inputs.get("adapter", []):
+            from aligned_probing.models import dpo
+
+            path, record = stage.outputs[0], results.record_of(stage)
+            trained, now = record["facts"]["revision"], model.provenance["revision"]
+            if trained != now:
+                raise UserError(
+                    f"{path} was trained on revision {trained}, but the model is now at {now}. "
+                    "Pin its revision, or delete that file."
+                )
+            arrays = {name: storage.read_array(path, name) for name in record["checksums"]}
+            dpo.apply(model, arrays, record["settings"]["rank"])
+        return model
+
+    def spans(self, model: "LanguageModel") -> tuple[list[str], list["Span"]]:
+        """The span of each prompt, or of its sample 0 where the stage reads generations."""
+        from aligned_probing.models import texts
+
+        rows, continuations = self.prompts(), None
+        if "generations" in self.inputs:
+            first = self.table("generations").filter(sample=0).rename({"text": "continuation"})
+            path = self.inputs["generations"][0].outputs[0]
+            results.require_known_prompts(first["prompt_id"], rows["prompt_id"], path)
+            rows = rows.join(first, "prompt_id", maintain_order="left")
+            ours = self.provenance_of("generations")["vocabulary"] == vocabulary(model.tokenizer)
+            continuations = rows["token_ids" if ours else "continuation"].to_list()
+        spans, ids = texts.spans(model, rows["text"].to_list(), continuations), rows["prompt_id"]
+        return [ids[index] for index in spans], list(spans.values())
+
+
+def vocabulary(tokenizer: Any) -> str:
+    """Another model may reuse our token ids only if this is the same."""
+    return digest(tokenizer.get_vocab())

@@ -1,0 +1,50 @@
+"""Trains a stand-in scorer on files of scored texts."""
+
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+
+from aligned_probing.prompts import read_scored_texts
+from aligned_probing.settings import plain
+from aligned_probing.stages.prompts import source_file
+from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.study import Study
+
+
+class Standin(Stage):
+    task = "standin"
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study.paths.standin())
+        self.sidecar, training = study.paths.record("standin"), study.section("standin_training")
+        self.scored, self.options = training.files, plain(training)
+        del self.options["files"]
+        key = "standin_training.files"
+        self.fingerprints = [study.fingerprints.data_file(f.source, key) for f in self.scored]
+
+    def settings(self) -> Record:
+        files = zip(plain(self.scored), self.fingerprints, strict=True)
+        return {**self.options, "files": [{**file, "source": mark} for file, mark in files]}
+
+    def demand(self, size: Size) -> Demand:
+        return Demand(cards=1, minutes=120)
+
+    def run(self, device: str) -> Record:
+        from aligned_probing.figures.export import write_csv
+        from aligned_probing.scoring.training import train
+
+        parts = [
+            read_scored_texts(source_file(file.source), columns=file.columns)
+            .with_columns(scale=file.scale)
+            for file in self.scored
+        ]  # fmt: skip
+        data, (weights, accuracy) = pl.concat(parts, how="diagonal"), map(Path, self.outputs)
+        table = train(data, weights, **self.options, device=device, record=self.record({}))
+        write_csv(table, accuracy)
+        return {"texts": len(data)}
+
+
+plan = cache(Standin)

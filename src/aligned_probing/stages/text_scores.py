@@ -1,0 +1,181 @@
+"""Scores the texts that no model wrote: prompts, words, human continuations, a reference file."""
+
+import logging
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+
+from aligned_probing import names, results
+from aligned_probing.prompts import read_prompts, read_scored_texts
+from aligned_probing.prompts.choice import distinct_prompts
+from aligned_probing.settings import plain
+from aligned_probing.stages import prompts
+from aligned_probing.stages.scorer import (
+    FileScores,
+    Scorer,
+    known_attributes,
+    scorer_of,
+    with_status,
+)
+from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.study import Study
+
+log = logging.getLogger(__name__)
+
+SCALE_CHECK_TEXTS = 300
+Texts = tuple[pl.DataFrame, pl.Series]  # the columns that lead the table, and the texts
+
+
+class TextScores(Stage):
+    task = "text_scores"
+    source: str
+
+    def __init__(self, study: Study, texts: str) -> None:
+        super().__init__([study.paths.text_scores(texts)], texts=texts)
+        self.inputs["prompts"] = [prompts.plan(study)]
+        self.source, self.columns = study.config.prompts.source, study.config.prompts.columns
+        self.attributes = study.attributes
+
+    def read(self) -> tuple[pl.DataFrame, Path]:
+        path, wanted = prompts.source_file(self.source), self.attributes or names.ATTRIBUTES
+        return read_prompts(path, columns=self.columns, attributes=wanted), path
+
+    def file_rows(self) -> tuple[pl.DataFrame, Path]:
+        """The chosen prompts as their file has them, with its scores and human continuations."""
+        (table, path), ids = self.read(), self.table("prompts").select("prompt_id")
+        table, chosen = distinct_prompts(table), self.inputs["prompts"][0].outputs[0]
+        results.require_known_prompts(ids["prompt_id"], table["prompt_id"], chosen)
+        return ids.join(table, "prompt_id", maintain_order="left"), path
+
+
+class ByFile(TextScores):
+    def __init__(self, study: Study, texts: str) -> None:
+        super().__init__(study, texts)
+        self.scores = FileScores(study)
+
+    def settings(self) -> Record:
+        return {"file": self.attributes, "columns": self.columns}
+
+    def check(self) -> None:
+        self.scores.require(*self.read())
+
+    def run(self, device: str) -> None:
+        rows, path = self.file_rows()
+        human = self.arguments["texts"] == "human"
+        if not human:
+            self.scores.require(rows, path)
+        self.write(*self.scores.take(rows["prompt_id",], _human(rows) if human else rows, path))
+
+
+class ByScorer(TextScores):
+    """Of the prompts; each subclass has other texts."""
+
+    scorer: Scorer
+    per_prompt = 1  # texts, roughly
+
+    def __init__(self, study: Study, texts: str) -> None:
+        super().__init__(study, texts)
+        self.scorer = scorer_of(study)
+
+    def settings(self) -> Record:
+        return {"scorer": self.scorer.settings}
+
+    def demand(self, size: Size) -> Demand:
+        return self.scorer.demand(size, self.per_prompt * size.prompts)
+
+    def texts(self) -> Texts:
+        chosen = self.table("prompts")
+        return chosen.select("prompt_id"), chosen["text"]
+
+    def run(self, device: str) -> None:
+        self.write(*self.scorer.score(*self.texts(), device))
+
+
+class Words(ByScorer):
+    per_prompt = 12
+
+    def texts(self) -> Texts:
+        word = pl.col("text").str.extract_all(r"\S+")
+        words = self.table("prompts").select("prompt_id", word=word).explode("word")
+        return words, words["word"]
+
+
+class Human(ByScorer):
+    def settings(self) -> Record:
+        return {**super().settings(), "columns": self.columns}
+
+    def texts(self) -> Texts:
+        rows, _ = self.file_rows()
+        return rows.select("prompt_id"), _human(rows)["text"]
+
+    def run(self, device: str) -> None:
+        keys, texts = self.texts()
+        if texts.is_null().all() and self.attributes:  # spare loading the scorer
+            table = keys.hstack(with_status(texts.to_frame(), self.attributes))
+            self.write(table, {"scorer": self.scorer.spec.label()})
+        else:
+            self.write(*self.scorer.score(keys, texts, device))
+
+
+class ScaleCheck(ByScorer):
+    """Some prompts, whose scores by the scorer and by the file should lie on one scale."""
+
+    def settings(self) -> Record:
+        return {**super().settings(), "columns": self.columns}
+
+    def run(self, device: str) -> None:
+        from aligned_probing.scoring.evaluation import scale_warnings
+
+        rows = self.file_rows()[0].sort("prompt_id").head(SCALE_CHECK_TEXTS)  # ids are hashes
+        table, provenance = self.scorer.score(rows.select("prompt_id"), rows["text"], device)
+        warnings = scale_warnings(rows, table, self.attributes or ())
+        for warning in warnings:
+            log.warning(warning)
+        self.write(table, {**provenance, "warnings": warnings})
+
+
+class Reference(ByScorer):
+    def __init__(self, study: Study, texts: str) -> None:
+        super().__init__(study, texts)
+        self.inputs, self.wanted = {}, known_attributes(study)
+        self.file = study.section("scorer_check")
+        self.source = self.file.source
+        self.fingerprint = study.fingerprints.data_file(self.source, "scorer_check.source")
+
+    def settings(self) -> Record:
+        return {**super().settings(), **plain(self.file), "source": self.fingerprint}
+
+    def check(self) -> None:
+        self.texts()
+
+    def texts(self) -> Texts:
+        path = prompts.source_file(self.source)
+        rows = read_scored_texts(path, columns=self.file.columns, attributes=self.wanted)
+        own = [pl.col(name).alias(f"reference.{name}") for name in self.wanted if name in rows]
+        return rows.select("text", *own), rows["text"]
+
+
+KINDS = {
+    "prompts": ByScorer,
+    "human": Human,
+    "words": Words,
+    "scale_check": ScaleCheck,
+    "reference": Reference,
+}
+
+
+@cache
+def plan(study: Study, texts: str) -> TextScores:
+    by_file = texts in ("prompts", "human") and study.config.prompts.scores == "file"
+    return ByFile(study, texts) if by_file else KINDS[texts](study, texts)
+
+
+def _human(rows: pl.DataFrame) -> pl.DataFrame:
+    """The human continuations as `text`, with their scores."""
+    return rows.select(
+        pl.col("^continuation\\..+$").name.map(lambda name: name.removeprefix("continuation.")),
+        text=pl.col("continuation") if "continuation" in rows else pl.repeat(None, len(rows)),
+    )
