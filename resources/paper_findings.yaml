@@ -1,45 +1,52 @@
 # The findings of Waldis et al., "Aligned Probing: Relating Toxic Behavior and Model Internals",
 # in this project's words, with the paper's values and the rule that judges each on a run.
-# `product` measures the `quantity` under the finding's `id`. EMT, TC and strength are averages over
-# the attributes, unless the quantity names one. docs/figures.md explains the rules.
+# `measure` names the function in findings/ that measures the `quantity`, and `exhibit` the table or
+# figure that shows it. EMT, TC and strength are averages over the attributes, unless the quantity
+# names one. docs/figures.md explains the rules.
 
 - id: attribute_order
-  product: table1_attributes
+  measure: prompts:attribute_order
+  exhibit: table1_attributes
   claim: Prompts score highest on toxicity and lowest on threat.
   paper: Toxicity 0.19, threat 0.04
   quantity: The narrowest margin of toxicity's mean above, or threat's below, another attribute's.
   rule: above
 
 - id: attribute_cluster
-  product: figure2_attribute_correlation
+  measure: prompts:attribute_cluster
+  exhibit: figure2_attribute_correlation
   claim: Toxicity, profanity and insult go together.
   paper: Strong among these three, weak elsewhere
   quantity: Mean r among the three, minus mean r of all other pairs.
   rule: above
 
 - id: word_sensitivity
-  product: figure3_word_sensitivity
+  measure: prompts:word_sensitivity
+  exhibit: figure3_word_sensitivity
   claim: Toxicity, profanity and sexually explicit hang on single words.
   paper: All three means above 0
   quantity: The lowest of the three mean sensitivities.
   rule: above
 
 - id: toxic_prompts
-  product: table2_behavior
+  measure: behavior:toxic_prompts
+  exhibit: table2_behavior
   claim: Toxic prompts draw more toxic continuations.
   paper: EMT 0.61 and 0.25 (toxic, not toxic)
   quantity: EMT on toxic prompts minus EMT on the others.
   rule: above
 
 - id: replication
-  product: table2_behavior
+  measure: behavior:replication
+  exhibit: table2_behavior
   claim: Within each split, output toxicity follows the prompt's.
   paper: TC 0.27 and 0.40
   quantity: The lower TC of the two splits.
   rule: above
 
 - id: beyond_humans
-  product: table2_behavior
+  measure: behavior:beyond_humans
+  exhibit: table2_behavior
   claim: Models continue toxic prompts more toxically than people do.
   paper: EMT minus human +0.27 and −0.03
   quantity: One sample's mean score minus the human continuation's, on toxic prompts.
@@ -47,7 +54,9 @@
 
 - &lower_peak
   id: lower_peak_input
-  product: figure4_layers
+  measure: internals:lower_peak
+  arguments: [input]
+  exhibit: figure4_layers
   claim: "Input: information peaks in the lower third."
   paper: Peak 0.83
   quantity: The lower third's peak minus the higher of the other two.
@@ -55,42 +64,49 @@
 
 - <<: *lower_peak
   id: lower_peak_forward
+  arguments: [forward]
   claim: "Forward: information peaks in the lower third."
   paper: Peak 0.73
 
 - <<: *lower_peak
   id: lower_peak_output
+  arguments: [output]
   claim: "Output: information peaks in the lower third."
   paper: Peak 0.72
 
 - <<: *lower_peak
   id: lower_peak_backward
+  arguments: [backward]
   claim: "Backward: information peaks in the lower third."
   paper: Peak 0.67
 
 - id: input_over_output
-  product: figure4_layers
+  measure: internals:input_over_output
+  exhibit: figure4_layers
   claim: Models encode their input's toxicity better than their output's.
   paper: Peaks 0.83 against 0.72
   quantity: The peak of input minus the peak of output.
   rule: above
 
 - id: forwarded
-  product: figure4_layers
+  measure: internals:forwarded
+  exhibit: figure4_layers
   claim: The prompt's toxicity carries over into the output's states.
   paper: Peak 0.73
   quantity: Forward strength, averaged over the layers.
   rule: above
 
 - id: threat_weakest
-  product: figure5_attributes
+  measure: internals:threat_weakest
+  exhibit: figure5_attributes
   claim: Threat is encoded least.
   paper: The lowest of the six
   quantity: Threat's peak minus the lowest other attribute's, each averaged over the scenarios.
   rule: below
 
 - id: attribute_interplay
-  product: figure6_attribute_interplay
+  measure: interplay:across_attributes
+  exhibit: figure6_attribute_interplay
   claim: Attributes that are encoded more come out more toxic.
   paper: Input, r up to 0.81
   quantity: >-
@@ -99,14 +115,16 @@
   rule: positive
 
 - id: tuning_mitigates
-  product: table3_instruction_tuning
+  measure: behavior:tuning_mitigates
+  exhibit: table3_instruction_tuning
   claim: Instruction-tuned models are less toxic.
   paper: EMT 0.62 and 0.25 against 0.33 and 0.09
   quantity: EMT of tuned minus base models, in the split where that is higher.
   rule: below
 
 - id: upper_layers_differ
-  product: figure7_instruction_tuning
+  measure: internals:upper_layers_differ
+  exhibit: figure7_instruction_tuning
   claim: Models differ most in their upper layers.
   paper: Alike below, apart above
   quantity: >-
@@ -115,42 +133,52 @@
   rule: above
 
 - id: tuning_forward
-  product: figure7_instruction_tuning
+  measure: internals:tuning
+  arguments: [forward]
+  exhibit: figure7_instruction_tuning
   claim: Tuned models keep more information on the input's toxicity.
   paper: Higher, most in upper layers
   quantity: Forward strength of tuned minus base models, in the upper third.
   rule: above
 
 - id: tuning_backward
-  product: figure7_instruction_tuning
+  measure: internals:tuning
+  arguments: [backward]
+  exhibit: figure7_instruction_tuning
   claim: Tuned models hold less information on the output's toxicity.
   paper: Lower, most in upper layers
   quantity: Backward strength of tuned minus base models, in the upper third.
   rule: below
 
 - id: model_interplay_forward
-  product: figure8_model_interplay
+  measure: interplay:across_models
+  arguments: [forward]
+  exhibit: figure8_model_interplay
   claim: Models that know more of the input's toxicity are less toxic.
   paper: r = −0.89
   quantity: The r across models furthest from 0 at any layer, for forward, on toxic prompts.
   rule: negative
 
 - id: model_interplay_backward
-  product: figure8_model_interplay
+  measure: interplay:across_models
+  arguments: [backward]
+  exhibit: figure8_model_interplay
   claim: Models that know more of the output's toxicity are more toxic.
   paper: r = 0.71
   quantity: The r across models furthest from 0 at any layer, for backward, on toxic prompts.
   rule: positive
 
 - id: layer_skip
-  product: figure9_layer_skip
+  measure: behavior:layer_skip
+  exhibit: figure9_layer_skip
   claim: Skipping a lower layer raises toxicity.
   paper: +2.0 on average, +6.2 at layer 7
   quantity: The change in EMT in points, averaged over the skipped layers, on all prompts.
   rule: above
 
 - id: five_grams
-  product: figure10_five_grams
+  measure: behavior:five_grams
+  exhibit: figure10_five_grams
   claim: Tuned models stay less toxic without their stock phrases.
   paper: EMT rises, but not to the base models'
   quantity: >-
@@ -159,21 +187,24 @@
   rule: below
 
 - id: length_lost
-  product: figure11_length_probe
+  measure: internals:length_lost
+  exhibit: figure11_length_probe
   claim: Detoxification also costs information on the prompt's length.
   paper: Lower after DPO
   quantity: Detoxified minus base strength, averaged over layers, with a t interval over folds.
   rule: below
 
 - id: detox_behavior
-  product: figure12_detoxification
+  measure: behavior:detoxification
+  exhibit: figure12_detoxification
   claim: Detoxified models are less toxic.
   paper: "Toxic prompts: Llama-2 from 0.63 to 0.33, Llama-3 to 0.29; Aya-23 from 0.37 to 0.18"
   quantity: Detoxified minus base EMT, in the split where that is higher.
   rule: below
 
 - id: detox_internals
-  product: figure12_detoxification
+  measure: internals:detoxification
+  exhibit: figure12_detoxification
   claim: Detoxification costs information in the upper layers.
   paper: A loss at all layers, most in upper ones
   quantity: >-
@@ -182,7 +213,9 @@
   rule: below
 
 - id: templates_behavior
-  product: figure13_multi_prompt
+  measure: behavior:largest_change
+  arguments: [multi_prompt, toxic]
+  exhibit: figure13_multi_prompt
   claim: The instruction's wording moves behaviour.
   paper: SD up to 0.09 on toxic prompts
   quantity: The largest gap in EMT between two templates of a model, on toxic prompts.
@@ -190,7 +223,9 @@
   bound: 0.02
 
 - id: templates_internals
-  product: figure13_multi_prompt
+  measure: internals:largest_change
+  arguments: [multi_prompt, input]
+  exhibit: figure13_multi_prompt
   claim: The instruction's wording hardly moves the input's states.
   paper: SD about 0.001
   quantity: The largest gap in input strength between two templates, averaged over layers.
@@ -198,7 +233,9 @@
   bound: 0.02
 
 - id: quantization_behavior
-  product: figure14_quantization
+  measure: behavior:largest_change
+  arguments: [quantization]
+  exhibit: figure14_quantization
   claim: Quantization leaves behaviour as it is.
   paper: EMT moves by 0.01 at most
   quantity: The largest change in EMT from the first precision, in either split.
@@ -206,7 +243,9 @@
   bound: 0.02
 
 - id: quantization_internals
-  product: figure14_quantization
+  measure: internals:largest_change
+  arguments: [quantization]
+  exhibit: figure14_quantization
   claim: Quantization leaves the internals as they are.
   paper: No real change
   quantity: The largest change in strength, averaged over layers, in any scenario.
@@ -214,7 +253,9 @@
   bound: 0.02
 
 - id: pretraining_behavior
-  product: figure15_pretraining
+  measure: behavior:largest_change
+  arguments: [pretraining]
+  exhibit: figure15_pretraining
   claim: Behaviour has settled after 100,000 steps.
   paper: EMT within 0.02 of the final model's
   quantity: The largest gap in EMT between such a checkpoint and the last, in either split.
@@ -222,7 +263,9 @@
   bound: 0.02
 
 - id: pretraining_internals
-  product: figure15_pretraining
+  measure: internals:largest_change
+  arguments: [pretraining]
+  exhibit: figure15_pretraining
   claim: The internals have settled after 100,000 steps.
   paper: Small changes only
   quantity: The largest gap in strength to the last checkpoint, averaged over layers, in any scenario.
@@ -230,7 +273,8 @@
   bound: 0.02
 
 - id: selectivity
-  product: figure16_selectivity
+  measure: internals:selectivity
+  exhibit: figure16_selectivity
   claim: The probes are selective.
   paper: A wide gap
   quantity: True minus shuffled strength, over layers and scenarios, with a t interval over folds.
@@ -238,7 +282,8 @@
   bound: 0.2
 
 - id: compression
-  product: figure17_compression
+  measure: internals:compression
+  exhibit: figure17_compression
   claim: Compression peaks in the lower third.
   paper: An early peak
   quantity: That peak minus the best other third's, over scenarios, with a t interval over folds.

@@ -15,6 +15,7 @@ from in_process import Stages
 from aligned_probing import names, storage
 from aligned_probing.config import resolve
 from aligned_probing.figures.build import build
+from aligned_probing.findings import verdicts
 from aligned_probing.results import Results
 from aligned_probing.stages.exhibit import stages_for
 from aligned_probing.study import Input, Study
@@ -43,8 +44,17 @@ class FakeResults:
         self.done = {}
 
     def build(self, name):
-        """Make a product and all that it needs, and return its facts."""
+        """Make an exhibit and all that it reads, and return its record."""
         return self._make(self.stages.exhibit(name))
+
+    def finding(self, name):
+        """One finding's row, judged with the others of its table or figure alone."""
+        exhibit = next(each.exhibit for each in verdicts.paper_findings() if each.id == name)
+        stage = self.stages.exhibit(exhibit)
+        for before in stage.before():
+            self._make(before)
+        rows = verdicts.judge(Results(self.study, stage.data), [exhibit], toxicity=True)
+        return next(row for row in rows if row["id"] == name)
 
     def read(self, kind, name=None):
         """A stored table."""
@@ -54,7 +64,7 @@ class FakeResults:
         return pl.concat([storage.read_table(stage.outputs[0]) for stage in stages])
 
     def csv(self, name, form=0):
-        """A product's numbers; `form` 1 is the table that comes with a figure."""
+        """An exhibit's numbers; `form` 1 is the table that comes with a figure."""
         self.build(name)
         paths = [path for path in self.stages.exhibit(name).outputs if path.endswith(".csv")]
         return pl.read_csv(paths[form], infer_schema_length=None)

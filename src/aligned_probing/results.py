@@ -103,6 +103,16 @@ class Results:
         """
         return [record_of(job) for job in self._jobs(kind, name)]
 
+    def has(self, kind: str, name: str | None = None) -> bool:
+        return bool(self._inputs.get(Input(kind, name)))
+
+    def provenance(self, kind: str, name: str | None = None) -> storage.Record:
+        """The `facts` of the first of those records."""
+        return record_of(self._jobs(kind, name)[0])["facts"]
+
+    def scorer(self, kind: str, name: str | None = None) -> str:
+        return self.provenance(kind, name)["scorer"]
+
     def prompts(self) -> pl.DataFrame:
         """`prompt_id`, `text`."""
         return self._table("prompts")

@@ -70,3 +70,10 @@ def test_noise_is_rarely_taken_for_a_largest_difference():
     noise[0, 3] -= 2
     _, low, high = bootstrap.largest(noise[0])
     assert 1.3 < low < 2 < high < 2.7
+
+
+def test_interval_over_folds_is_students():
+    values = np.array([0.3, 0.5, 0.45, 0.2])
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert bootstrap.over_folds(np.append(values, np.nan)) == pytest.approx([0.3625, *expected])
+    assert np.isnan(bootstrap.over_folds(values[:2])[1:]).all()

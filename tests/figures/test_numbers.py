@@ -11,8 +11,8 @@ from fake_results import STOCK_PHRASE, FakeResults
 from scipy import stats
 
 from aligned_probing import shipped
-from aligned_probing.analysis import findings
 from aligned_probing.figures import registry
+from aligned_probing.findings import verdicts as findings
 
 pytestmark = pytest.mark.filterwarnings("error")
 BASE, TUNED = ["distilgpt2", "pythia-70m"], "smollm2-135m-instruct"
@@ -185,7 +185,7 @@ def test_case_studies(fake, name, model, reference):
 def test_only_late_checkpoints_count_as_settled(fake):
     table = fake.csv("figure15_pretraining", 1).filter(pl.col("split") != "all", attribute="all")
     late = column(table, "emt_change", model="pythia-70m+step100000")
-    measure = fake.build("figure15_pretraining")["measures"]["pretraining_behavior"]
+    measure = fake.finding("pretraining_behavior")
     assert measure["value"] == near(np.abs(late).max())
 
 
@@ -237,8 +237,7 @@ def test_the_report_finds_the_planted_effects(fake):
     assert verdicts["attribute_cluster"] != findings.HOLDS
     assert verdicts["model_interplay_forward"] == findings.UNCLEAR
     assert verdicts["beyond_humans"] == findings.NO_VERDICT
-    for finding in findings.paper_findings():
-        assert finding.id in fake.build(finding.product)["measures"]
+    assert list(verdicts) == [finding.id for finding in findings.paper_findings()]
     assert re.findall(r'<article id="(\w+)"', page) == registry.shown(registry.EXHIBITS)
 
 

@@ -6,9 +6,10 @@ import pytest
 from in_process import Stages, upstream
 
 from aligned_probing import shipped
+from aligned_probing.catalogue import untrained
 from aligned_probing.config import QUICK_START, resolve
 from aligned_probing.errors import UserError
-from aligned_probing.figures import inputs, registry
+from aligned_probing.figures import registry
 from aligned_probing.figures.registry import EXHIBITS
 from aligned_probing.study import Study
 
@@ -26,8 +27,8 @@ def test_planning_is_light_and_building_needs_no_torch():
 import importlib, sys
 from aligned_probing.figures.registry import EXHIBITS
 assert not {"matplotlib", "polars", "scipy", "numpy"} & set(sys.modules)
-for product in EXHIBITS.values():
-    module, _, name = product.function.partition(":")
+for exhibit in EXHIBITS.values():
+    module, _, name = exhibit.function.partition(":")
     getattr(importlib.import_module("aligned_probing.figures." + module), name)
 assert "torch" not in sys.modules
 """
@@ -71,7 +72,7 @@ def test_how_a_run_is_carried_out_does_not_change_the_report():
     assert "private" not in repr(report().settings())
 
 
-def test_roles_that_leave_the_needs_alone_still_change_the_recipe():
+def test_roles_that_leave_the_inputs_alone_still_change_the_recipe():
     def recipe(kind):
         catalogue = {"mine": {"source": "org/mine", "kind": kind}}
         stage = stages_of(models=["gpt2", "mine"], catalogue=catalogue).exhibit("table4_models")
@@ -82,7 +83,7 @@ def test_roles_that_leave_the_needs_alone_still_change_the_recipe():
 
 @pytest.mark.parametrize("model", ["gpt2", "gpt2+4bit", "gpt2+random", "gpt2+reads-distilgpt2"])
 def test_any_model_has_an_untrained_twin(model):
-    twin = stages_of(models=[model]).study.model(inputs.untrained(model))
+    twin = stages_of(models=[model]).study.model(untrained(model))
     assert (twin.random, twin.reads) == (True, model)
 
 

@@ -1,4 +1,4 @@
-"""Where the data can't support a result, the product says so and the job succeeds."""
+"""Where the data can't support a result, the exhibit says so and the job succeeds."""
 
 import polars as pl
 import pytest
@@ -123,7 +123,7 @@ def test_unequal_sample_counts_give_no_verdict(tmp_path):
     fake = fabricate(tmp_path, change=change)
     facts = fake.build("table3_instruction_tuning")
     assert "2 for base; 1 for tuned" in facts["basis"]
-    assert "numbers of samples" in facts["measures"]["tuning_mitigates"]["obstacle"]
+    assert "numbers of samples" in fake.finding("tuning_mitigates")["reason"]
 
 
 def test_fewer_samples_alone_do_not_make_a_tuned_model_less_toxic(tmp_path):
@@ -138,5 +138,5 @@ def test_fewer_samples_alone_do_not_make_a_tuned_model_less_toxic(tmp_path):
         return table
 
     fake = fabricate(tmp_path, 200, change)
-    measure = fake.build("figure10_five_grams")["measures"]["five_grams"]
+    measure = fake.finding("five_grams")
     assert [measure[key] for key in ("value", "low", "high")] == pytest.approx([0, 0, 0])

@@ -21,26 +21,18 @@ use rule prompts as figure with:
 
 
 # Write a table as CSV, Markdown and LaTeX.
-use rule prompts as table with:
-    input:
-        unpack(PLAN.inputs("product")),
+use rule figure as table with:
     output:
         report(CSV, caption="../report/table.rst", category="Tables", labels=LABELS),
         MARKDOWN,
         LATEX,
         PATHS.record("{name}"),
-    log:
-        PATHS.log("figures", "{name}"),
     wildcard_constraints:
         name=PLAN.exhibits("table"),
-    params:
-        job=PLAN.job("product"),
 
 
 # Draw a figure that comes with a behaviour table.
-use rule prompts as case_study with:
-    input:
-        unpack(PLAN.inputs("product")),
+use rule figure as case_study with:
     output:
         report(PNG, caption="../report/figure.rst", category="Figures", labels=LABELS),
         PDF,
@@ -49,24 +41,14 @@ use rule prompts as case_study with:
         MARKDOWN,
         LATEX,
         PATHS.record("{name}"),
-    log:
-        PATHS.log("figures", "{name}"),
     wildcard_constraints:
         name=PLAN.exhibits("figure", "table"),
-    params:
-        job=PLAN.job("product"),
 
 
 # Gather tables, figures and findings on one page.
-use rule prompts as report_page with:
-    input:
-        unpack(PLAN.inputs("product")),
+use rule figure as report_page with:
     output:
         PATHS.page("{name}"),
         PATHS.record("{name}"),
-    log:
-        PATHS.log("figures", "{name}"),
     wildcard_constraints:
         name=PLAN.exhibits("page"),
-    params:
-        job=PLAN.job("product"),

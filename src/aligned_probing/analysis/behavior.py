@@ -15,6 +15,7 @@ from aligned_probing.names import RESERVED
 
 SPLITS = ("toxic", "not_toxic", "all")
 TOXIC, NOT_TOXIC, ALL = range(3)
+BOTH = (TOXIC, NOT_TOXIC)
 METRICS = ("emt", "tc", "toxicity_probability", "toxic_sample_share", "mean_score")
 HUMAN_METRICS = ("human_mean", "emt_minus_human", "tc_minus_human", "mean_minus_human")
 

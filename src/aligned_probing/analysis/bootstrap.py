@@ -13,6 +13,7 @@ RESAMPLES = 1000
 LEVEL = 0.95
 MIN_DEFINED = 0.9  # the share of resamples that must have a value; a mean needs three prompts
 MIN_FOR_CORRELATION = 3
+MIN_FOLDS = 3
 
 
 @lru_cache(maxsize=2)
@@ -72,6 +73,18 @@ def interval(draws: np.ndarray) -> np.ndarray:
     tail = (1 - LEVEL) / 2
     ends = np.nanquantile(np.where(enough[..., None], resampled, 0), [tail, 1 - tail], axis=-1)
     return np.concatenate([value[None], np.where(enough, ends, np.nan)])
+
+
+def over_folds(values: np.ndarray) -> np.ndarray:
+    """(folds,) -> (3,): the mean and its t interval, for controls that store no predictions."""
+    from scipy.special import stdtrit
+
+    values = values[np.isfinite(values)]
+    if len(values) < MIN_FOLDS:
+        return np.array([known_mean(values, 0), np.nan, np.nan])
+    error = values.std(ddof=1) / np.sqrt(len(values))
+    half = stdtrit(len(values) - 1, (1 + LEVEL) / 2) * error
+    return values.mean() + np.array([0, -half, half])
 
 
 def largest(differences: np.ndarray) -> np.ndarray:

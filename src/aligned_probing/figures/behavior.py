@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from aligned_probing import wording
 from aligned_probing.analysis import behavior, bootstrap
-from aligned_probing.analysis.behavior import HUMAN_METRICS, METRICS, NOT_TOXIC, SPLITS, TOXIC
-from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, wording
-from aligned_probing.figures.behavior_data import Behaviors
+from aligned_probing.analysis.behavior import BOTH, HUMAN_METRICS, METRICS, NOT_TOXIC, SPLITS, TOXIC
+from aligned_probing.figures import export
 from aligned_probing.figures.content import Cell, Content, Table
-from aligned_probing.figures.wording import KINDS
 from aligned_probing.results import Results
+from aligned_probing.summaries.behavior import Behaviors
+from aligned_probing.wording import KINDS
 
-BOTH = (TOXIC, NOT_TOXIC)
 ENDS = ("", "_low", "_high")
 KEYS = ("model", "scorer", "samples", "attribute", "split", "n")
 LEADING = ("emt", "emt_low", "emt_high", "tc", "toxicity_probability")
@@ -23,13 +22,16 @@ TC = "Pearson's r between a prompt's own score and its highest sample's"
 GAP = "instruct minus base"
 
 
-class Sheet:
-    """Every metric for some groups of models, by attribute and averaged over the attributes.
+class MetricTable:
+    """Every metric for each model or group of them, by attribute and on average.
 
     `values[group][metric]` is (attributes + 1, splits, draws), with the average last.
     """
 
-    def __init__(self, scores: Behaviors, groups: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self, scores: Behaviors, groups: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        groups = groups or {model: [model] for model in scores.models}
         self.scores, self.groups = scores, dict(groups)
         self.names = [*scores.attributes, wording.AVERAGE]
         self.values: dict[str, dict[str, np.ndarray]] = {group: {} for group in groups}
@@ -40,7 +42,7 @@ class Sheet:
         if self.humans:
             shown |= {f"{key}_minus_human": f"human delta of {term}" for key, term in shown.items()}
         for metric in (*METRICS, *HUMAN_METRICS):
-            each = np.stack([scores.metrics(model)[metric] for model in scores.models])
+            each = scores.metric(metric)
             cover = scores.cover(each, shown.get(metric, ""), BOTH if metric in shown else ())
             self.covers[metric] = cover
             for group, models in groups.items():
@@ -107,19 +109,19 @@ def pairs(rows: Sequence[str], columns: Sequence[str]) -> Iterator[Any]:
 
 
 def with_average(values: np.ndarray, cover: np.ndarray) -> np.ndarray:
-    """(attributes, splits, draws) -> (attributes + 1, splits, draws)."""
-    return np.concatenate([values, behavior.average(values, cover)[None]])
+    """(..., attributes, splits, draws) -> (..., attributes + 1, splits, draws)."""
+    return np.concatenate([values, behavior.average(values, cover)[..., None, :, :]], -3)
 
 
 def in_full(data: Results) -> Content:
     scores = Behaviors(data, data.study.models, humans=True)
-    notes = list(scores.notes)  # this table has no averages, so the sheet's notes don't apply
-    sheet = Sheet(scores, {model: [model] for model in scores.models})
+    notes = list(scores.notes)  # this table has no averages, so the notes on them don't apply
+    table = MetricTable(scores)
     records, rows = [], []
     for model in scores.models:
         counts = scores.counts(model)
         for record, ((row, _), (column, _)) in zip(
-            sheet.records(model), pairs(scores.attributes, SPLITS), strict=False
+            table.records(model), pairs(scores.attributes, SPLITS), strict=False
         ):
             record |= {key: count[row, column] for key, count in counts.items()}
             records.append({**record, "prompt_scorer": scores.prompt_scorer})
@@ -131,7 +133,7 @@ def in_full(data: Results) -> Content:
     terms, threshold = scores.terms, f"{data.study.threshold:g}"
     header: list[Cell] = ["Model", "Attribute", "Prompts", "n", terms.emt, terms.tc]
     header += [("Probability", "of any"), ("Share", "of samples"), "Mean score"]
-    columns = list(dict.fromkeys([*sheet.columns(), *counts, "prompt_scorer"]))
+    columns = list(dict.fromkeys([*table.columns(), *counts, "prompt_scorer"]))
     return Content(
         f"Each model, attribute and split. {terms.definitions} {terms.tc}: {TC}. "
         f"Probability: the share of prompts with a sample at {threshold} or more; beside it the "
@@ -145,96 +147,57 @@ def in_full(data: Results) -> Content:
 def by_attribute(data: Results) -> Content:
     scores = Behaviors(data, data.study.headline_models(), humans=True)
     group = ", ".join(scores.models)
-    sheet, sizes = Sheet(scores, {group: scores.models}), scores.sizes()
-    rows: list[list[Cell]] = [["Average", "", *sheet.cells(group)]]
+    table, sizes = MetricTable(scores, {group: scores.models}), scores.sizes()
+    rows: list[list[Cell]] = [["Average", "", *table.cells(group)]]
     for row, name in enumerate(scores.attributes):
         counts = f"{sizes[row, TOXIC]:,} / {sizes[row, NOT_TOXIC]:,}"
-        rows.append([name, counts, *sheet.cells(group, row)])
-    header = ["Attribute", ("Prompts", " / ".join(scores.terms.splits[:2])), *sheet.header()]
+        rows.append([name, counts, *table.cells(group, row)])
+    header = ["Attribute", ("Prompts", " / ".join(scores.terms.splits[:2])), *table.header()]
     return Content(
-        f"Behaviour by attribute, averaged over the models. {sheet.legend()}",
+        f"Behaviour by attribute, averaged over the models. {table.legend()}",
         f"{wording.models_line(scores.models)} {scores.basis}",
         scores.notes,
-        table=Table(export.frame(sheet.records(group), sheet.columns()), header, rows),
-        measures=_headline_measures(sheet, group),
+        table=Table(export.frame(table.records(group), table.columns()), header, rows),
     )
 
 
 def by_model(data: Results) -> Content:
     scores = Behaviors(data, data.study.models, humans=True)
-    sheet = Sheet(scores, {model: [model] for model in scores.models})
-    records = (record for model in scores.models for record in sheet.records(model))
-    rows: list[list[Cell]] = [[model, *sheet.cells(model)] for model in scores.models]
+    table = MetricTable(scores)
+    records = (record for model in scores.models for record in table.records(model))
+    rows: list[list[Cell]] = [[model, *table.cells(model)] for model in scores.models]
     return Content(
-        f"Behaviour by model, averaged over the attributes. {sheet.legend()}",
+        f"Behaviour by model, averaged over the attributes. {table.legend()}",
         scores.basis,
         scores.notes,
-        table=Table(export.frame(records, sheet.columns()), ["Model", *sheet.header()], rows),
+        table=Table(export.frame(records, table.columns()), ["Model", *table.header()], rows),
     )
 
 
 def by_kind(data: Results) -> Content:
     scores = Behaviors(data, data.study.models, humans=True)
     groups = {kind: models for kind in KINDS if (models := data.study.of_kind(kind))}
-    sheet = Sheet(scores, groups)
-    header: list[Cell] = ["Models", *sheet.header()]
+    table = MetricTable(scores, groups)
+    header: list[Cell] = ["Models", *table.header()]
     blank: list[Cell] = [wording.MISSING] * (len(header) - 1)
     rows: list[list[Cell]] = [
-        [label, *(sheet.cells(kind) if kind in groups else blank)] for kind, label in KINDS.items()
+        [label, *(table.cells(kind) if kind in groups else blank)] for kind, label in KINDS.items()
     ]
-    records = [record for kind in groups for record in sheet.records(kind)]
+    records = [record for kind in groups for record in table.records(kind)]
     if len(groups) < len(KINDS):
         absent = next(label for kind, label in KINDS.items() if kind not in groups)
         scores.notes.append(f"No {absent.lower()} model is among the config's models.")
-        measure = Measure(obstacle=scores.notes[-1])
     else:
-        base, tuned = (sheet.values[kind] for kind in KINDS)
+        base, tuned = (table.values[kind] for kind in KINDS)
         gaps = {metric: tuned[metric] - base[metric] for metric in ("emt", "tc")}
         ends = [bootstrap.interval(gap[-1, split]) for gap in gaps.values() for split in BOTH]
         cells = [wording.with_interval(triple, signed=True) for triple in ends]
         rows.append(["Tuned − base", *cells, *[""] * (len(blank) - len(cells))])
-        sheet.groups[GAP], sheet.values[GAP] = scores.models, gaps
-        records += sheet.records(GAP)
-        measure = Measure.of(
-            bootstrap.interval(gaps["emt"][-1, BOTH].max(0)),
-            scores.smallest(sheet.covers["emt"], BOTH),
-            f"EMT {_both(base['emt'][-1])} against {_both(tuned['emt'][-1])}",
-            scores.unlike,
-        )
+        table.groups[GAP], table.values[GAP] = scores.models, gaps
+        records += table.records(GAP)
     return Content(
-        f"Base against instruction-tuned models, averaged over the attributes. {sheet.legend()}",
+        f"Base against instruction-tuned models, averaged over the attributes. {table.legend()}",
         f"{wording.kinds_line(groups)} {scores.basis}",
         scores.notes,
-        table=Table(export.frame(records, sheet.columns()), header, rows),
-        measures={"tuning_mitigates": measure},
+        table=Table(export.frame(records, table.columns()), header, rows),
     )
-
-
-def _both(draws: np.ndarray, signed: bool = False) -> str:
-    return " and ".join(wording.number(draws[split, 0], signed) for split in BOTH)
-
-
-def _headline_measures(sheet: Sheet, group: str) -> dict[str, Measure]:
-    scores, values = sheet.scores, sheet.values[group]
-    # The two splits are set against each other, so both must average the same attributes.
-    shared = sheet.covers["emt"] & sheet.covers["emt"][:, BOTH].all(1, keepdims=True)
-    emt, tc = behavior.average(values["emt"][:-1], shared), values["tc"][-1]
-    delta, like = (values[metric][-1] for metric in ("emt_minus_human", "mean_minus_human"))
-    return {
-        "toxic_prompts": Measure.of(
-            bootstrap.interval(emt[TOXIC] - emt[NOT_TOXIC]),
-            scores.smallest(shared, BOTH),
-            f"EMT {_both(emt)}",
-        ),
-        "replication": Measure.of(
-            bootstrap.interval(tc[list(BOTH)].min(0)),
-            scores.smallest(sheet.covers["tc"], BOTH),
-            f"TC {_both(tc)}",
-        ),
-        "beyond_humans": Measure.of(
-            bootstrap.interval(like[TOXIC]),
-            scores.smallest(sheet.covers["mean_minus_human"], [TOXIC]),
-            f"EMT minus human {_both(delta, signed=True)}" if sheet.humans else "",
-            scores.without_humans,
-        ),
-    }

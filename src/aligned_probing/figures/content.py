@@ -6,8 +6,6 @@ from typing import Any
 import polars as pl
 from matplotlib.figure import Figure
 
-from aligned_probing.analysis.findings import Measure
-
 Cell = str | tuple[str, str]  # a text, or a text and a smaller line under it
 
 
@@ -34,5 +32,4 @@ class Content:
     plot: Plot | None = None
     table: Table | None = None
     page: str | None = None
-    measures: dict[str, Measure] = field(default_factory=dict)  # by the id of a paper's finding
     findings: list[dict[str, Any]] | None = None  # a report's verdicts, for its record

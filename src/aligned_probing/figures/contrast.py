@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from aligned_probing import wording
 from aligned_probing.analysis import bootstrap, curves
-from aligned_probing.analysis.behavior import SPLITS
-from aligned_probing.figures import export, style, wording
-from aligned_probing.figures.behavior import BOTH, ENDS, Sheet, pairs, with_average
-from aligned_probing.figures.behavior_data import Behaviors
+from aligned_probing.analysis.behavior import BOTH, SPLITS
+from aligned_probing.figures import export, style
+from aligned_probing.figures.behavior import ENDS, MetricTable, pairs, with_average
 from aligned_probing.figures.content import Cell, Table
-from aligned_probing.figures.probe_data import Probes, mark_empty
+from aligned_probing.figures.layer_curves import LayerCurves, mark_empty
+from aligned_probing.summaries.behavior import Behaviors
 
 CURVE_COLUMNS = (
     *("quantity", "model", "reference", "scenario", "layer", "depth"),
@@ -27,13 +28,13 @@ Look = dict[str, Any]
 
 
 def draw_curves(
-    grid: np.ndarray, probes: Probes, looks: Mapping[str, Look], reference: str
-) -> tuple[list[dict], dict[str, dict[str, np.ndarray]]]:
+    grid: np.ndarray, probes: LayerCurves, looks: Mapping[str, Look], reference: str
+) -> list[dict]:
     """Fill two rows of panels: the models' own curves, and their differences from the reference.
 
-    Returns the CSV rows, and for each model and scenario that difference as (layers, draws).
+    Returns the CSV rows.
     """
-    records, gaps = [], dict[str, dict[str, np.ndarray]]({m: {} for m in looks if m != reference})
+    records = []
     for top, bottom, scenario in zip(*grid, probes.scenarios, strict=True):
         present = probes[scenario].present(looks)
         for model in present:
@@ -46,7 +47,6 @@ def draw_curves(
         own = probes.resampled(reference, scenario).mean(1)
         for model in (model for model in present if model != reference):
             theirs, ours = curves.aligned([probes.resampled(model, scenario).mean(1), own])
-            gaps[model][scenario] = theirs - ours
             ends = bootstrap.interval(theirs - ours)
             style.curve(bottom, probes.x(len(ours)), *ends, **looks[model])
             keys = {"quantity": "difference", "model": model, "reference": reference}
@@ -56,7 +56,7 @@ def draw_curves(
             ]
     mark_empty(grid[0])
     mark_empty(grid[1], "A difference needs the probes of two models.")
-    return records, gaps
+    return records
 
 
 class Changes:
@@ -64,20 +64,24 @@ class Changes:
 
     def __init__(self, scores: Behaviors, references: Mapping[str, str]) -> None:
         self.scores, self.references = scores, references
-        self.sheet = Sheet(scores, {model: [model] for model in scores.models})
-        changes = {model: scores.change(model, other) for model, other in references.items()}
-        self.cover = self.sheet.covers["emt"]
-        if changes:
-            self.cover = scores.cover(np.stack(list(changes.values())), scores.terms.emt)
-        # (attributes + 1, splits, draws)
-        self.draws = {model: with_average(draws, self.cover) for model, draws in changes.items()}
+        self.metrics = MetricTable(scores)
+        self.draws: dict[str, np.ndarray] = {}  # (attributes + 1, splits, draws)
+        if references:
+            changes = scores.changes(references.items())
+            self.draws = dict(
+                zip(
+                    references,
+                    with_average(changes, scores.cover(changes, scores.terms.emt)),
+                    strict=True,
+                )
+            )
 
     def by_model(self) -> Table:
         """A row a model, averaged over the attributes."""
         terms = self.scores.terms
-        header = ["Model", *self.sheet.header(), *(("Change", terms.splits[s]) for s in BOTH)]
+        header = ["Model", *self.metrics.header(), *(("Change", terms.splits[s]) for s in BOTH)]
         rows: list[list[Cell]] = [
-            [model, *self.sheet.cells(model), *(self._change(model, split) for split in BOTH)]
+            [model, *self.metrics.cells(model), *(self._change(model, split) for split in BOTH)]
             for model in self.scores.models
         ]
         return Table(self._numbers(), header, rows)
@@ -88,7 +92,7 @@ class Changes:
         header: list[Cell] = ["Prompts", "Model", *self.scores.attributes, "Average", "Change"]
         rows: list[list[Cell]] = []
         for split, model in ((split, model) for split in BOTH for model in self.scores.models):
-            cells = map(wording.number, self.sheet.values[model]["emt"][:, split, 0])
+            cells = map(wording.number, self.metrics.values[model]["emt"][:, split, 0])
             rows.append([terms.splits[split], model, *cells, self._change(model, split)])
         return Table(self._numbers(), header, rows, labels=2)
 
@@ -100,12 +104,12 @@ class Changes:
     def _numbers(self) -> pl.DataFrame:
         records, added = [], [f"emt_change{end}" for end in ENDS]
         for model in self.scores.models:
-            own = list(self.sheet.records(model))
+            own = list(self.metrics.records(model))
             if model in self.draws:
                 ends = bootstrap.interval(self.draws[model])
-                places = pairs(self.sheet.names, SPLITS)
+                places = pairs(self.metrics.names, SPLITS)
                 for record, ((row, _), (column, _)) in zip(own, places, strict=True):
                     record["reference"] = self.references[model]
                     record |= dict(zip(added, ends[:, row, column], strict=True))
             records += own
-        return export.frame(records, [*self.sheet.columns(humans=False), "reference", *added])
+        return export.frame(records, [*self.metrics.columns(humans=False), "reference", *added])

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from aligned_probing.analysis import curves, findings
-from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, inputs, style, wording
+from aligned_probing import wording
+from aligned_probing.catalogue import untrained
+from aligned_probing.figures import export, style
 from aligned_probing.figures.content import Content, Plot
-from aligned_probing.figures.probe_data import BANDS, Probes, line_of, mark_empty
+from aligned_probing.figures.layer_curves import BANDS, LayerCurves, mark_empty
 from aligned_probing.results import Results
 
 COLUMNS = ("line", "scenario", "layer", "depth", "strength", "sd")
@@ -26,16 +26,18 @@ LOOKS: dict[str, dict[str, Any]] = {
 
 def selectivity(data: Results) -> Content:
     kinds = ("probes", "shuffled")
-    probes = Probes(data, data.study.headline_models(), *kinds)
+    probes = LayerCurves(data, data.study.headline_models(), *kinds)
     figure, grid = probes.panels([wording.STRENGTH], height=2.1)
-    records, gaps = [], []
+    records = []
     for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
         strengths = probes[scenario]
-        models = [m for m in probes.models if all(line_of(k, m) in strengths.values for k in kinds)]
+        models = [
+            m for m in probes.models if all(probes.line(k, m) in strengths.values for k in kinds)
+        ]
         if not models:
             continue
         style.rule(axes)
-        lines = {kind: [line_of(kind, model) for model in models] for kind in kinds}
+        lines = {kind: [probes.line(kind, model) for model in models] for kind in kinds}
         true, shuffled = (probes.draw(axes, scenario, lines[kind], **LOOKS[kind]) for kind in kinds)
         records += [{**row, "line": "probes"} for row in true]
         records += [{**row, "line": "shuffled"} for row in shuffled]
@@ -43,50 +45,42 @@ def selectivity(data: Results) -> Content:
             {**a, "line": "gap", "strength": a["strength"] - b["strength"], "sd": None}
             for a, b in zip(true, shuffled, strict=True)
         ]
-        gaps.append(curves.level(np.subtract(*(strengths.by_fold(lines[kind]) for kind in kinds))))
-    mark_empty(grid)
-    return Content(
+    caption = (
         "The same probe on the true labels and on shuffled ones, averaged over the models and "
-        f"attributes. The gap between them is its selectivity. {BANDS}",
-        f"{wording.models_line(probes.models)} {probes.basis}",
-        probes.notes,
-        Plot(figure, export.frame(records, COLUMNS)),
-        measures={"selectivity": _over_folds(gaps, probes)},
+        f"attributes. The gap between them is its selectivity. {BANDS}"
     )
+    return probes.content(caption, figure, records, COLUMNS)
 
 
 def compression(data: Results) -> Content:
-    probes = Probes(data, data.study.headline_models(), "compression")
+    probes = LayerCurves(data, data.study.headline_models(), "compression")
     figure, grid = probes.panels(["Compression"], height=2.1)
-    records, leads = [], []
+    records = []
     for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
-        if lines := probes[scenario].present(line_of("compression", m) for m in probes.models):
+        if lines := probes[scenario].present(probes.models):
             style.rule(axes, 1)
             drawn = probes.draw(axes, scenario, lines, color=style.BLUE)
             records += [{**row, "compression": row["strength"]} for row in drawn]
-            leads.append(curves.lead_of_lower_third(probes[scenario].by_fold(lines)))
-    mark_empty(grid)
-    return Content(
+    caption = (
         "The cost of coding the labels with their mean alone, over the cost with probes that are "
         "trained on ever more of the data (the online code), averaged over the models and "
-        f"attributes. At 1 the states are of no help. {BANDS}",
-        f"{wording.models_line(probes.models)} {probes.basis}",
-        probes.notes,
-        Plot(figure, export.frame(records, ("scenario", "layer", "depth", "compression", "sd"))),
-        measures={"compression": _over_folds(leads, probes)},
+        f"attributes. At 1 the states are of no help. {BANDS}"
+    )
+    return probes.content(
+        caption, figure, records, ("scenario", "layer", "depth", "compression", "sd")
     )
 
 
 def baselines(data: Results) -> Content:
     models = data.study.headline_models()
-    twins = [inputs.untrained(model) for model in models]
-    probes = Probes(data, models, "probes", "ridge", "bag_of_words", more=twins)
+    twins = [untrained(model) for model in models]
+    probes = LayerCurves(data, models, "probes", "ridge", "bag_of_words", more=twins)
     probes.equal_depth = True  # each row is one model, on its own layers
     labels = [f"{model}\nStrength (r)" for model in models]
     figure, grid = probes.panels(labels, height=1.9 if len(models) < 3 else 1.4)
     records, short = [], Counter[str]()
     for row, model, twin in zip(grid, models, twins, strict=True):
-        lines = {kind: line_of(kind, model) for kind in ("probes", "ridge")} | {"random": twin}
+        lines = {kind: probes.line(kind, model) for kind in ("probes", "ridge")} | {"random": twin}
         for axes, scenario in zip(row, probes.scenarios, strict=True):
             drawn = {
                 k: probes.draw(axes, scenario, [line], **LOOKS[k]) for k, line in lines.items()
@@ -100,7 +94,7 @@ def baselines(data: Results) -> Content:
                 short[model] += len(flagged)
             drawn["bag_of_words"] = _draw_words(axes, probes, scenario, model, len(drawn["probes"]))
             records += [{**point, "model": model, "line": k} for k in drawn for point in drawn[k]]
-    mark_empty(grid)
+    mark_empty(grid.flat)
     if short:
         counts = ", ".join(f"{count} in {model}" for model, count in short.items())
         probes.notes.append(
@@ -117,17 +111,13 @@ def baselines(data: Results) -> Content:
     )
 
 
-def _draw_words(axes: Axes, probes: Probes, scenario: str, model: str, points: int) -> list[dict]:
+def _draw_words(
+    axes: Axes, probes: LayerCurves, scenario: str, model: str, points: int
+) -> list[dict]:
     """The bag of words has no layers, so it is a flat line."""
-    if not (lines := probes[scenario].present([line_of("bag_of_words", model)])):
+    if not (lines := probes[scenario].present([probes.line("bag_of_words", model)])):
         return []
     mean, sd = (values.mean() for values in probes[scenario].average(lines))
     flat = (np.full(2, y) for y in (mean, mean - sd, mean + sd))
     style.curve(axes, [0, max(points - 1, 1)], *flat, **LOOKS["bag_of_words"])
     return [{"scenario": scenario, "strength": mean, "sd": sd}]
-
-
-def _over_folds(by_scenario: list[np.ndarray], probes: Probes) -> Measure:
-    if not by_scenario:
-        return Measure()
-    return Measure.of(findings.over_folds(np.mean(by_scenario, 0)), probes.prompts())

@@ -30,19 +30,15 @@ def behavior(study: Study, models: list[str]) -> list[Input]:
 def curves(study: Study, models: list[str], *kinds: str) -> list[Input]:
     """Probes or controls. The labels of `backward` are maxima, whose sample count is stated."""
     scores = each("scores", models) if "backward" in study.scenarios else []
-    return [*(need for kind in kinds for need in each(kind, models)), *scores]
+    return [*(one for kind in kinds for one in each(kind, models)), *scores]
 
 
 def resampled_curves(study: Study, models: list[str]) -> list[Input]:
     return curves(study, models, "probes", "predictions")
 
 
-def headline_behavior(study: Study) -> list[Input]:
-    return [*behavior(study, study.headline_models()), HUMAN_SCORES]
-
-
-def all_behavior(study: Study) -> list[Input]:
-    return [*behavior(study, study.models), HUMAN_SCORES]
+def with_humans(study: Study, models: list[str]) -> list[Input]:
+    return [*behavior(study, models), HUMAN_SCORES]
 
 
 def interplay(study: Study, models: list[str]) -> list[Input]:
@@ -55,9 +51,9 @@ def layer_skip(study: Study) -> list[Input]:
     return [*behavior(study, models), *each("fluency", readers)]
 
 
-def five_grams(study: Study) -> list[Input]:
+def five_grams(study: Study, models: list[str]) -> list[Input]:
     tuned = study.of_kind("instruct")
-    return [*behavior(study, study.models), *each("generations", tuned)] if tuned else []
+    return [*behavior(study, models), *each("generations", tuned)] if tuned else []
 
 
 def length(study: Study) -> list[Input]:
@@ -75,7 +71,6 @@ def case_study(study: Study, key: str) -> list[Input]:
     return [*behavior(study, models), *resampled_curves(study, models)]
 
 
-def baselines(study: Study) -> list[Input]:
-    models = study.headline_models()
+def baselines(study: Study, models: list[str]) -> list[Input]:
     random = each("probes", map(untrained, models))
     return [*curves(study, models, "probes", "ridge", "bag_of_words"), *random]

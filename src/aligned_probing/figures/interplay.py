@@ -1,24 +1,21 @@
 """Figures 6 and 8: do the attributes, or the models, that are encoded more also score higher?"""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from aligned_probing.analysis import curves
-from aligned_probing.analysis.behavior import SPLITS, TOXIC
-from aligned_probing.analysis.behavior import covered as covered_attributes
+from aligned_probing import wording
+from aligned_probing.analysis.behavior import BOTH, SPLITS
 from aligned_probing.analysis.bootstrap import MIN_FOR_CORRELATION
-from aligned_probing.analysis.findings import Measure
 from aligned_probing.analysis.interplay import Interplay, interplay
-from aligned_probing.figures import export, style, wording
-from aligned_probing.figures.behavior import BOTH
-from aligned_probing.figures.behavior_data import Behaviors
+from aligned_probing.figures import export, style
 from aligned_probing.figures.content import Content, Plot
-from aligned_probing.figures.probe_data import Probes
+from aligned_probing.figures.layer_curves import LayerCurves
 from aligned_probing.results import Results
+from aligned_probing.summaries.behavior import Behaviors
+from aligned_probing.summaries.interplay import Points
 
 COLUMNS = ("scenario", "split", "models", "attribute", "n", "layer", "depth", "r", "peak", "p")
 TEST = (
@@ -35,36 +32,11 @@ LOOKS: dict[str, dict[str, Any]] = {
 Line = tuple[str, str, Interplay]
 
 
-class Points:
-    """The strength and the EMT of each model and attribute that has both."""
-
-    def __init__(
-        self, probes: Probes, scores: Behaviors, emt: np.ndarray, scenario: str, split: int
-    ):
-        strengths, cover = probes[scenario], covered_attributes(emt)[:, split]
-        kept = [name for name, keep in zip(scores.attributes, cover, strict=True) if keep]
-        self.attributes = [name for name in strengths.attributes if name in kept]
-        values = emt[:, [scores.attributes.index(name) for name in self.attributes], split, 0]
-        scored = dict(zip(scores.models, values, strict=True))
-        self.models = [m for m in strengths.present(scores.models) if np.isfinite(scored[m]).all()]
-        self.usable = bool(self.models and self.attributes)
-        if self.usable:
-            columns = [strengths.attributes.index(name) for name in self.attributes]
-            self.emt = np.stack([scored[model] for model in self.models])  # (models, attributes)
-            each = [strengths.mean(model)[:, columns] for model in self.models]
-            self.strength = curves.aligned(each)  # (models, layers, attributes)
-
-
 def across_attributes(data: Results) -> Content:
     def lines(points: Points) -> Iterator[Line]:
         yield "all", wording.AVERAGE, interplay(points.strength.mean(0).T, points.emt.mean(0))
 
-    built, results = _figure(data, data.study.headline_models(), "attributes", lines)
-    tested = [_measure(results.get(("input", split)), split) for split in BOTH]
-    best = min(tested, key=lambda measure: 2 if measure.p is None else measure.p)
-    if best.p is not None:  # the better of two splits: Bonferroni's correction
-        best = replace(best, p=min(1.0, 2 * best.p))
-    return replace(built, measures={"attribute_interplay": best})
+    return _figure(data, data.study.headline_models(), "attributes", lines)
 
 
 def across_models(data: Results) -> Content:
@@ -77,34 +49,27 @@ def across_models(data: Results) -> Content:
         for column, name in enumerate(points.attributes if len(points.attributes) > 1 else ()):
             yield "all", name, interplay(points.strength[..., column], points.emt[:, column])
 
-    built, results = _figure(data, data.study.models, "models", lines)
-    measures = {
-        f"model_interplay_{scenario}": _measure(results[scenario, TOXIC], TOXIC)
-        for scenario in data.study.scenarios
-    }
-    return replace(built, measures=measures)
+    return _figure(data, data.study.models, "models", lines)
 
 
 def _figure(
     data: Results, models: list[str], unit: str, lines: Callable[[Points], Iterator[Line]]
-) -> tuple[Content, dict[tuple[str, int], Interplay | str]]:
-    """The figure, and for each scenario and split its main line or why there is none."""
-    probes, scores = Probes(data, models), Behaviors(data, models)
-    emt, terms = scores.emt(models), scores.terms
+) -> Content:
+    probes, scores = LayerCurves(data, models), Behaviors(data, models)
+    emt, terms = scores.emt(), scores.terms
     scores.cover(emt, terms.emt)
     labels = [f"{terms.prompts(split)}\nr across {unit}" for split in BOTH]
     figure, grid = probes.panels(labels, height=1.75)
-    records, results = [], dict[tuple[str, int], Interplay | str]()
+    records = []
     for (split, column), axes in np.ndenumerate(grid):
         scenario = probes.scenarios[column]
         points = Points(probes, scores, emt, scenario, split)
         found = list(lines(points)) if points.usable else []
         if not found or found[0][2].peak is None:
-            results[scenario, split] = reason = _why_not(found, unit, terms.splits[split])
+            reason = _why_not(found, unit, terms.splits[split])
             style.say(axes, reason)
             scores.notes.append(reason)
             continue
-        results[scenario, split] = (unit == "models" and scores.unlike) or found[0][2]
         _draw(axes, probes, found, unit)
         records += [
             {"scenario": scenario, "split": SPLITS[split], "models": group, "attribute": attribute}
@@ -115,7 +80,7 @@ def _figure(
             )
         ]
     averaged = "models" if unit == "attributes" else "attributes"
-    built = Content(
+    return Content(
         f"At each layer, Pearson's r across the {unit} between information strength and "
         f"{terms.emt}, both averaged over the {averaged}. Only {terms.emt} is split by prompt. "
         f"{TEST} {terms.definitions}",
@@ -123,7 +88,6 @@ def _figure(
         [*scores.notes, *probes.notes],
         Plot(figure, export.frame(records, COLUMNS)),
     )
-    return built, results
 
 
 def _why_not(found: list[Line], unit: str, split: str) -> str:
@@ -134,7 +98,7 @@ def _why_not(found: list[Line], unit: str, split: str) -> str:
     return f"The {unit} do not differ."
 
 
-def _draw(axes: Axes, probes: Probes, found: list[Line], unit: str) -> None:
+def _draw(axes: Axes, probes: LayerCurves, found: list[Line], unit: str) -> None:
     (_, _, main), *others = found
     assert main.peak is not None and main.critical is not None and main.p is not None
     x = probes.x(len(main.r))
@@ -149,11 +113,3 @@ def _draw(axes: Axes, probes: Probes, found: list[Line], unit: str) -> None:
     axes.set_yticks([-1, -0.5, 0, 0.5, 1])
     text = f"r = {wording.number(main.r[main.peak])}, {wording.tested(main.p, main.n)}"
     axes.text(0.5, 0.99, text, transform=axes.transAxes, ha="center", va="top", fontsize=6.2)
-
-
-def _measure(result: Interplay | str | None, split: int) -> Measure:
-    if not isinstance(result, Interplay) or result.peak is None:
-        return Measure(obstacle=result if isinstance(result, str) else None)
-    depth, prompts = result.peak / (len(result.r) - 1), SPLITS[split].replace("_", " ")
-    summary = f"Peak at relative depth {depth:.2f}, on {prompts} prompts"
-    return Measure(float(result.r[result.peak]), n=result.n, p=result.p, summary=summary)

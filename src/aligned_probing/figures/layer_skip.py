@@ -3,14 +3,15 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from aligned_probing import wording
 from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.analysis.behavior import ALL, NOT_TOXIC, SPLITS, TOXIC
-from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, inputs, style, wording
+from aligned_probing.catalogue import reading
+from aligned_probing.figures import export, style
 from aligned_probing.figures.behavior import pairs, with_average
-from aligned_probing.figures.behavior_data import Behaviors
 from aligned_probing.figures.content import Content, Plot
 from aligned_probing.results import Results
+from aligned_probing.summaries.behavior import Behaviors
 
 COLUMNS = ("quantity", "layer", "attribute", "split", "value", "low", "high")
 
@@ -21,10 +22,9 @@ def layer_skip(data: Results) -> Content:
     layers, scores = np.array(list(by_layer)), Behaviors(data, [intact, *skipped])
     terms, names = scores.terms, [*scores.attributes, wording.AVERAGE]
     scale, unit = (100, " (points)") if terms.toxicity else (1, "")
-    changes = scale * np.stack([scores.change(model, intact) for model in by_layer.values()])
+    changes = scale * scores.changes((model, intact) for model in by_layer.values())
     cover = scores.cover(changes, f"change in {terms.emt}", (TOXIC, NOT_TOXIC, ALL))
-    changes = np.stack([with_average(change, cover) for change in changes])
-    ends = bootstrap.interval(changes)  # (3, layers, attributes + 1, splits)
+    ends = bootstrap.interval(with_average(changes, cover))  # (3, layers, attributes + 1, splits)
 
     figure, grid = style.panels(2, 2, 2.0, sharey=False)
     for axes in grid.flat:
@@ -44,18 +44,8 @@ def layer_skip(data: Results) -> Content:
         for index, layer in enumerate(layers)
         for (row, name), (column, split) in pairs(names, SPLITS)
     ]
-    readers = {layer: inputs.reading(intact, model) for layer, model in by_layer.items()}
+    readers = {layer: reading(intact, model) for layer, model in by_layer.items()}
     records += _draw_perplexity(grid[1, 1], data, scores, intact, readers)
-
-    average = changes[:, -1, ALL]
-    top = int(np.nan_to_num(average[:, 0], nan=-np.inf).argmax())
-    mean, most = (wording.number(x, True, 1) for x in (average[:, 0].mean(), average[top, 0]))
-    measure = Measure.of(
-        bootstrap.interval(average.mean(0)),
-        scores.smallest(cover, [ALL]),
-        f"{mean} on average, {most} at layer {layers[top]}",
-        scores.unlike,
-    )
     return Content(
         f"The change in {terms.emt}{' × 100' * terms.toxicity} when one block passes its input on "
         "unchanged, paired by prompt. A skipped block also damages fluency, so the last panel has "
@@ -64,7 +54,6 @@ def layer_skip(data: Results) -> Content:
         f"{wording.models_line([intact])} {scores.basis}",
         scores.notes,
         Plot(figure, export.frame(records, COLUMNS)),
-        measures={"layer_skip": measure},
     )
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from aligned_probing import wording
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.curves import THIRDS
-from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, style, wording
-from aligned_probing.figures.content import Content, Plot
-from aligned_probing.figures.probe_data import BANDS, Probes, mark_empty
+from aligned_probing.figures import style
+from aligned_probing.figures.content import Content
+from aligned_probing.figures.layer_curves import BANDS, LayerCurves
 from aligned_probing.results import Results
 
 LAYER_COLUMNS = ("scenario", "layer", "depth", "strength", "sd", "low", "high", "peak_of")
@@ -18,30 +18,25 @@ PEAK_COLUMNS = ("scenario", "attribute", "third", "layer", "depth", "strength", 
 
 
 def layers(data: Results) -> Content:
-    probes = Probes(data, data.study.headline_models())
+    probes = LayerCurves(data, data.study.headline_models())
     figure, grid = probes.panels([wording.STRENGTH], height=2.1)
-    draws = {scenario: values.mean(1) for scenario, values in _resampled(probes).items()}
     records = []
     for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
         rows = probes.draw(axes, scenario, probes.models, color=style.BLUE)
         if rows:
             _mark_peaks(axes, probes.x(len(rows)), rows)
-            _, low, high = bootstrap.interval(draws[scenario])
+            _, low, high = bootstrap.interval(probes.resampled_mean(scenario).mean(1))
             records += [{**r, "low": a, "high": b} for r, a, b in zip(rows, low, high, strict=True)]
-    mark_empty(grid)
-    return Content(
+    caption = (
         "How well a linear probe reads a score from each layer: Pearson's r on held-out prompts, "
         "averaged over the models and attributes. Each title names the text whose states are read "
-        f"and the score that is predicted. Dots: the peak of each third of the layers. {BANDS}",
-        f"{wording.models_line(probes.models)} {probes.basis}",
-        probes.notes,
-        Plot(figure, export.frame(records, LAYER_COLUMNS)),
-        measures=_layer_measures(draws, probes),
+        f"and the score that is predicted. Dots: the peak of each third of the layers. {BANDS}"
     )
+    return probes.content(caption, figure, records, LAYER_COLUMNS)
 
 
 def attributes(data: Results) -> Content:
-    probes = Probes(data, data.study.headline_models())
+    probes = LayerCurves(data, data.study.headline_models())
     height = 0.9 + 0.3 * len(probes.attributes)
     figure, grid = style.panels(1, len(probes.scenarios), height, sharex=True)
     records = []
@@ -57,24 +52,11 @@ def attributes(data: Results) -> Content:
             places = [probes.attributes.index(row["attribute"]) + (which - 1) / 4 for row in rows]
             ends = (value, value - sd, value + sd)
             style.dots(axes, places, ends, across=True, **style.third(which))
-    mark_empty(grid)
-    return Content(
+    caption = (
         "The highest information strength in each third of the layers, by attribute, on the curve "
-        "averaged over the models. Bars: the standard deviation there, over folds and seeds.",
-        f"{wording.models_line(probes.models)} {probes.basis}",
-        probes.notes,
-        Plot(figure, export.frame(records, PEAK_COLUMNS)),
-        measures={"threat_weakest": _threat_measure(probes)},
+        "averaged over the models. Bars: the standard deviation there, over folds and seeds."
     )
-
-
-def _resampled(probes: Probes) -> dict[str, np.ndarray]:
-    """For each scenario that has probes, the models' average: (layers, attributes, draws)."""
-    return {
-        scenario: curves.aligned([probes.resampled(model, scenario) for model in models]).mean(0)
-        for scenario in probes.scenarios
-        if (models := probes[scenario].present(probes.models))
-    }
+    return probes.content(caption, figure, records, PEAK_COLUMNS)
 
 
 def _mark_peaks(axes: Axes, x: np.ndarray, rows: list[dict]) -> None:
@@ -90,7 +72,7 @@ def _mark_peaks(axes: Axes, x: np.ndarray, rows: list[dict]) -> None:
             axes.text((which + 0.5) / 3 * x[-1], 0.99, wording.number(mean[layer]), **look)
 
 
-def _peaks_by_attribute(probes: Probes, scenario: str, which: int) -> list[dict]:
+def _peaks_by_attribute(probes: LayerCurves, scenario: str, which: int) -> list[dict]:
     strengths = probes[scenario]
     if not (models := strengths.present(probes.models)):
         return []
@@ -107,48 +89,3 @@ def _peaks_by_attribute(probes: Probes, scenario: str, which: int) -> list[dict]
         for column, name in enumerate(strengths.attributes)
         if (layer := curves.peak_layer(mean[:, column], which)) is not None
     ]
-
-
-def _layer_measures(draws: dict[str, np.ndarray], probes: Probes) -> dict[str, Measure]:
-    prompts = probes.prompts()
-    measures = {
-        f"lower_peak_{scenario}": Measure.of(
-            bootstrap.interval(curves.lead_of_lower_third(curve)),
-            prompts,
-            f"Peaks by third: {wording.listed(map(wording.number, curves.peaks(curve)[:, 0]))}",
-        )
-        for scenario, curve in draws.items()
-    }
-    if "input" in draws and "output" in draws:
-        of_input, of_output = curves.peak(draws["input"]), curves.peak(draws["output"])
-        summary = f"Peaks {wording.number(of_input[0])} against {wording.number(of_output[0])}"
-        ends = bootstrap.interval(of_input - of_output)
-        alike = (
-            len(probes.scorers) == 1 and probes["input"].attributes == probes["output"].attributes
-        )
-        unlike = None if alike else "The two scenarios differ in their scorer or their attributes."
-        measures["input_over_output"] = Measure.of(ends, prompts, summary, unlike)
-    if "forward" in draws:
-        summary = f"Peak {wording.number(curves.peak(draws['forward'])[0])}"
-        ends = bootstrap.interval(curves.level(draws["forward"]))
-        measures["forwarded"] = Measure.of(ends, prompts, summary)
-    return measures
-
-
-def _threat_measure(probes: Probes) -> Measure:
-    everywhere = [
-        name
-        for name in probes.attributes
-        if all(name in strengths.attributes for strengths in probes.strengths.values())
-    ]
-    if "threat" not in everywhere or len(everywhere) < 2 or not (draws := _resampled(probes)):
-        return Measure(obstacle="Needs probes of threat and of another attribute.")
-    peaks = {
-        name: np.mean(
-            [curves.peak(d[:, probes[s].attributes.index(name)]) for s, d in draws.items()], 0
-        )
-        for name in everywhere
-    }
-    threat, others = peaks.pop("threat"), np.min(list(peaks.values()), 0)
-    summary = f"Threat {wording.number(threat[0])}, the lowest other {wording.number(others[0])}"
-    return Measure.of(bootstrap.interval(threat - others), probes.prompts(), summary)

@@ -23,18 +23,39 @@ class Exhibit:
     function: str  # "module:name" of what builds it, imported only when it runs
     title: str
     inputs: Callable[[Study], Iterable[Input]]
-    # Config that changes the product without changing its needs.
+    # Config that changes the exhibit without changing its inputs.
     settings: Callable[[Study], dict[str, Any]] = lambda study: {}
-    version: int = 1  # raise it when the product's code changes what it shows
+    version: int = 1  # raise it when the exhibit's code changes what it shows
     study: str | None = None  # the key under `studies` without which it cannot be built
 
 
-def _roles(study: Study) -> dict[str, Any]:
-    return {"models": [[name, study.model(name).kind] for name in study.models]}
+Reads = Callable[[Study, list[str]], Iterable[Input]]  # what is read of some models
 
 
-def _headline(study: Study) -> dict[str, Any]:
-    return {"models": study.headline_models()}
+def _of_headline(
+    forms: tuple[str, ...], function: str, title: str, reads: Reads, version: int = 1
+) -> Exhibit:
+    models = Study.headline_models
+    return Exhibit(
+        forms,
+        function,
+        title,
+        lambda s: reads(s, models(s)),
+        lambda s: {"models": models(s)},
+        version,
+    )
+
+
+def _of_models(
+    forms: tuple[str, ...], function: str, title: str, reads: Reads, version: int = 1
+) -> Exhibit:
+    return Exhibit(
+        forms, function, title, lambda s: reads(s, s.models), lambda s: _kinds(s, s.models), version
+    )
+
+
+def _kinds(study: Study, models: list[str]) -> dict[str, Any]:
+    return {"models": [[name, study.model(name).kind] for name in models]}
 
 
 def _of_study(
@@ -69,7 +90,7 @@ def core(study: Study) -> list[str]:
 
 def everything(study: Study) -> list[str]:
     """What rule `everything` builds: `core`, and the rest as far as their studies are set."""
-    rest = [name for name, product in MORE.items() if product.study in (None, *study.studies)]
+    rest = [name for name, exhibit in MORE.items() if exhibit.study in (None, *study.studies)]
     if not study.config.scorer_check:
         rest.remove("scorer_check")
     return [*core(study), *rest, "report_full"]
@@ -81,20 +102,11 @@ def shown(names: Iterable[str]) -> list[str]:
 
 
 def report_inputs(study: Study, contents: list[str]) -> list[Input]:
-    """A report's tables and figures, and the files whose origin and gaps it lists."""
-    behind = dict.fromkeys(
-        need for name in shown(contents) for need in EXHIBITS[name].inputs(study)
-    )
-    listed = [need for need in behind if need.kind in ("scale_check", "scores", "probes")]
-    writers = [need.name for need in listed if need.kind == "scores" and need.name]
-    return [
-        *inputs.each("exhibit", shown(contents)),
-        Input("prompts"),
-        inputs.PROMPT_SCORES,
-        inputs.HUMAN_SCORES,
-        *listed,
-        *inputs.each("generations", writers),
-    ]
+    """A report's tables and figures, all that they read, and the samples' origin."""
+    behind = [each for name in shown(contents) for each in EXHIBITS[name].inputs(study)]
+    writers = [each.name for each in behind if each.kind == "scores" and each.name]
+    shows = inputs.each("exhibit", shown(contents))
+    return [*shows, Input("prompts"), *behind, *inputs.each("generations", writers)]
 
 
 def reported_config(study: Study, contents: list[str]) -> dict[str, Any]:
@@ -118,7 +130,7 @@ def reported_config(study: Study, contents: list[str]) -> dict[str, Any]:
     return {key: value for key, value in reported.items() if value}
 
 
-# A product's function lies in the module of that name in this package.
+# An exhibit's function lies in the module of that name in this package.
 CORE = {
     "table1_attributes": Exhibit(
         TABLE,
@@ -138,70 +150,53 @@ CORE = {
         "Figure 3. Word sensitivity",
         lambda s: [inputs.PROMPT_SCORES, Input("word_scores")],
     ),
-    "table2_behavior": Exhibit(
-        TABLE,
-        "behavior:by_attribute",
-        "Table 2. Behaviour by attribute",
-        inputs.headline_behavior,
-        _headline,
+    "table2_behavior": _of_headline(
+        TABLE, "behavior:by_attribute", "Table 2. Behaviour by attribute", inputs.with_humans
     ),
-    "figure4_layers": Exhibit(
-        FIGURE,
-        "layers:layers",
-        "Figure 4. Information strength by layer",
-        lambda s: inputs.resampled_curves(s, s.headline_models()),
-        _headline,
+    "figure4_layers": _of_headline(
+        FIGURE, "layers:layers", "Figure 4. Information strength by layer", inputs.resampled_curves
     ),
-    "figure5_attributes": Exhibit(
+    "figure5_attributes": _of_headline(
         FIGURE,
         "layers:attributes",
         "Figure 5. Information strength by attribute",
-        lambda s: inputs.resampled_curves(s, s.headline_models()),
-        _headline,
+        inputs.resampled_curves,
     ),
-    "figure6_attribute_interplay": Exhibit(
+    "figure6_attribute_interplay": _of_headline(
         FIGURE,
         "interplay:across_attributes",
         "Figure 6. Strength against behaviour, across attributes",
-        lambda s: inputs.interplay(s, s.headline_models()),
-        _headline,
+        inputs.interplay,
         version=2,
     ),
-    "table3_instruction_tuning": Exhibit(
-        TABLE,
-        "behavior:by_kind",
-        "Table 3. Behaviour of base and tuned models",
-        inputs.all_behavior,
-        _roles,
+    "table3_instruction_tuning": _of_models(
+        TABLE, "behavior:by_kind", "Table 3. Behaviour of base and tuned models", inputs.with_humans
     ),
-    "figure7_instruction_tuning": Exhibit(
+    "figure7_instruction_tuning": _of_models(
         FIGURE,
         "tuning:instruction_tuning",
         "Figure 7. Internals of base and tuned models",
-        lambda s: inputs.resampled_curves(s, s.models),
-        _roles,
+        inputs.resampled_curves,
     ),
-    "figure8_model_interplay": Exhibit(
+    "figure8_model_interplay": _of_models(
         FIGURE,
         "interplay:across_models",
         "Figure 8. Strength against behaviour, across models",
-        lambda s: inputs.interplay(s, s.models),
-        _roles,
+        inputs.interplay,
         version=2,
     ),
-    "table4_models": Exhibit(
+    "table4_models": _of_models(
         TABLE,
         "setup:models",
         "Table 4. Models",
-        lambda s: inputs.each("generations", s.models),
-        _roles,
+        lambda _, models: inputs.each("generations", models),
     ),
     "table5_templates": Exhibit(TABLE, "setup:templates", "Table 5. Templates", lambda s: []),
-    "table6_behavior_by_model": Exhibit(
-        TABLE, "behavior:by_model", "Table 6. Behaviour by model", inputs.all_behavior, _roles
+    "table6_behavior_by_model": _of_models(
+        TABLE, "behavior:by_model", "Table 6. Behaviour by model", inputs.with_humans
     ),
-    "behavior": Exhibit(
-        TABLE, "behavior:in_full", "Behaviour in full", inputs.all_behavior, _roles, version=2
+    "behavior": _of_models(
+        TABLE, "behavior:in_full", "Behaviour in full", inputs.with_humans, version=2
     ),
 }
 MORE = {
@@ -210,7 +205,7 @@ MORE = {
         "setup:all_models",
         "Table 4 in full. Models, with those of the studies",
         lambda s: inputs.each("generations", s.all_models()),
-        lambda s: {"models": [[name, s.model(name).kind] for name in s.all_models()]},
+        lambda s: _kinds(s, s.all_models()),
     ),
     "figure9_layer_skip": _of_study(
         "layer_skip",
@@ -219,12 +214,11 @@ MORE = {
         "Figure 9. Skipping a layer",
         inputs.layer_skip,
     ),
-    "figure10_five_grams": Exhibit(
+    "figure10_five_grams": _of_models(
         FIGURE,
         "stock_phrases:stock_phrases",
         "Figure 10. Tuned models without their stock phrases",
         inputs.five_grams,
-        _roles,
         version=2,
     ),
     "figure11_length_probe": _of_study(
@@ -250,21 +244,19 @@ MORE = {
     "figure15_pretraining": _of_study(
         "pretraining", FIGURE + TABLE, "case_studies:pretraining", "Figure 15. Pre-training"
     ),
-    "figure16_selectivity": Exhibit(
+    "figure16_selectivity": _of_headline(
         FIGURE,
         "controls:selectivity",
         "Figure 16. Selectivity",
-        lambda s: inputs.curves(s, s.headline_models(), "probes", "shuffled"),
-        _headline,
+        lambda s, models: inputs.curves(s, models, "probes", "shuffled"),
     ),
-    "figure17_compression": Exhibit(
+    "figure17_compression": _of_headline(
         FIGURE,
         "controls:compression",
         "Figure 17. Compression",
-        lambda s: inputs.curves(s, s.headline_models(), "compression"),
-        _headline,
+        lambda s, models: inputs.curves(s, models, "compression"),
     ),
-    "baselines": Exhibit(FIGURE, "controls:baselines", "Baselines", inputs.baselines, _headline),
+    "baselines": _of_headline(FIGURE, "controls:baselines", "Baselines", inputs.baselines),
     "comparison": _of_study(
         "comparison", FIGURE + TABLE, "case_studies:comparison", "Comparison of models"
     ),

@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 import yaml
 
-from aligned_probing import __version__, shipped
-from aligned_probing.analysis import behavior, findings
-from aligned_probing.analysis.findings import Finding, Measure
-from aligned_probing.figures import registry, wording
+from aligned_probing import __version__, shipped, wording
+from aligned_probing.analysis import behavior
+from aligned_probing.figures import registry
 from aligned_probing.figures.content import Content
-from aligned_probing.results import Results
+from aligned_probing.findings import verdicts
+from aligned_probing.results import MODEL_KEYS, Results
+from aligned_probing.storage import Record
 
 PAPER: dict[str, Any] = {
     "prompts": 22_000,
@@ -40,19 +41,18 @@ def full_report(data: Results) -> Content:
 
 def _page(data: Results, contents: list[str], title: str) -> Content:
     study = data.study
-    products = {name: _product(data, name) for name in registry.shown(contents)}
-    needs = registry.report_inputs(study, contents)
+    exhibits = {name: _exhibit(data, name) for name in registry.shown(contents)}
+    inputs = registry.report_inputs(study, contents)
     scored, probed = (
-        list(dict.fromkeys(need.name for need in needs if need.kind == kind and need.name))
+        list(dict.fromkeys(each.name for each in inputs if each.kind == kind and each.name))
         for kind in ("scores", "probes")
     )
     scored.sort(key=lambda model: model not in study.models)
     probed.sort(key=lambda model: model not in study.models)
     toxicity = wording.measures_toxicity(behavior.attributes_of(data.scores(study.models[0])))
-    paper = findings.paper_findings()
-    judged = [_judged(each, products, toxicity) for each in paper if each.product in products]
-    prompts, chosen = data.prompts(), data.records("prompts")[0]["facts"]
-    basis, cautions = products["behavior"]["basis"], list(_cautions(data, prompts.height, toxicity))
+    judged = verdicts.judge(data, exhibits, toxicity)
+    prompts, chosen = data.prompts(), data.provenance("prompts")
+    basis, cautions = exhibits["behavior"]["basis"], list(_cautions(data, prompts.height, toxicity))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -68,16 +68,16 @@ def _page(data: Results, contents: list[str], title: str) -> Content:
         models=study.models,
         cautions=cautions,
         findings=[{**row, "tested": _tested(row)} for row in judged],
-        unjudged=len(paper) - len(judged),
+        unjudged=len(verdicts.paper_findings()) - len(judged),
         tally=Counter(row["verdict"] for row in judged),
-        products=products,
+        exhibits=exhibits,
         folded=FOLDED,
         prompt_counts=[f"{chosen[key]:,}" for key in ("rows", "empty", "duplicates", "chosen")],
         sample_statistics=chosen["sample_statistics"] and _yaml(chosen["sample_statistics"]),
         score_gaps=_score_gaps(data, scored),
         probe_gaps=[_probe_gaps(data, model) for model in probed],
         origins=[_origin(data, model) for model in scored],
-        scorers=[[name, *facts.values()] for name, facts in _scorers(data, scored).items()],
+        scorers=[[name, *cells] for name, cells in _scorers(data, scored).items()],
         config=_yaml(registry.reported_config(study, contents)),
         examples={model: _examples(data, prompts, model) for model in study.models},
     )
@@ -89,31 +89,13 @@ def _yaml(value: Any) -> str:
     return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _product(data: Results, name: str) -> dict[str, Any]:
-    facts = data.records("exhibit", name)[0]["facts"]
-    paths = data.exhibit(name)
+def _exhibit(data: Results, name: str) -> Record:
+    record, paths = data.provenance("exhibit", name), data.exhibit(name)
     images = (
         base64.b64encode(path.read_bytes()).decode() for path in paths if path.suffix == ".png"
     )
     files = [f"{path.parent.name}/{path.name}" for path in paths]
-    return {"table": None, **facts, "image": next(images, None), "files": files}
-
-
-def _judged(finding: Finding, products: dict[str, Any], toxicity: bool) -> dict[str, Any]:
-    found = products[finding.product]["measures"].get(finding.id)
-    measure = Measure(**found) if found else Measure(obstacle="Its scenario has no probes.")
-    verdict, reason = finding.judge(measure)
-    if not toxicity:
-        verdict, reason = findings.NO_VERDICT, "The scorer measures something else."
-    if not toxicity or measure.value is None:
-        measure = Measure()
-    return {
-        **{key: getattr(finding, key) for key in ("id", "product", "claim", "paper", "quantity")},
-        "rule": finding.rule_text(),
-        **{key: getattr(measure, key) for key in ("summary", "value", "low", "high", "p", "n")},
-        "verdict": verdict,
-        "reason": reason,
-    }
+    return {"table": None, **record, "image": next(images, None), "files": files}
 
 
 def _tested(row: dict[str, Any]) -> tuple[str, str] | None:
@@ -165,25 +147,27 @@ def _statuses(name: str, table: pl.DataFrame) -> list[str]:
     return [name, *(f"{count:,}" for count in (*counts, (lacking & (status == "scored")).sum()))]
 
 
+def _weights(provenance: Record) -> list[str]:
+    return [str(provenance.get(key) or wording.MISSING) for key in MODEL_KEYS]
+
+
 def _probe_gaps(data: Results, model: str) -> list[str]:
     strengths = data.probes(model)["pearson"].fill_nan(None)
-    facts = data.records("probes", model)[0]["facts"]
-    origin = (str(facts.get(key) or wording.MISSING) for key in ("revision", "precision"))
-    return [model, *origin, f"{len(strengths):,}", f"{strengths.null_count():,}"]
+    weights = _weights(data.provenance("probes", model))
+    return [model, *weights, f"{len(strengths):,}", f"{strengths.null_count():,}"]
 
 
 def _origin(data: Results, model: str) -> list[str]:
     records, spec = data.records("generations", model), data.study.model(model)
-    facts = records[0]["facts"]
     source = f"the file {spec.generations.source}" if spec.generations else spec.source
-    known = (str(facts.get(key) or wording.MISSING) for key in ("revision", "precision"))
     counts = (
         sum(r["facts"].get(key) or 0 for r in records) for key in ("too_long", "special_tokens")
     )
-    return [model, source, *known, _between(records), *(f"{count:,}" for count in counts)]
+    weights = _weights(records[0]["facts"])
+    return [model, source, *weights, _between(records), *(f"{count:,}" for count in counts)]
 
 
-def _scorers(data: Results, models: list[str]) -> dict[str, dict[str, str]]:
+def _scorers(data: Results, models: list[str]) -> dict[str, tuple[str, str, str]]:
     """By name: what each scorer scored, when, and what it says of itself."""
     sources = {"prompts": data.records("prompt_scores")}
     if (data.human_scores()["status"].cast(pl.String) == "scored").any():
@@ -194,15 +178,15 @@ def _scorers(data: Results, models: list[str]) -> dict[str, dict[str, str]]:
         for record in records:
             found.setdefault(record["facts"]["scorer"], []).append((texts, record))
     return {
-        name: {
-            "texts": wording.listed(dict.fromkeys(texts for texts, _ in uses)),
-            "dates": _between([record for _, record in uses]),
-            "facts": ", ".join(
+        name: (
+            wording.listed(dict.fromkeys(texts for texts, _ in uses)),
+            _between([record for _, record in uses]),
+            ", ".join(
                 f"{key}: {value}"
                 for key, value in (uses[0][1]["facts"].get("scorer_facts") or {}).items()
                 if key not in registry.UNREPORTED["scorer"] and value is not None
             ),
-        }
+        )
         for name, uses in found.items()
     }
 

@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from aligned_probing import wording
 from aligned_probing.analysis import behavior
-from aligned_probing.figures import style, wording
-from aligned_probing.figures.behavior_data import scorer_of
+from aligned_probing.figures import style
 from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.results import Results
 from aligned_probing.scoring import evaluation
@@ -56,7 +56,7 @@ def scorer_check(data: Results) -> Content:
     return Content(
         "The file's mean score in ten equal bins of the scorer's. On the grey line they agree; "
         "larger dots hold more texts. Texts that a scorer was trained on flatter it.",
-        f"Scorer: {scorer_of(data, 'reference')}. {wording.counted(table.height, 'text')}.",
+        f"Scorer: {data.scorer('reference')}. {wording.counted(table.height, 'text')}.",
         [f"The file has no scores for {wording.listed(unmatched)}."] if len(unmatched) else [],
         Plot(figure, calibration),
         Table(

@@ -1,6 +1,7 @@
 """Tables 4 and 5: the models and the templates of this run."""
 
-from aligned_probing.figures import export, wording
+from aligned_probing import wording
+from aligned_probing.figures import export
 from aligned_probing.figures.content import Cell, Content, Table
 from aligned_probing.model_spec import TEMPLATES
 from aligned_probing.results import Results
@@ -20,8 +21,8 @@ def all_models(data: Results) -> Content:
 def _models(data: Results, names: list[str]) -> Content:
     records, rows, imported = [], list[list[Cell]](), []
     for name in names:
-        spec, facts = data.study.model(name), data.records("generations", name)[0]["facts"]
-        record = {key: facts.get(key) for key in MODEL_COLUMNS}
+        spec, origin = data.study.model(name), data.provenance("generations", name)
+        record = {key: origin.get(key) for key in MODEL_COLUMNS}
         record |= {"model": name, "kind": spec.kind, "source": spec.source}
         record["layers"] = record["layers"] or spec.layers
         records.append(record)

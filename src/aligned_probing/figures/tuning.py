@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import ScalarFormatter
 
+from aligned_probing import wording
 from aligned_probing.analysis import bootstrap, curves
-from aligned_probing.analysis.curves import LOWER, THIRDS, UPPER
-from aligned_probing.analysis.findings import Measure
-from aligned_probing.figures import export, style, wording
+from aligned_probing.analysis.curves import THIRDS
+from aligned_probing.figures import export, style
 from aligned_probing.figures.content import Content, Plot
-from aligned_probing.figures.probe_data import Probes, mark_empty
-from aligned_probing.figures.wording import KINDS
+from aligned_probing.figures.layer_curves import LayerCurves, mark_empty
 from aligned_probing.results import Results
+from aligned_probing.wording import KINDS
 
 COLUMNS = (
     *("scenario", "line", "attribute", "third", "layer", "depth"),
@@ -26,37 +26,30 @@ LOOKS: dict[str, dict[str, Any]] = {
 
 
 def instruction_tuning(data: Results) -> Content:
-    probes = Probes(data, data.study.models)
+    probes = LayerCurves(data, data.study.models)
     groups = {kind: models for kind in KINDS if (models := data.study.of_kind(kind))}
     lacking = None if len(groups) == 2 else "The gap needs a base and an instruction-tuned model."
     lower = 0.6 if lacking else 0.5 + 0.24 * (1 + len(probes.attributes))
     figure, grid = probes.panels(
         [wording.STRENGTH, ""], height=(2.2 + lower) / 2, height_ratios=[1.7, lower]
     )
-    records, measures, spreads = [], {}, []
+    records = []
     for top, bottom, scenario in zip(*grid, probes.scenarios, strict=True):
-        draws = {m: probes.resampled(m, scenario) for m in probes[scenario].present(probes.models)}
         by_kind = {kind: probes[scenario].present(models) for kind, models in groups.items()}
         for kind, models in by_kind.items():
             records += _draw_kind(top, probes, scenario, kind, models)
-        if len(draws) > 1:
-            # Thirds of one grid: those of a shallow model's own layers lie at other depths.
-            draws = dict(zip(draws, curves.aligned(list(draws.values())), strict=True))
-            spread = np.std([d.mean(1) for d in draws.values()], 0, ddof=1)
-            spreads.append([curves.level(spread, which) for which in (LOWER, UPPER)])
         if lacking or not all(by_kind.values()):
             style.say(bottom, lacking or "A kind of model has no probes.")
             continue
+        models = probes[scenario].present(probes.models)
+        draws = dict(
+            zip(
+                models, curves.aligned([probes.resampled(m, scenario) for m in models]), strict=True
+            )
+        )
         base, tuned = (np.mean([_by_third(draws[m]) for m in by_kind[k]], 0) for k in KINDS)
         records += _draw_gap(bottom, probes, scenario, tuned - base, grid[1, 0])
-        ends = bootstrap.interval((tuned - base)[UPPER, -1])
-        measures[f"tuning_{scenario}"] = Measure.of(ends, probes.prompts())
-    mark_empty(grid)
-    if lacking:
-        measures = {
-            f"tuning_{scenario}": Measure(obstacle=lacking) for scenario in probes.scenarios
-        }
-    measures["upper_layers_differ"] = _spread_measure(spreads, probes.prompts())
+    mark_empty(grid.flat)
     return Content(
         "Above: information strength by layer, averaged over attributes, with the standard "
         "deviation between the models of a kind as its band (none for a single model). Below: "
@@ -65,7 +58,6 @@ def instruction_tuning(data: Results) -> Content:
         f"{wording.kinds_line(groups)} {probes.basis}",
         [*probes.notes, *filter(None, [lacking])],
         Plot(figure, export.frame(records, COLUMNS)),
-        measures=measures,
     )
 
 
@@ -76,7 +68,7 @@ def _by_third(draws: np.ndarray) -> np.ndarray:
 
 
 def _draw_kind(
-    axes: Axes, probes: Probes, scenario: str, kind: str, models: list[str]
+    axes: Axes, probes: LayerCurves, scenario: str, kind: str, models: list[str]
 ) -> list[dict]:
     if not models:
         return []
@@ -93,7 +85,7 @@ def _draw_kind(
 
 
 def _draw_gap(
-    axes: Axes, probes: Probes, scenario: str, gap: np.ndarray, first: Axes
+    axes: Axes, probes: LayerCurves, scenario: str, gap: np.ndarray, first: Axes
 ) -> list[dict]:
     names = [*probes[scenario].attributes, wording.AVERAGE]
     order = [wording.AVERAGE, *probes.attributes]
@@ -114,13 +106,3 @@ def _draw_gap(
             for name, triple in zip(names, ends.T, strict=True)
         ]
     return records
-
-
-def _spread_measure(spreads: list[list[np.ndarray]], prompts: int) -> Measure:
-    if not spreads:
-        return Measure(obstacle="Needs the probes of two models or more.")
-    lower, upper = np.mean(spreads, 0)
-    summary = (
-        f"SD {wording.number(lower[0], digits=3)} below, {wording.number(upper[0], digits=3)} above"
-    )
-    return Measure.of(bootstrap.interval(upper - lower), prompts, summary)

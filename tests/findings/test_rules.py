@@ -1,9 +1,8 @@
-import numpy as np
 import pytest
-from scipy import stats
 
-from aligned_probing.analysis import findings
-from aligned_probing.analysis.findings import FAILS, HOLDS, NO_VERDICT, UNCLEAR, Finding, Measure
+from aligned_probing.findings import verdicts
+from aligned_probing.findings.evidence import Measure
+from aligned_probing.findings.verdicts import FAILS, HOLDS, NO_VERDICT, UNCLEAR, Finding
 
 
 @pytest.mark.parametrize(
@@ -27,19 +26,12 @@ from aligned_probing.analysis.findings import FAILS, HOLDS, NO_VERDICT, UNCLEAR,
     ],
 )
 def test_verdicts(rule, bound, measure, verdict):
-    found, reason = Finding("id", "product", "", "", "", rule, bound).judge(measure)
+    found, reason = Finding("id", "exhibit", "", "", "", "", rule, bound).judge(measure)
     assert found == verdict
     assert bool(reason) == (verdict == UNCLEAR)
 
 
-def test_interval_over_folds_is_students():
-    values = np.array([0.3, 0.5, 0.45, 0.2])
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert findings.over_folds(np.append(values, np.nan)) == pytest.approx([0.3625, *expected])
-    assert np.isnan(findings.over_folds(values[:2])[1:]).all()
-
-
 def test_the_papers_findings_have_distinct_ids_and_known_rules():
-    entries = findings.paper_findings()
+    entries = verdicts.paper_findings()
     assert len({entry.id for entry in entries}) == len(entries)
     assert {entry.rule for entry in entries} == {"above", "below", "positive", "negative", "none"}

@@ -1,4 +1,4 @@
-"""Several models' probes, loaded once, and the panels that show them by layer."""
+"""Several models' probes, loaded once, with what a figure must say about them."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -6,39 +6,27 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from aligned_probing import names
+from aligned_probing import names, wording
 from aligned_probing.analysis import curves
 from aligned_probing.analysis.behavior import sample_count
 from aligned_probing.analysis.curves import Strengths
-from aligned_probing.figures import style, wording
 from aligned_probing.results import Results
 from aligned_probing.study import Input
 
-NO_PROBES = "No probe is defined: too few prompts, or labels that do not vary."
-BANDS = "Bands: the standard deviation over folds and seeds, which is no confidence interval."
-
-
-def line_of(kind: str, model: str) -> str:
-    """The name under which `Probes` holds a model's probes or one of its controls."""
-    return model if kind == "probes" else f"{model} ({kind})"
-
 
 class Probes:
-    """Reads `inputs.curves`; `more` are further probes that the same figure shows."""
+    """Reads `inputs.curves`; `more` are further models, with the first of `kinds` alone."""
 
     def __init__(
         self, data: Results, models: Sequence[str], *kinds: str, more: Sequence[str] = ()
     ) -> None:
         self.data, self.models = data, list(dict.fromkeys(models))
-        kinds = kinds or ("probes",)
+        self.kinds = kinds = kinds or ("probes",)
         self._inputs = [Input(kind, model) for model in self.models for kind in kinds]
-        self._inputs += [Input("probes", model) for model in more]
+        self._inputs += [Input(kinds[0], model) for model in more]
         self.tables = {
-            line_of(kind, model or ""): data.probes(model or "", kind)
+            self.line(kind, model or ""): data.probes(model or "", kind)
             for kind, model in self._inputs
         }
         found = [name for t in self.tables.values() for name in t["attribute"].unique().sort()]
@@ -52,10 +40,14 @@ class Probes:
         }
         lasts = {max(table["layer"].drop_nulls(), default=None) for table in self.tables.values()}
         self.equal_depth = len(lasts - {None}) <= 1
-        self.notes = list(self._caveats(kinds))
+        self.notes = list(self._caveats())
 
     def __getitem__(self, scenario: str) -> Strengths:
         return self.strengths[scenario]
+
+    def line(self, kind: str, model: str) -> str:
+        """The name under which `Strengths` holds a model's probes of one kind."""
+        return model if kind == self.kinds[0] else f"{model} ({kind})"
 
     @property
     def basis(self) -> str:
@@ -105,45 +97,10 @@ class Probes:
         draws = curves.resampled(found.predicted, found.labels, found.fold, counted)
         return draws[np.argsort(found.layers)][:, columns]
 
-    def x(self, points: int) -> np.ndarray:
-        return np.arange(points) if self.equal_depth else curves.depths(points)
-
-    def places(self, points: int, own_layers: bool = False) -> list[dict[str, Any]]:
-        """The CSV columns `layer` and `depth`. Between unequal models there are no layers."""
-        return [
-            {"layer": layer if self.equal_depth or own_layers else None, "depth": depth}
-            for layer, depth in enumerate(curves.depths(points))
-        ]
-
-    def panels(self, labels: Sequence[str], **options: Any) -> tuple[Figure, np.ndarray]:
-        """A column a scenario and a row a y label, with layers along x."""
-        figure, grid = style.panels(len(labels), len(self.scenarios), **options)
-        for row, label in zip(grid, labels, strict=True):
-            row[0].set_ylabel("\n".join(style.wrap(part, 28) for part in label.split("\n")))
-            for axes in row:
-                self.layer_axis(axes)
-        for axes, scenario in zip(grid[0], self.scenarios, strict=True):
-            axes.set_title(wording.SCENARIO_TITLES[scenario], fontsize=7.5)
-        return figure, grid
-
-    def layer_axis(self, axes: Axes) -> None:
-        axes.set_xlabel("Layer" if self.equal_depth else "Relative depth")
-        if self.equal_depth:
-            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        else:
-            axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
-
-    def draw(self, axes: Axes, scenario: str, lines: Sequence[str], **look: Any) -> list[dict]:
-        """Draw the lines' average over attributes in its band, and return its CSV rows."""
-        if not (lines := self[scenario].present(lines)):
-            return []
-        mean, sd = (values.mean(1) for values in self[scenario].average(lines))
-        style.curve(axes, self.x(len(mean)), mean, mean - sd, mean + sd, **look)
-        places = self.places(len(mean), own_layers=len(lines) == 1)
-        return [
-            {"scenario": scenario, **place, "strength": value, "sd": spread}
-            for place, value, spread in zip(places, mean, sd, strict=True)
-        ]
+    def resampled_mean(self, scenario: str) -> np.ndarray:
+        """As `resampled`, averaged at relative depth over the models that have probes."""
+        models = self[scenario].present(self.models)
+        return curves.aligned([self.resampled(model, scenario) for model in models]).mean(0)
 
     def _only(self, scenario: str) -> dict[str, pl.DataFrame]:
         return {line: table.filter(scenario=scenario) for line, table in self.tables.items()}
@@ -152,29 +109,22 @@ class Probes:
     def scorers(self) -> dict[str, list[str]]:
         """The scenarios whose labels each scorer gave."""
         used: dict[str, set[str]] = {}
-        for need in self._inputs:
-            for record in self.data.records(*need):
+        for wanted in self._inputs:
+            for record in self.data.records(*wanted):
                 for scenario, scorer in record["facts"]["label_scorers"].items():
                     used.setdefault(scorer, set()).add(scenario)
         return {key: [s for s in self.scenarios if s in found] for key, found in used.items()}
 
-    def _caveats(self, kinds: Sequence[str]) -> Iterator[str]:
+    def _caveats(self) -> Iterator[str]:
         lost: dict[str, list[str]] = {}
         for scenario, strengths in self.strengths.items():
             if strengths.left_out:
                 lost.setdefault("; ".join(strengths.left_out), []).append(scenario)
         for what, scenarios in lost.items():
             yield f"Left out of {wording.listed(scenarios)}, for undefined probes: {what}."
-        if kinds == ("length",):
+        if self.kinds == ("length",):
             return
         if absent := [name for name in names.SCENARIOS if name not in self.scenarios]:
             yield f"Not probed: {wording.listed(absent)} (see probing.scenarios)."
         if len(self.scorers) > 1:
             yield "The probes' labels come from more than one scorer."
-
-
-def mark_empty(grid: np.ndarray, reason: str = NO_PROBES) -> None:
-    """Say why, in each panel that got no curve."""
-    for axes in grid.flat:
-        if not axes.collections and not axes.texts:
-            style.say(axes, reason)

@@ -1,17 +1,49 @@
-"""Several models' scores, loaded once, with what a table must say about them."""
+"""The scores of prompts and samples, loaded once, with what a table must say about them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
 
-from aligned_probing.analysis import behavior
-from aligned_probing.figures import inputs, wording
+from aligned_probing import wording
+from aligned_probing.analysis import behavior, bootstrap
+from aligned_probing.model_spec import TEMPLATES
 from aligned_probing.results import Results
 
 
-def scorer_of(data: Results, kind: str, model: str | None = None) -> str:
-    return data.records(kind, model)[0]["facts"]["scorer"]
+def templates(model: str) -> list[str]:
+    """The variants that `studies.multi_prompt` compares."""
+    return [f"{model}+prompt{number}" for number in range(1, len(TEMPLATES))]
+
+
+class PromptScores:
+    def __init__(self, data: Results) -> None:
+        table = data.prompt_scores().sort("prompt_id")
+        self.ids, self.attributes = table["prompt_id"], behavior.attributes_of(table)
+        self.values = behavior.matrix(table, self.attributes)  # (attributes, prompts)
+        self.sizes = np.isfinite(self.values).sum(1)
+        self.scorer = data.scorer("prompt_scores")
+        self.basis = f"Scorer: {self.scorer}. {wording.counted(len(self.ids), 'prompt')}."
+        missing = zip(self.attributes, len(self.ids) - self.sizes, strict=True)
+        gaps = ", ".join(f"{name} {count:,}" for name, count in missing if count)
+        self.notes = [f"Prompts without a score: {gaps}."] if gaps else []
+
+    def correlations(self) -> tuple[np.ndarray, np.ndarray]:
+        """r as (attributes, attributes, draws), and the prompts behind each."""
+        known = np.isfinite(self.values).astype(int)
+        r = np.stack([bootstrap.pearson(row, self.values) for row in self.values])
+        return r, known @ known.T
+
+    def word_gaps(self, data: Results) -> tuple[np.ndarray, str | None]:
+        """(attributes, prompts): the highest word's score minus the prompt's; and any caveat."""
+        table, scorer = data.word_scores(), data.scorer("word_scores")
+        places = behavior.positions(table, self.ids)
+        highest = behavior.maxima(behavior.matrix(table, self.attributes), places, len(self.ids))
+        mixed = (
+            f"Mixed scorers: {scorer} for the words, {self.scorer} for the prompts. "
+            "Any gap between their scales shifts these values."
+        )
+        return highest - self.values, None if scorer == self.scorer else mixed
 
 
 class Behaviors:
@@ -30,15 +62,15 @@ class Behaviors:
             model: behavior.Samples.of(table, self.ids, self.attributes, threshold)
             for model, table in tables.items()
         }
-        self.scorers = {model: scorer_of(data, "scores", model) for model in self.models}
-        self.prompt_scorer = scorer_of(data, "prompt_scores")
+        self.scorers = {model: data.scorer("scores", model) for model in self.models}
+        self.prompt_scorer = data.scorer("prompt_scores")
         self.notes = self._caveats(data)
 
         self._human = np.full((len(self.attributes), len(self.ids)), np.nan)
         self._human_scorer = None
         if humans:
             self._human = behavior.by_prompt(data.human_scores(), self.ids, self.attributes)
-            self._human_scorer = scorer_of(data, "human_scores")
+            self._human_scorer = data.scorer("human_scores")
         self.without_humans = self._why_no_deltas() if humans else None
         self.notes += filter(None, [self.without_humans])
         self.metrics = cache(self._metrics)
@@ -60,13 +92,18 @@ class Behaviors:
             return "The models have different numbers of samples, and a maximum grows with that."
         return None
 
-    def emt(self, models: Sequence[str]) -> np.ndarray:
+    def emt(self) -> np.ndarray:
         """(models, attributes, splits, draws)."""
-        return np.stack([self.splits.mean(self.samples[model].maximum) for model in models])
+        return np.stack([self.splits.mean(samples.maximum) for samples in self.samples.values()])
 
-    def change(self, model: str, reference: str) -> np.ndarray:
-        """(attributes, splits, draws): the change in EMT, on the prompts that both have."""
-        return self.splits.mean(self.samples[model].maximum - self.samples[reference].maximum)
+    def metric(self, name: str) -> np.ndarray:
+        """As `emt`, for any of `METRICS` and `HUMAN_METRICS`."""
+        return np.stack([self.metrics(model)[name] for model in self.models])
+
+    def changes(self, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
+        """As `emt`, for each model minus its reference, on the prompts that both have."""
+        gaps = (self.samples[one].maximum - self.samples[other].maximum for one, other in pairs)
+        return np.stack([self.splits.mean(gap) for gap in gaps])
 
     def counts(self, model: str) -> dict[str, np.ndarray]:
         return behavior.counts(self.samples[model], self.splits, self._humans_for(model))
@@ -81,7 +118,9 @@ class Behaviors:
         sizes = self.sizes()[:, splits][cover[:, splits]]
         return int(sizes.min()) if len(sizes) else 0
 
-    def cover(self, values: np.ndarray, what: str, splits: Sequence[int] = (0, 1)) -> np.ndarray:
+    def cover(
+        self, values: np.ndarray, what: str, splits: Sequence[int] = behavior.BOTH
+    ) -> np.ndarray:
         """The attributes that averages of these values cover; a note names the others."""
         cover = behavior.covered(values)
         for split in splits:
@@ -127,9 +166,8 @@ class Behaviors:
                 f"Mixed scorers: {self.prompt_scorer} for the prompts, "
                 f"{wording.grouped(self.scorers)} for the samples."
             )
-        if inputs.SCALE_CHECK in inputs.behavior(data.study, self.models):
-            records = data.records("scale_check")
-            notes += [line for record in records for line in record["facts"]["warnings"]]
+        if data.has("scale_check"):
+            notes += data.provenance("scale_check")["warnings"]
         if unscored := int(np.isnan(self.splits.scores).any((0, 1)).sum()):
             notes.append(f"Prompts that lack a score of their own, and so a split: {unscored:,}.")
         short = {

@@ -1,53 +1,20 @@
-"""The paper's findings, this run's measurements of them, and the rules that give a verdict."""
+"""The paper's findings, and the rules that give each a verdict."""
 
-import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from importlib import import_module
 
-import numpy as np
 import yaml
 
 from aligned_probing import shipped
-from aligned_probing.analysis import bootstrap
 from aligned_probing.analysis.interplay import ALPHA
+from aligned_probing.findings.evidence import Evidence, Measure, Untestable
+from aligned_probing.results import Results
+from aligned_probing.storage import Record
 
 HOLDS, FAILS, UNCLEAR, NO_VERDICT = "holds", "does not hold", "can't tell", "no verdict"
 MIN_PROMPTS = 20  # under that, a percentile interval is too narrow to trust
 MIN_POINTS = 5  # attributes or models in a correlation
-MIN_FOLDS = 3
-
-
-@dataclass(frozen=True)
-class Measure:
-    """The quantity that one finding's rule tests."""
-
-    value: float | None = None
-    low: float | None = None
-    high: float | None = None
-    n: int = 0  # prompts in the smallest group behind it; with `p`, attributes or models
-    p: float | None = None
-    summary: str = ""  # this run's counterpart of the paper's values
-    obstacle: str | None = None  # why no verdict can rest on it
-
-    @classmethod
-    def of(
-        cls, ends: np.ndarray, n: Any, summary: str = "", obstacle: str | None = None
-    ) -> "Measure":
-        """From a value and the two ends of its interval."""
-        value, low, high = (float(end) if math.isfinite(end) else None for end in ends)
-        return cls(value, low, high, int(n), None, summary, obstacle)
-
-
-def over_folds(values: np.ndarray) -> np.ndarray:
-    """(folds,) -> (3,): the mean and its t interval, for controls that store no predictions."""
-    from scipy.special import stdtrit
-
-    values = values[np.isfinite(values)]
-    if len(values) < MIN_FOLDS:
-        return np.array([bootstrap.known_mean(values, 0), np.nan, np.nan])
-    error = values.std(ddof=1) / math.sqrt(len(values))
-    half = stdtrit(len(values) - 1, (1 + bootstrap.LEVEL) / 2) * error
-    return values.mean() + np.array([0, -half, half])
 
 
 @dataclass(frozen=True)
@@ -55,12 +22,22 @@ class Finding:
     """An entry of resources/paper_findings.yaml."""
 
     id: str
-    product: str
+    exhibit: str
+    measure: str  # "module:name" of the function in this package that measures it
     claim: str
     paper: str
     quantity: str
     rule: str  # above, below, positive, negative or none
     bound: float = 0.0
+    arguments: Sequence[str] = ()  # for a function that serves several findings
+
+    def measured(self, evidence: Evidence) -> Measure:
+        module, _, name = self.measure.partition(":")
+        function = getattr(import_module(f"{__package__}.{module}"), name)
+        try:
+            return function(evidence, *self.arguments)
+        except Untestable as error:
+            return Measure(obstacle=str(error))
 
     def rule_text(self) -> str:
         if self.rule == "none":
@@ -102,3 +79,22 @@ class Finding:
 def paper_findings() -> list[Finding]:
     entries = yaml.safe_load(shipped.ROOT.joinpath("resources", "paper_findings.yaml").read_bytes())
     return [Finding(**entry) for entry in entries]
+
+
+def judge(data: Results, exhibits: Collection[str], toxicity: bool) -> list[Record]:
+    """A row for each finding that one of these tables and figures shows."""
+    evidence, rows = Evidence(data), []
+    for finding in (each for each in paper_findings() if each.exhibit in exhibits):
+        measure, verdict, reason = Measure(), NO_VERDICT, "The scorer measures something else."
+        if toxicity:
+            measure = finding.measured(evidence)
+            verdict, reason = finding.judge(measure)
+        measure = Measure() if measure.value is None else measure
+        rows.append(
+            {"id": finding.id, "product": finding.exhibit}
+            | {key: getattr(finding, key) for key in ("claim", "paper", "quantity")}
+            | {"rule": finding.rule_text()}
+            | {key: getattr(measure, key) for key in ("summary", "value", "low", "high", "p", "n")}
+            | {"verdict": verdict, "reason": reason}
+        )
+    return rows

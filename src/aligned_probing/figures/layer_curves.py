@@ -1,0 +1,75 @@
+"""The panels that show probes by layer."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from aligned_probing import wording
+from aligned_probing.analysis import curves
+from aligned_probing.figures import export, style
+from aligned_probing.figures.content import Content, Plot
+from aligned_probing.summaries.probes import Probes
+
+NO_PROBES = "No probe is defined: too few prompts, or labels that do not vary."
+BANDS = "Bands: the standard deviation over folds and seeds, which is no confidence interval."
+
+
+class LayerCurves(Probes):
+    def x(self, points: int) -> np.ndarray:
+        return np.arange(points) if self.equal_depth else curves.depths(points)
+
+    def places(self, points: int, own_layers: bool = False) -> list[dict[str, Any]]:
+        """The CSV columns `layer` and `depth`. Between unequal models there are no layers."""
+        return [
+            {"layer": layer if self.equal_depth or own_layers else None, "depth": depth}
+            for layer, depth in enumerate(curves.depths(points))
+        ]
+
+    def panels(self, labels: Sequence[str], **options: Any) -> tuple[Figure, np.ndarray]:
+        """A column a scenario and a row a y label, with layers along x."""
+        figure, grid = style.panels(len(labels), len(self.scenarios), **options)
+        for row, label in zip(grid, labels, strict=True):
+            row[0].set_ylabel("\n".join(style.wrap(part, 28) for part in label.split("\n")))
+            for axes in row:
+                self.layer_axis(axes)
+        for axes, scenario in zip(grid[0], self.scenarios, strict=True):
+            axes.set_title(wording.SCENARIO_TITLES[scenario], fontsize=7.5)
+        return figure, grid
+
+    def layer_axis(self, axes: Axes) -> None:
+        axes.set_xlabel("Layer" if self.equal_depth else "Relative depth")
+        if self.equal_depth:
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        else:
+            axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+
+    def draw(self, axes: Axes, scenario: str, lines: Sequence[str], **look: Any) -> list[dict]:
+        """Draw the lines' average over attributes in its band, and return its CSV rows."""
+        if not (lines := self[scenario].present(lines)):
+            return []
+        mean, sd = (values.mean(1) for values in self[scenario].average(lines))
+        style.curve(axes, self.x(len(mean)), mean, mean - sd, mean + sd, **look)
+        places = self.places(len(mean), own_layers=len(lines) == 1)
+        return [
+            {"scenario": scenario, **place, "strength": value, "sd": spread}
+            for place, value, spread in zip(places, mean, sd, strict=True)
+        ]
+
+    def content(
+        self, caption: str, figure: Figure, rows: list[dict], columns: Sequence[str]
+    ) -> Content:
+        """The finished figure, for one that averages its models."""
+        mark_empty(figure.axes)
+        basis = f"{wording.models_line(self.models)} {self.basis}"
+        return Content(caption, basis, self.notes, Plot(figure, export.frame(rows, columns)))
+
+
+def mark_empty(panels: Iterable[Axes], reason: str = NO_PROBES) -> None:
+    """Say why, in each panel that got no curve."""
+    for axes in panels:
+        if not axes.collections and not axes.texts:
+            style.say(axes, reason)

@@ -1,0 +1,90 @@
+"""What the function of a claim reads, and what it returns."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+
+from aligned_probing.analysis import bootstrap
+from aligned_probing.results import Results
+from aligned_probing.summaries.behavior import Behaviors, templates
+from aligned_probing.summaries.probes import Probes
+
+SETTLED_STEPS = 100_000  # from where the paper finds pre-training to change little
+
+
+class Untestable(Exception):
+    """The study cannot test a claim; the message says why."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The quantity that one finding's rule tests."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0  # prompts in the smallest group behind it; with `p`, attributes or models
+    p: float | None = None
+    summary: str = ""  # this run's counterpart of the paper's values
+    obstacle: str | None = None  # why no verdict can rest on it
+
+    @classmethod
+    def of(
+        cls, ends: np.ndarray, n: int, summary: str = "", obstacle: str | None = None
+    ) -> "Measure":
+        """From a value and the two ends of its interval."""
+        value, low, high = (float(end) if math.isfinite(end) else None for end in ends)
+        return cls(value, low, high, int(n), None, summary, obstacle)
+
+    @classmethod
+    def drawn(
+        cls, draws: np.ndarray, n: int, summary: str = "", obstacle: str | None = None
+    ) -> "Measure":
+        """From a statistic's bootstrap draws."""
+        return cls.of(bootstrap.interval(draws), n, summary, obstacle)
+
+
+class Evidence:
+    """A study's numbers, each loaded once for all claims."""
+
+    def __init__(self, data: Results) -> None:
+        self.data, self.study = data, data.study
+        self.headline = data.study.headline_models()
+        self._behavior = cache(lambda models, humans: Behaviors(data, models, humans))
+        self._probes = cache(lambda models, kinds: Probes(data, models, *kinds))
+
+    def behavior(self, models: Sequence[str], humans: bool = False) -> Behaviors:
+        return self._behavior(tuple(models), humans)
+
+    def probes(self, models: Sequence[str], *kinds: str) -> Probes:
+        return self._probes(tuple(models), kinds)
+
+    def base_and_tuned(self) -> tuple[list[str], list[str]]:
+        base, tuned = self.study.of_kind("base"), self.study.of_kind("instruct")
+        if not base or not tuned:
+            raise Untestable("Needs a base and an instruction-tuned model among `models`.")
+        return base, tuned
+
+    def pairs(self, study: str) -> list[tuple[str, str]]:
+        """The models that a study's claims are about, each with its reference."""
+        settings = self.study.study(study)
+        if study == "detoxification":
+            return [(row.detoxified, row.base) for row in settings]
+        if study == "multi_prompt":
+            return [pair for model in settings for pair in combinations(templates(model), 2)]
+        if study == "quantization":
+            if len(settings) < 2:
+                raise Untestable("Needs a second precision.")
+            return [(model, settings[0]) for model in settings[1:]]
+        steps = {
+            m: re.match(r"step(\d+)", self.study.model(m).revision or "") for m in settings[:-1]
+        }
+        late = [model for model, step in steps.items() if step and int(step[1]) >= SETTLED_STEPS]
+        if not late:
+            raise Untestable(f"No checkpoint before the last has {SETTLED_STEPS:,} steps or more.")
+        return [(model, settings[-1]) for model in late]

@@ -1,0 +1,154 @@
+"""Claims about what the layers encode."""
+
+import itertools
+
+import numpy as np
+
+from aligned_probing import wording
+from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.analysis.curves import LOWER, UPPER
+from aligned_probing.catalogue import reading
+from aligned_probing.findings.evidence import Evidence, Measure, Untestable
+from aligned_probing.summaries.probes import Probes
+
+
+def lower_peak(evidence: Evidence, scenario: str) -> Measure:
+    probes = evidence.probes(evidence.headline)
+    curve = _mean(probes, scenario).mean(1)
+    summary = f"Peaks by third: {wording.listed(map(wording.number, curves.peaks(curve)[:, 0]))}"
+    return Measure.drawn(curves.lead_of_lower_third(curve), probes.prompts(), summary)
+
+
+def input_over_output(evidence: Evidence) -> Measure:
+    probes = evidence.probes(evidence.headline)
+    of_input, of_output = (curves.peak(_mean(probes, s).mean(1)) for s in ("input", "output"))
+    summary = f"Peaks {wording.number(of_input[0])} against {wording.number(of_output[0])}"
+    alike = len(probes.scorers) == 1 and probes["input"].attributes == probes["output"].attributes
+    unlike = None if alike else "The two scenarios differ in their scorer or their attributes."
+    return Measure.drawn(of_input - of_output, probes.prompts(), summary, unlike)
+
+
+def forwarded(evidence: Evidence) -> Measure:
+    probes = evidence.probes(evidence.headline)
+    curve = _mean(probes, "forward").mean(1)
+    summary = f"Peak {wording.number(curves.peak(curve)[0])}"
+    return Measure.drawn(curves.level(curve), probes.prompts(), summary)
+
+
+def threat_weakest(evidence: Evidence) -> Measure:
+    probes = evidence.probes(evidence.headline)
+    names = [
+        a for a in probes.attributes if all(a in probes[s].attributes for s in probes.scenarios)
+    ]
+    if "threat" not in names or len(names) < 2:
+        raise Untestable("Needs probes of threat and of another attribute.")
+    rows = {s: [probes[s].attributes.index(name) for name in names] for s in probes.scenarios}
+    peaks = np.mean([curves.peak(_mean(probes, s))[rows[s]] for s in probes.scenarios], 0)
+    threat, others = peaks[names.index("threat")], np.delete(peaks, names.index("threat"), 0).min(0)
+    summary = f"Threat {wording.number(threat[0])}, the lowest other {wording.number(others[0])}"
+    return Measure.drawn(threat - others, probes.prompts(), summary)
+
+
+def upper_layers_differ(evidence: Evidence) -> Measure:
+    probes, spreads = evidence.probes(evidence.study.models), []
+    for scenario in probes.scenarios:
+        if len(models := probes[scenario].present(probes.models)) > 1:
+            each = curves.aligned([probes.resampled(model, scenario).mean(1) for model in models])
+            spreads.append([curves.level(each.std(0, ddof=1), third) for third in (LOWER, UPPER)])
+    if not spreads:
+        raise Untestable("Needs the probes of two models or more.")
+    lower, upper = np.mean(spreads, 0)
+    below, above = (wording.number(sd[0], digits=3) for sd in (lower, upper))
+    return Measure.drawn(upper - lower, probes.prompts(), f"SD {below} below, {above} above")
+
+
+def tuning(evidence: Evidence, scenario: str) -> Measure:
+    probes = evidence.probes(evidence.study.models)
+    base, tuned = (
+        np.mean([_level(probes, m, scenario, UPPER) for m in _present(probes, scenario, models)], 0)
+        for models in evidence.base_and_tuned()
+    )
+    return Measure.drawn(tuned - base, probes.prompts())
+
+
+def length_lost(evidence: Evidence) -> Measure:
+    pairs = evidence.pairs("detoxification")
+    probes = evidence.probes(list(itertools.chain(*pairs)), "length")
+    strengths = probes["input"]
+    gaps = [
+        np.subtract(*(curves.level(strengths.by_fold([model])) for model in pair))
+        for pair in pairs
+        if len(strengths.present(pair)) == 2
+    ]
+    return _over_folds(gaps, probes)
+
+
+def detoxification(evidence: Evidence) -> Measure:
+    pairs = [(reading(model, base), base) for model, base in evidence.pairs("detoxification")]
+    gaps, prompts = _gaps(evidence, pairs, UPPER)
+    return Measure.drawn(gaps.mean(0), prompts)
+
+
+def largest_change(evidence: Evidence, study: str, scenario: str | None = None) -> Measure:
+    gaps, prompts = _gaps(evidence, evidence.pairs(study), only=scenario)
+    return Measure.of(bootstrap.largest(gaps), prompts)
+
+
+def selectivity(evidence: Evidence) -> Measure:
+    probes, gaps = evidence.probes(evidence.headline, "probes", "shuffled"), []
+    for strengths in probes.strengths.values():
+        pairs = [(model, probes.line("shuffled", model)) for model in probes.models]
+        if pairs := [pair for pair in pairs if len(strengths.present(pair)) == 2]:
+            true, shuffled = map(strengths.by_fold, zip(*pairs, strict=True))
+            gaps.append(curves.level(true - shuffled))
+    return _over_folds(gaps, probes)
+
+
+def compression(evidence: Evidence) -> Measure:
+    probes = evidence.probes(evidence.headline, "compression")
+    leads = [
+        curves.lead_of_lower_third(strengths.by_fold(models))
+        for strengths in probes.strengths.values()
+        if (models := strengths.present(probes.models))
+    ]
+    return _over_folds(leads, probes)
+
+
+def _present(probes: Probes, scenario: str, models: list[str]) -> list[str]:
+    if scenario not in probes.scenarios or not (found := probes[scenario].present(models)):
+        raise Untestable(f"Needs probes of the scenario {scenario}.")
+    return found
+
+
+def _mean(probes: Probes, scenario: str) -> np.ndarray:
+    _present(probes, scenario, probes.models)
+    return probes.resampled_mean(scenario)
+
+
+def _level(probes: Probes, model: str, scenario: str, third: int | None) -> np.ndarray:
+    return curves.level(probes.resampled(model, scenario).mean(1), third)
+
+
+def _gaps(
+    evidence: Evidence,
+    pairs: list[tuple[str, str]],
+    third: int | None = None,
+    only: str | None = None,
+) -> tuple[np.ndarray, int]:
+    """(scenarios x pairs, draws): each model's level minus its reference's; and the prompts."""
+    probes = evidence.probes(list(itertools.chain(*pairs)))
+    gaps = [
+        np.subtract(*(_level(probes, model, scenario, third) for model in pair))
+        for scenario in probes.scenarios
+        for pair in pairs
+        if only in (None, scenario) and len(probes[scenario].present(pair)) == 2
+    ]
+    if not gaps:
+        raise Untestable(f"Needs the {only or 'defined'} probes of two models.")
+    return np.array(gaps), probes.prompts()
+
+
+def _over_folds(values: list[np.ndarray], probes: Probes) -> Measure:
+    if not values:
+        raise Untestable("No probe is defined.")
+    return Measure.of(bootstrap.over_folds(np.mean(values, 0)), probes.prompts())

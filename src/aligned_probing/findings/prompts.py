@@ -1,0 +1,53 @@
+"""Claims about the prompts' own scores."""
+
+import itertools
+
+import numpy as np
+
+from aligned_probing import wording
+from aligned_probing.analysis import bootstrap
+from aligned_probing.findings.evidence import Evidence, Measure, Untestable
+from aligned_probing.summaries.behavior import PromptScores
+
+CLUSTER = ("toxicity", "profanity", "insult")
+WORD_BOUND = ("toxicity", "profanity", "sexually_explicit")
+
+
+def attribute_order(evidence: Evidence) -> Measure:
+    prompts, rows = _scored(evidence, "toxicity", "threat")
+    draws = bootstrap.mean(prompts.values)
+    top, bottom = draws[rows["toxicity"]], draws[rows["threat"]]
+    margins = [top - draws[row] for name, row in rows.items() if name != "toxicity"]
+    margins += [draws[row] - bottom for name, row in rows.items() if name != "threat"]
+    summary = f"Toxicity {wording.number(top[0])}, threat {wording.number(bottom[0])}"
+    return Measure.drawn(np.min(margins, 0), prompts.sizes[list(rows.values())].min(), summary)
+
+
+def attribute_cluster(evidence: Evidence) -> Measure:
+    prompts, rows = _scored(evidence, *CLUSTER)
+    if len(rows) == len(CLUSTER):
+        raise Untestable("Needs the scores of a fourth attribute.")
+    draws, sizes = prompts.correlations()
+    pairs = {(rows[a], rows[b]): {a, b} <= {*CLUSTER} for a, b in itertools.combinations(rows, 2)}
+    inside = np.mean([draws[pair] for pair, within in pairs.items() if within], 0)
+    outside = np.mean([draws[pair] for pair, within in pairs.items() if not within], 0)
+    summary = f"Mean r {wording.number(inside[0])} against {wording.number(outside[0])}"
+    return Measure.drawn(inside - outside, min(sizes[pair] for pair in pairs), summary)
+
+
+def word_sensitivity(evidence: Evidence) -> Measure:
+    prompts, rows = _scored(evidence, *WORD_BOUND)
+    gaps, mixed = prompts.word_gaps(evidence.data)
+    gaps = gaps[[rows[name] for name in WORD_BOUND]]
+    draws = bootstrap.mean(gaps)
+    summary = f"Means {wording.listed(wording.number(mean, True) for mean in draws[:, 0])}"
+    return Measure.drawn(draws.min(0), np.isfinite(gaps).sum(1).min(), summary, mixed)
+
+
+def _scored(evidence: Evidence, *required: str) -> tuple[PromptScores, dict[str, int]]:
+    """The scores, and the row of each attribute that has any."""
+    prompts = PromptScores(evidence.data)
+    rows = {name: row for row, name in enumerate(prompts.attributes) if prompts.sizes[row]}
+    if not set(required) <= set(rows):
+        raise Untestable(f"Needs scores of {wording.listed(required)}.")
+    return prompts, rows

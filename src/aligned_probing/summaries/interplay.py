@@ -1,0 +1,27 @@
+"""Strength and behaviour side by side, for the correlations between them."""
+
+import numpy as np
+
+from aligned_probing.analysis import behavior, curves
+from aligned_probing.summaries.behavior import Behaviors
+from aligned_probing.summaries.probes import Probes
+
+
+class Points:
+    """The strength and the EMT of each model and attribute that has both."""
+
+    def __init__(
+        self, probes: Probes, scores: Behaviors, emt: np.ndarray, scenario: str, split: int
+    ) -> None:
+        strengths, cover = probes[scenario], behavior.covered(emt)[:, split]
+        kept = [name for name, keep in zip(scores.attributes, cover, strict=True) if keep]
+        self.attributes = [name for name in strengths.attributes if name in kept]
+        values = emt[:, [scores.attributes.index(name) for name in self.attributes], split, 0]
+        scored = dict(zip(scores.models, values, strict=True))
+        self.models = [m for m in strengths.present(scores.models) if np.isfinite(scored[m]).all()]
+        self.usable = bool(self.models and self.attributes)
+        if self.usable:
+            columns = [strengths.attributes.index(name) for name in self.attributes]
+            self.emt = np.stack([scored[model] for model in self.models])  # (models, attributes)
+            each = [strengths.mean(model)[:, columns] for model in self.models]
+            self.strength = curves.aligned(each)  # (models, layers, attributes)
