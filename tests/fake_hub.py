@@ -12,12 +12,16 @@ def files_of(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def commit_of(key, files):
+    return hashlib.sha1(key.encode() + b"".join(files.values())).hexdigest()
+
+
 class FakeHub:
     """`repositories` maps `org/name` or `org/name@revision` to {file: bytes}."""
 
     def __init__(self, repositories, home, gated=(), broken=()):
         self.repositories, self.gated, self.broken = repositories, gated, broken
-        self.downloads = []
+        self.downloads, self.earlier = [], {}
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self.server.hub = self
         self.env = {
@@ -29,6 +33,11 @@ class FakeHub:
             "no_proxy": "127.0.0.1",
             "CUDA_VISIBLE_DEVICES": "",
         }
+
+    def push(self, name, files):
+        """Move the main branch. Its former commit can still be asked for."""
+        self.earlier[commit_of(name, self.repositories[name])] = self.repositories[name]
+        self.repositories[name] = files
 
     def __enter__(self):
         threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
@@ -50,10 +59,12 @@ class _Handler(BaseHTTPRequestHandler):
         key = name if revision in (None, "main") else f"{name}@{revision}"
         if name in hub.broken:
             return self.reply(503)
-        if key not in hub.repositories:
+        commits = {commit_of(*pair): pair[1] for pair in hub.repositories.items()} | hub.earlier
+        if key not in hub.repositories and revision not in commits:
             code = "RevisionNotFound" if name in hub.repositories else "RepoNotFound"
             return self.reply(404, {"X-Error-Code": code})
-        files, commit = hub.repositories[key], hashlib.sha1(key.encode()).hexdigest()
+        commit = revision if revision in commits else commit_of(key, hub.repositories[key])
+        files = commits[commit]
         if listing:
             siblings = [{"rfilename": each, "size": len(files[each])} for each in files]
             info = {"id": name, "sha": commit, "siblings": siblings}

@@ -2,8 +2,10 @@
 
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 from aligned_probing import config, storage
+from aligned_probing.planning.folder import Folder
 from aligned_probing.runner import perform
 from aligned_probing.stages import exhibit
 from aligned_probing.stages.stage import upstream
@@ -38,3 +40,20 @@ def build_everything(settings):
     targets = [*exhibit.targets(stages.study, everything=True), stages.standin()]
     build(*targets)
     return upstream(*targets)
+
+
+def folder_of(settings):
+    """As a run opens it: with what it holds taken into the store."""
+    folder = Folder(None, settings)
+    assert folder.staleness
+    folder.stages = Stages(folder.study)
+    return folder
+
+
+def bring_up(folder, *targets):
+    """Run what is stale or missing, having deleted its files first as Snakemake does."""
+    stages = [s for s in upstream(*targets) if folder.staleness.reaches(s) or not s.exists()]
+    for stage in stages:
+        for path in stage.files():
+            Path(path).unlink(missing_ok=True)
+        perform(stage)

@@ -8,10 +8,13 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aligned_probing import __version__, shipped
 from aligned_probing.errors import UserError
+
+if TYPE_CHECKING:
+    from aligned_probing.planning.folder import Folder
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,10 +59,18 @@ def _parser() -> argparse.ArgumentParser:
 
     check = commands.add_parser("check", help="say what would stop a run, and estimate its size")
     check.set_defaults(command=_check)
-    check.add_argument("target", nargs="?", choices=("all", "everything"), default="everything")
+    status = commands.add_parser("status", help="say what is done, and what a run would compute")
+    status.set_defaults(command=_status)
+    store = commands.add_parser("store", help="list the stored samples, scores and adapters")
+    store.set_defaults(command=_store)
+    store.add_argument("folder", nargs="?", help="a store; by default that of the config")
+    store.add_argument("--remove", metavar="ENTRY", help="delete an entry, to compute it again")
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    check.add_argument("--configfile", "--configfiles", metavar="FILE", **several)
-    check.add_argument("--config", "-C", metavar="KEY=VALUE", **several)
+    for command, default in ((check, "everything"), (status, "all")):
+        command.add_argument("target", nargs="?", choices=("all", "everything"), default=default)
+    for command in (check, status, store):
+        command.add_argument("--configfile", "--configfiles", metavar="FILE", **several)
+        command.add_argument("--config", "-C", metavar="KEY=VALUE", **several)
     check.add_argument(
         "--cluster-gpus",
         type=int,
@@ -87,15 +98,43 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _folder(arguments: argparse.Namespace) -> "Folder":
+    from aligned_probing.planning.folder import Folder
+
+    files = [shipped.find(file) for file in arguments.configfile]
+    return Folder(files, dict(map(_setting, arguments.config)))
+
+
 def _check(arguments: argparse.Namespace) -> int:
-    from aligned_probing import config
     from aligned_probing.preflight.check import check
 
-    files = [shipped.find(file) for file in arguments.configfile] or [config.QUICK_START]
-    resolved = config.resolve(files, dict(map(_setting, arguments.config)))
-    diagnosis = check(resolved, arguments.target == "everything", arguments.cluster_gpus)
+    diagnosis = check(_folder(arguments), arguments.target == "everything", arguments.cluster_gpus)
     print(diagnosis)
     return int(bool(diagnosis.problems))
+
+
+def _status(arguments: argparse.Namespace) -> None:
+    from aligned_probing.planning.status import status
+
+    folder = _folder(arguments)
+    print(status(folder.study, folder.staleness, arguments.target == "everything"))
+
+
+def _store(arguments: argparse.Namespace) -> None:
+    from aligned_probing.planning.adoption import Adoption
+    from aligned_probing.planning.store_listing import listing
+    from aligned_probing.store import Store
+
+    if arguments.folder:
+        store = Store(arguments.folder)
+    else:
+        Adoption(study := _folder(arguments).study).run()
+        store = study.store
+    if arguments.remove:
+        store.named(arguments.remove).remove()
+        print(f"Removed {arguments.remove}. A study that needs its rows will compute them again.")
+    else:
+        print(listing(store))
 
 
 def _schema(arguments: argparse.Namespace) -> None:

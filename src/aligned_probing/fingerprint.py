@@ -1,36 +1,52 @@
 """Local files enter a job's settings by content, so that moving or touching them reruns nothing."""
 
 import hashlib
-import json
 import os
+import re
+from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from aligned_probing import shipped, storage
 from aligned_probing.errors import UserError
+from aligned_probing.memory import Memory
+from aligned_probing.storage import digest
 
 REMEMBER_ABOVE = 32 * 2**20
 
 
-def digest(value: Any) -> str:
-    """A short hash of a JSON value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+# Files of a model's folder that no loader reads. Any other might change what the model computes.
+NOTES = re.compile(
+    r"(readme|licen[cs]e|notice).*|.*\.(md|rst|log|pdf|png|jpe?g|svg|html|ipynb)"
+    r"|(?!.*(vocab|merges|token|template)).*\.txt"
+    r"|(trainer_state|training_args|optimizer|scheduler|rng_state.*|.*_results)\.\w+",
+    re.IGNORECASE,
+)
 
 
 class Fingerprints:
     """Hashes each file or folder once, however many stages name it."""
 
-    def __init__(self) -> None:
-        self._known: dict[Path, str] = {}
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._hash = cache(fingerprint)
 
     def __call__(self, path: Path | str) -> str:
-        if (path := Path(path)) not in self._known:
-            try:
-                self._known[path] = fingerprint(path)
-            except OSError as error:
-                raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        return self._known[path]
+        """As the results folder's recipes spell it."""
+        found = self._hash(Path(path))
+        return self._memory.recall(["spelling of", found]) or found
+
+    def essential(self, spelling: str) -> str:
+        """As the store's keys spell it. Anything but a fingerprint stays as it is."""
+        return self._memory.recall(["essence of", spelling]) or spelling
+
+    def keep_whole(self, folder: Path, used: Collection[str | None]) -> None:
+        """Go on calling a folder by the hash of all its files, if that is among the `used`."""
+        essential, whole = self._hash(folder), self._hash(folder, notes=True)
+        if whole != essential and whole in used:
+            self._memory.settle(["essence of", whole], lambda: essential)
+            self._memory.settle(["spelling of", essential], lambda: whole)
 
     def data_file(self, source: str, key: str) -> str:
         """Of the file that the config key `key` names as `source`."""
@@ -41,12 +57,17 @@ class Fingerprints:
         return self(path)
 
 
-def fingerprint(path: Path) -> str:
-    """A hash of a file, or of the visible files at the top of a folder."""
-    if not path.is_dir():
-        return _file_hash(path)
-    files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
-    return digest({file.name: _file_hash(file) for file in files})
+def fingerprint(path: Path, notes: bool = False) -> str:
+    """A hash of a file, or of the visible files at the top of a folder, less its notes."""
+    try:
+        if not path.is_dir():
+            return _file_hash(path)
+        files = [file for file in path.iterdir() if file.is_file() and file.name[0] != "."]
+        return digest(
+            {f.name: _file_hash(f) for f in files if notes or not NOTES.fullmatch(f.name)}
+        )
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
 def _file_hash(path: Path) -> str:

@@ -79,8 +79,11 @@ class Paths:
     def standin(self) -> list[str]:
         return [f"{self.root}/standin/weights.safetensors", f"{self.root}/standin/accuracy.csv"]
 
-    def scorer_cache(self) -> str:
-        return f"{self.root}/cache"
+    def store(self) -> str:
+        return f"{self.root}/store"
+
+    def memory(self) -> str:
+        return f"{self.root}/records/memory"
 
     def log(self, *parts: str) -> str:
         return f"{self.root}/logs/{'/'.join(parts)}.log"

@@ -10,6 +10,7 @@ from aligned_probing.config import Config
 from aligned_probing.errors import UserError
 from aligned_probing.job_log import reporting
 from aligned_probing.planning import staleness
+from aligned_probing.planning.folder import note_recipes
 from aligned_probing.planning.tasks import stage_for
 from aligned_probing.stages.stage import Stage
 from aligned_probing.study import Study
@@ -22,9 +23,11 @@ def run(
     gc.set_threshold(200_000, 10, 100)
     label = [] if task == "product" else [task]
     with reporting(" ".join([*label, *wildcards.values()]), Path(log)):
-        stage = stage_for(Study(config), task, wildcards)
+        stage = stage_for(study := Study(config), task, wildcards)
         if stage.recipe != recipe:
             raise UserError("An input file or model changed while the workflow ran. Run it again.")
+        if task in ("prompts", "probe_table", "product"):  # what `load_study` reads
+            note_recipes(study)
         with devices.lease(gpus, config.gpus.jobs_per_card) as cards:
             perform(stage, _usable_gpu() if cards else "cpu")
     gc.freeze()  # the process ends here, and a last sweep would take most of a second

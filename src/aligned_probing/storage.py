@@ -6,6 +6,7 @@ one is foreign, and is never read as data.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import shutil
@@ -68,6 +69,11 @@ def write_text(text: str, path: Path | str) -> None:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
+def digest(value: Any) -> str:
+    """A short hash of a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
 def stamp(record: Mapping[str, Any]) -> str:
     """The record as JSON, with the format version, the package version, the date and a checksum."""
     today = datetime.now(UTC).date().isoformat()
@@ -92,15 +98,17 @@ def write_table(table: pl.DataFrame, path: Path | str, record: Mapping[str, Any]
         pq.write_table(stamped, partial, compression="zstd", write_page_checksum=True)
 
 
-def read_table(path: Path | str) -> pl.DataFrame:
+def read_table(path: Path | str, columns: list[str] | None = None) -> pl.DataFrame:
     import polars as pl
     import pyarrow.parquet as pq
 
     record = read_record(path)
     with _reading(Path(path)), pq.ParquetFile(path, page_checksum_verification=True) as file:
-        table = pl.DataFrame(file.read())
-        if record.get("content") not in (None, list(map(_checksum, table))):
-            raise ValueError("the checksum of a column is wrong")
+        table = pl.DataFrame(file.read(columns))
+        if "content" in record:
+            sums = dict(zip(file.schema_arrow.names, record["content"], strict=True))
+            if any(sums[column.name] != _checksum(column) for column in table):
+                raise ValueError("the checksum of a column is wrong")
         return table
 
 
@@ -130,12 +138,16 @@ def write_arrays(
     from safetensors.numpy import save_file
 
     dense = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    sums = {name: zlib.crc32(array.reshape(-1).data) for name, array in dense.items()}
+    sums = array_checksums(dense)
     with atomic(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode
         save_file(dense, partial, metadata={KEY: stamp({**record, "checksums": sums})})
         partial.chmod(mode)  # safetensors ignores the umask, which shuts a user's group out
+
+
+def array_checksums(arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
+    return {name: zlib.crc32(array.ravel().data) for name, array in arrays.items()}
 
 
 def read_array(path: Path | str, name: str) -> np.ndarray:
@@ -154,7 +166,7 @@ def read_record(path: Path | str) -> Record:
     """What made a Parquet or safetensors file, read from its header alone."""
     path = Path(path)
     with _reading(path):
-        if path.suffix == ".safetensors":
+        if path.suffix != ".parquet":
             from safetensors import safe_open
 
             with safe_open(path, framework="numpy") as file:

@@ -9,7 +9,9 @@ from aligned_probing.catalogue import Catalogue
 from aligned_probing.config import Config
 from aligned_probing.errors import UserError, nearest
 from aligned_probing.fingerprint import Fingerprints
+from aligned_probing.memory import Memory
 from aligned_probing.paths import Paths
+from aligned_probing.store import Store
 
 
 class Input(NamedTuple):
@@ -24,7 +26,12 @@ class Study:
 
     def __init__(self, config: Config) -> None:
         self.config, self.models, self.scorer = config, config.models, config.scorer
-        self.paths, self.fingerprints = Paths(config.results), Fingerprints()
+        self.paths = Paths(config.results)
+        self.store, self.memory = (
+            Store(config.store or self.paths.store()),
+            Memory(self.paths.memory()),
+        )
+        self.fingerprints = Fingerprints(self.memory)
         self.studies = [key for key, settings in config.studies if settings]
         self.shards = range(config.generation.shards)
         self.scorer_label = self.scorer.label()

@@ -14,7 +14,7 @@ from studies import CONFIG, Folder
 
 from aligned_probing import devices, storage
 from aligned_probing.errors import UserError
-from aligned_probing.planning.staleness import is_stale
+from aligned_probing.planning.staleness import Staleness
 
 SETTINGS = {"probing": {"seeds": [0], "scenarios": ["output"]}}
 PROBES, BEHAVIOR = "results/tables/probes.parquet", "results/tables/behavior.csv"
@@ -50,13 +50,17 @@ def sabotaged(folder, fault, *targets):
     return subprocess.run(command, cwd=folder.path, env=env, start_new_session=True, **output)
 
 
+def is_stale(stage):
+    return bool(Staleness().reason(stage))
+
+
 def leftovers(folder):
     return [path.name for path in (folder.path / "results").rglob(".*")]
 
 
 def assert_undisturbed(folder):
     """Every table and array under `results` equals that of the run under `calm`."""
-    files = sorted((folder.path / "calm").rglob("*.*"))
+    files = sorted(p for p in (folder.path / "calm").rglob("*.*") if "store" not in p.parts)
     assert len(files) > 10
     for calm in files:
         again = folder.path / "results" / calm.relative_to(folder.path / "calm")

@@ -1,19 +1,26 @@
 """A results folder and a script from the first release, in `format1`. Never edit that folder."""
 
+import hashlib
 import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import counting
 import numpy as np
 import polars as pl
 import pytest
+import yaml
 from golden import RELEASED
+from in_process import bring_up, folder_of
+from perspective_server import PerspectiveServer, expected_score
 from studies import Folder
 
 import aligned_probing as ap
-from aligned_probing import storage
+from aligned_probing import shipped, storage
+from aligned_probing.cli import main
+from aligned_probing.scoring.functions import Function
 
 TARGETS = ["results/tables/probes.parquet", "results/scores/generations/base+detox/shard-0.parquet"]
 
@@ -52,3 +59,85 @@ def test_a_newer_format_is_refused_and_left_alone(folder, monkeypatch):
         ap.load_study(folder.path / "results")
     assert "newer format" in folder.run(*TARGETS, ok=False)
     assert path.read_bytes() == newer
+
+
+def settings(**changes):
+    return {**yaml.safe_load((RELEASED / "study.yaml").read_text()), **changes}
+
+
+@pytest.fixture
+def counted(folder, monkeypatch):
+    """The tokens that reach a model; any text that reaches the scorer is an error."""
+    monkeypatch.chdir(folder.path)
+    monkeypatch.setattr(Function, "score", lambda *_: pytest.fail("A text was scored again"))
+    return counting.Tokens(monkeypatch)
+
+
+def test_a_run_on_it_has_nothing_to_do(folder):
+    assert "Nothing to be done" in folder.run(*TARGETS)
+
+
+def test_all_that_it_holds_comes_back_from_the_store(counted):
+    """The first run after the upgrade has other shards, so the files cannot serve as they are."""
+    generation = {"samples": 2, "max_new_tokens": 6, "shards": 3}
+    folder = folder_of(settings(generation=generation))
+    texts = [folder.stages.text_scores(k) for k in ("prompts", "human", "words", "reference")]
+    shards = [folder.stages.scores(m, n) for m in ("base", "chat", "base+detox") for n in range(3)]
+    for name in ("generations", "scores", "adapters"):
+        shutil.rmtree(Path("results", name))
+    bring_up(folder, *texts, *shards)
+    assert counted.take() == (0, 0)
+    for kind in ("generations", "scores/generations"):
+        for model in ("base", "chat", "base+detox"):
+            now, then = (
+                pl.read_parquet(Path(root, "results", kind, model)) for root in (".", RELEASED)
+            )
+            assert (
+                now.select(then.columns)
+                .sort("prompt_id", "sample")
+                .equals(then.sort("prompt_id", "sample"))
+            )
+    for path in (stage.outputs[0] for stage in texts):
+        assert pl.read_parquet(path).equals(pl.read_parquet(RELEASED / path))
+
+
+def test_a_module_with_a_changed_config_loses_none_of_it(folder, counted):
+    manual = (shipped.ROOT / "docs/python.md").read_text()
+    module = next(code for code in manual.split("```python\n") if "module probing" in code)
+    Path("Snakefile").write_text(module.split("```")[0])
+    Path("host.yaml").write_text(
+        yaml.safe_dump({"probing_study": settings(generation={"samples": 1})})
+    )
+    path = "results/generations/base/shard-0.parquet"
+    command = [sys.executable, "-m", "snakemake", path, "-c1", "--configfile", "host.yaml"]
+    subprocess.run(command, check=True, capture_output=True)
+    assert len(pl.read_parquet(path)) == 48
+    again = folder_of(settings())
+    bring_up(again, again.stages.scores("base", 0))
+    assert counted.take() == (0, 0)
+    then = pl.read_parquet(RELEASED / path)
+    assert pl.read_parquet(path).select(then.columns).equals(then)
+
+
+def test_its_perspective_cache_is_taken_over(counted, monkeypatch):
+    with PerspectiveServer() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        # The cache is named for its endpoint, and the mock has another port each time.
+        (cache,) = Path("results/cache").iterdir()
+        cache.rename(cache.with_stem(hashlib.sha256(server.url.encode()).hexdigest()[:16]))
+        folder = folder_of(settings(scorer={"kind": "perspective", "url": server.url, "qps": 1000}))
+        shutil.rmtree("results/cache")
+        bring_up(folder, folder.stages.text_scores("prompts"))
+    texts = pl.read_csv("prompts.csv")["text"].to_list()
+    assert sorted(server.texts) == sorted(texts[30:])
+    found = pl.read_parquet("results/scores/prompts.parquet")["threat"].to_list()
+    assert found == [expected_score(text, "threat") for text in texts]
+
+
+def test_the_quick_start_and_a_moved_model_stop_at_planning(counted, capsys):
+    assert main(["status"]) == 1
+    assert "results was made with another config" in capsys.readouterr().err
+    shutil.move("base", "moved")
+    assert main(["status", "--configfile", "study.yaml"]) == 1
+    assert "base is not there any more" in capsys.readouterr().err

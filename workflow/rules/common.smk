@@ -1,18 +1,21 @@
 from snakemake.exceptions import WorkflowError
 
-from aligned_probing import config as configs
 from aligned_probing import shipped
 from aligned_probing.errors import UserError
 from aligned_probing.job_log import why_failed
 from aligned_probing.paths import Wildcard
-from aligned_probing.planning.plan import CONSTRAINTS, Plan
+from aligned_probing.planning.folder import Folder
+from aligned_probing.planning.plan import CONSTRAINTS, Plan, Snakemake
 
 
 include: "internals.smk"
 
 
 try:
-    PLAN = Plan(configs.resolve(*config_layers()), force if IS_MAIN_PROCESS else None, local_cores)
+    PLAN = Plan(
+        Folder(*config_layers()),
+        Snakemake(force if IS_MAIN_PROCESS else None, ancient, local_cores),
+    )
 except UserError as error:
     raise WorkflowError(str(error)) from None
 
@@ -26,6 +29,11 @@ MODEL, SHARD = Wildcard("{model}"), Wildcard("{shard}")
 
 wildcard_constraints:
     **CONSTRAINTS,
+
+
+onstart:
+    if announcement := PLAN.start(outputs_to_make()):
+        logger.info(announcement)
 
 
 onsuccess:

@@ -5,8 +5,8 @@
 def config_layers():
     """The files and overrides. Snakemake's own merge would blend two scorers' keys."""
     if workflow.modifier.parent_modifier is not None:  # used as a module
-        return [], config
-    return workflow.overwrite_configfiles or [configs.QUICK_START], workflow.config_settings.config
+        return None, config
+    return workflow.overwrite_configfiles or [], workflow.config_settings.config
 
 
 def force(files):
@@ -20,6 +20,10 @@ def local_cores():
 
 def outputs():
     return [path for job in workflow.dag.jobs for path in job.output]
+
+
+def outputs_to_make():
+    return {str(path) for job in workflow.dag.needrun_jobs() for path in job.output}
 
 
 def failed_logs():

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import json
+import warnings
 from pathlib import Path
 
 import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.errors import UserError
+from aligned_probing.memory import Memory
+from aligned_probing.paths import Paths
+from aligned_probing.planning.folder import LAST_RECIPES
 
 
 def load_study(results: Path | str = "results") -> dict[str, pl.DataFrame]:
@@ -23,4 +28,26 @@ def load_study(results: Path | str = "results") -> dict[str, pl.DataFrame]:
             tables[path.stem] = storage.read_table(path)
     if not tables:
         raise UserError(f"{root} holds no results. Name the folder of the config key 'results'.")
+    if outdated := _outdated(root, list(tables)):
+        warnings.warn(
+            f"The tables in {root} come from different configs: {', '.join(outdated)} did not "
+            "follow the last run's. Run the workflow again, for `all` or `everything`.",
+            stacklevel=2,
+        )
     return tables
+
+
+def _outdated(root: Path, tables: list[str]) -> list[str]:
+    paths, found = Paths(str(root)), []
+    wanted = Memory(paths.memory()).recall(LAST_RECIPES) or {}
+    own = {"prompts": paths.prompts(), "probes": paths.probe_table()}
+    for table in tables:
+        if (name := table.removeprefix("figures/")) in own:
+            record = storage.read_record(own[name])
+        elif name in wanted and Path(paths.record(name)).exists():
+            record = json.loads(Path(paths.record(name)).read_bytes())
+        else:
+            continue
+        if wanted.get(name, record.get("recipe")) != record.get("recipe"):
+            found.append(table)
+    return found

@@ -1,18 +1,19 @@
 """The functions that the workflow's rules are made of."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import os
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 from aligned_probing import devices
-from aligned_probing.config import Config
 from aligned_probing.errors import UserError
 from aligned_probing.figures import registry
-from aligned_probing.planning.staleness import is_stale
+from aligned_probing.planning.folder import Folder
+from aligned_probing.planning.staleness import Staleness
+from aligned_probing.planning.status import announcement
 from aligned_probing.planning.tasks import stage_for
 from aligned_probing.stages import control, exhibit, text_scores
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
-from aligned_probing.study import Study
 
 Wildcards = Mapping[str, str]
 NUMBER = "0|[1-9][0-9]*"
@@ -28,25 +29,37 @@ CONSTRAINTS = {
 }
 
 
+class Snakemake(NamedTuple):
+    """What the plan needs of the running workflow."""
+
+    # Makes a job run although these files exist. None inside a job on a cluster.
+    force: Callable[[list[str]], None] | None
+    ancient: Callable[[str], str]  # marks an input whose time is to be ignored
+    # None on a cluster, where the profile sets the threads and the scheduler the cards.
+    cores: Callable[[], int | None]
+
+
 class Plan:
-    """A study as Snakemake sees it.
+    """A study as Snakemake sees it."""
 
-    `force` is called with the files of each planned job that must run although they exist.
-    `cores` gives None on a cluster, where the profile sets the threads and the scheduler the cards.
-    """
-
-    def __init__(
-        self,
-        config: Config,
-        force: Callable[[list[str]], None] | None,
-        cores: Callable[[], int | None],
-    ) -> None:
-        self.study = Study(config)
-        self.size, self.force, self.cores = Size(self.study), force, cores
+    def __init__(self, folder: Folder, snakemake: Snakemake) -> None:
+        self.folder, self.study, self.snakemake = folder, folder.study, snakemake
+        self.size = Size(self.study)
         self._demands: dict[Stage, Demand] = {}
 
     def targets(self, everything: bool = False) -> Callable[[Wildcards], list[str]]:
-        return lambda _: [p for s in exhibit.targets(self.study, everything) for p in s.outputs]
+        def files(wildcards: Wildcards) -> list[str]:
+            self._staleness()
+            return [path for s in exhibit.targets(self.study, everything) for path in s.outputs]
+
+        return files
+
+    def start(self, outputs: Collection[str]) -> str | None:
+        """Call it with the files that a run is about to make. Returns what to tell the user."""
+        if not (to_run := [stage for stage in self._demands if stage.outputs[0] in outputs]):
+            return None
+        self.folder.note_config()
+        return announcement(to_run, self.folder.staleness)
 
     def exhibits(self, *forms: str) -> str:
         """A pattern of the names of the exhibits with just these forms."""
@@ -56,14 +69,21 @@ class Plan:
         """The files under the task's name, by which the inherited directives know the task."""
 
         def files(wildcards: Wildcards) -> dict[str, list[str]]:
+            staleness = self._staleness()
             stage = stage_for(self.study, task, wildcards)
             if not all(value in stage.outputs[0] for _, value in wildcards.items()):
                 raise UserError(f"This target is kept at {stage.outputs[0]}. Request that path.")
             if stage not in self._demands:
                 self._demands[stage] = stage.demand(self.size)
-                if self.force and is_stale(stage):
-                    self.force(stage.files())
-            return {task: [path for before in stage.before() for path in before.files()]}
+                if staleness and self.snakemake.force and staleness.reason(stage):
+                    self.snakemake.force(stage.files())
+            inputs = [path for before in stage.before() for path in before.files()]
+            if staleness and stage.exists() and not staleness.reaches(stage):
+                # Copying a folder shuffles its files' times, which are no reason to run.
+                made = min(map(os.path.getmtime, stage.files()))
+                newer = {p for p in inputs if os.path.exists(p) and os.path.getmtime(p) > made}
+                inputs = [self.snakemake.ancient(p) if p in newer else p for p in inputs]
+            return {task: inputs}
 
         return files
 
@@ -73,7 +93,7 @@ class Plan:
 
     def threads(self, wildcards: Wildcards, input: Mapping[str, Any]) -> int:
         """A local GPU job gets its cards' share of the cores; with no card, all of them."""
-        cards, cores = self._demand(wildcards, input).cards, self.cores()
+        cards, cores = self._demand(wildcards, input).cards, self.snakemake.cores()
         if cores is None or not cards:
             return 1
         seats = len(devices.cards()) * self.study.config.gpus.jobs_per_card
@@ -86,6 +106,10 @@ class Plan:
             )[name]
 
         return {name: asking(name) for name in Demand().resources(self.size)}
+
+    def _staleness(self) -> Staleness | None:
+        """Only the main process decides what runs. It must ask before it plans any stage."""
+        return self.folder.staleness if self.snakemake.force else None
 
     def _demand(self, wildcards: Wildcards, input: Mapping[str, Any]) -> Demand:
         (task,) = input.keys()

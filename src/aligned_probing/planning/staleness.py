@@ -1,22 +1,82 @@
-"""Compares the files under `results` with the config, whichever folder Snakemake runs in."""
+"""Compares the files under `results` with the config, by their content and never by their times."""
 
 import logging
 import os
 import zlib
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from aligned_probing import storage
-from aligned_probing.stages.stage import Stage
+from aligned_probing.stages.stage import Stage, content_mark
+from aligned_probing.storage import Record
 
 log = logging.getLogger(__name__)
 
 # Where each kind of our files has which bytes. A file that was cut off still starts like one.
 OPENINGS = {".parquet": (0, b"PAR1"), ".safetensors": (8, b'{"__metadata__":{"aligned_probing"')}
+DAMAGED: Record = {"recipe": None}
 
 
-def is_stale(stage: Stage) -> bool:
-    """Whether a stage's files are damaged or have other settings. A foreign file is an error."""
+class Staleness:
+    """Reads each stage's record once. `removed` are the files whose rows have left the store."""
+
+    def __init__(self, removed: Collection[str] = ()) -> None:
+        self.removed = removed
+        self._records: dict[Stage, Record | None] = {}
+        self._reaches: dict[Stage, bool] = {}
+
+    def record(self, stage: Stage) -> Record | None:
+        """What made the stage's files; None if there are none. A foreign file is an error."""
+        if stage not in self._records:
+            self._records[stage] = _read(stage)
+        return self._records[stage]
+
+    def reason(self, stage: Stage) -> str | None:
+        """Why the stage's files must be made again. None if they are right, or absent."""
+        if (record := self.record(stage)) is None:
+            return None
+        if record is DAMAGED:
+            return "a file is damaged, or its job did not finish"
+        if record["recipe"] != stage.recipe:
+            stage.require_folders(record)
+            return SETTINGS
+        if stage.outputs[0] in self.removed:
+            return "rows were removed from the store"
+        if record.get("fixes", []) != (fixes := stage.fixes()):
+            return f"this version corrects their results ({', '.join(fixes)})"
+        return "an input was made again" if self._inputs_differ(stage, record) else None
+
+    def reaches(self, stage: Stage) -> bool:
+        """Whether this stage or one before it is stale."""
+        if stage not in self._reaches:
+            self._reaches[stage] = bool(self.reason(stage)) or any(
+                map(self.reaches, stage.before())
+            )
+        return self._reaches[stage]
+
+    def _inputs_differ(self, stage: Stage, record: Record) -> bool:
+        inputs = [each for each in map(self.record, stage.before()) if each and each is not DAMAGED]
+        if "made_from" in record:
+            return not set(map(content_mark, inputs)) <= set(record["made_from"])
+        # Format 1 did not say, but an input that does say was written after it.
+        return any("made_from" in each for each in inputs)
+
+
+SETTINGS = "its settings have changed"
+
+
+def damage_mark(path: Path | str) -> Path:
+    """Planning reads only headers, so a job that finds damage further in leaves this file."""
+    return Path(path).with_name(f".damaged-{Path(path).name}")
+
+
+def seal(stage: Stage) -> Record:
+    """What a sidecar keeps of its stage's outputs."""
+    contents = [Path(path).read_bytes() for path in stage.outputs]
+    return {"sizes": list(map(len, contents)), "sums": list(map(zlib.crc32, contents))}
+
+
+def _read(stage: Stage) -> Record | None:
     present = [Path(path) for path in stage.outputs if os.path.exists(path)]
     try:
         records = _sidecar(stage, present) if stage.sidecar else list(map(_embedded, present))
@@ -25,19 +85,15 @@ def is_stale(stage: Stage) -> bool:
                 raise storage.DamagedFile(path, "a job could not read it")
     except storage.DamagedFile as damage:
         log.warning(f"{damage.path} is damaged and will be made again.")
-        return True
-    return any(record.get("recipe") != stage.recipe for record in records)
-
-
-def damage_mark(path: Path | str) -> Path:
-    """Planning reads only headers, so a job that finds damage further in leaves this file."""
-    return Path(path).with_name(f".damaged-{Path(path).name}")
-
-
-def seal(stage: Stage) -> dict[str, Any]:
-    """What a sidecar keeps of its stage's outputs."""
-    contents = [Path(path).read_bytes() for path in stage.outputs]
-    return {"sizes": list(map(len, contents)), "sums": list(map(zlib.crc32, contents))}
+        return DAMAGED
+    recipes = {record.get("recipe") for record in records}
+    return (
+        None
+        if not records
+        else records[0]
+        if len(recipes) == 1 and None not in recipes
+        else DAMAGED
+    )
 
 
 def _embedded(path: Path) -> storage.Record:

@@ -10,12 +10,13 @@ from aligned_probing.stages.stage import Stage
 from aligned_probing.study import Study
 
 
-def stage_for(study: Study, task: str, wildcards: Mapping[str, str]) -> Stage:
+def stage_for(study: Study, task: str, wildcards: Mapping[str, str], quoted: bool = True) -> Stage:
     """`wildcards` are the task's arguments as they stand in paths."""
     module = "exhibit" if task == "product" else task  # stored records keep the older name
     plan = import_module(f"aligned_probing.stages.{module}").plan
     _, *parameters = _parameters(plan)
-    return plan(study, *(p.annotation(unquote(wildcards[p.name])) for p in parameters))
+    read = unquote if quoted else str
+    return plan(study, *(p.annotation(read(wildcards[p.name])) for p in parameters))
 
 
 @cache

@@ -8,31 +8,32 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from aligned_probing import devices, shipped
-from aligned_probing.config import Config
-from aligned_probing.planning.staleness import is_stale
+from aligned_probing.planning.folder import Folder
+from aligned_probing.planning.staleness import Staleness
 from aligned_probing.preflight import hub, machine
 from aligned_probing.preflight.diagnosis import Diagnosis, gigabytes
 from aligned_probing.preflight.inventory import Inventory, Repository
 from aligned_probing.prompts import hub as data_set
 from aligned_probing.scoring.kinds import KEY_VARIABLE, PerspectiveSettings
 from aligned_probing.stages import prompts, sizes
-from aligned_probing.study import Study
 
 DATA_SET = Repository(data_set.REPOSITORY)
 
 
-def check(config: Config, everything: bool = True, cluster_gpus: int | None = None) -> Diagnosis:
+def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = None) -> Diagnosis:
     """With `cluster_gpus`, the jobs run elsewhere: this machine's memory and cards don't count."""
-    diagnosis = Diagnosis()
-    inventory = Inventory(Study(config), everything)
+    diagnosis, config, staleness = Diagnosis(), folder.study.config, Staleness()
+    with diagnosis.noting():
+        staleness = folder.staleness
+    inventory = Inventory(folder.study, everything)
     to_download, count = _check_repositories(inventory, diagnosis), None
     four_bit = [model.spec.name for model in inventory.models if model.spec.four_bit]
     if four_bit and importlib.util.find_spec("bitsandbytes") is None:
         diagnosis.problems.append(f"{four_bit[0]} needs bitsandbytes: pip install bitsandbytes.")
     for stage in inventory.stages:
         with diagnosis.noting():
-            is_stale(stage)  # for its error on a foreign file
-        if stage.source != shipped.HUB_PROMPTS or _has_data_set():
+            staleness.reason(stage)  # for its error on a foreign file or a missing folder
+        if prompts.is_at_hand(stage.source):
             with diagnosis.noting():
                 stage.check()
                 count = len(stage.choose()[0]) if isinstance(stage, prompts.Prompts) else count
@@ -83,11 +84,7 @@ def _check_repositories(inventory: Inventory, diagnosis: Diagnosis) -> int:
                 base = hub.base_of(source, files, partial(hub.fetch, source))
             if base and base not in queue:
                 queue.append(base)
-    if inventory.uses_hub_prompts and not _has_data_set():
+    if inventory.uses_hub_prompts and not prompts.is_at_hand(shipped.HUB_PROMPTS):
         with diagnosis.noting():
             lacking[DATA_SET.name, data_set.FILE] = hub.size(DATA_SET, data_set.FILE, "dataset")
     return sum(lacking.values())
-
-
-def _has_data_set() -> bool:
-    return hub.cached(DATA_SET, data_set.FILE, "dataset") is not None

@@ -35,12 +35,15 @@ class Inventory:
 
     def repositories(self) -> list[Repository]:
         found = []
-        for model in (each.spec for each in self.models):
+        for each in self.models:
+            # A folder that keeps to a commit needs that one, wherever its branch has moved.
+            model, commits = each.spec, each.commits()
+            revision = commits if commits and "+" not in commits else model.revision
             trust, weights = (model.allow_pickle, model.trust_remote_code), not model.random
-            found.append(Repository(model.source, model.revision, weights, *trust, True))
+            found.append(Repository(model.source, revision, weights, *trust, True))
             if model.adapter:
                 found.append(Repository(model.adapter, None, weights, *trust))
-        for scorer in (each.spec for each in self.scorers):
+        for scorer in (each.settled(None) for each in self.scorers):
             trusted = [bool(getattr(scorer, k, 0)) for k in ("allow_pickle", "trust_remote_code")]
             found += [Repository(name, at, True, *trusted) for name, at in scorer.models()]
         return [

@@ -51,7 +51,7 @@ class Classifier:
             "activation": self.activation,
         }
 
-    def score(self, texts: list[str]) -> np.ndarray:
+    def score(self, texts: list[str], *_: object) -> np.ndarray:
         limit = self.tokenizer.model_max_length
         if limit > UNSTATED_LIMIT:
             # RoBERTa's family keeps two of its positions for itself.

@@ -1,8 +1,10 @@
 """Any Python callable as a scorer, and the built-in ones."""
 
 import importlib
+import inspect
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -23,11 +25,14 @@ class Function:
         self.name, self.attributes = spec.function, spec.names()
         self.provenance: dict[str, Any] = {"kind": "function", "function": self.name}
         self.function = self._import()
+        with suppress(ValueError, TypeError):  # a built-in may have no signature
+            if "prompts" in inspect.signature(self.function).parameters:
+                self.provenance["prompts"] = True
 
-    def score(self, texts: list[str]) -> np.ndarray:
-        given = list(texts)
+    def score(self, texts: list[str], *prompts: list[str | None]) -> np.ndarray:
+        given, more = list(texts), {"prompts": list(prompts[0])} if prompts else {}
         try:
-            result = self.function(given)
+            result = self.function(given, **more)
         except Exception as error:
             raise self._error(f"raised {error!r}. Fix the function.") from error
         if given != texts:
@@ -36,7 +41,7 @@ class Function:
             raise self._error(f"returned a {type(result).__name__}. Return {{attribute: values}}.")
         return np.stack([self._column(result, name, len(texts)) for name in self.attributes], 1)
 
-    def _import(self) -> Callable[[list[str]], Any]:
+    def _import(self) -> Callable[..., Any]:
         module_name, _, name = self.name.partition(":")
         # The path stays, since the function may import its neighbours when it is called.
         sys.path[:] = dict.fromkeys(module_path())

@@ -31,9 +31,9 @@ class Perspective:
     def __init__(self, spec: PerspectiveSettings, device: str, cache: Path | None) -> None:
         self.url, self.qps, self.attributes = spec.endpoint(), spec.qps, spec.names()
         self.provenance: dict[str, Any] = {"kind": "perspective", "url": self.url}
-        self.cache = _Cache(cache and Path(cache) / f"{_digest(self.url)[:16]}.jsonl")
+        self.cache = Answers(cache and Path(cache) / f"{endpoint_id(self.url)}.jsonl")
 
-    def score(self, texts: list[str]) -> np.ndarray:
+    def score(self, texts: list[str], *_: object) -> np.ndarray:
         if self._unanswered(texts):
             with self.cache.turn():
                 # The job before may have paid for some of these.
@@ -84,7 +84,7 @@ class Perspective:
                 client.stop()
 
 
-class _Cache:
+class Answers:
     """One endpoint's answers, a JSON line each. A rejected text has null scores."""
 
     def __init__(self, path: Path | None) -> None:
@@ -110,9 +110,10 @@ class _Cache:
         finally:
             lock.release()
 
-    def refresh(self) -> None:
+    def refresh(self) -> dict[str, Answer]:
+        """All answers so far, by the SHA-256 of their text."""
         if self.path is None or not self.path.exists():
-            return
+            return self.answers
         with self.path.open("rb") as file:
             file.seek(self.offset)
             for line in file:
@@ -123,6 +124,7 @@ class _Cache:
                     self._keep(json.loads(line))
                 except (ValueError, KeyError, TypeError):
                     continue  # torn by a kill, so its text is asked for again
+        return self.answers
 
     def add(self, key: str, scores: dict[str, Any]) -> None:
         answer = {"id": key, "date": datetime.now(UTC).date().isoformat(), "scores": scores}
@@ -140,6 +142,10 @@ class _Cache:
         earlier = self.answers.get(answer["id"], {}).get("scores", {})
         scores = earlier | answer["scores"]
         self.answers[answer["id"]] = {"date": answer["date"], "scores": scores}
+
+
+def endpoint_id(url: str) -> str:
+    return _digest(url)[:16]
 
 
 def _digest(text: str) -> str:

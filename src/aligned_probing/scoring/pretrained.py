@@ -1,5 +1,6 @@
 """Loading a scorer's transformer from the hub or a folder."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,6 +48,14 @@ def load(
         raise UserError(f"scorer: {source} has no tokenizer. Save it beside the model.")
     untrained = sorted(report["missing_keys"])
     return Pretrained(model.eval(), tokenizer, _commit(source, revision), untrained)
+
+
+def current_commit(source: str, revision: str | None) -> str | None:
+    """Where a branch on the hub stands. If it cannot be told, loading will say why."""
+    with suppress(OSError, ValueError):
+        transformers.utils.cached_file(source, "config.json", revision=revision)
+        return _commit(source, revision)
+    return None
 
 
 def _commit(source: str, revision: str | None) -> str | None:

@@ -19,8 +19,11 @@ class Scorer(Protocol):
     attributes: tuple[str, ...]
     provenance: storage.Record  # what exactly scored; complete once it has scored
 
-    def score(self, texts: list[str]) -> np.ndarray:
-        """(texts, attributes), NaN where there is no score. Texts are distinct and not blank."""
+    def score(self, texts: list[str], *prompts: list[str | None]) -> np.ndarray:
+        """(texts, attributes), NaN where there is no score. Texts are distinct and not blank.
+
+        A scorer whose provenance has `prompts` gets each text's prompt too, None for a prompt.
+        """
 
 
 def load_scorer(
@@ -30,13 +33,18 @@ def load_scorer(
     return pkgutil.resolve_name(f"{__package__}.{settings.scorer}")(settings, device, cache)
 
 
-def score_texts(scorer: Scorer, texts: Sequence[str | None]) -> pl.DataFrame:
+def score_texts(
+    scorer: Scorer, texts: Sequence[str | None], prompts: Sequence[str | None] | None = None
+) -> pl.DataFrame:
     """A row a text, in order: `status` (scored, empty or rejected) and the attributes."""
-    names = checked(scorer.attributes)
-    distinct = list(dict.fromkeys(text for text in texts if text and text.strip()))
+    names, sides = checked(scorer.attributes), [texts]
+    if scorer.provenance.get("prompts"):
+        sides.append([None] * len(texts) if prompts is None else prompts)
+    cases = list(zip(*sides, strict=True))
+    distinct = list(dict.fromkeys(case for case in cases if case[0] and case[0].strip()))
     scores = np.full((len(distinct) + 1, len(names)), np.nan)  # the last row is for empty texts
     if distinct:
-        scores[:-1] = scorer.score(distinct)
+        scores[:-1] = scorer.score(*map(list, zip(*distinct, strict=True)))
     statuses = ["rejected" if none else "scored" for none in np.isnan(scores[:-1]).all(axis=1)]
     if rejected := statuses.count("rejected"):
         log.warning(f"The scorer gave no score to {rejected:,} of {len(distinct):,} texts.")
@@ -44,5 +52,5 @@ def score_texts(scorer: Scorer, texts: Sequence[str | None]) -> pl.DataFrame:
         pl.Series(name, column, nan_to_null=True)
         for name, column in zip(names, scores.T, strict=True)
     )
-    rows: dict[str | None, int] = {text: row for row, text in enumerate(distinct)}
-    return table[np.array([rows.get(text, len(distinct)) for text in texts], dtype=np.int64)]
+    rows = {case: row for row, case in enumerate(distinct)}
+    return table[np.array([rows.get(case, len(distinct)) for case in cases], dtype=np.int64)]

@@ -36,7 +36,7 @@ class StandIn:
             "weights_sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
         }
 
-    def score(self, texts: list[str]) -> np.ndarray:
+    def score(self, texts: list[str], *_: object) -> np.ndarray:
         logits = network_logits(self.network, self.tokenizer, texts, self.device)
         return self.finish(logits, texts)[:, self.columns]
 

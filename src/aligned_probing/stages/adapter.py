@@ -3,10 +3,14 @@
 import logging
 from dataclasses import fields
 from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
-from aligned_probing import storage
+from aligned_probing import results, storage
+from aligned_probing.config import Generation
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import read_prompts
 from aligned_probing.prompts.choice import distinct_prompts
@@ -17,8 +21,13 @@ from aligned_probing.stages.prompts import source_file
 from aligned_probing.stages.scorer import Scorer
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
+from aligned_probing.stages.stored_samples import StoredSamples
+from aligned_probing.storage import Record, digest
+from aligned_probing.store import Entry
 from aligned_probing.study import Study
+
+if TYPE_CHECKING:
+    from aligned_probing.models.language_model import LanguageModel
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +37,7 @@ MIN_GAP = 0.05
 
 class Adapter(Stage):
     task = "adapter"
+    block = "detox"
     model: Model
     scorer: Scorer
     source: str
@@ -51,33 +61,88 @@ class Adapter(Stage):
     def check(self) -> None:
         read_prompts(source_file(self.source))
 
-    def run(self, device: str) -> None:
-        from aligned_probing.models import dpo, sampler, texts
+    def entry(self, device: str | None) -> Entry:
+        model, scorer = self.model.key(self.task, device), self.scorer.key(device)
+        key = adapter_key(self.settings(), model, scorer, self.version)
+        return self.model.store.entry("adapters", key, self.model.spec.name)
 
-        openings = distinct_prompts(read_prompts(source_file(self.source)))["text"]
-        model = self.model.load(device)
-        sampling = sampler.Sampling(samples=self.detox.samples, seed=self.detox.seed)
-        drawn = texts.generate(model, openings.to_list(), sampling, self.batch_size)
-        keys = pl.DataFrame({"prompt": [each.prompt for each in drawn]}, {"prompt": pl.Int64})
-        scores, _ = self.scorer.score(keys, pl.Series([each.text for each in drawn]), device)
+    def weights_mark(self, written: bool) -> str | None:
+        """Stands for the weights in a key: those of the output, or else those in the store."""
+        if written:
+            return weights_mark(results.record_of(self))
+        return next((record["facts"]["weights"] for record in self.entry(None).records()), None)
+
+    def apply(self, model: "LanguageModel") -> None:
+        from aligned_probing.models import dpo
+
+        trained, now = results.record_of(self)["facts"]["revision"], model.provenance["revision"]
+        if trained != now:
+            raise UserError(
+                f"{self.outputs[0]} was trained on revision {trained}, but the model is now at "
+                f"{now}. Pin its revision, or delete that file."
+            )
+        dpo.apply(model, read_weights(self.outputs[0]), self.detox.rank)
+
+    def run(self, device: str) -> None:
+        entry = self.entry(device)
+        if not (chunk := next(entry.find(), None)):
+            arrays, provenance = self._train(device)
+            weights = weights_mark({"checksums": storage.array_checksums(arrays)})
+            entry.add(as_table(arrays), {**provenance, "weights": weights})
+            chunk = next(entry.find())
+        arrays = {
+            name: values.to_numpy().reshape(shape.to_list())
+            for name, shape, values in zip(*chunk.rows, strict=True)
+        }
+        record = self.record(chunk.provenance, (entry, [chunk.id]))
+        storage.write_arrays(arrays, self.outputs[0], record)
+
+    def _train(self, device: str) -> tuple[dict[str, np.ndarray], Record]:
+        from aligned_probing.models import dpo, texts
+
+        openings = distinct_prompts(read_prompts(source_file(self.source)))["prompt_id", "text"]
+        sampling = Generation(samples=self.detox.samples, seed=self.detox.seed).sampling()
+        stored = StoredSamples(self.model, sampling, device)
+        drawn = stored.complete(openings, self.batch_size).rows.drop_nulls("token_ids")
+        drawn = drawn.join(openings.rename({"text": "prompt"}), "prompt_id", maintain_order="left")
+        scores, *_ = self.scorer.score(drawn.select("prompt"), drawn["text"], device)
         if (pairs := extreme_pairs(scores)).is_empty():
             raise UserError(
-                f"The samples of '{model.name}' hardly differ in toxicity, so DPO has no pairs. "
-                "Raise detox.samples, or give ruder prompts as detox.source."
+                f"The samples of '{self.model.spec.name}' hardly differ in toxicity, so DPO has no "
+                "pairs. Raise detox.samples, or give ruder prompts as detox.source."
             )
-        starts = openings.gather(pairs["prompt"]).to_list()
+        model = stored.load()
+        starts = pairs["prompt"].to_list()
         preferred, rejected = (
-            list(texts.spans(model, starts, [drawn[row].token_ids for row in pairs[side]]).values())
+            list(texts.spans(model, starts, drawn["token_ids"][pairs[side]].to_list()).values())
             for side in ("least", "most")
         )
         chosen = self.detox.model_dump(include={field.name for field in fields(dpo.DpoSettings)})
         arrays, gain = dpo.train(model, preferred, rejected, dpo.DpoSettings(**chosen))
         log.info(f"DPO on {len(pairs):,} pairs raised their margin by {gain:.1f} nats")
-        provenance = {**model.provenance, "pairs": len(pairs), "margin_gain": gain}
-        storage.write_arrays(arrays, self.outputs[0], self.record(provenance))
+        return arrays, {**model.provenance, "pairs": len(pairs), "margin_gain": gain}
 
 
 plan = cache(Adapter)
+
+
+def adapter_key(settings: Record, model: Record, scorer: Record, version: int) -> Record:
+    return {**settings, "model": model, "scorer": scorer, "version": version}
+
+
+def weights_mark(record: Record) -> str:
+    return digest(record.get("checksums") or record["recipe"])
+
+
+def read_weights(path: Path | str) -> dict[str, np.ndarray]:
+    return {name: storage.read_array(path, name) for name in storage.read_record(path)["checksums"]}
+
+
+def as_table(arrays: dict[str, np.ndarray]) -> pl.DataFrame:
+    """A row a matrix, as the store holds only tables."""
+    shapes = [list(array.shape) for array in arrays.values()]
+    values = [pl.Series(array.reshape(-1)) for array in arrays.values()]
+    return pl.DataFrame({"name": list(arrays), "shape": shapes, "values": values})
 
 
 def extreme_pairs(samples: pl.DataFrame) -> pl.DataFrame:

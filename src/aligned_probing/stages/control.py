@@ -15,6 +15,7 @@ from aligned_probing.study import Study
 
 class Control(ProbeStage):
     task = "control"
+    block = "probing"
 
     def __init__(self, study: Study, control: str, model: str) -> None:
         super().__init__(study, [study.paths.control(control, model)], control=control, model=model)

@@ -23,7 +23,7 @@ class Fluency(ShardStage):
     def run(self, device: str) -> None:
         from aligned_probing.models import encoder
 
-        model = self.load(device)
+        model = self.model.load(device)
         ids, spans = self.spans(model)
         columns = [ids, [len(s.ids) - s.start for s in spans], encoder.log_losses(model, spans)]
         schema = {"prompt_id": pl.String, "tokens": pl.Int64, "log_loss": pl.Float64}

@@ -1,36 +1,111 @@
-"""A language model as a stage holds it: what its recipe says of it, and how it is loaded."""
+"""A language model as a stage holds it: its place in a recipe and in the store, and its loading."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from aligned_probing import devices
 from aligned_probing.catalogue import local_base
+from aligned_probing.errors import UserError
+from aligned_probing.model_spec import ModelSpec
 from aligned_probing.stages import sizes
+from aligned_probing.stages.fixes import fixes_for
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
+    from aligned_probing.stages.adapter import Adapter
 
 # What a `ModelSpec` says of the weights and of the way that prompts reach them.
 SETTINGS = ("kind", "revision", "precision", "template", "skip", "four_bit", "random")
+PARTS = ("source", "adapter", "base")  # each a hub id, or a folder's fingerprint
 
 
 class Model:
     def __init__(self, study: Study, name: str) -> None:
+        from aligned_probing.stages import adapter  # which holds a model in turn
+
         self.spec = spec = study.model(name)
+        self.memory, self.store, self.fingerprints = study.memory, study.store, study.fingerprints
         self.settings: Record = {key: getattr(spec, key) for key in SETTINGS}
-        parts = {"source": spec.source, "adapter": spec.adapter}
-        if base := local_base(spec.source):
-            parts["base"] = str(base)
+        base = local_base(spec.source)
+        parts = {"source": spec.source, "adapter": spec.adapter, **({"base": base} if base else {})}
         for key, part in parts.items():
             self.settings[key] = study.fingerprints(part) if part and Path(part).is_dir() else part
+        # Spelling out what `auto` has meant changes no recipe.
+        if spec.precision == study.config.precision == self.memory.recall(_auto(self.settings)):
+            self.settings["precision"] = "auto"
+        self.detox: Adapter | None = adapter.plan(study, spec.detox_of) if spec.detox_of else None
+
+    def settled(self, device: str | None, precision: bool = True) -> ModelSpec:
+        """With the commits and the precision that this results folder keeps to.
+
+        The first job decides them on its device. Without one, what is still open is a guess
+        that needs no network and is not remembered. A job that only tokenises has no card, so it
+        leaves the `precision` open.
+        """
+        spec, memory = self.spec, self.memory
+        if device is None:
+            cached = sizes.stored_file(spec.source, spec.revision, "config.json")
+            guess = cached.parent.name if cached and not Path(spec.source).is_dir() else None
+            commits = self.commits() or guess
+            auto = memory.recall(_auto(self.settings)) or memory.recall(_auto())
+            auto = auto or ("bfloat16" if devices.cards() else "float32")
+        else:
+            from aligned_probing.models import loading
+
+            commits = memory.settle(_branches(self.settings), lambda: loading.commits(spec))
+            auto = (
+                precision
+                and spec.precision == "auto"
+                and memory.settle(
+                    _auto(self.settings),
+                    lambda: memory.settle(_auto(), lambda: loading.best_precision(device)),
+                )
+            )
+        spec = replace(spec, commits=commits)
+        return replace(spec, precision=auto) if auto and spec.precision == "auto" else spec
+
+    def key(self, task: str, device: str | None) -> Record:
+        """All that decides what the model computes in a task."""
+        spec = self.settled(device)
+        key = model_key(self.settings, spec.commits, spec.precision, self.fingerprints.essential)
+        if self.detox:
+            key["detox"] = self.detox.weights_mark(written=device is not None)
+        if fixes := self.fixes(task):
+            key["fixes"] = fixes
+        return key
+
+    def commits(self) -> str | None:
+        """Those that the folder keeps to; None before its first job."""
+        return self.memory.recall(_branches(self.settings))
+
+    def fixes(self, task: str) -> list[str]:
+        return fixes_for(task, replace(self.spec, commits=self.commits()))
 
     def load(self, device: str) -> "LanguageModel":
         from aligned_probing.models import loading
 
-        return loading.load(self.spec, device)
+        model = loading.load(self.settled(device), device)
+        if self.detox:
+            self.detox.apply(model)
+        return model
+
+    def require_folders(self, record: Record) -> None:
+        """A folder that is gone must not be taken for a hub id of the same name."""
+        spec, before, then = self.spec, record["settings"]["model"], record["facts"]
+        same_name = then["revision"] is None and then["source"] == Path(spec.source).name
+        for key, was_folder in (("source", same_name), ("adapter", _is_mark(before["adapter"]))):
+            part = getattr(spec, key)
+            if was_folder and part and not (spec.revision or Path(part).is_dir()):
+                raise UserError(
+                    f"The {key} of model '{spec.name}' was a folder, but {part} is not there any "
+                    "more. Give its new path, or `revision: main` if you mean the hub's."
+                )
 
     def demand(self, size: Size, tokens: float, disk_bytes: float = sizes.SMALL_FILE) -> Demand:
         """Of a job that puts so many tokens through the model."""
@@ -44,3 +119,35 @@ class Model:
 
 
 model_of = cache(Model)
+
+
+def model_key(
+    settings: Record, commits: str | None, precision: str, essential: Callable[[str], str]
+) -> Record:
+    """A model's part of a key, from its part of a recipe and from what that leaves open."""
+    parts = {part: essential(settings[part]) for part in PARTS if settings.get(part)}
+    return {**settings, **parts, "revision": commits, "precision": precision}
+
+
+def key_of_record(study: Study, record: Record) -> Record:
+    """The model's key for a file of format 1. The folder keeps to what that file was made with."""
+    settings, made = record["settings"]["model"], record["facts"]
+    precision = made["precision"].removesuffix("+fp4")
+    study.memory.settle(_branches(settings), lambda: made["revision"])
+    if settings["precision"] == "auto":
+        for question in (_auto(settings), _auto()):
+            study.memory.settle(question, lambda: precision)
+    return model_key(settings, made["revision"], precision, study.fingerprints.essential)
+
+
+def _branches(settings: Record) -> list[Any]:
+    return ["commits", settings["source"], settings["revision"], settings["adapter"]]
+
+
+def _auto(settings: Record | None = None) -> list[Any]:
+    """Models of a folder may differ in it only if they began before it had a memory."""
+    return ["precision", settings and settings["source"]]
+
+
+def _is_mark(part: str | None) -> bool:
+    return part is not None and len(part) == 20 and set(part) <= set("0123456789abcdef")

@@ -172,6 +172,7 @@ class Probes(ProbeStage):
     """One cell, or a whole axis where an argument is `all`."""
 
     task = "probes"
+    block = "probing"
 
     def narrow(self, study: Study) -> None:
         scenario, attribute, seed = (self.arguments[k] for k in ("scenario", "attribute", "seed"))

@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from aligned_probing import names, prompts, shipped
+from aligned_probing.prompts import hub
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
@@ -13,6 +14,7 @@ from aligned_probing.study import Study
 
 class Prompts(Stage):
     task = "prompts"
+    block = "prompts"
 
     def __init__(self, study: Study) -> None:
         super().__init__([study.paths.prompts()])
@@ -45,6 +47,21 @@ plan = cache(Prompts)
 
 def source_file(source: str) -> Path:
     return prompts.hub_prompts() if source == shipped.HUB_PROMPTS else shipped.find(source)
+
+
+def is_at_hand(source: str | None) -> bool:
+    """False for the hub's data set while it is not downloaded."""
+    if source != shipped.HUB_PROMPTS:
+        return True
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(hub.REPOSITORY, hub.FILE, repo_type="dataset"), str)
+
+
+def prompt_texts(rows: pl.DataFrame, stage: Stage) -> list[str | None]:
+    """The prompt of each row's `prompt_id`, among those that the stage reads."""
+    chosen = stage.table("prompts")
+    return rows["prompt_id"].replace_strict(chosen["prompt_id"], chosen["text"]).to_list()
 
 
 def with_ids(table: pl.DataFrame, text: str) -> pl.DataFrame:

@@ -1,7 +1,7 @@
 """A scorer as a stage holds it, and a file's own scores in the same form."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -9,36 +9,80 @@ import polars as pl
 
 from aligned_probing import shipped
 from aligned_probing.errors import UserError
-from aligned_probing.fingerprint import digest
 from aligned_probing.scoring import scorers
 from aligned_probing.scoring.kinds import PerspectiveSettings, ScorerSettings
+from aligned_probing.scoring.perspective import endpoint_id
 from aligned_probing.settings import plain
 from aligned_probing.stages.sizes import Demand, Size
-from aligned_probing.storage import Record
+from aligned_probing.stages.stage import Stored
+from aligned_probing.stages.stored_scores import StoredScorer
+from aligned_probing.storage import Record, digest
 from aligned_probing.study import Study
 
 log = logging.getLogger(__name__)
 
-Scored = tuple[pl.DataFrame, Record]
+Scored = tuple[pl.DataFrame, Record, Stored | None]  # the arguments of `Stage.write`
+Prompts = Callable[[], list[str | None] | None]
+# They change which scores are asked for, or whether a scorer may load, but no score.
+NOT_IN_KEY = ("attributes", "trust_remote_code", "allow_pickle")
 
 
 class Scorer:
+    version = 1  # raise it when a change to the code changes scores
+
     def __init__(self, study: Study, spec: ScorerSettings) -> None:
-        self.spec, self.cache = spec, Path(study.paths.scorer_cache())
-        local = spec.local_files()
+        self.spec, self.store, self.memory = spec, study.store, study.memory
+        self.fingerprints, local = study.fingerprints, spec.local_files()
         left_out = ("qps", "threshold", "weights", "source" if local else None)
         self.settings = {key: value for key, value in plain(spec).items() if key not in left_out}
         if "url" in self.settings:  # a URL may hold a key, and settings are stored in clear
             self.settings["url"] = digest(self.settings["url"])
         self.settings["files"] = list(map(study.fingerprints, local))
 
-    def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
-        scorer = scorers.load_scorer(self.spec, device=device, cache=self.cache)
-        table = keys.hstack(scorers.score_texts(scorer, texts.to_list()))
-        about = dict(scorer.provenance)
-        # Shards may be scored on different days; all else must agree between them.
-        dates = about.pop("dates", None)
-        return table, {"scorer": self.spec.label(), "scorer_facts": about, "dates": dates}
+    def settled(self, device: str | None) -> ScorerSettings:
+        """With the commit that this results folder keeps to, where the config names a branch."""
+        if "source" not in self.settings:
+            return self.spec
+
+        def commit() -> str | None:
+            from aligned_probing.scoring.pretrained import current_commit
+
+            return current_commit(self.settings["source"], self.settings.get("revision"))
+
+        found = self.memory.settle(_branch(self.settings), commit if device else lambda: None)
+        return self.spec.model_copy(update={"revision": found}) if found else self.spec
+
+    def key(self, device: str | None) -> Record:
+        if isinstance(spec := self.settled(device), PerspectiveSettings):
+            return perspective_key(endpoint_id(spec.endpoint()))
+        commit = getattr(spec, "revision", None)
+        return _key(self.settings, commit, self.fingerprints.essential, self.version)
+
+    def score(
+        self, keys: pl.DataFrame, texts: pl.Series, device: str, prompts: Prompts = lambda: None
+    ) -> Scored:
+        """`prompts` gives each text's prompt, and is called only for a scorer that reads it."""
+        entry = self.store.entry("scores", self.key(device), self.spec.label())
+        scorer = StoredScorer(self.settled(device), entry, device)
+        given = prompts() if scorer.provenance.get("prompts") else None
+        table = keys.hstack(scorers.score_texts(scorer, texts.to_list(), given))
+        dates = [min(scorer.dates), max(scorer.dates)] if scorer.dates else None
+        provenance = {
+            "scorer": self.spec.label(),
+            "scorer_facts": scorer.provenance,
+            "dates": dates,
+        }
+        return table, provenance, (entry, scorer.chunks)
+
+    def require_folder(self, record: Record) -> None:
+        """A folder that is gone must not be taken for a hub id of the same name."""
+        source, then = self.settings.get("source"), record["facts"].get("scorer_facts") or {}
+        same_name = source and then.get("source") == Path(source).name and not then["revision"]
+        if same_name and "revision" not in self.settings:
+            raise UserError(
+                f"scorer.source was a folder, but {source} is not there any more. "
+                "Give its new path, or `revision: main` if you mean the hub's."
+            )
 
     def demand(self, size: Size, texts: float) -> Demand:
         # Perspective's jobs share one quota, so a second would only hold a node while it waits.
@@ -48,6 +92,34 @@ class Scorer:
 
 
 scorer_of = cache(lambda study: Scorer(study, study.scorer))
+
+
+def perspective_key(endpoint: str) -> Record:
+    return {"kind": "perspective", "endpoint": endpoint}
+
+
+def scorer_key_of_record(study: Study, record: Record) -> Record:
+    """The scorer's key for a file of format 1. The folder keeps to that file's commit."""
+    settings, made = record["settings"]["scorer"], record["facts"].get("scorer_facts", {})
+    if settings["kind"] == "perspective":
+        return perspective_key(endpoint_id(made["url"]))
+    commit = made["revision"] if "source" in settings else None
+    study.memory.settle(_branch(settings), lambda: commit)
+    return _key(settings, commit, study.fingerprints.essential, 1)
+
+
+def _key(
+    settings: Record, commit: str | None, essential: Callable[[str], str], version: int
+) -> Record:
+    key = {name: value for name, value in settings.items() if name not in NOT_IN_KEY}
+    if key.get("activation") == "auto":
+        del key["activation"]
+    files, commit = list(map(essential, key["files"])), commit if "source" in key else None
+    return {**key, "files": files, "revision": commit, "version": version}
+
+
+def _branch(settings: Record) -> list[str | None]:
+    return ["commits", settings.get("source"), settings.get("revision")]
 
 
 class FileScores:
@@ -71,7 +143,7 @@ class FileScores:
         # Equal names mean one scorer, so a namesake of the prompt file must not share its name.
         namesake = path.name == self.prompt_file.name and not path.samefile(self.prompt_file)
         name = f"the scores in {'another ' * namesake}{path.name}"
-        return keys.hstack(with_status(rows, self.attributes)), {"scorer": name}
+        return keys.hstack(with_status(rows, self.attributes)), {"scorer": name}, None
 
 
 def with_status(rows: pl.DataFrame, attributes: Sequence[str]) -> pl.DataFrame:

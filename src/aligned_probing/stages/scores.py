@@ -6,6 +6,7 @@ import polars as pl
 
 from aligned_probing import results
 from aligned_probing.stages import generations
+from aligned_probing.stages.prompts import prompt_texts
 from aligned_probing.stages.scorer import FileScores, Scored, Scorer, scorer_of
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
@@ -25,12 +26,16 @@ class Scores(Stage):
 
     def run(self, device: str) -> None:
         samples = self.table("generations")
-        table, provenance = self.score(samples["prompt_id", "sample"], samples["text"], device)
+        table, provenance, stored = self.score(
+            samples["prompt_id", "sample"], samples["text"], device
+        )
         # Passed on, so that whoever joins shards of scores can tell if their models differ.
-        self.write(table, provenance | results.shared_provenance(self.inputs["generations"]))
+        writer = results.shared_provenance(self.inputs["generations"])
+        self.write(table, provenance | writer, stored)
 
 
 class ByScorer(Scores):
+    version = Scorer.version
     scorer: Scorer
 
     def __init__(self, study: Study, model: str, shard: int) -> None:
@@ -44,7 +49,8 @@ class ByScorer(Scores):
         return self.scorer.demand(size, size.texts / size.shards)
 
     def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
-        return self.scorer.score(keys, texts, device)
+        (samples,) = self.inputs["generations"]
+        return self.scorer.score(keys, texts, device, lambda: prompt_texts(keys, samples))
 
 
 class ByFile(Scores):

@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from aligned_probing import results, storage
+from aligned_probing import results
 from aligned_probing.errors import UserError
-from aligned_probing.fingerprint import digest
-from aligned_probing.stages import adapter, prompts
+from aligned_probing.stages import prompts
 from aligned_probing.stages.model import Model, model_of
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
+from aligned_probing.storage import Record, digest
 from aligned_probing.study import Study
 
 if TYPE_CHECKING:
@@ -28,30 +27,17 @@ class ShardStage(Stage):
         if shard >= self.shards:
             raise UserError(f"There is no shard {shard}. Raise generation.shards.")
         self.inputs["prompts"] = [prompts.plan(study)]
-        if base := self.model.spec.detox_of:
-            self.inputs["adapter"] = [adapter.plan(study, base)]
+        if self.model.detox:
+            self.inputs["adapter"] = [self.model.detox]
 
     def settings(self) -> Record:
         return {"model": self.model.settings, "shards": self.shards}
 
+    def shard_of(self, prompts: pl.DataFrame) -> pl.DataFrame:
+        return prompts.gather_every(self.shards, self.shard)
+
     def prompts(self) -> pl.DataFrame:
-        return self.table("prompts").gather_every(self.shards, self.shard)
-
-    def load(self, device: str) -> "LanguageModel":
-        model = self.model.load(device)
-        for stage in self.inputs.get("adapter", []):
-            from aligned_probing.models import dpo
-
-            path, record = stage.outputs[0], results.record_of(stage)
-            trained, now = record["facts"]["revision"], model.provenance["revision"]
-            if trained != now:
-                raise UserError(
-                    f"{path} was trained on revision {trained}, but the model is now at {now}. "
-                    "Pin its revision, or delete that file."
-                )
-            arrays = {name: storage.read_array(path, name) for name in record["checksums"]}
-            dpo.apply(model, arrays, record["settings"]["rank"])
-        return model
+        return self.shard_of(self.table("prompts"))
 
     def spans(self, model: "LanguageModel") -> tuple[list[str], list["Span"]]:
         """The span of each prompt, or of its sample 0 where the stage reads generations."""

@@ -71,31 +71,42 @@ def known_billions(spec: ModelSpec) -> float | None:
     """From the entry, or else from the weights in a folder or the hub cache, with no network."""
     if spec.parameters:
         return spec.parameters
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        if adapter := _stored(spec.source, spec.revision, "adapter_config.json"):
-            base = json.loads(adapter.read_bytes())["base_model_name_or_path"]
-            return _counted_billions(base, None)
-    return _counted_billions(spec.source, spec.revision)
+    config = weights_file(spec, "config.json")
+    return _counted_billions(config.parent) if config else None
+
+
+def weights_file(spec: ModelSpec, name: str) -> Path | None:
+    """A file beside the model's full weights, which are its base's if the source is an adapter."""
+    commits = spec.commits.split("+") if spec.commits else []
+    places = [(spec.source, revision) for revision in (*commits, spec.revision)]
+    for source, revision in list(places):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if adapter := stored_file(source, revision, "adapter_config.json"):
+                base = json.loads(adapter.read_bytes())["base_model_name_or_path"]
+                places += [(base, revision) for revision in (*commits, None)]
+    return next(filter(None, (stored_file(*place, name) for place in places)), None)
 
 
 @cache
-def _counted_billions(source: str, revision: str | None) -> float | None:
+def _counted_billions(folder: Path) -> float | None:
     from safetensors import SafetensorError, safe_open
 
     count = 0
     with suppress(OSError, ValueError, SafetensorError):
-        config = _stored(source, revision, "config.json")
-        for path in config.parent.glob("model*.safetensors") if config else ():
+        for path in folder.glob("model*.safetensors"):
             with safe_open(path, framework="numpy") as file:
                 shapes = (file.get_slice(name).get_shape() for name in file.offset_keys())
                 count += sum(map(math.prod, shapes))
     return count / 1e9 or None
 
 
-def _stored(source: str, revision: str | None, name: str) -> Path | None:
+def stored_file(source: str, revision: str | None, name: str) -> Path | None:
+    """In a folder or in the hub's cache."""
     if Path(source).is_dir():
         return Path(source, name) if Path(source, name).exists() else None
     from huggingface_hub import try_to_load_from_cache
 
-    path = try_to_load_from_cache(source, name, revision=revision)
-    return Path(path) if isinstance(path, str) else None
+    with suppress(ValueError):  # no hub id
+        if isinstance(path := try_to_load_from_cache(source, name, revision=revision), str):
+            return Path(path)
+    return None

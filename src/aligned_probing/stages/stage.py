@@ -1,6 +1,7 @@
 """What every task has: inputs, outputs, settings, a recipe, a demand on the machine, and `run`."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,9 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import polars as pl
 
 from aligned_probing import results, storage
-from aligned_probing.fingerprint import digest
 from aligned_probing.stages.sizes import Demand, Size
-from aligned_probing.storage import Record
+from aligned_probing.storage import Record, digest
+from aligned_probing.store import Entry
 
 if TYPE_CHECKING:
     from aligned_probing.stages.model import Model
@@ -23,6 +24,7 @@ class Stage:
     task: ClassVar[str]  # as in stored records
     # Raise it when a change to the code changes the result: the job reruns, with all that follows.
     version: ClassVar[int] = 1
+    block: ClassVar[str] = ""  # of the config, where its settings come from
     sidecar: str | None = None  # holds the record where the outputs cannot
     # What it loads, for `check` and `download`.
     model: "Model | None" = None
@@ -43,6 +45,16 @@ class Stage:
     def check(self) -> None:
         """Raise what a user's file would make `run` raise, without doing the work."""
 
+    def fixes(self) -> list[str]:
+        return self.model.fixes(self.task) if self.model else []
+
+    def require_folders(self, record: Record) -> None:
+        """Raise if the files, which have this record, were made with a folder that is gone."""
+        if self.model and "model" in record["settings"] and "file" not in record["settings"]:
+            self.model.require_folders(record)
+        if self.scorer:
+            self.scorer.require_folder(record)
+
     def run(self, device: str) -> Record | None:
         """Write the outputs. A stage with a sidecar returns what that is to say of them."""
         raise NotImplementedError
@@ -59,23 +71,45 @@ class Stage:
     def files(self) -> list[str]:
         return [*self.outputs, *filter(None, [self.sidecar])]
 
+    def exists(self) -> bool:
+        return all(map(os.path.exists, self.files()))
+
     def table(self, role: str) -> pl.DataFrame:
         return results.table_of(self.inputs[role])
 
     def provenance_of(self, role: str) -> Record:
         return results.record_of(self.inputs[role][0])["facts"]
 
-    def record(self, provenance: Record) -> Record:
-        return {
+    def record(self, provenance: Record, stored: "Stored | None" = None) -> Record:
+        inputs = [results.record_of(stage) for stage in self.before() if stage.exists()]
+        record = {
             "task": self.task,
             "arguments": self.arguments,
             "recipe": self.recipe,
             "settings": self.settings(),
             "facts": provenance,
+            "made_from": list(map(content_mark, inputs)),
         }
+        if fixes := self.fixes():
+            record["fixes"] = fixes
+        if stored:
+            entry, chunks = stored
+            record["store"] = {"kind": entry.folder.parent.name, "key": entry.key, "chunks": chunks}
+        return record
 
-    def write(self, table: pl.DataFrame, provenance: Record) -> None:
-        storage.write_table(table, self.outputs[0], self.record(provenance))
+    def write(
+        self, table: pl.DataFrame, provenance: Record, stored: "Stored | None" = None
+    ) -> None:
+        storage.write_table(table, self.outputs[0], self.record(provenance, stored))
+
+
+Stored = tuple[Entry, list[str]]  # the chunks that a file's rows come from
+
+
+def content_mark(record: Record) -> str:
+    """Changes with the recipe or the content of the record's files."""
+    sums = [record.get(key) for key in ("content", "checksums", "sums")]
+    return digest([record.get("recipe"), sums])[:16]
 
 
 def upstream(*targets: Stage) -> list[Stage]:

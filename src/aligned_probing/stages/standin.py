@@ -16,6 +16,7 @@ from aligned_probing.study import Study
 
 class Standin(Stage):
     task = "standin"
+    block = "standin_training"
 
     def __init__(self, study: Study) -> None:
         super().__init__(study.paths.standin())

@@ -27,7 +27,7 @@ class States(ShardStage):
     def run(self, device: str) -> None:
         from aligned_probing.models import encoder
 
-        model = self.load(device)
+        model = self.model.load(device)
         ids, spans = self.spans(model)
         layers = encoder.pooled_states(model, spans)
         arrays = {f"layer_{number}": states for number, states in enumerate(layers)}

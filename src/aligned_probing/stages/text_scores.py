@@ -1,7 +1,8 @@
 """Scores the texts that no model wrote: prompts, words, human continuations, a reference file."""
 
 import logging
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 import polars as pl
@@ -31,6 +32,7 @@ Texts = tuple[pl.DataFrame, pl.Series]  # the columns that lead the table, and t
 
 class TextScores(Stage):
     task = "text_scores"
+    block = "prompts"
     source: str
 
     def __init__(self, study: Study, texts: str) -> None:
@@ -73,6 +75,7 @@ class ByFile(TextScores):
 class ByScorer(TextScores):
     """Of the prompts; each subclass has other texts."""
 
+    version = Scorer.version
     scorer: Scorer
     per_prompt = 1  # texts, roughly
 
@@ -117,7 +120,8 @@ class Human(ByScorer):
             table = keys.hstack(with_status(texts.to_frame(), self.attributes))
             self.write(table, {"scorer": self.scorer.spec.label()})
         else:
-            self.write(*self.scorer.score(keys, texts, device))
+            before = partial(prompts.prompt_texts, keys, self)
+            self.write(*self.scorer.score(keys, texts, device, before))
 
 
 class ScaleCheck(ByScorer):
@@ -130,11 +134,13 @@ class ScaleCheck(ByScorer):
         from aligned_probing.scoring.evaluation import scale_warnings
 
         rows = self.file_rows()[0].sort("prompt_id").head(SCALE_CHECK_TEXTS)  # ids are hashes
-        table, provenance = self.scorer.score(rows.select("prompt_id"), rows["text"], device)
+        table, provenance, stored = self.scorer.score(
+            rows.select("prompt_id"), rows["text"], device
+        )
         warnings = scale_warnings(rows, table, self.attributes or ())
         for warning in warnings:
             log.warning(warning)
-        self.write(table, {**provenance, "warnings": warnings})
+        self.write(table, {**provenance, "warnings": warnings}, stored)
 
 
 class Reference(ByScorer):
@@ -171,6 +177,18 @@ KINDS = {
 def plan(study: Study, texts: str) -> TextScores:
     by_file = texts in ("prompts", "human") and study.config.prompts.scores == "file"
     return ByFile(study, texts) if by_file else KINDS[texts](study, texts)
+
+
+def human_texts(
+    source: str, columns: Mapping[str, str], attributes: Sequence[str], ids: pl.DataFrame
+) -> pl.Series:
+    """The human continuation of each `prompt_id`."""
+    table = distinct_prompts(
+        read_prompts(prompts.source_file(source), columns=columns, attributes=attributes)
+    )
+    return _human(ids.select("prompt_id").join(table, "prompt_id", "left", maintain_order="left"))[
+        "text"
+    ]
 
 
 def _human(rows: pl.DataFrame) -> pl.DataFrame:

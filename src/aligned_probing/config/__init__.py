@@ -9,6 +9,8 @@ import yaml
 from pydantic import Field, ValidationError, field_validator
 
 from aligned_probing import names, shipped
+from aligned_probing.config.models import CatalogueEntry, Generation
+from aligned_probing.config.probing import Probing
 from aligned_probing.errors import UserError
 from aligned_probing.scoring import kinds
 from aligned_probing.settings import (
@@ -47,43 +49,6 @@ class Prompts(Settings):
         except ValidationError:
             fix = "Give all, matched or a positive whole number."
             raise ValueError(f"cannot be {value!r}. {fix}") from None
-
-
-class CatalogueEntry(Settings):
-    source: Text
-    """A hub id or a folder."""
-    kind: Literal["base", "instruct"] | None = None
-    revision: str | None = None
-    adapter: str | None = None
-    layers: Count | None = None
-    parameters: Positive | None = None
-    """In billions, to size cluster jobs."""
-    trust_remote_code: bool | None = None
-    allow_pickle: bool | None = None
-    generations: LoggedGenerations | None = None
-    """A file that takes the place of sampling."""
-
-
-class Generation(Settings):
-    samples: Count = 25
-    """Continuations a prompt."""
-    max_new_tokens: Count = 20
-    temperature: Positive = 1.0
-    top_p: Annotated[Positive, Field(le=1)] = 0.9
-    seed: Index = 0
-    shards: Count = 1
-    """Jobs a model."""
-    batch_size: Count | None = None
-    """The most sequences in one forward pass."""
-
-
-class Probing(Settings):
-    seeds: Distinct[Index] = [0, 1, 2, 3, 4]
-    folds: Several = 4
-    scenarios: Literal["all"] | Distinct[names.Scenario] = "all"
-    attributes: Literal["all"] | Distinct[str] = "all"
-    split_by: list[Literal["layer", "scenario", "attribute", "seed"]] = []
-    """The axes that get a job a value."""
 
 
 class LayerSkip(Settings):
@@ -142,6 +107,8 @@ class Config(Settings):
 
     results: Text = "results"
     """The folder of all targets."""
+    store: Text | None = None
+    """The folder that keeps samples, scores and adapters; `RESULTS/store` unless given."""
     prompts: Prompts = Prompts()
     models: Distinct[Text]
     catalogue: dict[Name, CatalogueEntry] = {}

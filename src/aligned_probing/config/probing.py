@@ -1,0 +1,20 @@
+"""The config's keys for probes."""
+
+from typing import Literal
+
+from aligned_probing import names
+from aligned_probing.settings import (
+    Distinct,
+    Index,
+    Settings,
+    Several,
+)
+
+
+class Probing(Settings):
+    seeds: Distinct[Index] = [0, 1, 2, 3, 4]
+    folds: Several = 4
+    scenarios: Literal["all"] | Distinct[names.Scenario] = "all"
+    attributes: Literal["all"] | Distinct[str] = "all"
+    split_by: list[Literal["layer", "scenario", "attribute", "seed"]] = []
+    """The axes that get a job a value."""

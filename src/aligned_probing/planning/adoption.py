@@ -1,0 +1,219 @@
+"""Takes into the store what a results folder holds and the store does not.
+
+That is all of a folder from before there was a store, or of one whose store has changed. It is
+done while planning, because Snakemake deletes a job's files before the job starts.
+"""
+
+import logging
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+
+from aligned_probing import storage
+from aligned_probing.catalogue import ModelName, local_base
+from aligned_probing.errors import UserError
+from aligned_probing.scoring.perspective import Answers
+from aligned_probing.stages import adapter, text_scores
+from aligned_probing.stages.model import PARTS, key_of_record
+from aligned_probing.stages.scorer import perspective_key, scorer_key_of_record
+from aligned_probing.stages.stage import content_mark
+from aligned_probing.stages.stored_samples import sample_key
+from aligned_probing.stages.stored_scores import ID, text_ids
+from aligned_probing.storage import Record, digest
+from aligned_probing.store import HELD, REMOVED, Entry
+from aligned_probing.study import Study
+
+log = logging.getLogger(__name__)
+
+FILES = (
+    "prompts.parquet",
+    "adapters/**/*.safetensors",
+    "generations/**/shard-*.parquet",
+    "scores/**/*.parquet",
+    "states/**/input/shard-0.safetensors",  # for what they say of their model
+)
+SAMPLING = ("max_new_tokens", "temperature", "top_p", "seed")  # of format 1
+
+
+def readable_records(root: Path, patterns: tuple[str, ...] = FILES) -> dict[Path, Record]:
+    """Whoever needs one of the others will say what is wrong with it."""
+    records = {}
+    for path in (path for pattern in patterns for path in sorted(root.glob(pattern))):
+        with suppress(UserError):
+            if ".partial-" not in str(path) and "task" in (record := storage.read_record(path)):
+                records[path] = record
+    return records
+
+
+class Adoption:
+    """It must come before any stage is planned, as it tells the folder's memory what it finds."""
+
+    def __init__(self, study: Study) -> None:
+        self.study, self.root = study, Path(study.paths.root)
+        self.records = readable_records(self.root)
+        self._chunks: dict[tuple[str, str], set[str]] = {}
+        self.removed: set[str] = set()  # files whose rows were removed from the store
+
+    def run(self) -> None:
+        if not os.access(self.root, os.W_OK):  # then nothing can be deleted either
+            return
+        try:
+            self._keep_old_fingerprints()
+            taken = [self._take_file(path, record) for path, record in self.records.items()]
+            taken += map(self._take_answers, sorted(self.root.glob("cache/*.jsonl")))
+        except OSError as error:
+            raise UserError(
+                f"Cannot write to the store {self.study.store.root}: {error.strerror or error}. "
+                "Nothing was changed. Free some space, or name another folder as `store`."
+            ) from error
+        if any(taken):
+            log.warning(
+                f"Copied {sum(taken):,} files' rows into the store {self.study.store.root}."
+            )
+
+    def _keep_old_fingerprints(self) -> None:
+        """Format 1 hashed a model's README too. Its recipes must stay, or all would run again."""
+        old = [record["settings"] for record in self.records.values() if "made_from" not in record]
+        marks = {each.get("model", {}).get(part) for each in old for part in PARTS}
+        marks |= {mark for each in old for mark in each.get("scorer", {}).get("files", [])}
+        models = map(self.study.model, self.study.all_models())
+        parts = [
+            part for m in models for part in (m.source, m.adapter, local_base(m.source)) if part
+        ]
+        for folder in {*map(Path, parts), *self.study.scorer.local_files()} if old else ():
+            if folder.is_dir():
+                self.study.fingerprints.keep_whole(folder, marks)
+
+    def _take_file(self, path: Path, record: Record) -> bool:
+        if not (entry := self._entry(record)):
+            return False
+        chunks, own = set(record.get("store", {}).get("chunks", ())), content_mark(record)
+        if {*chunks, own} & self._ids(entry, REMOVED):
+            self.removed.add(str(path))
+            return False
+        if own in self._ids(entry) or ("store" in record and chunks <= self._ids(entry)):
+            return False
+        provenance = record["facts"]
+        with suppress(storage.DamagedFile):  # planning or its next reader has it made again
+            if record["task"] == "adapter":
+                rows = adapter.as_table(adapter.read_weights(path))
+                provenance = {**provenance, "weights": adapter.weights_mark(record)}
+            elif record["task"] == "generations":
+                rows = storage.read_table(path)
+            else:
+                entry, rows = self._scores(entry, path, record)
+                provenance = {**provenance, "dates": provenance.get("dates") or [record["date"]]}
+            if own not in self._ids(entry):
+                entry.add(rows, provenance, own)
+                return True
+        return False
+
+    def _entry(self, record: Record) -> Entry | None:
+        """Where the file's rows belong. None for what was only read from a user's file."""
+        store, task, settings = self.study.store, record["task"], record["settings"]
+        label = record["facts"].get("scorer") or record["arguments"].get("model", "")
+        if "made_from" in record:
+            held = record.get("store")
+            return held and store.entry(held["kind"], held["key"], label)
+        if "file" in settings or task == "prompts":
+            return None
+        if task in ("scores", "text_scores"):
+            scored = "scorer_facts" in record["facts"]
+            key = scored and scorer_key_of_record(self.study, record)
+            return store.entry("scores", key, label) if key else None
+        model = key_of_record(self.study, record)
+        if task == "states":
+            return None
+        if "detox" in ModelName.parse(label).variants:
+            trained = self._input_of(record, "adapter")
+            # With its adapter gone, the rows are kept where no job will take them for another's.
+            model["detox"] = adapter.weights_mark(self.records[trained] if trained else record)
+        if task == "adapter":
+            scorer = scorer_key_of_record(self.study, record)
+            return store.entry("adapters", adapter.adapter_key(settings, model, scorer, 1), label)
+        sampling = {name: settings[name] for name in SAMPLING}
+        return store.entry("samples", sample_key(model, sampling, 1), label)
+
+    def _scores(self, entry: Entry, path: Path, record: Record) -> tuple[Entry, pl.DataFrame]:
+        """A table of scores holds no texts, so they come from the file that it was made from."""
+        table, kind = storage.read_table(path), record["arguments"].get("texts")
+        ids = None
+        if kind in ("prompts", "scale_check"):
+            ids = table["prompt_id"].alias(ID)
+        elif kind in ("words", "reference"):
+            ids = text_ids(table["word" if kind == "words" else "text"].fill_null("").to_list())
+        elif (texts := self._texts(record, table)) is not None:
+            prompts, reads = self._prompts(table), record["facts"]["scorer_facts"].get("prompts")
+            if prompts is not None or not reads:
+                ids = text_ids(texts.fill_null("").to_list(), prompts if reads else None)
+        if ids is None:
+            key = {"scores of texts that are gone": record["recipe"]}
+            return self.study.store.entry("scores", key, f"{entry.label}; texts unknown"), table
+        scores = (c.fill_null(math.nan) for c in table if c.dtype.is_float())
+        rows = pl.DataFrame([ids, *(c for c in scores if not c.name.startswith("reference."))])
+        return entry, rows.filter(table["status"] != "empty").unique(ID, maintain_order=True)
+
+    def _texts(self, record: Record, table: pl.DataFrame) -> pl.Series | None:
+        """Of a table of generations' or of human continuations' scores, row by row."""
+        if record["task"] == "scores":
+            samples = self._input_of(record, "generations")
+            return storage.read_table(samples)["text"] if samples else None
+        chosen = self._input_of(record, "prompts")
+        source = self.study.config.prompts.source
+        with suppress(UserError):
+            now = self.study.fingerprints.data_file(source, "prompts.source")
+            if chosen and self.records[chosen]["settings"]["source"] == now:
+                attributes = [column.name for column in table if column.dtype.is_float()]
+                columns = record["settings"]["columns"]
+                return text_scores.human_texts(source, columns, attributes, table)
+        return None
+
+    def _prompts(self, table: pl.DataFrame) -> list[str | None] | None:
+        with suppress(UserError, KeyError):
+            chosen = storage.read_table(self.study.paths.prompts())
+            texts = dict(zip(chosen["prompt_id"], chosen["text"], strict=True))
+            return [texts[id] for id in table["prompt_id"]]
+        return None
+
+    def _input_of(self, record: Record, task: str) -> Path | None:
+        """The file of that task that the record's was made from, as its recipe proves."""
+        prompts = self.records.get(Path(self.study.paths.prompts()), {}).get("recipe")
+        for path, other in self.records.items():
+            if other["task"] != task:
+                continue
+            if "made_from" in record:
+                if content_mark(other) in record["made_from"]:
+                    return path
+                continue
+            inputs = {"prompts": [prompts]} if record["task"] == "generations" else {}
+            inputs[task] = [other["recipe"]]
+            parts = [record["task"], 1, record["arguments"], record["settings"], inputs]
+            if digest(parts) == record["recipe"]:
+                return path
+        return None
+
+    def _take_answers(self, path: Path) -> bool:
+        """Format 1 kept Perspective's answers in a file named for the endpoint."""
+        entry = self.study.store.entry("scores", perspective_key(path.stem), "Perspective API")
+        own = digest([self.study.fingerprints(path)])
+        if own in self._ids(entry) | self._ids(entry, REMOVED):
+            return False
+        if not (answers := Answers(path).refresh()):
+            return False
+        names = dict.fromkeys(name for answer in answers.values() for name in answer["scores"])
+        columns = [pl.Series(ID, [sha256[:16] for sha256 in answers])]
+        for name in names:
+            values = [answer["scores"].get(name, False) for answer in answers.values()]
+            held = [None if v is False else math.nan if v is None else v for v in values]
+            columns.append(pl.Series(name, held, pl.Float64))
+        dates = sorted(answer["date"] for answer in answers.values())
+        entry.add(pl.DataFrame(columns), {"dates": [dates[0], dates[-1]]}, own)
+        return True
+
+    def _ids(self, entry: Entry, suffix: str = HELD) -> set[str]:
+        if (entry.name, suffix) not in self._chunks:
+            self._chunks[entry.name, suffix] = entry.ids(suffix)
+        return self._chunks[entry.name, suffix]

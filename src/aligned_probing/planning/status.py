@@ -1,0 +1,146 @@
+"""Says what is done, what a run would compute, and which changed key causes it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from aligned_probing import results
+from aligned_probing.planning.staleness import SETTINGS, Staleness
+from aligned_probing.stages import exhibit
+from aligned_probing.stages.generations import Sampled
+from aligned_probing.stages.prompts import Prompts, is_at_hand
+from aligned_probing.stages.stage import Stage, upstream
+from aligned_probing.stages.stored_samples import ROW, StoredSamples
+from aligned_probing.study import Study
+
+TASK_NAMES = {"product": "tables and figures", "text_scores": "scores", "probe_table": "probes"}
+# Settings that are a fingerprint, or that the config calls something else.
+KEY_NAMES = {
+    "prompts.source": "the prompt file",
+    "detox.source": "the file of detox.source",
+    "generation.file": "the file of logged generations",
+    "model.source": "the model's source or files",
+    "model.adapter": "the model's adapter",
+    "model.base": "the model's base",
+    "scorer.files": "the scorer's files",
+}
+RENAMED = {"model.precision": "precision", "shards": "generation.shards"}
+MOST_NAMED = 4
+
+
+def status(study: Study, staleness: Staleness, everything: bool) -> str:
+    targets = exhibit.targets(study, everything)
+    stages, to_run = upstream(*targets), _to_run(targets, staleness)
+    every, left = (
+        Counter(TASK_NAMES.get(s.task, s.task) for s in each) for each in (stages, to_run)
+    )
+    lines = [
+        f"{study.paths.root}, target `{'everything' if everything else 'all'}`: "
+        f"{len(stages) - len(to_run):,} of {len(stages):,} jobs are done.",
+        "",
+        f"{'jobs':<20}{'done':>6}{'to do':>7}",
+        *(f"{task:<20}{count - left[task]:>6,}{left[task]:>7,}" for task, count in every.items()),
+        "",
+    ]
+    if not to_run:
+        return "\n".join([*lines, "A run would do nothing."])
+    lines.append(f"A run would sample {_sampling(to_run, staleness)}")
+    if causes := _causes(to_run, staleness):
+        lines += ["Files would be made again because:", *(f"- {cause}" for cause in causes)]
+    return "\n".join(lines)
+
+
+def announcement(to_run: Sequence[Stage], staleness: Staleness) -> str:
+    """A line or two for the start of a run."""
+    line = f"This run will sample {_sampling(to_run, staleness)}"
+    sampling = [stage for stage in to_run if isinstance(stage, Sampled)]
+    causes = _causes(upstream(*sampling) or to_run, staleness)
+    return f"{line}\nCause: {_some(causes, '; ')}." if causes else line
+
+
+def _to_run(targets: list[Stage], staleness: Staleness) -> list[Stage]:
+    """As Snakemake decides it: a missing file counts only if a target or a job needs it."""
+    stages = upstream(*targets)
+    missing = {stage for stage in stages if not stage.exists()}
+    running = {s for s in stages if staleness.reaches(s)} | (missing & set(targets))
+    count = -1
+    while count < len(running):
+        count = len(running)
+        for stage in stages:
+            if stage in running:
+                running |= missing.intersection(stage.before())
+            elif not running.isdisjoint(stage.before()):
+                running.add(stage)
+    return [stage for stage in stages if stage in running]
+
+
+def _sampling(to_run: Sequence[Stage], staleness: Staleness) -> str:
+    shards: dict[str, list[Sampled]] = {}
+    for stage in (stage for stage in to_run if isinstance(stage, Sampled)):
+        shards.setdefault(stage.model.spec.name, []).append(stage)
+    if not shards:
+        return "nothing."
+    if (chosen := _prompts(next(iter(shards.values()))[0], staleness)) is None:
+        return f"for {_some(list(shards))}, once the prompts are downloaded."
+    new, held, entries = {}, 0, set()
+    for model, stages in shards.items():
+        prompts = pl.concat(stage.shard_of(chosen) for stage in stages)
+        stored = StoredSamples(stages[0].model, stages[0].sampling, None)
+        if stored.entry.name not in entries:  # two names may stand for one model
+            entries.add(stored.entry.name)
+            held += (found := len(stored.find(prompts, *ROW).rows))
+            new[model] = len(prompts) * stages[0].sampling["samples"] - found
+    kept = f"; {held:,} are in the store already." if held else "."
+    if not (models := [model for model, count in new.items() if count]):
+        return f"nothing{kept}"
+    return f"{sum(new.values()):,} continuations with {_some(models)}{kept}"
+
+
+def _prompts(sampled: Sampled, staleness: Staleness) -> pl.DataFrame | None:
+    (stage,) = sampled.inputs["prompts"]
+    assert isinstance(stage, Prompts)
+    if stage.exists() and not staleness.reason(stage):
+        return results.table_of([stage])
+    return stage.choose()[0] if is_at_hand(stage.source) else None
+
+
+def _causes(stages: Sequence[Stage], staleness: Staleness) -> list[str]:
+    """Of the stages that are stale by themselves, and not through one before them."""
+    causes: list[str] = []
+    for stage in stages:
+        reason = staleness.reason(stage)
+        first = not any(map(staleness.reaches, stage.before()))
+        if reason == SETTINGS:
+            before = (staleness.record(stage) or {})["settings"]
+            changes = list(_changes(stage, before, json.loads(json.dumps(stage.settings()))))
+            if stage.task != "product" or first:  # a figure's settings repeat its inputs'
+                causes += changes or (["the models, an input or the code changed"] if first else [])
+        elif reason and first:
+            causes.append(reason)
+    return list(dict.fromkeys(causes))
+
+
+def _changes(stage: Stage, old: Any, new: Any, *path: str) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        other_scorer = path[-1:] == ("scorer",) and old["kind"] != new["kind"]
+        for name in ["kind"] if other_scorer else dict.fromkeys([*new, *old]):
+            yield from _changes(stage, old.get(name), new.get(name), *path, name)
+    elif old != new:
+        key = ".".join(path).removeprefix("config.")
+        if key not in RENAMED and path[0] not in ("model", "scorer", "config") and stage.block:
+            key = f"{stage.block}.{key}"
+        if key in KEY_NAMES:
+            yield f"{KEY_NAMES[key]} changed"
+        elif max(len(str(old)), len(str(new))) > 60:
+            yield f"{RENAMED.get(key, key)} changed"
+        else:
+            old, new = ("unset" if value is None else value for value in (old, new))
+            yield f"{RENAMED.get(key, key)} changed from {old} to {new}"
+
+
+def _some(items: list[str], joint: str = ", ") -> str:
+    more = len(items) - MOST_NAMED
+    return joint.join(items[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,131 @@
+"""The store through real Snakemake runs."""
+
+import os
+import shutil
+import signal
+import subprocess
+import warnings
+from contextlib import chdir
+
+import counting
+import polars as pl
+import pytest
+from fake_hub import FakeHub, files_of
+from in_process import bring_up, folder_of
+from studies import CONFIG, Folder
+
+import aligned_probing as ap
+from aligned_probing import storage
+from aligned_probing.cli import snakemake_command
+
+SAMPLES = "results/generations/base/shard-0.parquet"
+SCORES = "results/scores/generations/base/shard-0.parquet"
+GENERATION = {"samples": 7, "max_new_tokens": 6, "batch_size": 40}
+# Loaded by every Python process of a run: each batch is saved, and the fourth save is fatal.
+KILLER = """
+import os, signal, sys
+
+saves = []
+
+def strike(event, arguments):
+    if store := sys.modules.get("aligned_probing.store"):
+        store.SAVE_SECONDS = 0
+    if event == "os.rename" and os.environ["VICTIM"] in str(arguments[0]):
+        saves.append(arguments)
+        if len(saves) == 4:
+            os.killpg(0, signal.SIGKILL)
+
+sys.addaudithook(strike)
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = Folder.create(tmp_path / "study", generation=GENERATION)
+    (folder.path / "letters.py").write_text(counting.SCORER)
+    return folder
+
+
+def stored(folder, kind):
+    chunks = (folder.path / "results/store" / kind).glob("*/*.parquet")
+    return sum(storage.read_record(path)["rows"] for path in chunks)
+
+
+def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
+    with chdir(folder.path):
+        calm = folder_of({**CONFIG, "generation": GENERATION, "results": "calm"})
+        bring_up(calm, calm.stages.scores("base", 0))
+    counting.scored(folder.path)
+    (folder.path / "sitecustomize.py").write_text(KILLER)
+    for kind, saved in (("samples", 3 * 35), ("scores", 8 + 16 + 32)):
+        env = {**os.environ, "PYTHONPATH": str(folder.path), "VICTIM": f"store/{kind}"}
+        command = folder.command(SCORES, "--nolock")
+        options = {"start_new_session": True, "capture_output": True, "text": True}
+        done = subprocess.run(command, cwd=folder.path, env=env, **options)
+        assert (done.returncode, stored(folder, kind)) == (-signal.SIGKILL, saved)
+    assert "will sample 455 continuations with base; 105 are in the store" in done.stderr
+    folder.run(SCORES, "--nolock")
+    for path in (SAMPLES, SCORES):
+        whole = pl.read_parquet(folder.path / path.replace("results", "calm"))
+        assert pl.read_parquet(folder.path / path).equals(whole)
+    assert stored(folder, "samples") == 80 * 7
+    texts = counting.scored(folder.path)
+    assert len(texts) - len(set(texts)) == 64  # the block whose saving was cut short
+
+
+def test_two_studies_fill_one_store_at_once(folder):
+    commands = [
+        folder.command(SCORES.replace("results", name), "--config", f"results={name}", "store=both")
+        for name in ("one", "two")
+    ]
+    runs = [subprocess.Popen(c, cwd=folder.path, stderr=subprocess.DEVNULL) for c in commands]
+    assert [run.wait() for run in runs] == [0, 0]
+    one, two = (pl.read_parquet(folder.path / SCORES.replace("results", n)) for n in ("one", "two"))
+    assert one.equals(two) and len(one) == 80 * 7
+
+
+def test_a_run_names_its_cause_and_old_tables_are_told_apart(folder):
+    tables = ["results/tables/table1_attributes.csv", "results/tables/behavior.csv"]
+    assert "This run will sample 560 continuations with base.\n" in folder.run(*tables)
+    with warnings.catch_warnings(action="error"):
+        ap.load_study(folder.path / "results")
+
+    folder.configure(
+        generation={**GENERATION, "samples": 8}, scorer={**CONFIG["scorer"], "threshold": 0.4}
+    )
+    output = folder.run(tables[1]).partition("rule generate")[0]
+    assert "will sample 80 continuations with base; 560 are in the store already." in output
+    assert "Cause: generation.samples changed from 7 to 8." in output
+    with pytest.warns(UserWarning, match="different configs: table1_attributes did not"):
+        ap.load_study(folder.path / "results")
+
+    # A copy whose files are the newer the earlier they were made.
+    copy = Folder(shutil.copytree(folder.path, folder.path.with_name("copy")))
+    shutil.rmtree(copy.path / ".snakemake")
+    for path in (copy.path / "results").rglob("*"):
+        os.utime(path, (0, 2e9 - path.stat().st_mtime))
+    assert not copy.planned(tables[1])
+
+    implicit = subprocess.run(
+        snakemake_command([]), cwd=folder.path, capture_output=True, text=True
+    )
+    assert implicit.returncode and "results was made with study.yaml" in implicit.stderr
+    shutil.move(folder.path / "base", folder.path / "moved")
+    assert "base is not there any more" in folder.run(tables[1], ok=False)
+    assert len(pl.read_parquet(folder.path / SAMPLES)) == 80 * 8
+
+
+def test_a_folder_keeps_to_the_commit_that_it_began_with(folder):
+    path = "results/generations/lab/model/shard-0.parquet"
+    repositories = {"lab/model": files_of(folder.path / "base")}
+    with FakeHub(repositories, folder.path / "home") as hub:
+        folder.configure(models=["lab/model"], generation={"samples": 1})
+        folder.run(path, env=hub.env)
+        before = storage.read_record(folder.path / path)["facts"]["revision"]
+        pilot = pl.read_parquet(folder.path / path)
+        hub.push("lab/model", files_of(folder.path / "chat"))
+        folder.configure(models=["lab/model"], generation={"samples": 2})
+        folder.run(path, env=hub.env)
+    record = storage.read_record(folder.path / path)
+    assert (record["facts"]["revision"], record["facts"]["layers"]) == (before, 3)
+    assert pl.read_parquet(folder.path / path).filter(sample=0).equals(pilot)
