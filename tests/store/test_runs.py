@@ -47,7 +47,7 @@ def folder(tmp_path):
 
 
 def stored(folder, kind):
-    chunks = (folder.path / "results/store" / kind).glob("*/*.parquet")
+    chunks = (folder.path / "results/store" / kind).glob("*/0*.parquet")
     return sum(storage.read_record(path)["rows"] for path in chunks)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import Field, ValidationError, field_validator
 
-from aligned_probing import names, shipped
+from aligned_probing import shipped
 from aligned_probing.config.models import CatalogueEntry, Generation
 from aligned_probing.config.probing import Probing
 from aligned_probing.errors import UserError
@@ -20,7 +20,6 @@ from aligned_probing.settings import (
     DataFile,
     Distinct,
     Index,
-    LoggedGenerations,
     Name,
     Positive,
     Settings,

@@ -49,8 +49,12 @@ class Plan:
 
     def targets(self, everything: bool = False) -> Callable[[Wildcards], list[str]]:
         def files(wildcards: Wildcards) -> list[str]:
-            self._staleness()
-            return [path for s in exhibit.targets(self.study, everything) for path in s.outputs]
+            staleness = self._staleness()
+            stages = exhibit.targets(self.study, everything)
+            # Snakemake passes over an error in planning a file that exists, so raise them here.
+            for stage in stages if staleness else ():
+                self.folder.staleness.reaches(stage)
+            return [path for stage in stages for path in stage.outputs]
 
         return files
 
@@ -78,7 +82,7 @@ class Plan:
                 if staleness and self.snakemake.force and staleness.reason(stage):
                     self.snakemake.force(stage.files())
             inputs = [path for before in stage.before() for path in before.files()]
-            if staleness and stage.exists() and not staleness.reaches(stage):
+            if staleness and not staleness.reaches(stage) and stage.exists():
                 # Copying a folder shuffles its files' times, which are no reason to run.
                 made = min(map(os.path.getmtime, stage.files()))
                 newer = {p for p in inputs if os.path.exists(p) and os.path.getmtime(p) > made}

@@ -47,11 +47,9 @@ class Staleness:
         return "an input was made again" if self._inputs_differ(stage, record) else None
 
     def reaches(self, stage: Stage) -> bool:
-        """Whether this stage or one before it is stale."""
+        """Whether this stage or one before it is stale. It raises the errors of them all."""
         if stage not in self._reaches:
-            self._reaches[stage] = bool(self.reason(stage)) or any(
-                map(self.reaches, stage.before())
-            )
+            self._reaches[stage] = any([*map(self.reaches, stage.before()), self.reason(stage)])
         return self._reaches[stage]
 
     def _inputs_differ(self, stage: Stage, record: Record) -> bool:
