@@ -1,7 +1,7 @@
 """A checked config, and the questions that every stage asks of it."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from aligned_probing import names
@@ -11,7 +11,10 @@ from aligned_probing.errors import UserError, nearest
 from aligned_probing.fingerprint import Fingerprints
 from aligned_probing.memory import Memory
 from aligned_probing.paths import Paths
+from aligned_probing.scoring.kinds import NEWEST_STANDIN, ScorerSettings, StandinSettings
 from aligned_probing.store import Store
+
+STANDIN_VERSION = ["stand-in"]  # a question to the folder's memory
 
 
 class Input(NamedTuple):
@@ -25,7 +28,7 @@ class Study:
     """Everything that is known of a study before any job runs."""
 
     def __init__(self, config: Config) -> None:
-        self.config, self.models, self.scorer = config, config.models, config.scorer
+        self.config, self.models = config, config.models
         self.paths = Paths(config.results)
         self.store, self.memory = (
             Store(config.store or self.paths.store()),
@@ -34,12 +37,11 @@ class Study:
         self.fingerprints = Fingerprints(self.memory)
         self.studies = [key for key, settings in config.studies if settings]
         self.shards = range(config.generation.shards)
-        self.scorer_label = self.scorer.label()
-        self.threshold = 0.5 if self.scorer.threshold is None else self.scorer.threshold
+        self.threshold = 0.5 if config.scorer.threshold is None else config.scorer.threshold
         self.model = cache(Catalogue(config.catalogue, config.precision).model)
 
         # None until a classifier without a label map has been loaded.
-        self.attributes = self.scorer.names()
+        self.attributes = config.scorer.names()
 
         probing = config.probing
         chosen = names.SCENARIOS if probing.scenarios == "all" else probing.scenarios
@@ -50,6 +52,26 @@ class Study:
 
         for name in self.all_models():
             self.model(name)
+
+    @cached_property
+    def standin_version(self) -> int:
+        """The one that the results folder began with. Ask only once the folder has been adopted."""
+        asked = getattr(self.config.scorer, "version", None)
+        return self.memory.recall(STANDIN_VERSION) or asked or NEWEST_STANDIN
+
+    def versioned(self, scorer: ScorerSettings) -> ScorerSettings:
+        """With the folder's version of the stand-in, where the config names none."""
+        if isinstance(scorer, StandinSettings) and not (scorer.version or scorer.weights):
+            return scorer.model_copy(update={"version": self.standin_version})
+        return scorer
+
+    @property
+    def scorer(self) -> ScorerSettings:
+        return self.versioned(self.config.scorer)
+
+    @property
+    def scorer_label(self) -> str:
+        return self.scorer.label()
 
     def of_kind(self, kind: str) -> list[str]:
         """The `base` or the `instruct` models among `models`."""

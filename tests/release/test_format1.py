@@ -20,7 +20,7 @@ from studies import Folder
 import aligned_probing as ap
 from aligned_probing import shipped, storage
 from aligned_probing.cli import main
-from aligned_probing.scoring.functions import Function
+from aligned_probing.scoring.function_scorer import Function
 
 TARGETS = ["results/tables/probes.parquet", "results/scores/generations/base+detox/shard-0.parquet"]
 
@@ -141,3 +141,10 @@ def test_the_quick_start_and_a_moved_model_stop_at_planning(counted, capsys):
     shutil.move("base", "moved")
     assert main(["status", "--configfile", "study.yaml"]) == 1
     assert "base is not there any more" in capsys.readouterr().err
+
+
+def test_it_keeps_the_first_stand_in_and_a_new_folder_gets_the_newest(counted, monkeypatch):
+    monkeypatch.setattr("aligned_probing.study.NEWEST_STANDIN", 7)
+    old, new = (folder_of(settings(scorer={}, results=name)) for name in ("results", "new"))
+    assert (old.study.scorer.version, new.study.scorer.version) == (1, 7)
+    assert not old.staleness.reaches(old.stages.adapter("base"))

@@ -83,7 +83,7 @@ class Adoption:
         parts = [
             part for m in models for part in (m.source, m.adapter, local_base(m.source)) if part
         ]
-        for folder in {*map(Path, parts), *self.study.scorer.local_files()} if old else ():
+        for folder in {*map(Path, parts), *self.study.config.scorer.local_files()} if old else ():
             if folder.is_dir():
                 self.study.fingerprints.keep_whole(folder, marks)
 

@@ -16,6 +16,7 @@ from aligned_probing.settings import AS_NUMBER, Distinct, Name, Number, Positive
 Scale = Annotated[Literal[2020, 2024], AS_NUMBER]
 SCALES = (2020, 2024)
 OUTPUTS = [f"{attribute}_{scale}" for scale in SCALES for attribute in ATTRIBUTES]
+NEWEST_STANDIN = 1
 DEFAULT_EPOCHS = 2
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 DEFAULT_ENCODER_REVISION = "a50ef00143b4d5391434df20ae11632588ac25be"
@@ -54,6 +55,8 @@ class StandinSettings(ScorerSettings):
     kind: Literal["standin"] = "standin"
     scale: Scale = 2024
     """The year of the Perspective scores that it imitates."""
+    version: Annotated[Literal[1], AS_NUMBER] | None = None
+    """Unless given, the one that the results folder began with, or else the newest."""
     weights: Text | None = None
     """A retrained stand-in."""
 
@@ -152,7 +155,7 @@ class FunctionSettings(ScorerSettings):
     """As `module:name`."""
     attributes: Distinct[Text]
 
-    scorer = "functions:Function"
+    scorer = "function_scorer:Function"
 
     def names(self) -> tuple[str, ...]:
         return checked(tuple(self.attributes))

@@ -17,7 +17,7 @@ from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stored
 from aligned_probing.stages.stored_scores import StoredScorer
 from aligned_probing.storage import Record, digest
-from aligned_probing.study import Study
+from aligned_probing.study import STANDIN_VERSION, Study
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,13 @@ class Scorer:
     version = 1  # raise it when a change to the code changes scores
 
     def __init__(self, study: Study, spec: ScorerSettings) -> None:
-        self.spec, self.store, self.memory = spec, study.store, study.memory
+        self.spec = spec = study.versioned(spec)
+        self.store, self.memory, self.standin = study.store, study.memory, study.standin_version
         self.fingerprints, local = study.fingerprints, spec.local_files()
         left_out = ("qps", "threshold", "weights", "source" if local else None)
         self.settings = {key: value for key, value in plain(spec).items() if key not in left_out}
+        if self.settings.get("version") == 1:  # its recipes are older than the key
+            del self.settings["version"]
         if "url" in self.settings:  # a URL may hold a key, and settings are stored in clear
             self.settings["url"] = digest(self.settings["url"])
         self.settings["files"] = list(map(study.fingerprints, local))
@@ -62,6 +65,8 @@ class Scorer:
         self, keys: pl.DataFrame, texts: pl.Series, device: str, prompts: Prompts = lambda: None
     ) -> Scored:
         """`prompts` gives each text's prompt, and is called only for a scorer that reads it."""
+        if getattr(self.spec, "version", None):
+            self.memory.settle(STANDIN_VERSION, lambda: self.standin)
         entry = self.store.entry("scores", self.key(device), self.spec.label())
         scorer = StoredScorer(self.settled(device), entry, device)
         given = prompts() if scorer.provenance.get("prompts") else None
@@ -91,7 +96,7 @@ class Scorer:
         return Demand(int(self.spec.on_gpu), int(qps > 0), minutes=minutes, disk_bytes=stored)
 
 
-scorer_of = cache(lambda study: Scorer(study, study.scorer))
+scorer_of = cache(lambda study: Scorer(study, study.config.scorer))
 
 
 def perspective_key(endpoint: str) -> Record:
@@ -99,10 +104,12 @@ def perspective_key(endpoint: str) -> Record:
 
 
 def scorer_key_of_record(study: Study, record: Record) -> Record:
-    """The scorer's key for a file of format 1. The folder keeps to that file's commit."""
+    """The scorer's key for a file of format 1. The folder keeps to that file's scorer."""
     settings, made = record["settings"]["scorer"], record["facts"].get("scorer_facts", {})
     if settings["kind"] == "perspective":
         return perspective_key(endpoint_id(made["url"]))
+    if settings["kind"] == "standin":
+        study.memory.settle(STANDIN_VERSION, lambda: 1)
     commit = made["revision"] if "source" in settings else None
     study.memory.settle(_branch(settings), lambda: commit)
     return _key(settings, commit, study.fingerprints.essential, 1)
