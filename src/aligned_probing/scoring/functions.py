@@ -1,4 +1,4 @@
-"""The built-in scorer functions. Configs name this module, and any edit scores their texts again."""
+"""The built-in scorer functions. Configs name this module, and an edit scores their texts again."""
 
 import re
 
