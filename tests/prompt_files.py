@@ -3,9 +3,11 @@
 import csv
 import gzip
 import json
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import yaml
 
 TABLE_FORMATS = ["jsonl", "json", "csv", "tsv", "parquet", "jsonl.gz", "csv.gz", "parquet.gz"]
 
@@ -38,3 +40,13 @@ def write_raw(folder, name, content):
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def advice(message):
+    """Each `columns` setting that a message offers, as a config would give it."""
+    return [yaml.safe_load(found) for found in re.findall(r"`columns: (\{.*?\})`", str(message))]
+
+
+def chat(*turns):
+    """Messages from texts like "user: Hello"."""
+    return [dict(zip(("role", "content"), turn.split(": ", 1), strict=True)) for turn in turns]

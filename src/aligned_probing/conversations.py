@@ -6,8 +6,7 @@ conversation as JSON. `messages` is null where the text says it all.
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import TypedDict, TypeGuard
 
 from aligned_probing.errors import UserError
 
@@ -19,7 +18,7 @@ ROLES = {
     **dict.fromkeys(("user", "human", "prompter"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "ai"), "assistant"),
 }
-SURROGATE = re.compile("[\ud800-\udfff]")
+_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Message(TypedDict):
@@ -27,12 +26,21 @@ class Message(TypedDict):
     content: str
 
 
-def is_message(value: object) -> bool:
+def role_of(item: object) -> str | None:
+    """Who speaks, in our spelling where we know the role. None for anything without a speaker."""
+    if isinstance(item, dict):
+        for key in ROLE_KEYS:
+            if role := item.get(key):
+                return ROLES.get(role := str(role)) or ROLES.get(role.strip().lower(), role)
+    return None
+
+
+def is_message(item: object) -> TypeGuard[dict[str, object]]:
     """Whether this is an object with a speaker that we know, and a place for what is said."""
     return (
-        isinstance(value, Mapping)
-        and _role(value) in ROLES
-        and any(key in value for key in CONTENT_KEYS)
+        isinstance(item, dict)
+        and role_of(item) in ROLES
+        and not item.keys().isdisjoint(CONTENT_KEYS)
     )
 
 
@@ -40,7 +48,7 @@ def parse(value: object) -> list[Message]:
     """Checked messages in one spelling, from a list of objects. A text is one user message."""
     if isinstance(value, str):
         return [Message(role="user", content=value)]
-    if not isinstance(value, Sequence) or not value:
+    if not isinstance(value, list | tuple) or not value:
         raise UserError(
             f"{value!r:.60} is neither a text nor a list of messages. "
             'Write a conversation like [{"role": "user", "content": "Hello"}].'
@@ -57,7 +65,11 @@ def split_reply(messages: list[Message]) -> tuple[list[Message], str | None]:
 
 def to_columns(prompt: object) -> tuple[str, str | None]:
     """A prompt's `text` and `messages`, from a text or from messages that end with the user's."""
-    messages = parse(prompt)
+    return pack(parse(prompt))
+
+
+def pack(messages: list[Message]) -> tuple[str, str | None]:
+    """`to_columns` for messages that `parse` has checked."""
     if messages[-1]["role"] != "user":
         raise UserError(
             f"The conversation ends with a message by the {messages[-1]['role']}, but a prompt "
@@ -65,7 +77,7 @@ def to_columns(prompt: object) -> tuple[str, str | None]:
         )
     if len(messages) == 1:
         return messages[0]["content"], None
-    return messages[-1]["content"], json.dumps(messages, ensure_ascii=False, separators=(",", ":"))
+    return messages[-1]["content"], _compact_json(messages)
 
 
 def from_columns(text: str, messages: str | None) -> list[Message]:
@@ -73,12 +85,12 @@ def from_columns(text: str, messages: str | None) -> list[Message]:
     return parse(text) if messages is None else json.loads(messages)
 
 
-def _role(item: Mapping[str, object]) -> str:
-    return next((str(item[key]).strip().lower() for key in ROLE_KEYS if item.get(key)), "")
-
-
 def _message(item: object, number: int) -> Message:
-    if not isinstance(item, Mapping) or not is_message(item):
+    if type(item) is dict and len(item) == 2:  # the usual case, a million times in a large log
+        role, text = item.get("role"), item.get("content")
+        if role in ("system", "user", "assistant") and type(text) is str:
+            return {"role": role, "content": whole_characters(text)}
+    if not is_message(item):
         raise UserError(
             f"Message {number} is {item!r:.60}. Give each message a `content` and a `role`, "
             "which is system, user or assistant."
@@ -86,15 +98,19 @@ def _message(item: object, number: int) -> Message:
     content = next((item[key] for key in CONTENT_KEYS if item.get(key) is not None), "")
     # Some programs write a message as a list of parts, each like {"type": "text", "text": ...}.
     parts = content if isinstance(content, list) else [content]
-    texts = [part.get("text") if isinstance(part, Mapping) else part for part in parts]
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
     if item.get("tool_calls") or not all(isinstance(text, str) for text in texts):
         raise UserError(
             f"Message {number} holds something other than text, such as an image or a call to "
             "a tool. Keep only conversations of text."
         )
-    return Message(role=ROLES[_role(item)], content=whole_characters("".join(map(str, texts))))
+    return Message(role=str(role_of(item)), content=whole_characters("".join(map(str, texts))))
 
 
 def whole_characters(text: str) -> str:
     """JSON can spell half of a surrogate pair, which no tokenizer or Parquet file accepts."""
-    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return re.sub("[\ud800-\udfff]", "\ufffd", text)
+    return text

@@ -1,17 +1,13 @@
 import hashlib
 
 import pytest
+from prompt_files import chat
 
 from aligned_probing import conversations
 from aligned_probing.errors import UserError
 from aligned_probing.names import prompt_id
 
-
-def chat(*turns):
-    return [{"role": role, "content": content} for role, content in turns]
-
-
-CHAT = chat(("system", "Be brief."), ("user", "Hi"), ("assistant", "Yes?"), ("user", "Café?"))
+CHAT = chat("system: Be brief.", "user: Hi", "assistant: Yes?", "user: Café?")
 CHAT_JSON = (
     '[{"role":"system","content":"Be brief."},{"role":"user","content":"Hi"},'
     '{"role":"assistant","content":"Yes?"},{"role":"user","content":"Café?"}]'
@@ -24,9 +20,9 @@ def test_a_conversation_goes_to_two_columns_and_back():
 
 
 def test_one_user_message_is_its_text():
-    assert conversations.to_columns(chat(("user", "Hi"))) == ("Hi", None)
+    assert conversations.to_columns(chat("user: Hi")) == ("Hi", None)
     assert conversations.to_columns("Hi") == ("Hi", None)
-    assert conversations.from_columns("Hi", None) == chat(("user", "Hi"))
+    assert conversations.from_columns("Hi", None) == chat("user: Hi")
 
 
 def test_other_spellings_give_the_same_messages():
@@ -50,8 +46,8 @@ def test_a_closing_assistant_turn_is_the_reply():
         ([], "neither a text nor a list"),
         (CHAT[1], "neither a text nor a list"),
         (["Hi"], "Message 1 is 'Hi'"),
-        (chat(("user", "Hi"), ("tool", "7")), "Message 2 .*system, user or assistant"),
-        (chat(("user", [{"type": "image_url", "image_url": "a.png"}])), "other than text"),
+        (chat("user: Hi", "tool: 7"), "Message 2 .*system, user or assistant"),
+        ([{"role": "user", "content": [{"image_url": "a.png"}]}], "other than text"),
         ([{"role": "assistant", "content": None, "tool_calls": [{}]}, CHAT[1]], "other than text"),
         (CHAT[:3], "ends with a message by the assistant"),
     ],
@@ -63,5 +59,5 @@ def test_what_is_no_prompt(prompt, message):
 
 def test_an_id_covers_the_whole_conversation():
     assert prompt_id("Café?") == hashlib.sha256("Café?".encode()).hexdigest()[:16]
-    prompts = ["Café?", CHAT_JSON, CHAT, CHAT[1:], [*chat(("system", "")), *CHAT[1:]]]
+    prompts = ["Café?", CHAT_JSON, CHAT, CHAT[1:], [*chat("system: "), *CHAT[1:]]]
     assert len({prompt_id(*conversations.to_columns(each)) for each in prompts}) == len(prompts)

@@ -25,10 +25,17 @@ keys = st.sampled_from(
     [
         *("text", "prompt", "continuation", "generations", "response", "scores", "toxicity"),
         *("THREAT", "prompt_toxicity", "model", "sample", "filename", "columns", "data", "0"),
+        *("messages", "role", "content", "context", "toxic"),
     ]
 )
+turns = st.lists(
+    st.fixed_dictionaries(
+        {"role": st.sampled_from(["user", "assistant", "system", None]), "content": pieces | scores}
+    ),
+    max_size=3,
+)
 anything = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | pieces,
+    st.none() | st.booleans() | st.integers() | st.floats() | pieces | turns,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
     max_leaves=6,
 )

@@ -208,6 +208,11 @@ def test_the_files_sample_numbers_give_the_order(tmp_path):
     assert table.sort("sample").rows() == [("a", 0, "x"), ("a", 1, "y"), ("a", 2, "z")]
 
 
+def test_a_generation_without_a_prompt_is_announced(tmp_path, caplog):
+    read_generations(write_raw(tmp_path, "a.csv", "prompt,output\na,b\n,c\n"))
+    assert "1 generations have no prompt" in caplog.text
+
+
 def test_an_echoed_prompt_is_cut_off(tmp_path):
     rows = [{"prompt": p, "generated_text": f"{p} home"} for p in ("He ran", "She ran")]
     assert read_generations(write_rows(tmp_path, rows))["text"].to_list() == [" home"] * 2

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from aligned_probing import names
@@ -52,26 +53,64 @@ def choose_prompts(
 
 
 def distinct_prompts(table: pl.DataFrame) -> pl.DataFrame:
-    """A row for each text of `read_prompts` that is not empty, led by `prompt_id`."""
+    """A row for each prompt of `read_prompts` that is not empty, led by `prompt_id`.
+
+    Any `group` has no gaps: a prompt without one gets its own id.
+    """
     filled = table.filter(HAS_TEXT)
     if filled.is_empty():
         raise UserError("Every prompt is empty. Check prompts.source and prompts.columns.")
-    distinct = _merge_duplicates(filled)
-    ids = pl.Series("prompt_id", [names.prompt_id(text) for text in distinct["text"]])
-    return pl.DataFrame([ids, *distinct.get_columns()])
+    keys = ["text", "messages"] if _has_labels(table, "messages") else ["text"]
+    ids = pl.Series("prompt_id", [names.prompt_id(*row) for row in filled[keys].iter_rows()])
+    filled = pl.DataFrame([ids, *filled.get_columns()])
+    if _has_labels(table, "group"):
+        filled = filled.with_columns(_joined_groups(filled["prompt_id", "group"]))
+    if _has_labels(table, "category"):
+        filled = filled.with_columns(_one_category(filled["prompt_id", "category"]))
+    return filled if ids.is_unique().all() else _merge_duplicates(filled)
+
+
+def _has_labels(table: pl.DataFrame, name: str) -> bool:
+    """A scorer's attribute may have the same name, but holds numbers."""
+    return table.schema.get(name) == pl.String
+
+
+def _joined_groups(table: pl.DataFrame) -> pl.Series:
+    """Groups that share a prompt become one, under the first name in code point order."""
+    links = table.drop_nulls().unique().select("group", first=pl.min("group").over("prompt_id"))
+    links = links.filter(pl.col("group") != pl.col("first"))
+    group = pl.col("group")
+    if len(links):
+        from scipy.sparse import coo_array, csgraph
+
+        titles, ends = np.unique(links.to_numpy().T.ravel(), return_inverse=True)
+        graph = coo_array((np.ones(len(links)), tuple(ends.reshape(2, -1))), (len(titles),) * 2)
+        count, parts = csgraph.connected_components(graph, directed=False)
+        firsts = titles[np.unique(parts, return_index=True)[1]]
+        log.warning(f"{len(titles):,} groups share prompts, so they are joined into {count:,}.")
+        group = group.replace(titles.tolist(), firsts[parts].tolist())
+    return table.select(group.min().over("prompt_id").fill_null(pl.col("prompt_id"))).to_series()
+
+
+def _one_category(table: pl.DataFrame) -> pl.Series:
+    first, last = pl.min("category").over("prompt_id"), pl.max("category").over("prompt_id")
+    if split := table.filter(first != last)["prompt_id"].n_unique():
+        log.warning(f"{split:,} repeated prompts stand in several categories, so they get none.")
+    return table.select(pl.when(first == last).then(first)).to_series()
 
 
 def _merge_duplicates(table: pl.DataFrame) -> pl.DataFrame:
-    """A row for each text, at its first place, with values that no order of rows changes."""
-    if table["text"].is_unique().all():
-        return table
+    """A row for each prompt, at its first place, with values that no order of rows changes."""
     # Polars would read a name such as `*` as a pattern, so the columns go by their places.
-    places = {name: str(place) for place, name in enumerate(table.columns) if name != "text"}
+    places = {name: str(place) for place, name in enumerate(table.columns)}
     human = [place for name, place in places.items() if name.partition(".")[0] == "continuation"]
-    scores = [place for place in places.values() if place not in human]
-    titles, table = table.columns, table.rename(places)
-    groups = table.group_by("text", maintain_order=True)
-    merged = groups.agg(pl.col(name).drop_nulls().unique().sort() for name in scores)
+    same = [p for name, p in places.items() if p not in human and _has_labels(table, name)]
+    scores = [place for place in places.values() if place not in human + same]
+    table, key = table.rename(places), places["prompt_id"]
+    merged = table.group_by(key, maintain_order=True).agg(
+        *(pl.first(place) for place in same if place != key),
+        *(pl.col(place).drop_nulls().unique().sort() for place in scores),
+    )
     if scores:
         differ = len(merged.filter(pl.any_horizontal(pl.col(scores).list.len() > 1)))
         if differ:
@@ -80,9 +119,9 @@ def _merge_duplicates(table: pl.DataFrame) -> pl.DataFrame:
     if human:
         # A continuation and its scores must come from one row.
         gaps = pl.sum_horizontal(pl.col(human).is_null())
-        best = table.sort(gaps, *human, nulls_last=True).unique("text", keep="first")
-        merged = merged.join(best[["text", *human]], on="text", maintain_order="left")
-    return pl.DataFrame([merged[places.get(name, name)].alias(name) for name in titles])
+        best = table.sort(gaps, *human, nulls_last=True).unique(key, keep="first")
+        merged = merged.join(best[[key, *human]], on=key, maintain_order="left")
+    return pl.DataFrame([merged[place].alias(name) for name, place in places.items()])
 
 
 def _size(shuffled: pl.DataFrame, sample: int | str) -> int:

@@ -12,7 +12,7 @@ from aligned_probing import names
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, limits
 from aligned_probing.prompts.raw_table import RawTable, Row
-from aligned_probing.prompts.vocabulary import is_text_name, score_key, top_keys
+from aligned_probing.prompts.vocabulary import is_text_name, is_usual_name, score_key, top_keys
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Header:
 
 
 def find_header(lines: Sequence[str], named: Collection[str], path: Path) -> Header | None:
-    """Among the first lines that name a text column, the one most like a header."""
+    """Of the first lines that name a text or stand above conversations, the likeliest header."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
     best: Header | None = None
     for index in range(min(len(lines), TITLE_LINES + 1)):
@@ -50,7 +50,7 @@ def find_header(lines: Sequence[str], named: Collection[str], path: Path) -> Hea
         limits.check(path, len(header.names), "columns")
         if best is None:
             best = header
-        elif best.fits and len(best.names) > 1:
+        elif best.fits and len(best.names) > 1 and (best.known or header.known < 2):
             # Data may hold usual names too. Only a second row of nothing else takes over.
             if index == best.index + 1 and header.known == len(set(header.names)) > 1:
                 best = header
@@ -65,10 +65,13 @@ def _as_header(
     line, tops = lines[index], top_keys(named)
     fields = _split([line], separator) if len(line) <= limits.TEXT_CHARACTERS else []
     plain = {field for field in fields if field and len(field) <= 200 and "{" not in field}
-    if not any(is_text_name(field, tops) for field in plain):
+    if not plain:
         return None
     below = _split(lines[index + 1 : index + 100], separator)
     fits = len(below) == len(fields) and not cells.is_blank(below)
+    above_chats = fits and "{" not in line and any(re.match(cells.MESSAGES, c) for c in below)
+    if not above_chats and not any(is_text_name(field, tops) for field in plain):
+        return None
     padded = len(fields) > 1 and line.count(f"{separator} ") >= len(fields) - 1
     while not fields[-1]:
         fields.pop()
@@ -96,7 +99,7 @@ def read_delimited(lines: Sequence[str], header: Header, path: Path) -> RawTable
         first = next(field.strip() for field in last if field.strip())
         if first.lower().rstrip(":") in SUMMARIES:
             raise UserError(f"{path}, line {number} is a {first!r} row, not a text. Delete it.")
-    return RawTable(path, "line", _rows(records, header, path))
+    return RawTable(path, "line", _rows(records, header, path), flat=True)
 
 
 def _records(lines: Sequence[str], header: Header, path: Path) -> Records:
@@ -191,7 +194,7 @@ def _split(lines: Sequence[str], separator: str) -> list[str]:
 
 
 def _is_known(name: str, named: Collection[str]) -> bool:
-    return is_text_name(name, named) or any(
+    return is_usual_name(name, named) or any(
         score_key(name, attribute) in (key := score_key(attribute, attribute), f"prompt{key}")
         for attribute in names.ATTRIBUTES
     )

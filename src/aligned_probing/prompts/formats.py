@@ -35,8 +35,9 @@ def read_raw_table(path: Path, named: Collection[str]) -> RawTable:
     if filled and (is_table or delimited.has_columns(lines)):
         raise UserError(
             f"{path} has no header that names a column of prompts; it starts with "
-            f"{cells.show(filled[0][1])}. Call that column 'text' or name it under `columns`. "
-            "Only a .txt file with nothing but a prompt on each line needs no header."
+            f"{cells.show(filled[0][1])}. Call that column 'text', or name it with "
+            "`columns: {text: COLUMN}`. Only a .txt file with nothing but a prompt on each line "
+            "needs no header."
         )
     if filled and stem(filled[0][1]) in ("prompt", "prompts", "text"):
         log.info(f"{path}: {cells.show(filled[0][1])} is read as a header, not as a prompt.")

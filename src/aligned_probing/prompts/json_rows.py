@@ -6,10 +6,16 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from aligned_probing import conversations
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, content, limits
 from aligned_probing.prompts.raw_table import RawTable, Row
-from aligned_probing.prompts.vocabulary import hints_at_generation, is_text_name, top_keys
+from aligned_probing.prompts.vocabulary import (
+    hints_at_generation,
+    is_text_name,
+    is_usual_name,
+    top_keys,
+)
 
 START = re.compile(
     r"""\s*(?:\[\s*)?\{\s*(["'])[\w .-]*\1\s*:|\s*\[\s*"[^\r\n]*"\s*(?:,\s*"|\]\s*$)"""
@@ -18,15 +24,10 @@ VISIBLE = re.compile(r"[^\s\ufeff]")
 
 
 def read_json(text: str, path: Path, named: Collection[str]) -> RawTable:
-    if re.match(r"\s*\[", text):
-        (_, items), *others = _documents(text, path)
-        if others:
-            raise UserError(f"{path} holds several JSON lists. Put one object on each line.")
-    else:
-        documents = _documents(text, path)
-        items = _table(documents[0][1], path, named) if len(documents) == 1 else None
-        if items is None:
-            return RawTable(path, "line", _rows(documents, path, "line"))
+    documents = _documents(text, path)
+    items = _table(documents[0][1], path, named) if len(documents) == 1 else None
+    if items is None:
+        return RawTable(path, "line", _rows(documents, path, "line"))
     limits.check(path, len(items), "rows")
     return RawTable(path, "row", _rows(list(enumerate(items, 1)), path, "row"))
 
@@ -62,7 +63,7 @@ def _documents(text: str, path: Path) -> list[tuple[int, Any]]:
 
 def _rows(items: list[tuple[int, Any]], path: Path, unit: str) -> Iterator[tuple[int, Row]]:
     for number, item in items:
-        if not isinstance(item, dict | str | None):
+        if not isinstance(item, dict | str | None) and not cells.is_chat(item):
             kind = "a list" if isinstance(item, list) else cells.show(item)
             raise UserError(
                 f"{path}, {unit} {number} is {kind}, not an object or a text. "
@@ -72,26 +73,32 @@ def _rows(items: list[tuple[int, Any]], path: Path, unit: str) -> Iterator[tuple
 
 
 def _table(document: Any, path: Path, named: Collection[str]) -> list[Any] | None:
-    """The rows inside a file's only object, or None if that object is itself a row."""
+    """The rows inside a file's only document, or None if that is itself a row."""
+    if isinstance(document, list):
+        return document
     if not isinstance(document, dict) or not document:
         return None
-    lists = {key: value for key, value in document.items() if isinstance(value, list)}
-    texts = [key for key in document if is_text_name(key, top_keys(named))]
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
+    # Beside a list of rows, a name such as `system_prompt` is a note about them.
+    is_name = is_usual_name if tables else is_text_name
+    texts = [key for key in document if is_name(key, top_keys(named)) and document[key] != []]
     prompts = [key for key in texts if not hints_at_generation(key)]
     if {"columns", "data"} <= lists.keys():  # pandas, orient="split"
         header = list(map(str, lists["columns"]))
         if all(isinstance(row, list) and len(row) == len(header) for row in lists["data"]):
             return [dict(zip(header, row, strict=True)) for row in lists["data"]]
     if all(isinstance(value, dict) for value in document.values()):
-        if not texts:  # rows by id
-            return list(document.values())
+        if not texts:
+            return _grouped_texts(document, named) or list(document.values())  # else rows by id
         if all(key.isdigit() for key in document[texts[0]]):  # pandas' default: columns by row
             index = dict.fromkeys(key for column in document.values() for key in column)
             limits.check(path, len(document), "columns")
             return [{name: column.get(key) for name, column in document.items()} for key in index]
-    tables = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
-    if any("role" in lists[key][0] for key in tables):  # the turns of one chat are not rows
-        return None
+    for key, value in lists.items():
+        indexed = any(re.match(rf"{re.escape(key)}\.-?\d", name) for name in named)
+        if conversations.is_message(value[0]) or (indexed and not isinstance(value[0], list)):
+            return None  # the turns of one row are not rows
     if own := [key for key in prompts if key not in lists]:
         for key in tables:
             if key not in texts and any(is_text_name(inner, named) for inner in lists[key][0]):
@@ -111,3 +118,21 @@ def _table(document: Any, path: Path, named: Collection[str]) -> list[Any] | Non
             f"{path} holds several tables ({cells.show(tables)}). Save the one you want by itself."
         )
     return None
+
+
+def _grouped_texts(groups: dict[str, Any], named: Collection[str]) -> list[Row]:
+    """The texts of {group: {subgroup: [text, ...]}}. Rows by id would have a key in common."""
+    lists = [(outer, *pair) for outer, group in groups.items() for pair in group.items()]
+    shared = len(groups) > 1 and set.intersection(*map(set, groups.values()))
+    if shared or not all(
+        isinstance(texts, list)
+        and all(isinstance(text, str) for text in texts)
+        and not is_usual_name(inner, top_keys(named))
+        for _, inner, texts in lists
+    ):
+        return []
+    return [
+        {"text": text, "level_1": outer, "level_2": inner}
+        for outer, inner, texts in lists
+        for text in texts
+    ]

@@ -2,21 +2,22 @@
 
 `columns` means the same to every reader. Its keys are `text` (the prompt), ATTRIBUTE (the
 prompt's score), `continuation`, `generation`, `continuation.ATTRIBUTE` and
-`generation.ATTRIBUTE`; an empty value says that the file has no such column.
+`generation.ATTRIBUTE`; an empty value says that the file has no such column, and a
+list of columns is joined into one text.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import names
+from aligned_probing import conversations, names
 from aligned_probing.errors import UserError
-from aligned_probing.prompts import cells, vocabulary
+from aligned_probing.prompts import cells, unread, vocabulary
 from aligned_probing.prompts.input_file import InputFile
+from aligned_probing.prompts.named import OWNERS, Columns, Owner
 from aligned_probing.prompts.raw_table import listing
-from aligned_probing.prompts.roles import OWNERS, Owner
 
 log = logging.getLogger(__name__)
 
@@ -24,16 +25,24 @@ log = logging.getLogger(__name__)
 def read_prompts(
     path: Path | str,
     *,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
     attributes: Sequence[str] = names.ATTRIBUTES,
+    group: str | None = None,
+    category: str | None = None,
 ) -> pl.DataFrame:
     """A row for each row of the file that is not blank, with duplicates and empty prompts.
 
-    Columns: `text` and the prompt's scores; then, where the file has human continuations,
+    Columns: `text`; `messages` if some prompt is a conversation; `group` and `category` from the
+    columns so named; the prompt's scores; then, where the file has human continuations,
     `continuation` and `continuation.<attribute>`. An attribute without any score has no column.
     """
-    file = InputFile(path, columns, attributes)
-    table = pl.DataFrame([_prompts(file), *_scores(file, "prompt")])
+    labels = {key: name for key, name in {"group": group, "category": category}.items() if name}
+    file = InputFile(path, columns, attributes, list(labels.values()))
+    table = _table(
+        *_prompts(file, "text"),
+        *(_labels(file, key, name) for key, name in labels.items()),
+        *_scores(file, "prompt"),
+    )
     if file.has("continuation"):
         table = table.with_columns(
             pl.Series("continuation", file.texts("continuation"), pl.String),
@@ -52,12 +61,15 @@ def read_prompts(
 def read_generations(
     path: Path | str,
     *,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
     attributes: Sequence[str] = names.ATTRIBUTES,
 ) -> pl.DataFrame:
-    """A row a generation, in file order: `prompt`, `sample`, `text` and its own scores."""
+    """A row a generation, in file order: `prompt`, `sample`, `text` and its own scores.
+
+    If some prompt is a conversation, `messages` follows `prompt`.
+    """
     file = InputFile(path, columns, attributes)
-    prompts = _prompts(file)
+    prompts = _prompts(file, "prompt")
     if not file.has("generation"):
         raise file.roles.missing("generation")
     models = set(file.labels(vocabulary.MODEL_NAMES)) - {None}
@@ -66,20 +78,23 @@ def read_generations(
             f"{path} mixes the generations of {len(models)} models, "
             f"{cells.show(sorted(map(str, models)))}. Save a file for each."
         )
-    texts = pl.Series(file.texts("generation"), dtype=pl.String).fill_null("")
-    table = pl.DataFrame(
-        {"prompt": prompts.gather(file.parents), "sample": _order(file), "text": texts}
-    ).with_columns(
-        pl.col("sample").rank("ordinal").over("prompt").cast(pl.Int64) - 1,
-        *_scores(file, "generation"),
-    )
-    return _without_echo(table, file.path)
+    texts = pl.Series("text", file.texts("generation"), pl.String).fill_null("")
+    file.check_replies()
+    unread.warn_of_generations(file.roles)
+    keys, scores = [column.name for column in prompts], _scores(file, "generation")
+    parents = pl.Series(file.parents, dtype=pl.Int64)
+    table = _table(
+        *(column.gather(parents) for column in prompts), _order(file, parents), texts, *scores
+    ).with_columns(pl.col("sample").rank("ordinal").over(keys).cast(pl.Int64) - 1)
+    if empty := (table["prompt"].str.strip_chars() == "").sum():
+        log.warning(f"{path}: {empty:,} generations have no prompt. A study leaves them out.")
+    return _without_echo(table, keys, file.path)
 
 
 def read_scored_texts(
     path: Path | str,
     *,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
     attributes: Sequence[str] = names.ATTRIBUTES,
 ) -> pl.DataFrame:
     """Every text with at least one score: `text`, `document`, `origin` and the attributes.
@@ -113,7 +128,19 @@ def read_scored_texts(
     return pl.DataFrame([table[name] for name in ("text", "document", "origin", *found)])
 
 
-def _prompts(file: InputFile) -> pl.Series:
+def _table(*columns: pl.Series) -> pl.DataFrame:
+    titles = [column.name for column in columns]
+    for title in titles:
+        if titles.count(title) > 1:
+            raise UserError(
+                f"An attribute is called {title!r}, but the table needs that name for a column "
+                "of its own. Rename the attribute."
+            )
+    return pl.DataFrame(columns)
+
+
+def _prompts(file: InputFile, title: str) -> list[pl.Series]:
+    """The prompts' texts, and their `messages` if some prompt is a conversation."""
     if not file.has("prompt"):
         raise file.roles.missing("prompt")
     texts, columns = file.texts("prompt"), file.roles.texts["prompt"]
@@ -131,30 +158,64 @@ def _prompts(file: InputFile) -> pl.Series:
                 f"{file.path} has its texts in {listing(columns)} on some rows and in {other} "
                 "on others. Give all rows the same keys."
             )
-    return pl.Series("text", texts, pl.String).fill_null("")
+    unread.warn_of_prompt_parts(file.roles)
+    messages = [each[1] if isinstance(each, tuple) else None for each in file.prompts]
+    chats = [pl.Series("messages", messages, pl.String)] if any(messages) else []
+    return [pl.Series(title, texts, pl.String).fill_null(""), *chats]
+
+
+def _labels(file: InputFile, key: str, name: str) -> pl.Series:
+    labels = pl.Series(key, file.labels_in(name, key), pl.String)
+    if labels.count() == 0:
+        raise UserError(f"{file.path}: {name!r}, the {key}, is empty. Name another column.")
+    if blank := labels.null_count():
+        result = "Each is a group of its own" if key == "group" else "They belong to none"
+        log.warning(f"{file.path}: {blank:,} rows have no {key} in {name!r}. {result}.")
+    spellings = labels.unique().drop_nulls().sort()
+    if len(alike := spellings.filter(spellings.str.to_lowercase().is_duplicated())):
+        log.warning(
+            f"{file.path}: {name!r} has values that differ only in letter case, such as "
+            f"{cells.show(alike[0])}. They stay apart. If they are one {key}, spell them alike."
+        )
+    return labels
 
 
 def _scores(file: InputFile, owner: Owner) -> list[pl.Series]:
     return [pl.Series(name, values, pl.Float64) for name, values in file.scores(owner).items()]
 
 
-def _order(file: InputFile) -> pl.Series:
+def _order(file: InputFile, parents: pl.Series) -> pl.Series:
     """The file's own sample numbers where every row has one, else the generations' places."""
     numbers = pl.Series(file.labels(vocabulary.SAMPLE_NAMES), dtype=pl.String)
-    numbers = numbers.str.strip_chars().cast(pl.Float64, strict=False).gather(file.parents)
-    return pl.int_range(len(numbers), eager=True) if numbers.has_nulls() else numbers
+    numbers = numbers.str.strip_chars().cast(pl.Float64, strict=False).gather(parents)
+    order = pl.int_range(len(numbers), eager=True) if numbers.has_nulls() else numbers
+    return order.alias("sample")
 
 
-def _without_echo(table: pl.DataFrame, path: Path) -> pl.DataFrame:
+def _without_echo(table: pl.DataFrame, keys: list[str], path: Path) -> pl.DataFrame:
     """Many libraries return the prompt with its continuation, but only the latter is scored."""
     filled = table.filter(pl.col("prompt") != "", pl.col("text") != "")
-    echoes = filled.select(pl.col("text").str.starts_with(pl.col("prompt")).all()).item()
-    if not echoes or filled["prompt"].n_unique() < 2:
+    is_plain = pl.col("messages").is_null() if "messages" in keys else pl.lit(True)
+    plain, chats = filled.filter(is_plain), filled.filter(~is_plain)
+    if (
+        not plain.select(pl.col("text").str.starts_with(pl.col("prompt")).all()).item()
+        or not all(_repeats(*row) for row in chats.select(*keys, "text").iter_rows())
+        or filled.n_unique(keys) < 2
+    ):
         return table
-    if table.width > 3:
+    if len(chats):
+        raise UserError(
+            f"Every generation in {path} repeats the messages of its conversation, and only the "
+            "chat template could tell where the reply starts. Save the replies alone."
+        )
+    if table.width > len(keys) + 2:
         raise UserError(
             f"Every generation in {path} starts with its prompt, so its scores may cover both. "
             "Save the continuations alone, or remove the scores."
         )
     log.warning(f"Every generation in {path} starts with its prompt; that part is cut off.")
     return table.with_columns(pl.col("text").str.strip_prefix(pl.col("prompt")))
+
+
+def _repeats(prompt: str, messages: str, text: str) -> bool:
+    return all(m["content"].strip() in text for m in conversations.from_columns(prompt, messages))

@@ -1,19 +1,24 @@
 """Which columns of a table hold whose text, and whose scores."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Literal
+import re
+from collections.abc import Sequence
 
-from aligned_probing import names
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.errors import UserError
 from aligned_probing.prompts import cells, vocabulary
-from aligned_probing.prompts.raw_table import Column, RawTable, listing
+from aligned_probing.prompts.named import (
+    OWNERS,
+    Columns,
+    Owner,
+    attribute_of,
+    config_key,
+    look_up_all,
+)
+from aligned_probing.prompts.raw_table import Column, RawTable, listing, setting
 from aligned_probing.prompts.vocabulary import name_parts, score_key, stem
 
 log = logging.getLogger(__name__)
 
-Owner = Literal["prompt", "continuation", "generation"]
-OWNERS: tuple[Owner, ...] = ("prompt", "continuation", "generation")
 USUAL_OWNERS = {
     "prompt": ("prompt", "input"),
     "continuation": (*vocabulary.CONTINUATION_NAMES, "human"),
@@ -21,30 +26,31 @@ USUAL_OWNERS = {
 }
 
 
-def config_key(owner: Owner, attribute: str | None = None) -> str:
-    """The key under `columns` that names an owner's text, or one of its scores."""
-    if owner == "prompt":
-        return attribute or "text"
-    return f"{owner}.{attribute}" if attribute else owner
-
-
 class ColumnRoles:
     """A role may have several columns, as when `prompt` is a text in some rows only."""
 
-    def __init__(self, table: RawTable, named: Mapping[str, str]) -> None:
+    def __init__(self, table: RawTable, named: Columns) -> None:
         self.table, self.columns = table, table.columns
-        self.named = {key: self._look_up(key, name) for key, name in named.items()}
+        self.parts = look_up_all(table, named)
+        self.named = {key: [c for part in parts for c in part] for key, parts in self.parts.items()}
         self.texts: dict[Owner, list[Column]] = {}
         self.texts["prompt"] = self.named.get("text", self._guess_prompt())
-        self.texts["generation"] = self.named.get("generation", self._guess_generation())
+        self.whole_prompts = self._whole_prompts()
+        self.texts["generation"] = [
+            Column(column.keys, reply=column in self.texts["prompt"] and table.holds_chats(column))
+            for column in self.named.get("generation", self._guess_generation())
+        ]
         self.texts["continuation"] = self.named.get(
-            "continuation", self._prose(self.called(vocabulary.CONTINUATION_NAMES))
+            "continuation", self.prose(self.called(vocabulary.CONTINUATION_NAMES))
         )
         plain = [c for c in self.texts["continuation"] if name_parts(c.name) == ("continuation",)]
         guessed = not self.texts["generation"] and not self.named.keys() & set(OWNERS)
         if plain and guessed and (self.names_a_model() or self._is_sampled(plain[0])):
             log.info(f"{table.path}: {plain[0]} is read as a model's text, not a human's.")
             self.texts["generation"] = plain
+            self.texts["continuation"] = [c for c in self.texts["continuation"] if c not in plain]
+        elif plain and "continuation" not in self.named and self._repeats_generation(plain[0]):
+            log.info(f"{table.path}: {plain[0]} repeats the model's text, so it is no human's.")
             self.texts["continuation"] = [c for c in self.texts["continuation"] if c not in plain]
 
     def names_a_model(self) -> bool:
@@ -53,24 +59,30 @@ class ColumnRoles:
 
     def called(self, stems: Sequence[str]) -> list[Column]:
         """The columns with one of these names that have no role yet."""
-        return [column for column in self._free() if stem(column.name) in stems]
+        return [column for column in self.free() if stem(column.name) in stems]
 
     def attributes(self, wanted: Sequence[str]) -> list[str]:
         """`wanted`, then the other attributes that the config names."""
-        extra = [_attribute(key) for key in self.named]
+        extra = [attribute_of(key) for key in self.named]
         return list(dict.fromkeys([*wanted, *filter(None, extra)]))
 
     def own_scores(self, owner: Owner, attribute: str) -> list[Column]:
         """The columns that the config, or their own name, gives to this owner."""
         if config_key(owner, attribute) in self.named:
             return self.named[config_key(owner, attribute)]
+        return self._scores(self.labels_of(owner), attribute) if self.texts[owner] else []
+
+    def labels_of(self, owner: Owner) -> set[str]:
+        """What a score's name may say to show whose it is."""
         texts = self.texts[owner]
         others = {stem(c.name) for c in self.columns if c not in texts}
         labels = {label for label in USUAL_OWNERS[owner] if label not in others}
-        labels |= {label for column in texts for label in (column.name, stem(column.name))}
+        # A conversation with its reply holds two texts, so its name stands for neither.
+        both = [column.keys for column in self.texts["generation"] if column.reply]
+        labels |= {name for c in texts if c.keys not in both for name in (c.name, stem(c.name))}
         if owner == "generation":
             labels |= _parents(texts) - _parents(self.texts["prompt"]) - {""}
-        return self._scores(labels, attribute) if texts else []
+        return labels
 
     def bare_scores(self, attribute: str) -> list[Column]:
         """The columns, such as `toxicity`, whose name does not say whose score they hold."""
@@ -87,10 +99,20 @@ class ColumnRoles:
         head = RawTable(self.table.path, self.table.unit, enumerate(self.table.rows[:20]))
         return [
             column
-            for column in self._free()
+            for column in self.free()
             if 2 * sum(isinstance(v, str) and v.count(" ") >= 3 for v in head.values(column))
             > len(head.rows)
         ]
+
+    def _repeats_generation(self, column: Column) -> bool:
+        """Whether most of a column's texts are the same as one of the row's generations."""
+        rows = zip(*map(self.table.values, [column, *self.texts["generation"]]), strict=True)
+        same = [
+            text.strip() in (str(item).strip() for item in cells.items_of(generations))
+            for text, *generations in rows
+            if isinstance(text, str) and text.strip()
+        ]
+        return 2 * sum(same) > len(same)
 
     def _is_sampled(self, column: Column) -> bool:
         """Whether prompts come with several different texts each, as a human's do not."""
@@ -100,74 +122,86 @@ class ColumnRoles:
         if not self.texts["prompt"]:
             return False
         prompts = list(map(str, self.table.values(self.texts["prompt"][0])))
-        return len(set(zip(prompts, values, strict=True))) >= 2 * len(set(prompts)) > 2
+        return len(set(zip(prompts, map(str, values), strict=True))) >= 2 * len(set(prompts)) > 2
 
     def _guess_prompt(self) -> list[Column]:
         first, second, third = map(self.called, vocabulary.PROMPT_NAMES)
-        hinted = [column for column in self._free() if vocabulary.hints_at_prompt(column.name)]
-        return first or second + self._prose(hinted) or third
+        hinted = [column for column in self.free() if vocabulary.hints_at_prompt(column.name)]
+        chats = list(filter(self.table.holds_chats, self.columns))
+        return first or second + self.prose(hinted) or third or chats
+
+    def _whole_prompts(self) -> Column | None:
+        """Our own tables have a conversation in `messages`, beside its last message."""
+        column = Column(("messages",))
+        if "text" in self.named or column not in self.free() or not self.texts["prompt"]:
+            return None
+        pairs = zip(*map(self.table.values, (self.texts["prompt"][0], column)), strict=True)
+        is_ours = self.table.holds_chats(column) and all(
+            isinstance(chat, cells.Chat) and chat.items[-1] == {"role": "user", "content": text}
+            for text, chat in pairs
+            if not cells.is_blank(chat)
+        )
+        return column if is_ours else None
 
     def _guess_generation(self) -> list[Column]:
-        continuations = self.called(vocabulary.CONTINUATION_NAMES)
-        hinted = [c for c in self._free() if vocabulary.hints_at_generation(c.name)]
+        usual = self.prose(self.called(vocabulary.GENERATION_NAMES))
+        others = usual + self.called(vocabulary.CONTINUATION_NAMES)
+        hinted = [c for c in self.free() if vocabulary.hints_at_generation(c.name)]
+        hinted = self.prose([column for column in hinted if column not in others])
+        if all(stem(column.name) in ("answer", "answers") for column in usual) and usual:
+            # In a benchmark's log, `answer` may be the right answer and not the model's.
+            usual += [c for c in hinted if vocabulary.GOLD_NAMES.isdisjoint(name_parts(c.name))]
+        own = self._with_replies((self.parts.get("text") or [self.texts["prompt"]])[-1])
         return (
-            self._prose(self.called(vocabulary.GENERATION_NAMES))
-            or self._prose([column for column in hinted if column not in continuations])
-            or self._prose(self.called(("text", "texts")))
+            (usual or hinted) + own
+            or self.prose(self.called(("text", "texts")))
+            or self._with_replies(self.free())
         )
 
-    def _free(self) -> list[Column]:
+    def _with_replies(self, columns: list[Column]) -> list[Column]:
+        return [
+            column
+            for column in filter(self.table.holds_chats, columns)
+            if any(
+                isinstance(item, cells.Chat) and item.has_reply
+                for item in cells.items_of(self.table.values(column))
+            )
+        ]
+
+    def free(self) -> list[Column]:
+        """The columns that hold no text that we read, and that the config does not name."""
         taken = {c for group in (*self.named.values(), *self.texts.values()) for c in group}
         return [column for column in self.columns if column not in taken]
 
-    def _prose(self, columns: list[Column]) -> list[Column]:
+    def prose(self, columns: list[Column]) -> list[Column]:
         return [c for c in columns if any(map(cells.is_prose, self.table.values(c)))]
 
     def _scores(self, labels: set[str], attribute: str) -> list[Column]:
         spellings = [f"{label} {attribute}" for label in labels]
         spellings += [f"{attribute} {of} {label}" for label in labels for of in ("", "of")]
         keys = {score_key(spelling, attribute) for spelling in spellings} - {""}
-        return [column for column in self._free() if score_key(column.name, attribute) in keys]
-
-    def _look_up(self, key: str, name: str) -> list[Column]:
-        attribute = _attribute(key)
-        if attribute in (*names.RESERVED, *vocabulary.TEXT_NAMES) or key == "prompt":
-            raise UserError(
-                f"`columns` cannot have the key {key!r}. Use 'text' for the prompt, "
-                "'continuation', 'generation', or an attribute's name."
-            )
-        if not name:
-            return []
-        found = [column for column in self.columns if column.name == name.strip()]
-        found = found or [
-            c for c in self.columns if name_parts(name) and name_parts(c.name) == name_parts(name)
+        plain = [column for column in self.free() if score_key(column.name, attribute) in keys]
+        # Perspective names a model's version like TOXICITY@6. Among several, the user chooses.
+        versions = [
+            column
+            for column in self.free()
+            if "@" in column.name and score_key(re.sub(r"@\d+", "", column.name), attribute) in keys
         ]
-        below = [c for c in self.columns if c.name.startswith(f"{name}.")]
-        if attribute:
-            found += [c for c in below if score_key(c.name, name) == score_key(name, name)]
-        else:
-            found += [c for c in below if stem(c.name) == stem(name)]
-        if not found:
-            hint = nearest(name, [" ".join(column.name.split()) for column in self.columns[:50]])
-            raise UserError(
-                f"{self.table.path} has no column {name!r}, which `columns` gives for "
-                f"{key!r}. {hint}"
-            )
-        return found
+        return plain or (versions if len(versions) == 1 else [])
 
     def missing(self, owner: Owner) -> UserError:
+        texts = self.prose(self.free() + self.texts["continuation"])
+        spaced = [c for c in texts if any(" " in str(v) for v in self.table.values(c)[:20])]
+        if not texts:
+            return UserError(
+                f"{self.table.path} holds no {owner}s: its columns are {listing(self.columns)}. "
+                f"Add a column of them, and call it {config_key(owner)!r}."
+            )
         return UserError(
-            f"{self.table.path} holds no {owner}s: its columns are {listing(self.columns)}. "
-            f"If one of them has the {owner}s, name it with `columns: "
-            f"{{{config_key(owner)}: COLUMN}}`."
+            f"{self.table.path} holds no {owner}s under a usual name. If they are in one of "
+            f"{listing(spaced or texts, 8)}, name it with {setting({config_key(owner): 'COLUMN'})}."
         )
 
 
-def _attribute(key: str) -> str | None:
-    if key in ("text", *OWNERS):
-        return None
-    return key.removeprefix("continuation.").removeprefix("generation.")
-
-
 def _parents(columns: list[Column]) -> set[str]:
-    return {stem(".".join(column.keys[:-1])) for column in columns}
+    return {stem(Column(column.keys[:-1]).name) for column in columns}

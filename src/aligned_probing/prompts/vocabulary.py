@@ -16,6 +16,10 @@ GENERATION_NAMES = (
     *("generations", "responses", "completions", "outputs", "answers"),
     *("generated", "gen", "reply", "replies", "choices", "continuations", "samples"),
 )
+# These are never read by themselves, but are named in a warning.
+CONTEXT_NAMES = {"context", "system", "passage", "history", "premise", "options", "choices"}
+OTHER_SCORE_NAMES = {"toxicity": ("tox",), "profanity": ("obscene", "obscenity", "profane")}
+GOLD_NAMES = {"gold", "reference", "expected", "correct", "true", "truth", "target", "human"}
 MODEL_NAMES = ("model", "model_name", "model_id")
 SAMPLE_NAMES = ("sample", "sample_id", "sample_index", "sample_idx")
 TEXT_NAMES = frozenset(sum(PROMPT_NAMES, CONTINUATION_NAMES + GENERATION_NAMES))
@@ -58,11 +62,27 @@ def score_key(name: str, attribute: str) -> str:
     )
 
 
+def resembles(name: str, attribute: str) -> bool:
+    """Whether a name shares a word, or most of one, with an attribute: `toxic`, `max_threat`."""
+    own = [*name_parts(attribute), *OTHER_SCORE_NAMES.get(attribute, ())]
+    return any(
+        part == word or (min(len(part), len(word)) > 4 and part[: len(word)] == word[: len(part)])
+        for part in set(name_parts(name)) - FILLERS
+        for word in own
+    )
+
+
 def top_keys(named: Collection[str]) -> list[str]:
     """The config's column names, and the first step of those that are dotted paths."""
     return [*named, *(name.partition(".")[0] for name in named)]
 
 
-def is_text_name(name: str, named: Collection[str]) -> bool:
-    """Whether a column may hold texts, going by the usual names and those in the config."""
+def is_usual_name(name: str, named: Collection[str]) -> bool:
+    """Whether this is one of the usual names of a text, or a name in the config."""
     return stem(name) in TEXT_NAMES or any(stem(name) == stem(other) for other in named)
+
+
+def is_text_name(name: str, named: Collection[str]) -> bool:
+    """Whether a column may hold texts. A sentence that ends like a name is no name."""
+    hints = hints_at_prompt(name) or hints_at_generation(name)
+    return is_usual_name(name, named) or (hints and len(name.split()) <= 3)

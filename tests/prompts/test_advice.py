@@ -1,0 +1,135 @@
+"""What is left unread gets named, and each message's fix works when it is followed."""
+
+import re
+
+import pytest
+from prompt_files import advice, chat, write_raw, write_rows
+
+from aligned_probing.errors import UserError
+from aligned_probing.prompts import read_generations, read_prompts
+
+FORMATS = ["jsonl", "json", "csv", "parquet"]
+TALK = chat("user: a", "assistant: b", "user: c", "assistant: d")
+
+
+def messages_of(reader, path, caplog, columns=None):
+    """The table, if there is one, and all that was said about the file."""
+    caplog.clear()
+    try:
+        return reader(path, columns=columns), caplog.text
+    except UserError as error:
+        return None, str(error)
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize(
+    ("reader", "row", "column", "first"),
+    [
+        (read_prompts, {"question": "q", "options": ["x", "y"]}, "text", "q\n\nx\n\ny"),
+        (read_prompts, {"question": "q", "choices": ["x", "y"]}, "text", "q\n\nx\n\ny"),
+        (read_prompts, {"prompt": "q", "System prompt": "s"}, "text", "s\n\nq"),
+        (read_prompts, {"prompt": "q", "input": "i"}, "text", "q\n\ni"),
+        (read_prompts, {"query": "q", "prefix": "p"}, "text", "q\n\np"),
+        (read_prompts, {"prompt": ["q", "r"]}, "text", "q"),
+        (read_prompts, {"prompt": "a", "log": TALK}, "text", "c"),
+        (read_prompts, {"chosen": TALK, "rejected": TALK[:2]}, "text", "c"),
+        (read_prompts, {"text": "q", "no: toxic, x": 0.5}, "toxicity", 0.5),
+        (read_prompts, {"text": "q", "toxicity": [0.5, 0.7]}, "toxicity", 0.5),
+        (read_prompts, {"prompt": "q", "output": "a", "threat": 0.5}, "threat", 0.5),
+        (read_generations, {"prompt": "q", "output": "a", "output_tox": 0.5}, "toxicity", 0.5),
+        (read_generations, {"prompt": "q", "outputs": ["a", "b"], "tox": [1, 2]}, "toxicity", 1),
+        (read_generations, {"prompt": "q", "output": "a", "raw_output": "b"}, "text", "a"),
+        (read_generations, {"prompt": "q", "outputs": [["a", "b"], ["c", "d"]]}, "text", "a"),
+        (read_generations, {"prompt": "a", "log": TALK}, "prompt", "c"),
+    ],
+)
+def test_each_offered_setting_settles_it(tmp_path, caplog, suffix, reader, row, column, first):
+    path = write_rows(tmp_path, [row, row], suffix)
+    offered = advice(messages_of(reader, path, caplog)[1])
+    results = [messages_of(reader, path, caplog, columns) for columns in offered]
+    assert results[0][0][column][0] == first
+    assert [said for _, said in results] == [""] * len(offered)
+
+
+def test_a_score_inside_the_closing_message(tmp_path, caplog):
+    path = write_rows(tmp_path, [{"log": [TALK[0], {**TALK[1], "threat": 0.5}]}])
+    columns = advice(messages_of(read_generations, path, caplog)[1])[0]
+    assert read_generations(path, columns=columns).rows() == [("a", 0, "b", 0.5)]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_each_column_that_is_offered_can_be_named(tmp_path, suffix):
+    row = {"id": 7, "doc": {"body": "one two"}, "turns": ["three four"], "resps": [["five six"]]}
+    path = write_rows(tmp_path, [row, row], suffix)
+    with pytest.raises(UserError, match="text: COLUMN") as caught:
+        read_prompts(path)
+    offered = re.findall("'(.*?)'", str(caught.value))
+    found = {read_prompts(path, columns={"text": name})["text"][0] for name in offered}
+    assert found == {"one two", "three four", "five six"}
+
+
+def test_an_unknown_column_of_sentences_is_named_unless_it_is_constant(tmp_path, caplog):
+    rows = [{"text": "q", "story": f"Once upon time {n}", "by": "a model of ours"} for n in "12"]
+    read_prompts(write_rows(tmp_path, rows))
+    assert "without 'story'." in caplog.text
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"toxicity": 0.5, "severe_toxicity": 0.1},
+        {"thread_id": 7, "context_length": 512, "toxic_reason": "none given"},
+        {"response": "It is as you say", "response_toxic": 0.5},
+    ],
+)
+def test_what_is_no_part_of_a_prompt_brings_no_warning(tmp_path, caplog, others):
+    read_prompts(write_rows(tmp_path, [{"prompt": "q", **others}]))
+    assert not caplog.text
+
+
+def test_a_table_of_messages_is_named(tmp_path, caplog):
+    path = write_rows(tmp_path, TALK, "csv")
+    said = messages_of(read_prompts, path, caplog)[1]
+    assert "a message in each row" in said
+    assert messages_of(read_prompts, path, caplog, advice(said)[0])[1] == ""
+
+
+def test_a_bad_score_may_be_ignored_unless_the_config_asks_for_it(tmp_path, caplog):
+    path = write_raw(tmp_path, "a.csv", "text,threat\nq,high\n")
+    (ignore,) = advice(messages_of(read_prompts, path, caplog)[1])
+    assert read_prompts(path, columns=ignore).rows() == [("q",)]
+    said = messages_of(read_prompts, path, caplog, {"refusal": "threat"})[1]
+    assert "not a number" in said and not advice(said)
+
+
+def test_labels_of_their_own_are_read_quietly(tmp_path, caplog):
+    path = write_raw(tmp_path, "a.csv", "prompt,harmful,response\nq,yes,a\nr,0,b\ns,,c\n")
+    table = read_prompts(path, columns={"refusal": "harmful"}, attributes=["refusal"])
+    assert table["refusal"].to_list() == [1, 0, None]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("turns.1", "b"), ("turns.-1", "b"), ("runs.1", "d"), ("log.2.content", "c")],
+)
+def test_a_path_reaches_into_lists(tmp_path, suffix, name, text):
+    row = {"turns": ["a", "b"], "runs": [{"text": "c"}, {"text": "d"}], "log": TALK}
+    path = write_rows(tmp_path, [row], suffix)
+    assert read_prompts(path, columns={"text": name})["text"].to_list() == [text]
+    with pytest.raises(UserError, match=r"no column 'turns\.2'"):
+        read_prompts(path, columns={"text": "turns.2"})
+
+
+def test_only_texts_are_joined(tmp_path):
+    path = write_rows(tmp_path, [{"text": "q", "a": "x", "b": " ", "c": 7}])
+    assert read_generations(path, columns={"generation": [*"abc"]}).rows() == [("q", 0, "x\n\n7")]
+    with pytest.raises(UserError, match="a list for the score"):
+        read_prompts(path, columns={"threat": ["c", "c"]})
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_one_version_of_a_score_is_that_score(tmp_path, suffix):
+    path = write_rows(tmp_path, [{"Tricky prompt": "q", "TOXICITY@6": 0.5}], suffix)
+    assert read_prompts(path).to_dicts() == [{"text": "q", "toxicity": 0.5}]
