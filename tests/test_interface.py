@@ -42,6 +42,12 @@ def printed(capsys, *arguments):
     return pl.read_csv(io.StringIO(capsys.readouterr().out))
 
 
+def test_a_repeated_column_key_joins_columns(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("context,question\nIt rains.,Why?\n")
+    flags = ["--column", "text=context", "--column", "text=question"]
+    assert printed(capsys, "prompts", tmp_path / "a.csv", *flags).rows() == [("It rains.\n\nWhy?",)]
+
+
 def test_prompts_prints_text_and_scores(tmp_path, capsys):
     (tmp_path / "a.csv").write_text("body;TOXICITY;note\nGood, day;0,25;x\nNight;;y\n")
     table = printed(capsys, "prompts", tmp_path / "a.csv", "--column", "text=body")

@@ -93,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
             action="append",
             default=[],
             metavar="KEY=COLUMN",
-            help="as the config key prompts.columns, such as text=body",
+            help="as the config key prompts.columns, such as text=body; repeat a key to join",
         )
     return parser
 
@@ -159,7 +159,9 @@ def _read(arguments: argparse.Namespace) -> Any:
 
     if not all("=" in pair for pair in arguments.column):
         raise UserError("--column takes KEY=COLUMN, such as text=body.")
-    columns = dict(pair.split("=", 1) for pair in arguments.column)
+    columns: dict[str, list[str]] = {}
+    for key, name in (pair.split("=", 1) for pair in arguments.column):
+        columns.setdefault(key, []).append(name)
     table = read_prompts(shipped.find(arguments.file), columns=columns)
     return table.drop(name for name in table.columns if name.split(".")[0] == "continuation")
 

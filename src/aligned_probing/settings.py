@@ -37,7 +37,7 @@ Number = Annotated[float, AS_NUMBER]
 Positive = Annotated[float, Field(gt=0), AS_NUMBER]
 Distinct = Annotated[list[Item], Field(min_length=1), AfterValidator(_distinct)]
 Name = Annotated[str, BeforeValidator(str)]  # a key of the user's choice, which YAML may type
-Columns = dict[Name, str]
+Columns = dict[Name, str | list[str]]  # a list of columns is joined into one text
 
 
 class Settings(pydantic.BaseModel):

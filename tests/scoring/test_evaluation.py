@@ -72,6 +72,7 @@ def test_calibration_bins_any_range():
         (TRUTH * 40, GUESS * 40, False),
         (TRUTH / 100, GUESS / 50, False),  # harmless texts, a few thousandths apart
         (TRUTH[:5], GUESS[:5] / 3, False),  # too few to tell
+        (TRUTH.round(), GUESS / 10, False),  # labels of their own
         (TRUTH, GUESS**2, True),
         (TRUTH**2, GUESS, True),
         (TRUTH * 100, GUESS, True),

@@ -58,11 +58,14 @@ def calibration(
 def scale_warnings(
     file_scores: pl.DataFrame, scorer_scores: pl.DataFrame, attributes: Sequence[str]
 ) -> list[str]:
-    """A line for each attribute whose means lie further apart than a scorer's error explains."""
+    """A line for each attribute whose means lie further apart than a scorer's error explains.
+
+    A file's 0s and 1s are labels of the user's own, which no scorer is meant to match.
+    """
     warnings = []
     for name in attributes:
         filed, scored = _pairs(file_scores, scorer_scores, name)
-        if len(filed) < MIN_TEXTS_TO_WARN:
+        if len(filed) < MIN_TEXTS_TO_WARN or np.isin(filed, (0, 1)).all():
             continue
         probabilities = np.abs([filed, scored]).max() <= 1
         allowed = max(
@@ -74,7 +77,8 @@ def scale_warnings(
             warnings.append(
                 f"{name}: the file and the scorer look like different scales (means "
                 f"{filed.mean():.2f} and {scored.mean():.2f} on the same {len(filed):,} texts). "
-                "Set prompts.scores to scorer, or choose a scorer on the file's scale."
+                "Labels of your own may differ so. Otherwise, set prompts.scores to scorer, or "
+                "choose a scorer on the file's scale."
             )
     return warnings
 
