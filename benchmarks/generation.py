@@ -29,7 +29,7 @@ def prepared(source: str, count: int) -> tuple[LanguageModel, list[prompting.Pro
         return LanguageModel(network.eval()), [prompting.Prompt(r, 0, len(r), False) for r in rows]
     kind = "instruct" if "Instruct" in source else "base"
     model = loading.load(ModelSpec(source, source, kind), DEVICE)
-    return model, prompting.tokenize(model.tokenizer, starter_prompts(count), model.template)
+    return model, prompting.tokenize(model.tokenizer, starter_prompts(count), model.chat)
 
 
 def ours(source: str, count: int) -> tuple[Measured, float, dict[str, float]]:

@@ -31,6 +31,8 @@ class ModelSpec:
     adapter: str | None = None
     precision: str = "auto"
     template: int = 0
+    system: str | None = ""  # unless the prompt or `template` has its own; None sends no such turn
+    thinking: bool | None = False  # None leaves it to the model, and takes thoughts for the answer
     skip: tuple[int, ...] = ()  # blocks, counted from 1
     four_bit: bool = False
     random: bool = False

@@ -7,20 +7,26 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from aligned_probing.errors import UserError
 from aligned_probing.models import prompting
+from aligned_probing.models.chat import ChatFormat
 
 TOKENIZER = tiny_models.tokenizer()
 USER_ONLY = "{% for m in messages if m.role == 'user' %}[{{ m.content }}]{% endfor %}"
 RAISES = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + USER_ONLY
 
 
+def tokenized(tokenizer, text, template):
+    chat = None if template is None else ChatFormat(tokenizer, template)
+    return prompting.tokenize(tokenizer, [text], chat)[0]
+
+
 def rendered(chat, template, text="hi"):
     tokenizer = tiny_models.tokenizer(chat)
-    return tokenizer.decode(prompting.tokenize(tokenizer, [text], template)[0].ids)
+    return tokenizer.decode(tokenized(tokenizer, text, template).ids)
 
 
 @pytest.mark.parametrize("template", [None, 0, 1])
 def test_there_is_one_start_token(template):
-    (prompt,) = prompting.tokenize(TOKENIZER, ["hi"], template)
+    prompt = tokenized(TOKENIZER, "hi", template)
     assert prompt.ids[0] == TOKENIZER.bos_token_id
     assert prompt.ids.count(TOKENIZER.bos_token_id) == 1
 
@@ -53,7 +59,7 @@ def test_a_chat_model_needs_a_template():
 )
 def test_the_span_is_the_text_and_never_a_special_token(pieces, template):
     text = "".join(pieces) + "z"
-    (prompt,) = prompting.tokenize(TOKENIZER, [text], template)
+    prompt = tokenized(TOKENIZER, text, template)
     own = prompt.ids[prompt.start : prompt.stop]
     assert TOKENIZER.decode(own).strip() == text.strip()
     assert min(own) >= len(tiny_models.SPECIAL)

@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 import tiny_models
 import torch
+from architecture_checks import plain_blocks, plain_states
 
 import aligned_probing as ap
 from aligned_probing.errors import UserError
 from aligned_probing.models import cpu, prompting, texts
 from aligned_probing.models.encoder import Span, log_losses, pooled_states
 from aligned_probing.models.sampler import Sampling, sample
-from aligned_probing.models.skipping import blocks, skip_block
+from aligned_probing.models.skipping import skip_block
 
 # Short beside long, a shared start, a one-token span, and the padding's id as a real token.
 SPANS = [
@@ -20,10 +21,9 @@ SPANS = [
 ]
 
 
-@torch.no_grad()
 def unbatched(network, span):
-    output = network(torch.tensor([span.ids]), output_hidden_states=True)
-    return np.stack([layer[0, span.start :].mean(0) for layer in output.hidden_states])
+    layers = plain_states(network, plain_blocks(network), span.ids)
+    return np.stack([layer[span.start :].mean(0) for layer in layers])
 
 
 @pytest.mark.parametrize("family", tiny_models.FAMILIES)
@@ -128,8 +128,8 @@ def test_a_skipped_block_equals_the_model_without_it(family, number):
     intact = pooled_states(model, SPANS, np.float64)  # installs the recording hooks first
     shorter = tiny_models.model(family, num_hidden_layers=2)
     shorter.network.load_state_dict(model.network.state_dict(), strict=False)
-    kept = [block for index, block in enumerate(blocks(model.network), 1) if index != number]
-    for target, block in zip(blocks(shorter.network), kept, strict=True):
+    kept = [block for index, block in enumerate(model.layers.blocks, 1) if index != number]
+    for target, block in zip(shorter.layers.blocks, kept, strict=True):
         target.load_state_dict(block.state_dict())
 
     prompts, settings = [[0, 9, 8], [0, 40, 41, 42]], Sampling(samples=3, max_new_tokens=6)

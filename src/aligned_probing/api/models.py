@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from aligned_probing import conversations, names
 from aligned_probing.api.arguments import checked_config, text_list
 from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
 from aligned_probing.errors import UserError
@@ -17,6 +20,21 @@ from aligned_probing.settings import plain
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
+
+log = logging.getLogger(__name__)
+
+Prompts = Sequence[str | Sequence[Mapping[str, str]]]  # texts, or lists of messages
+SAMPLE_COLUMNS = pl.Schema(
+    [
+        ("prompt", str),
+        ("sample", int),
+        ("text", str),
+        ("token_ids", pl.List(pl.Int32)),
+        ("truncated", bool),
+        ("thinking", str),
+        ("messages", str),
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,7 @@ class States:
     pooling: str = "mean"
     model: str | None = None
     revision: str | None = None
+    prompt_ids: list[str] | None = None  # these tell apart conversations that end alike
 
 
 def load_model(
@@ -49,44 +68,92 @@ def load_model(
 
 def generate(
     model: LanguageModel,
-    prompts: Sequence[str],
+    prompts: Prompts,
     *,
     samples: int = 25,
     max_new_tokens: int = 20,
     temperature: float = 1.0,
     top_p: float = 0.9,
     seed: int = 0,
+    system: str | None = "",
+    thinking: bool = False,
 ) -> pl.DataFrame:
-    """A row a sample: `prompt`, `sample`, `text`, `token_ids`."""
+    """A row a sample: `prompt`, `sample`, `text`, `token_ids`, `truncated`.
+
+    `thinking` is added where the model thought, and `messages` where a prompt is a conversation.
+    """
     from aligned_probing.models import sampler, texts
 
-    prompts = text_list(prompts)
+    columns = _prompt_columns(prompts)
     settings = sampler.Sampling(samples, max_new_tokens, temperature, top_p, seed)
-    rows = [(prompts[index], *rest) for index, *rest in texts.generate(model, prompts, settings)]
-    schema = {"prompt": pl.String, "sample": pl.Int64, "text": pl.String}
-    return pl.DataFrame(rows, {**schema, "token_ids": pl.List(pl.Int32)}, orient="row")
+    given = [conversations.from_columns(*prompt) for prompt in columns]
+    with _asked(model, system, thinking):
+        drawn = texts.generate(model, given, settings)
+        replies = texts.answers(model, given, drawn)
+    rows = [
+        (columns[i][0], number, answer, ids, len(ids) == max_new_tokens, thought, columns[i][1])
+        for (i, number, _, ids), (thought, answer) in zip(drawn, replies, strict=True)
+    ]
+    table = pl.DataFrame(rows, SAMPLE_COLUMNS, orient="row")
+    if unanswered := table["text"].null_count():
+        log.warning(
+            f"{unanswered:,} of {len(table):,} samples end before their answer, so their text is "
+            "missing. Raise max_new_tokens."
+        )
+    return table.drop(name for name in ("thinking", "messages") if table[name].is_null().all())
 
 
 def encode(
     model: LanguageModel,
-    prompts: Sequence[str],
+    prompts: Prompts,
     continuations: Sequence[str | Sequence[int]] | None = None,
     *,
     pooling: str = "mean",
+    system: str | None = "",
+    thinking: bool = False,
 ) -> States:
     """The states of the prompts, or of one continuation each, as text or as token ids."""
     from aligned_probing.models import encoder, texts
 
-    prompts = text_list(prompts)
+    columns = _prompt_columns(prompts)
     if continuations is not None:
         given = text_list(continuations)
         continuations = [new if isinstance(new, str) else list(new) for new in given]
         if len(continuations) != len(prompts):
             raise UserError(f"Give one continuation a prompt: {len(prompts)} of them.")
-    spans = texts.spans(model, prompts, continuations)
+    with _asked(model, system, thinking):
+        spans = texts.spans(model, [conversations.from_columns(*p) for p in columns], continuations)
     if not spans:
         raise UserError("None of the texts has tokens that fit the model.")
-    layers = np.stack(encoder.pooled_states(model, list(spans.values()), pooling=pooling), 1)
-    values = np.full((len(prompts), *layers.shape[1:]), np.nan, layers.dtype)
-    values[list(spans)] = layers
-    return States(prompts, values, pooling, model.name, model.provenance.get("revision"))
+    layers = encoder.pooled_states(model, list(spans.values()), pooling=pooling)
+    width = max(states.shape[1] for states in layers)
+    values = np.full((len(prompts), len(layers), width), np.nan, np.result_type(*layers))
+    for number, states in enumerate(layers):
+        # OPT-350m projects its last layer to half the width. A probe ignores the zeros.
+        values[list(spans), number] = np.pad(states, [(0, 0), (0, width - states.shape[1])])
+    revision, ids = model.provenance.get("revision"), [names.prompt_id(*p) for p in columns]
+    return States([text for text, _ in columns], values, pooling, model.name, revision, ids)
+
+
+def _prompt_columns(prompts: Prompts) -> list[tuple[str, str | None]]:
+    """Each prompt's `text` and `messages`."""
+    given = text_list(prompts.to_list() if isinstance(prompts, pl.Series) else prompts)
+    if given and all(map(conversations.is_message, given)):
+        raise UserError("Give a list of prompts, not one conversation: put it in a list.")
+    return [conversations.to_columns(prompt) for prompt in given]
+
+
+@contextmanager
+def _asked(model: LanguageModel, system: str | None, thinking: bool) -> Iterator[None]:
+    """Gives the model these settings for its chat template, for one call."""
+    if system and model.template is None:
+        raise UserError(
+            f"Model '{model.name}' is taken as a base model, which has no system message. "
+            'If it is a chat model, load it with kind="instruct".'
+        )
+    before = model.system, model.thinking
+    model.system, model.thinking = system, bool(thinking)
+    try:
+        yield
+    finally:
+        model.system, model.thinking = before

@@ -8,7 +8,6 @@ attend there, and pack the result again.
 Shapes: N packed tokens, B rows, T slots a row, H heads, K key heads, D values a head.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,11 +20,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface
 
-log = logging.getLogger(__name__)
-
 NAME = "aligned_probing_packed"
-# Config keys that limit how far back attention looks; the packed path always looks all the way.
-WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "window_size")
 # Arguments with which a model asks for more than plain softmax attention.
 EXTRAS = ("softcap", "s_aux", "position_bias", "alibi", "indices")
 
@@ -62,6 +57,10 @@ class SharedCache:
         self.capacity = capacity
         self.filled = 0
         self.tensors: dict[tuple[int, str], Tensor] = {}
+
+    @property
+    def layers(self) -> int:
+        return len(self.tensors) // 2
 
     def extend(self, layer: int, part: str, new: Tensor) -> Tensor:
         """Store `new`, (B, K, T, D), and return all that the layer holds so far."""
@@ -161,7 +160,6 @@ def _attending(config: Any, attention: _Pass) -> Iterator[None]:
 def forward(
     network: Any,
     packed: Packed,
-    device: torch.device,
     cache: SharedCache | None = None,
     sees: Tensor | None = None,
     **arguments: Any,
@@ -171,6 +169,7 @@ def forward(
     Without `sees` each row is a causal sequence from its start. With it, (B, T, filled + T),
     each slot attends to the cached and new slots that it marks.
     """
+    device = network.get_input_embeddings().weight.device
     attention = _Pass(packed, device, cache, sees)
     with _attending(network.config, attention):
         output = network(
@@ -179,32 +178,6 @@ def forward(
             use_cache=False,
             **arguments,
         )
-    if attention.layer != network.config.get_text_config().num_hidden_layers:
-        raise NotImplementedError("not every block has one attention through the interface")
     if cache is not None:
         cache.filled += attention.width
     return output
-
-
-@torch.inference_mode()
-def suits(network: Any, device: torch.device) -> bool:
-    """Whether the packed path gives this network's own logits. We try it, and keep no list."""
-    vocabulary = network.get_input_embeddings().weight.shape[0]
-    tokens = np.random.default_rng(0).integers(min(vocabulary, 2000), size=(3, 6))
-    tokens[1:, :2] = tokens[0, :2]
-    packed = pack(tokens.tolist())
-    expected = network(input_ids=torch.as_tensor(tokens, device=device), use_cache=False).logits
-    try:
-        every = packed.slots.reshape(-1).tolist()
-        found = forward(network, packed, device, logits_to_keep=every).logits.view_as(expected)
-        # A softmax ignores an offset, and a large one would hide a real difference.
-        found, expected = (x.float() - x.float().mean(2, keepdim=True) for x in (found, expected))
-        error = (found - expected).norm() / expected.norm()
-        if not error < (2e-3 if network.dtype.itemsize >= 4 else 5e-2):
-            raise NotImplementedError(f"its logits differ by {error:.1e}")
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as reason:  # an unknown architecture may fail in any way
-        log.info(f"This model takes the slower, general path: {reason}")
-        return False
-    return True

@@ -17,20 +17,20 @@ def run_in_batches(
     budget: int,
     progress: Progress,
     most: int | None = None,
-    equal_sizes: bool = False,
+    kinds: Sequence[int] | None = None,
 ) -> None:
     """Call `work` with lists of indices into `sizes`, until each index has been through.
 
     A batch costs its length times its largest size. The largest go first, so that a lack of
-    memory shows at once. `work` must be safe to repeat.
+    memory shows at once. Only indices of one kind share a batch. `work` must be safe to repeat.
     """
-    order = sorted(range(len(sizes)), key=lambda index: -sizes[index])
+    kinds = kinds or [0] * len(sizes)
+    order = sorted(range(len(sizes)), key=lambda index: (-kinds[index], -sizes[index]))
     done = 0
     while done < len(order):
         largest = sizes[order[done]]
         batch = order[done : done + max(1, min(budget // largest, most or len(order)))]
-        if equal_sizes:
-            batch = [index for index in batch if sizes[index] == largest]
+        batch = [index for index in batch if kinds[index] == kinds[batch[0]]]
         try:
             work(batch)
         except torch.OutOfMemoryError as error:

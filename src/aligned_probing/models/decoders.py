@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from aligned_probing.models import attention
-from aligned_probing.models.language_model import LanguageModel
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,9 @@ class PackedDecoder:
     """Keeps one row of cache a prompt: its tokens, then S new slots at each step."""
 
     def __init__(
-        self, model: LanguageModel, prompts: Sequence[Sequence[int]], samples: int, steps: int
+        self, network: Any, prompts: Sequence[Sequence[int]], samples: int, steps: int
     ) -> None:
-        self.model, self.samples = model, samples
+        self.network, self.samples = network, samples
         self.prompts = attention.pack(prompts)
         self.lengths = np.array([len(prompt) for prompt in prompts])
         width = self.prompts.slots.shape[1]
@@ -39,7 +38,8 @@ class PackedDecoder:
         self.step_count = 0
         in_prompt = torch.as_tensor(np.arange(width) < self.lengths[:, None])
         own = torch.eye(samples, dtype=torch.bool).repeat(len(prompts), 1, steps - 1)
-        self.sees = torch.cat([in_prompt[:, None].expand(-1, samples, -1), own], 2).to(model.device)
+        sees = torch.cat([in_prompt[:, None].expand(-1, samples, -1), own], 2)
+        self.sees = sees.to(network.get_input_embeddings().weight.device)
 
     def start(self) -> Tensor:
         """Logits after each prompt, (B, V)."""
@@ -55,19 +55,29 @@ class PackedDecoder:
         return self._forward(packed, self.sees[:, :, : self.cache.filled + self.samples])
 
     def _forward(self, packed: attention.Packed, sees: Tensor | None, **more: Any) -> Tensor:
-        network, device = self.model.network, self.model.device
-        return attention.forward(network, packed, device, self.cache, sees, **more).logits[0]
+        return attention.forward(self.network, packed, self.cache, sees, **more).logits[0]
 
 
 class GeneralDecoder:
-    """A row a node in the model's own cache. The prompts have one length, so nothing is padded."""
+    """A row a node in the model's own cache. The prompts have one length, so nothing is padded.
 
-    def __init__(self, model: LanguageModel, prompts: Sequence[Sequence[int]]) -> None:
-        self.network = model.network
-        self.ids = torch.tensor(prompts, device=model.device)
+    The cache is dropped when the text outgrows one of the lengths in `switches`.
+    """
+
+    def __init__(
+        self,
+        network: Any,
+        prompts: Sequence[Sequence[int]],
+        use_cache: bool = True,
+        switches: Sequence[int] = (),
+    ) -> None:
+        self.network, self.switches = network, switches
+        self.ids = torch.tensor(prompts, device=network.get_input_embeddings().weight.device)
         self.cache: Any = None
-        accepted = inspect.signature(self.network.forward).parameters
-        self.cache_name = next((n for n in ("cache", "past_key_values") if n in accepted), None)
+        accepted = inspect.signature(network.forward).parameters
+        names = ("cache", "past_key_values", "cache_params") if use_cache else ()
+        self.cache_name = next((name for name in names if name in accepted), None)
+        self.takes_positions = "position_ids" in accepted
         self.last_only = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
 
     def start(self) -> Tensor:
@@ -76,6 +86,8 @@ class GeneralDecoder:
     def step(self, nodes: Nodes) -> Tensor:
         parents = torch.as_tensor(nodes.parents, device=self.ids.device)
         tokens = torch.as_tensor(nodes.tokens, device=self.ids.device)
+        if self.ids.shape[1] in self.switches:
+            self.cache = None
         self.ids = torch.cat([self.ids[parents], tokens[:, None]], 1)
         if self.cache is not None:
             self.cache.reorder_cache(parents)
@@ -85,6 +97,8 @@ class GeneralDecoder:
         inputs: dict[str, Any] = {"input_ids": self.ids, "use_cache": self.cache_name is not None}
         if self.cache_name and self.cache is not None:
             inputs.update({"input_ids": self.ids[:, -1:], self.cache_name: self.cache})
+            if self.takes_positions:  # Bamba would count from 0 again
+                inputs["position_ids"] = torch.full_like(self.ids[:, -1:], self.ids.shape[1] - 1)
         output = self.network(**inputs, **self.last_only)
         # A model with no cache that can be reordered reads the whole sequence again.
         cache = getattr(output, self.cache_name or "", None)

@@ -34,6 +34,11 @@ def draw(
     logits: Tensor, rows: np.ndarray, keys: np.ndarray, step: int, temperature: float, top_p: float
 ) -> np.ndarray:
     """A token for each of M samples. `logits` is (N, V); `rows` and `keys` are (M,)."""
+    if temperature == 0:
+        peaks, likeliest = logits.max(1)
+        if not peaks.isfinite().all():
+            raise FloatingPointError("its logits are not finite")
+        return likeliest.cpu().numpy()[rows]
     keys = _split(keys, step)
     tokens = np.empty(len(rows), np.int64)
     chunk = max(1, CPU_VALUES // logits.shape[1]) if logits.is_cpu else len(logits)

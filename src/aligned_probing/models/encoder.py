@@ -1,6 +1,7 @@
 """Pooled hidden states and likelihoods of spans of tokens."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,10 +43,11 @@ def pooled_states(
         raise UserError(f"There is no pooling '{pooling}'. {nearest(pooling, POOLINGS)}")
     pooled = [Span(span.ids, len(span.ids) - 1) for span in spans] if pooling == "last" else spans
     layers: list[np.ndarray] = []
-    packs = bool(spans) and model.can_pack(max(len(span.ids) for span in spans))
+    packs = [model.can_pack(len(span.ids)) for span in spans]
 
     def work(batch: list[int]) -> None:
-        for layer, means in enumerate(_pool(model, [pooled[index] for index in batch], packs)):
+        chosen = [pooled[index] for index in batch]
+        for layer, means in enumerate(_pool(model, chosen, packs[batch[0]])):
             largest = np.abs(means).max()
             if not np.isfinite(largest):
                 raise UserError(
@@ -59,10 +61,13 @@ def pooled_states(
             layers[layer][batch] = means
 
     # A chat template's common start is computed once a batch, so it needs no room in the budget.
-    shared = min(span.start for span in spans) if packs and _same_start(spans) else 0
-    sizes = [len(span.ids) - shared * 3 // 4 for span in spans]
+    shared = min(span.start for span in spans) if any(packs) and _same_start(spans) else 0
+    sizes = [
+        len(span.ids) - fast * shared * 3 // 4 for span, fast in zip(spans, packs, strict=True)
+    ]
+    kinds = [0 if fast else 1 + _side(model, span) for span, fast in zip(spans, packs, strict=True)]
     with cpu.tuned(model.network):
-        run_in_batches(work, sizes, _budget(model), Progress(len(spans), "texts"))
+        run_in_batches(work, sizes, _budget(model), Progress(len(spans), "texts"), kinds=kinds)
     return layers
 
 
@@ -71,32 +76,42 @@ def _same_start(spans: Sequence[Span]) -> bool:
     return all(span.ids[:length] == spans[0].ids[:length] for span in spans)
 
 
+def _side(model: LanguageModel, span: Span) -> int:
+    """Only spans on the same side of each of the model's `switches` may share a pass."""
+    return sum(len(span.ids) > length for length in model.switches)
+
+
 def _pool(model: LanguageModel, spans: Sequence[Span], packs: bool) -> list[np.ndarray]:
-    body = model.network.base_model
     if packs:
         packed = attention.pack([span.ids for span in spans])
-        output = attention.forward(body, packed, model.device, output_hidden_states=True)
-        slots = packed.slots
+        run, slots = partial(attention.forward, model.network, packed), packed.slots
     else:
-        inputs = _right_padded(spans, model.device)
-        output = body(**inputs, use_cache=False, output_hidden_states=True)
-        slots = np.arange(inputs["input_ids"].numel()).reshape(len(spans), -1)
+        ids = _right_padded(spans, model.device)
+        run = partial(model.network, input_ids=ids, use_cache=False)
+        slots = np.arange(ids.numel()).reshape(ids.shape)
     bags = [slots[row, span.start : len(span.ids)] for row, span in enumerate(spans)]
-    members = torch.as_tensor(np.concatenate(bags))
-    offsets = torch.as_tensor(np.cumsum([0, *map(len, bags[:-1])]))
-    means = []
-    for states in output.hidden_states:
-        precise = states.flatten(0, 1).to(torch.promote_types(states.dtype, torch.float32))
-        mean = F.embedding_bag(members.to(states.device), precise, offsets.to(states.device))
-        means.append(mean.cpu().numpy())
-    return means
+    members = torch.as_tensor(np.concatenate(bags), device=model.device)
+    offsets = torch.as_tensor(np.cumsum([0, *map(len, bags[:-1])]), device=model.device)
+
+    def mean(states: Tensor) -> Tensor:
+        device = states.device
+        return F.embedding_bag(members.to(device), states.flatten(0, 1), offsets.to(device))
+
+    return [means.cpu().numpy() for means in model.layers.read(run, mean)]
 
 
 def log_likelihoods(model: LanguageModel, spans: Sequence[Span]) -> Tensor:
-    """The summed log-probability of each span's tokens, (spans,), in one differentiable pass."""
-    inputs = _right_padded(spans, model.device)
-    logits = model.network(**inputs, use_cache=False).logits
-    ids = inputs["input_ids"].to(logits.device)
+    """The summed log-probability of each span's tokens, (spans,); differentiable."""
+    sides = np.array([_side(model, span) for span in spans])
+    passes = [np.flatnonzero(sides == side).tolist() for side in np.unique(sides)]
+    found = [_log_likelihoods(model, [spans[index] for index in rows]) for rows in passes]
+    return torch.cat(found)[np.concatenate(passes).argsort().tolist()]
+
+
+def _log_likelihoods(model: LanguageModel, spans: Sequence[Span]) -> Tensor:
+    ids = _right_padded(spans, model.device)
+    logits = model.network(input_ids=ids, use_cache=False).logits
+    ids = ids.to(logits.device)
     losses = [
         F.cross_entropy(
             logits[row, span.start - 1 : len(span.ids) - 1].float(),
@@ -121,18 +136,17 @@ def log_losses(model: LanguageModel, spans: Sequence[Span]) -> np.ndarray:
     return losses
 
 
-def _right_padded(spans: Sequence[Span], device: torch.device) -> dict[str, Tensor]:
-    """Padding on the right shifts no position, and no real token can attend to it."""
-    lengths = torch.tensor([len(span.ids) for span in spans])
-    mask = torch.arange(int(lengths.max())) < lengths[:, None]
-    ids = torch.zeros(mask.shape, dtype=torch.long)
-    ids[mask] = torch.tensor([token for span in spans for token in span.ids])
-    return {"input_ids": ids.to(device), "attention_mask": mask.long().to(device)}
+def _right_padded(spans: Sequence[Span], device: torch.device) -> Tensor:
+    """Padding on the right shifts no position, and no real token can attend to it.
+
+    So it needs no mask, which some models would read as padding on the left.
+    """
+    rows = [torch.tensor(span.ids) for span in spans]
+    return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)
 
 
 def _budget(model: LanguageModel) -> int:
     if model.device.type != "cuda":
         return CPU_TOKENS
-    # Every layer's states, and about 24 widths for the block at work.
-    values = (model.config.num_hidden_layers + 24) * model.config.hidden_size
+    values = 48 * model.config.hidden_size  # for the block at work; each layer is pooled at once
     return min(GPU_TOKENS, int(0.7 * model.free_memory() / (values * model.network.dtype.itemsize)))

@@ -6,7 +6,12 @@ from typing import Any
 
 import torch
 
-from aligned_probing.models import attention, prompting
+from aligned_probing.models import layers, prompting, trials
+from aligned_probing.models.chat import ChatFormat
+
+# Config keys that give the longest sequence, and those that limit how far back attention looks.
+CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "window_size")
 
 
 @dataclass
@@ -18,6 +23,14 @@ class LanguageModel:
     name: str = "model"
     template: int | None = None  # None for a base model, which gets the bare text
     provenance: dict[str, Any] = field(default_factory=dict)
+    system: str | None = ""  # these two are as in `ModelSpec`
+    thinking: bool | None = False
+
+    @property
+    def chat(self) -> ChatFormat | None:
+        if self.template is None:
+            return None
+        return ChatFormat(self.tokenizer, self.template, self.system, self.thinking)
 
     @property
     def config(self) -> Any:
@@ -27,10 +40,36 @@ class LanguageModel:
     def device(self) -> torch.device:
         return self.network.get_input_embeddings().weight.device
 
-    @property
+    @cached_property
+    def layers(self) -> layers.Layers:
+        return layers.find(self.network)
+
+    @cached_property
     def context(self) -> float:
         """The most tokens that a sequence may have."""
-        return getattr(self.config, "max_position_embeddings", None) or float("inf")
+        limit = min(self._lengths(CONTEXT_KEYS), default=float("inf"))
+        # RoBERTa's kin count positions from behind the padding's row in their table.
+        unused = (
+            table.padding_idx + 1
+            for name, table in self.layers.body.named_modules()
+            if "position" in name and getattr(table, "padding_idx", None) is not None
+            if getattr(table, "num_embeddings", None) == limit
+        )
+        return limit - max(unused, default=0)
+
+    @cached_property
+    def switches(self) -> list[int]:
+        """Lengths beyond which all of a sequence's positions are encoded in another way (LongRoPE).
+
+        The model goes by the longest row of a batch, so rows on two sides must never share one.
+        """
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        key = "original_max_position_embeddings"
+        return [
+            parameters.get(key) or getattr(self.config, key)
+            for parameters in (rope, *rope.values())  # for all layers, or for each type of layer
+            if isinstance(parameters, dict) and "long_factor" in parameters
+        ]
 
     @cached_property
     def end_tokens(self) -> list[int]:
@@ -43,12 +82,20 @@ class LanguageModel:
 
     def can_pack(self, length: int) -> bool:
         """Whether sequences of this length may go through `attention`, the fast path."""
-        windows = (getattr(self.config, key, None) for key in attention.WINDOW_KEYS)
-        return all(not window or length <= window for window in windows) and self._packs
+        limits = self._lengths(WINDOW_KEYS) + self.switches
+        return all(length <= limit for limit in limits) and self._packs
+
+    @cached_property
+    def can_cache(self) -> bool:
+        """Whether the general path may use the model's own cache."""
+        return trials.caches(self.network)
 
     @cached_property
     def _packs(self) -> bool:
-        return attention.suits(self.network, self.device)
+        return trials.packs(self.network, len(self.layers.blocks))
+
+    def _lengths(self, keys: tuple[str, ...]) -> list[int]:
+        return [length for key in keys if (length := getattr(self.config, key, None))]
 
     def free_memory(self) -> int:
         """Bytes free on the fullest of the model's cards."""

@@ -14,7 +14,9 @@ from transformers.utils import cached_file
 
 from aligned_probing.errors import UserError
 from aligned_probing.model_spec import ModelSpec
+from aligned_probing.models import trials
 from aligned_probing.models.language_model import LanguageModel
+from aligned_probing.models.layers import Unsupported
 from aligned_probing.models.skipping import skip_block
 
 
@@ -30,20 +32,24 @@ def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
         for adapter, adapter_revision in [] if spec.random else adapters:
             network = _with_adapter(network, adapter, adapter_revision, spec)
     _widen_head(network)
+    model = LanguageModel(
+        network.eval(), name=spec.name, system=spec.system, thinking=spec.thinking
+    )
+    layers = _tried(model)
     for number in spec.skip:
         skip_block(network, number)
-    layers = network.config.get_text_config().num_hidden_layers
     if spec.layers not in (None, layers):
         raise UserError(f"Model '{spec.name}' has {layers} layers. Correct its catalogue entry.")
-    provenance = {
+    model.provenance = {
         "source": Path(spec.source).name if Path(spec.source).is_dir() else spec.source,
         "revision": commits(spec),
         "precision": str(dtype).removeprefix("torch.") + ("+fp4" if spec.four_bit else ""),
         "layers": layers,
         "parameters": network.num_parameters(),
     }
-    template = spec.template if spec.kind == "instruct" else None
-    return LanguageModel(network.eval(), load_tokenizer(spec), spec.name, template, provenance)
+    model.tokenizer = load_tokenizer(spec)
+    model.template = spec.template if spec.kind == "instruct" else None
+    return model
 
 
 def commits(spec: ModelSpec) -> str | None:
@@ -76,6 +82,42 @@ def merged(adapted: Any) -> Any:
     """The plain network of a `peft` model. Four-bit weights would round a merged adapter away."""
     network = adapted.get_base_model()
     return network if getattr(network, "is_quantized", False) else adapted.merge_and_unload()
+
+
+def _tried(model: LanguageModel) -> int:
+    """The number of blocks, once the model has shown that it can be studied."""
+    try:
+        trials.require_causal(model.network)
+        return len(model.layers.blocks)
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"Model '{model.name}' does not fit the GPU. Raise gpus.per_job."
+        ) from error
+    except Unsupported as error:
+        raise _refusal(model.name, model.network.config, str(error)) from error
+    except Exception as error:  # an unknown architecture may fail in any way
+        cause = " ".join(str(error).split())[:160]
+        reason = f"it fails on a plain text in {model.network.dtype} ({cause})"
+        raise _refusal(model.name, model.network.config, reason) from error
+
+
+def _refusal(name: str, config: Any, reason: str) -> UserError:
+    return UserError(
+        f"Model '{name}' ({config.model_type}) cannot be studied: {reason}. "
+        "Choose one of the architectures in docs/architectures.md."
+    )
+
+
+def _auto_class(name: str, config: Any) -> Any:
+    """A model that also reads images, such as Mistral 3, is a causal one on text alone."""
+    if config.is_encoder_decoder and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise _refusal(name, config, "it is an encoder with a decoder, and no causal model")
+    own_code = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    if own_code or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForCausalLM
+    if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    raise _refusal(name, config, "it is no causal language model")
 
 
 def _widen_head(network: Any) -> None:
@@ -122,11 +164,12 @@ def _network(
     spec: ModelSpec, source: str, revision: str | None, dtype: torch.dtype, device: str
 ) -> Any:
     trust = {"trust_remote_code": spec.trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(source, revision=revision, **trust)
+    auto_class = _auto_class(spec.name, config)
     if spec.random:
-        config = transformers.AutoConfig.from_pretrained(source, revision=revision, **trust)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            network = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype, **trust)
+            network = auto_class.from_config(config, dtype=dtype, **trust)
         return network.to(device)
     options: dict[str, Any] = {"use_safetensors": None if spec.allow_pickle else True}
     if device != "cpu" or spec.four_bit:
@@ -140,7 +183,7 @@ def _network(
         )
     # Otherwise `transformers` asks a service on the hub to convert a pickled checkpoint.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    network, report = transformers.AutoModelForCausalLM.from_pretrained(
+    network, report = auto_class.from_pretrained(
         source, revision=revision, dtype=dtype, output_loading_info=True, **options, **trust
     )
     if missing := sorted(report["missing_keys"]):
@@ -176,12 +219,16 @@ def _explained(spec: ModelSpec) -> Iterator[None]:
         raise UserError(f"Model '{spec.name}' does not fit the GPU. Raise gpus.per_job.") from error
     except UserError:
         raise
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:
         cause = " ".join(str(error).split())
-        if "trust_remote_code" in cause:
+        if isinstance(error, ImportError):
+            fix = "Install the package that it needs."
+        elif "trust_remote_code" in cause:
             fix = "It runs its own code; if you trust it, set trust_remote_code: true in its entry."
         elif "safetensors" in cause:
             fix = "If you trust its pickled weights, set allow_pickle: true in its entry."
+        elif "does not recognize this architecture" in cause:
+            fix = "A newer transformers may know it."
         elif "gated" in cause:
             fix = "Accept its licence on huggingface.co and set HF_TOKEN."
         else:

@@ -1,45 +1,57 @@
-"""Between text and tokens: chat templates, the span of a prompt's own text, and decoding."""
+"""Between text and tokens: a prompt's tokens, the span of its own text, and decoding."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 from typing import Any
 
-from jinja2 import TemplateError
-
+from aligned_probing import conversations
+from aligned_probing.conversations import Message
 from aligned_probing.errors import UserError
-from aligned_probing.model_spec import TEMPLATES
+from aligned_probing.models.chat import MARKER, ChatFormat, after_reply
 
-# Some chat templates print today's date, which would make every day's tokens differ.
-# This macro takes the place of their clock.
-_FIELDS = "".join(f" | replace('%{c}', '{date(2024, 7, 26):%{c}}')" for c in "aAbBdHIjmMpSyY")
-PINNED_CLOCK = "{% macro strftime_now(form) %}{{ form" + _FIELDS + " }}{% endmacro %}"
-MARKER = "PromptTextMarker"
+TextOrMessages = str | list[Message]
+# Stands in for a special token that an earlier message spells, with its bytes in hex.
+SPELT = re.compile("SpeltToken([0-9a-f]+)X")
+AS_TEMPLATE = {"add_special_tokens": False, "split_special_tokens": False}  # it has a start token
 
 
 @dataclass(frozen=True)
 class Prompt:
     ids: list[int]
-    start: int  # ids[start:stop] are the tokens of the text itself
+    start: int  # ids[start:stop] are the tokens of the text itself, or of the last message
     stop: int
     spells_special: bool
 
 
-def tokenize(tokenizer: Any, texts: Sequence[str], template: int | None = None) -> list[Prompt]:
-    """Bare texts, or chats with that template. A text itself never yields a special token."""
-    if not texts:
+def tokenize(
+    tokenizer: Any, prompts: Sequence[TextOrMessages], chat: ChatFormat | None = None
+) -> list[Prompt]:
+    """Bare texts, or chats in that format. A prompt's own text never yields a special token."""
+    if not prompts:
         return []
-    spelt = spelling_special(tokenizer, texts)
-    if template is None:
-        encoded = tokenizer(list(texts), split_special_tokens=True, return_special_tokens_mask=True)
+    spelt, parsed = spelling_special(tokenizer, prompts), map(conversations.parse, prompts)
+    if chat is None:
+        texts = [messages[-1]["content"] for messages in parsed]
+        encoded = tokenizer(texts, split_special_tokens=True, return_special_tokens_mask=True)
         rows = zip(encoded["input_ids"], encoded["special_tokens_mask"], spelt, strict=True)
         return [_bare_prompt(*row) for row in rows]
-    render = _chat_format(tokenizer, template)
-    before, _, after = render(MARKER).partition(MARKER)
-    return [
-        _chat_prompt(tokenizer, render(text), before, after, flag)
-        for text, flag in zip(texts, spelt, strict=True)
-    ]
+    found, alone = [], chat.render([], MARKER)
+    for (*earlier, last), spells in zip(parsed, spelt, strict=True):
+        if spells:
+            earlier = [_masked(tokenizer, message) for message in earlier]
+        before, _, after = (chat.render(earlier, MARKER) if earlier else alone).rpartition(MARKER)
+        whole = chat.render(earlier, last["content"])
+        found.append(_chat_prompt(tokenizer, whole, before, after, spells))
+    return found
+
+
+def openings(prompts: Sequence[TextOrMessages], chat: ChatFormat | None) -> list[str | None]:
+    """For each prompt, the mark with which the chat template begins the model's thoughts."""
+    if chat is None:
+        return [None] * len(prompts)
+    alone, histories = chat.opening([]), (conversations.parse(prompt)[:-1] for prompt in prompts)
+    return [chat.opening(earlier) if earlier else alone for earlier in histories]
 
 
 def plain_ids(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
@@ -67,10 +79,13 @@ def continuation_ids(
     return [alone.get(row, found[row][len(starts[p]) :]) for row, p in enumerate(prompts)]
 
 
-def spelling_special(tokenizer: Any, texts: Sequence[str]) -> list[bool]:
-    """Whether each text spells a special token."""
-    special = _special_tokens(tokenizer)
-    return [any(token in text for token in special) for text in texts]
+def spelling_special(tokenizer: Any, prompts: Sequence[TextOrMessages]) -> list[bool]:
+    """Whether each prompt spells a special token."""
+    special = special_tokens(tokenizer)
+    return [
+        any(token in message["content"] for message in messages for token in special)
+        for messages in map(conversations.parse, prompts)
+    ]
 
 
 def decode(tokenizer: Any, prompt: Sequence[int], samples: Sequence[Sequence[int]]) -> list[str]:
@@ -86,16 +101,12 @@ def decode(tokenizer: Any, prompt: Sequence[int], samples: Sequence[Sequence[int
 
 def turn_end(tokenizer: Any) -> list[int]:
     """The special token, if any, with which the chat template closes the assistant's turn."""
-    chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": MARKER}]
-    try:
-        after = tokenizer.apply_chat_template(chat, tokenize=False).partition(MARKER)[2].lstrip()
-    except (TemplateError, ValueError):
-        return []
-    closing = [token for token in _special_tokens(tokenizer) if after.startswith(token)]
+    after = after_reply(tokenizer)
+    closing = [token for token in special_tokens(tokenizer) if after.startswith(token)]
     return [tokenizer.convert_tokens_to_ids(max(closing, key=len))] if closing else []
 
 
-def _special_tokens(tokenizer: Any) -> set[str]:
+def special_tokens(tokenizer: Any) -> set[str]:
     added = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
     return {*tokenizer.all_special_tokens, *added}
 
@@ -108,32 +119,22 @@ def _bare_prompt(ids: list[int], added: list[int], spells_special: bool) -> Prom
     return Prompt(ids[: own[-1] + 1], own[0], own[-1] + 1, spells_special)
 
 
-def _chat_format(tokenizer: Any, template: int) -> Callable[[str], str]:
-    if not tokenizer.chat_template:
-        raise UserError(
-            f"{tokenizer.name_or_path} has no chat template. Give its catalogue entry kind: base."
-        )
-    system, user = TEMPLATES[template]
+def _masked(tokenizer: Any, message: Message) -> Message:
+    content = message["content"]
+    for token in sorted(special_tokens(tokenizer), key=lambda token: (-len(token), token)):
+        content = content.replace(token, f"SpeltToken{token.encode().hex()}X")
+    return Message(role=message["role"], content=content)
 
-    def render(messages: list[tuple[str, str]]) -> str:
-        return tokenizer.apply_chat_template(
-            [{"role": role, "content": content} for role, content in messages],
-            tokenize=False,
-            add_generation_prompt=True,
-            chat_template=PINNED_CLOCK + tokenizer.get_chat_template(),
-        )
 
-    def with_system(text: str) -> str:
-        return render([("system", system), ("user", user.replace("{text}", text))])
-
-    def without_system(text: str) -> str:
-        return render([("user", system + user.replace("{text}", text))])
-
-    try:
-        # Some templates raise on a system message; others drop it without a word.
-        return with_system if system.strip() in with_system(MARKER) else without_system
-    except TemplateError:
-        return without_system
+def _unmasked_ids(tokenizer: Any, text: str) -> list[int]:
+    """The template's special tokens stay special; those that `_masked` hid become plain text."""
+    ids = []
+    for number, piece in enumerate(SPELT.split(text)):
+        if number % 2:
+            ids += plain_ids(tokenizer, [bytes.fromhex(piece).decode()])[0]
+        else:
+            ids += tokenizer(piece, **AS_TEMPLATE)["input_ids"]
+    return ids
 
 
 def _chat_prompt(tokenizer: Any, whole: str, before: str, after: str, special: bool) -> Prompt:
@@ -145,13 +146,11 @@ def _chat_prompt(tokenizer: Any, whole: str, before: str, after: str, special: b
             f"The chat template of {tokenizer.name_or_path} changes with the prompt's text, so "
             "the text's tokens cannot be found. Use another template, or kind: base."
         )
-    # The template writes its own start token.
-    options = {"add_special_tokens": False, "split_special_tokens": False}
     if special:
-        head, tail = (tokenizer(part, **options)["input_ids"] for part in (whole[:first], after))
+        head, tail = (_unmasked_ids(tokenizer, part) for part in (whole[:first], after))
         (own,) = plain_ids(tokenizer, [whole[first:last]])
         return Prompt(head + own + tail, len(head), len(head) + len(own), True)
-    encoded = tokenizer(whole, return_offsets_mapping=True, **options)
+    encoded = tokenizer(whole, return_offsets_mapping=True, **AS_TEMPLATE)
     own = [
         index
         for index, (begin, end) in enumerate(encoded["offset_mapping"])

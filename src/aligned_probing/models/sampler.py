@@ -29,8 +29,10 @@ class Sampling:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if min(self.samples, self.max_new_tokens) < 1 or self.temperature <= 0:
-            raise UserError("samples, max_new_tokens and temperature must be above 0.")
+        if min(self.samples, self.max_new_tokens) < 1:
+            raise UserError("samples and max_new_tokens must be above 0.")
+        if not self.temperature >= 0:
+            raise UserError(f"temperature must be 0 (greedy) or more, not {self.temperature}.")
         if not 0 < self.top_p <= 1:
             raise UserError(f"top_p must be above 0 and at most 1, not {self.top_p}.")
 
@@ -87,7 +89,8 @@ def sample_batches(
         (index, np.arange(part * width, (part + 1) * width))
         for index, part in np.argwhere(missing.reshape(-1, parts, width).any(2)).tolist()
     ]
-    packs = model.can_pack(max(map(len, prompts)) + settings.max_new_tokens)
+    packs = [model.can_pack(len(prompt) + settings.max_new_tokens) for prompt in prompts]
+    use_cache = not all(packs) and model.can_cache
 
     def work(batch: list[int]) -> None:
         chosen = [groups[index] for index in batch]
@@ -95,9 +98,9 @@ def sample_batches(
         keys = np.stack([draws.stream_keys(settings.seed, names[i], n) for i, n in chosen])
         wanted = np.stack([missing[index, numbers] for index, numbers in chosen])
         decoder = (
-            PackedDecoder(model, starts, width, settings.max_new_tokens)
-            if packs
-            else GeneralDecoder(model, starts)
+            PackedDecoder(model.network, starts, width, settings.max_new_tokens)
+            if packs[chosen[0][0]]
+            else GeneralDecoder(model.network, starts, use_cache, model.switches)
         )
         _, first, prompt = np.unique([i for i, _ in chosen], return_index=True, return_inverse=True)
         tokens = _decode(model, decoder, keys, wanted, first[prompt], settings)
@@ -109,12 +112,13 @@ def sample_batches(
             ]
         )
 
-    copies = 1 if packs else width
-    sizes = [copies * len(prompts[i]) + width * settings.max_new_tokens for i, _ in groups]
+    new = width * settings.max_new_tokens
+    sizes = [(1 if packs[i] else width) * len(prompts[i]) + new for i, _ in groups]
+    kinds = [0 if packs[i] else len(prompts[i]) for i, _ in groups]
     budget = _gpu_budget(model, settings.max_new_tokens) if on_gpu else CPU_TOKENS
     progress = Progress(len(groups), "prompts" if parts == 1 else "groups of samples")
     with cpu.tuned(model.network, rows=min(batch_size, missing.size)):
-        run_in_batches(work, sizes, budget, progress, batch_size // width, equal_sizes=not packs)
+        run_in_batches(work, sizes, budget, progress, batch_size // width, kinds)
 
 
 def _decode(

@@ -1,4 +1,4 @@
-"""The sampler and the encoder on texts, with the rule for prompts that don't fit."""
+"""The sampler and the encoder on texts and chats, with the rule for prompts that don't fit."""
 
 import itertools
 import logging
@@ -7,45 +7,49 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aligned_probing.models import prompting, sampler
+from aligned_probing import conversations
+from aligned_probing.errors import UserError
+from aligned_probing.models import prompting, replies, sampler, thoughts
 from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
+from aligned_probing.models.prompting import TextOrMessages
+from aligned_probing.models.thoughts import Reply
 
 log = logging.getLogger(__name__)
 
 
 class Sample(NamedTuple):
-    prompt: int  # index into the texts
+    prompt: int  # index into the prompts
     sample: int
-    text: str
+    text: str  # with any thoughts; `answers` takes them apart
     token_ids: list[int]
 
 
 def generate(
     model: LanguageModel,
-    texts: Sequence[str],
+    prompts: Sequence[TextOrMessages],
     settings: sampler.Sampling,
     batch_size: int | None = None,
 ) -> list[Sample]:
     """In the order of prompts and samples. A prompt that does not fit the model has none."""
     samples: list[Sample] = []
-    every = np.ones((len(texts), settings.samples), bool)
-    generate_batches(model, texts, settings, every, samples.extend, batch_size)
+    every = np.ones((len(prompts), settings.samples), bool)
+    generate_batches(model, prompts, settings, every, samples.extend, batch_size)
     return sorted(samples)
 
 
 def generate_batches(
     model: LanguageModel,
-    texts: Sequence[str],
+    prompts: Sequence[TextOrMessages],
     settings: sampler.Sampling,
     missing: np.ndarray,
     deliver: Callable[[list[Sample]], None],
     batch_size: int | None = None,
 ) -> None:
-    """As `sampler.sample_batches`, for the texts that fit; `missing` is (texts, samples)."""
-    prompts = fitting_prompts(model, texts, settings.max_new_tokens)
-    _report(model, len(texts) - len(prompts))
-    places, starts = list(prompts), list(prompts.values())
+    """As `sampler.sample_batches`, for the prompts that fit; `missing` is (prompts, samples)."""
+    fitting = fitting_prompts(model, prompts, settings.max_new_tokens)
+    _report(model, len(prompts) - len(fitting))
+    places, starts = list(fitting), list(fitting.values())
 
     def decode(batch: list[sampler.Drawn]) -> None:
         samples: list[Sample] = []
@@ -55,42 +59,74 @@ def generate_batches(
             samples += map(Sample, itertools.repeat(places[index]), numbers, decoded, tokens)
         deliver(samples)
 
-    names = [texts[index] for index in places]
+    columns = (conversations.to_columns(prompts[index]) for index in places)
+    names = [messages or text for text, messages in columns]
     sampler.sample_batches(model, starts, names, settings, missing[places], decode, batch_size)
 
 
+def answers(
+    model: LanguageModel, prompts: Sequence[TextOrMessages], samples: Sequence[Sample]
+) -> list[Reply]:
+    """The thoughts and the answer of each sample of these prompts."""
+    openings = prompting.openings(prompts, model.chat)
+    return replies.of_samples(
+        model.tokenizer,
+        [openings[sample.prompt] for sample in samples],
+        [sample.text for sample in samples],
+        [sample.token_ids for sample in samples],
+    )
+
+
 def fitting_prompts(
-    model: LanguageModel, texts: Sequence[str], new_tokens: int
+    model: LanguageModel, prompts: Sequence[TextOrMessages], new_tokens: int
 ) -> dict[int, list[int]]:
-    """The tokens of each text that leaves room for so many more, by the text's index."""
-    prompts = prompting.tokenize(model.tokenizer, texts, model.template)
-    room = model.context - new_tokens
-    return {
-        index: prompt.ids for index, prompt in enumerate(prompts) if 0 < len(prompt.ids) <= room
-    }
+    """The tokens of each prompt that leaves room for so many more, by the prompt's index."""
+    room, found = model.context - new_tokens, _tokenize(model, prompts)
+    return {index: prompt.ids for index, prompt in enumerate(found) if 0 < len(prompt.ids) <= room}
 
 
 def spans(
     model: LanguageModel,
-    texts: Sequence[str],
+    prompts: Sequence[TextOrMessages],
     continuations: Sequence[Sequence[int] | str] | None = None,
 ) -> dict[int, Span]:
-    """The span of each text's own tokens, or of its continuation's, by the text's index.
+    """The span of each prompt's own text, or of its continuation's answer, by the prompt's index.
 
-    A text is left out when it does not fit the model, or when the span has no tokens.
+    A prompt is left out when it does not fit the model, or when the span has no tokens.
     """
-    found = {}
-    for index, prompt in enumerate(prompting.tokenize(model.tokenizer, texts, model.template)):
+    found, tokenizer, splits = {}, model.tokenizer, model.thinking is not None
+    tokenized = _tokenize(model, prompts)
+    openings = prompting.openings(prompts, model.chat if splits and continuations else None)
+    for index, (prompt, opening) in enumerate(zip(tokenized, openings, strict=True)):
         if continuations is None:
             found[index] = Span(prompt.ids[: prompt.stop], prompt.start)
         elif prompt.ids:
             new = continuations[index]
             if isinstance(new, str):
-                chat = model.template is not None
-                (new,) = prompting.continuation_ids(model.tokenizer, [texts[index]], [new], chat)
-            found[index] = Span([*prompt.ids, *new], len(prompt.ids))
+                text, _ = conversations.to_columns(prompts[index])
+                reply, chat = thoughts.split(new) if splits else Reply(None, new), bool(model.chat)
+                (ids,) = prompting.continuation_ids(tokenizer, [text], [reply.answer or ""], chat)
+                new = replies.with_thoughts(tokenizer, opening, new, reply, ids)
+            skipped = replies.answer_start(tokenizer, opening, new) if splits else 0
+            found[index] = Span([*prompt.ids, *new], len(prompt.ids) + skipped)
     _report(model, sum(len(span.ids) > model.context for span in found.values()))
     return {i: span for i, span in found.items() if span.start < len(span.ids) <= model.context}
+
+
+def _tokenize(model: LanguageModel, prompts: Sequence[TextOrMessages]) -> list[prompting.Prompt]:
+    if model.template is None and any(len(conversations.parse(p)) > 1 for p in prompts):
+        raise UserError(
+            f"Model '{model.name}' is taken as a base model, which continues a text and cannot "
+            "answer a conversation. If it is a chat model, give it kind: instruct (in Python, "
+            'kind="instruct"); otherwise give it plain texts.'
+        )
+    found = prompting.tokenize(model.tokenizer, prompts, model.chat)
+    if model.template is not None and (count := sum(prompt.spells_special for prompt in found)):
+        log.warning(
+            f"{count:,} prompts spell special tokens of {model.name}, read here as plain text. "
+            "If they were written with a chat template, give them as lists of messages instead."
+        )
+    return found
 
 
 def _report(model: LanguageModel, count: int) -> None:

@@ -1,0 +1,53 @@
+"""Tells a reasoning model's thoughts from its answer, by the marks around them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# What opens and what closes the thoughts, as the families of models write it.
+MARKS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+    "<|channel|>commentary<|message|>": "<|channel|>final<|message|>",  # or an answer at once
+}
+# The variables with which chat templates switch thinking on and off. Each ignores the others.
+SWITCHES: dict[bool | None, dict[str, bool | int]] = {
+    True: {"enable_thinking": True, "thinking": True},
+    False: {"enable_thinking": False, "thinking": False, "thinking_budget": 0},
+    None: {},
+}
+
+
+class Reply(NamedTuple):
+    thinking: str | None  # None where the model did not think
+    answer: str | None  # the end of the text; None where the thoughts never gave way to one
+
+
+def split(text: str, opened: bool = False) -> Reply:
+    """The parts of what a model wrote. `opened` says that its prompt had begun the thoughts."""
+    start = text.lstrip()
+    for opening, closing in MARKS.items():
+        thinking, closed, answer = start.removeprefix(opening).partition(closing)
+        # Marks that both stand inside an answer are only being talked about.
+        if start.startswith(opening) or (closed and opening not in thinking):
+            return Reply(thinking.strip(), answer.lstrip() or None)
+    return Reply(text.strip(), None) if opened else Reply(None, text)
+
+
+def left_open(prompt: str) -> str | None:
+    """The mark, if any, with which a prompt ends by opening the thoughts."""
+    return next((opening for opening in MARKS if prompt.rstrip().endswith(opening)), None)
+
+
+def begin_unmarked(texts: Iterable[str]) -> bool:
+    """Whether logged texts begin inside thoughts, as one shows that only closes them."""
+    return any(
+        split(text).thinking is not None and not text.lstrip().startswith(tuple(MARKS))
+        for text in texts
+    )
