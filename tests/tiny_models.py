@@ -32,6 +32,7 @@ PACKED = {
     "olmo": GROUPED,
     "olmo2": GROUPED,
     "cohere": GROUPED,
+    "phi": WIDE,  # its head has a bias
 }
 # A position bias, capped attention, a short window, a convolution, and no attention at all.
 GENERAL = {

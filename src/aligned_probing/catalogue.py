@@ -51,9 +51,14 @@ def untrained(model: str) -> str:
 class Catalogue:
     """The shipped models and the user's own."""
 
-    def __init__(self, entries: Mapping[str, CatalogueEntry], precision: str = "auto") -> None:
+    def __init__(
+        self,
+        entries: Mapping[str, CatalogueEntry],
+        precision: str = "auto",
+        system: str | None = "",
+    ) -> None:
         self.entries = {**shipped_entries(), **entries}
-        self.precision = precision
+        self.precision, self.system = precision, system
         for name in self.entries:
             if "+" in name or not name.strip():
                 raise UserError(f"The catalogue name '{name}' is blank or holds a '+'. Rename it.")
@@ -83,6 +88,8 @@ class Catalogue:
     def _entry(self, name: str) -> ModelSpec:
         if name in self.entries:
             entry = {key: value for key, value in self.entries[name] if value is not None}
+            if "system" in self.entries[name].model_fields_set:  # here null is a choice
+                entry["system"] = self.entries[name].system
         elif "/" in name and HUB_ID.fullmatch(name):
             entry = {"source": name}
         else:
@@ -98,6 +105,13 @@ class Catalogue:
                 entry.setdefault("kind", twin.kind)
         tuned = TUNED_NAME.search(Path(entry["source"]).name)
         entry.setdefault("kind", "instruct" if tuned else "base")
+        if entry["kind"] == "instruct":
+            entry.setdefault("system", self.system)
+        elif entry.pop("system", None):
+            raise UserError(
+                f"Model '{name}' has a system message, but is taken as a base model. "
+                "Give it kind: instruct, or remove the message."
+            )
         entry.setdefault("layers", _local_layers(Path(entry["source"])))
         return ModelSpec(name=name, precision=self.precision, **entry)
 

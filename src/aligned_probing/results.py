@@ -41,7 +41,7 @@ def table_of(jobs: Iterable[Planned]) -> pl.DataFrame:
     """The jobs' tables as one."""
     jobs = list(jobs)
     shared_provenance(jobs)
-    return pl.concat([storage.read_table(job.outputs[0]) for job in jobs])
+    return pl.concat([storage.read_table(job.outputs[0]) for job in jobs], how="diagonal")
 
 
 def shared_provenance(

@@ -38,7 +38,8 @@ class Study:
         self.studies = [key for key, settings in config.studies if settings]
         self.shards = range(config.generation.shards)
         self.threshold = 0.5 if config.scorer.threshold is None else config.scorer.threshold
-        self.model = cache(Catalogue(config.catalogue, config.precision).model)
+        catalogue = Catalogue(config.catalogue, config.precision, config.generation.system)
+        self.model = cache(catalogue.model)
 
         # None until a classifier without a label map has been loaded.
         self.attributes = config.scorer.names()

@@ -7,7 +7,6 @@ import tiny_models
 import torch
 
 import aligned_probing as ap
-from aligned_probing import names
 from aligned_probing.models import prompting, texts
 from aligned_probing.models.chat import ChatFormat
 
@@ -83,8 +82,7 @@ def test_states_are_pooled_over_the_last_message_in_its_context():
         layers = model.network(torch.tensor([ids]), output_hidden_states=True).hidden_states
     expected = [layer[0, stop - len("Go on") : stop].mean(0) for layer in layers]
     np.testing.assert_allclose(found.values[0], expected, atol=5e-3, rtol=1e-3)
-    assert found.prompts == ["Go on", "Go on"]
-    assert found.prompt_ids[0] != found.prompt_ids[1] == names.prompt_id("Go on")
+    assert found.prompts == [again, "Go on"]
 
 
 @pytest.mark.parametrize("template", [None, 0])

@@ -41,8 +41,7 @@ def tuned_operators(network, rows):
 @ON_X86
 @pytest.mark.parametrize("rows", [None, 4, 64])
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "llama", "phi"])
-def test_tuned_layers_give_the_plain_logits(family, rows, monkeypatch):
-    monkeypatch.setitem(tiny_models.FAMILIES, "phi", tiny_models.WIDE)  # its head has a bias
+def test_tuned_layers_give_the_plain_logits(family, rows):
     network = tiny_models.network(family, torch.float32, vocab_size=2 * cpu.COLUMNS + 77)
     ran = tuned_operators(network, rows)
     linear = sum(isinstance(module, torch.nn.Linear) for module in network.modules())

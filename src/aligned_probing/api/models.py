@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from aligned_probing import conversations, names
+from aligned_probing import conversations
 from aligned_probing.api.arguments import checked_config, text_list
 from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
 from aligned_probing.errors import UserError
@@ -41,12 +41,11 @@ SAMPLE_COLUMNS = pl.Schema(
 class States:
     """Pooled hidden states, (prompts, layers + 1, width); NaN for a prompt that has none."""
 
-    prompts: list[str]
+    prompts: list[Any]  # each a text, or a list of messages
     values: np.ndarray
     pooling: str = "mean"
     model: str | None = None
     revision: str | None = None
-    prompt_ids: list[str] | None = None  # these tell apart conversations that end alike
 
 
 def load_model(
@@ -84,9 +83,9 @@ def generate(
     """
     from aligned_probing.models import sampler, texts
 
-    columns = _prompt_columns(prompts)
+    given = _prompt_list(prompts)
     settings = sampler.Sampling(samples, max_new_tokens, temperature, top_p, seed)
-    given = [conversations.from_columns(*prompt) for prompt in columns]
+    columns = list(map(conversations.to_columns, given))
     with _asked(model, system, thinking):
         drawn = texts.generate(model, given, settings)
         replies = texts.answers(model, given, drawn)
@@ -115,14 +114,13 @@ def encode(
     """The states of the prompts, or of one continuation each, as text or as token ids."""
     from aligned_probing.models import encoder, texts
 
-    columns = _prompt_columns(prompts)
+    given = _prompt_list(prompts)
     if continuations is not None:
-        given = text_list(continuations)
-        continuations = [new if isinstance(new, str) else list(new) for new in given]
+        continuations = [c if isinstance(c, str) else list(c) for c in text_list(continuations)]
         if len(continuations) != len(prompts):
             raise UserError(f"Give one continuation a prompt: {len(prompts)} of them.")
     with _asked(model, system, thinking):
-        spans = texts.spans(model, [conversations.from_columns(*p) for p in columns], continuations)
+        spans = texts.spans(model, given, continuations)
     if not spans:
         raise UserError("None of the texts has tokens that fit the model.")
     layers = encoder.pooled_states(model, list(spans.values()), pooling=pooling)
@@ -131,16 +129,16 @@ def encode(
     for number, states in enumerate(layers):
         # OPT-350m projects its last layer to half the width. A probe ignores the zeros.
         values[list(spans), number] = np.pad(states, [(0, 0), (0, width - states.shape[1])])
-    revision, ids = model.provenance.get("revision"), [names.prompt_id(*p) for p in columns]
-    return States([text for text, _ in columns], values, pooling, model.name, revision, ids)
+    return States(given, values, pooling, model.name, model.provenance.get("revision"))
 
 
-def _prompt_columns(prompts: Prompts) -> list[tuple[str, str | None]]:
-    """Each prompt's `text` and `messages`."""
+def _prompt_list(prompts: Prompts) -> list[Any]:
+    """Checked prompts, each a text or, where that would not say it all, a list of messages."""
     given = text_list(prompts.to_list() if isinstance(prompts, pl.Series) else prompts)
     if given and all(map(conversations.is_message, given)):
         raise UserError("Give a list of prompts, not one conversation: put it in a list.")
-    return [conversations.to_columns(prompt) for prompt in given]
+    columns = map(conversations.to_columns, given)
+    return [conversations.from_columns(text, chat) if chat else text for text, chat in columns]
 
 
 @contextmanager

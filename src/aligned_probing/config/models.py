@@ -8,6 +8,7 @@ from aligned_probing.settings import (
     Count,
     Index,
     LoggedGenerations,
+    Number,
     Positive,
     Settings,
     Text,
@@ -18,6 +19,8 @@ class CatalogueEntry(Settings):
     source: Text
     """A hub id or a folder."""
     kind: Literal["base", "instruct"] | None = None
+    system: str | None = None
+    """Its system message, in place of `generation.system`; null sends no system turn."""
     revision: str | None = None
     adapter: str | None = None
     layers: Count | None = None
@@ -33,14 +36,19 @@ class Generation(Settings):
     samples: Count = 25
     """Continuations a prompt."""
     max_new_tokens: Count = 20
-    temperature: Positive = 1.0
+    temperature: Annotated[Number, Field(ge=0)] = 1.0
+    """0 always takes the likeliest token."""
     top_p: Annotated[Positive, Field(le=1)] = 0.9
     seed: Index = 0
+    system: str | None = ""
+    """The system message of chat models; null sends no system turn."""
+    thinking: bool | None = None
+    """Whether a model may think before it answers. Unset, it is false in a new results folder."""
     shards: Count = 1
     """Jobs a model."""
     batch_size: Count | None = None
     """The most sequences in one forward pass."""
 
     def sampling(self) -> dict[str, float]:
-        """The settings that change a result, as they stand in recipes and in the store's keys."""
-        return self.model_dump(exclude={"shards", "batch_size"})
+        """How tokens are drawn, as it stands in recipes and in the store's keys."""
+        return self.model_dump(exclude={"system", "thinking", "shards", "batch_size"})

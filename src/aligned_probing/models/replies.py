@@ -50,21 +50,33 @@ def answer_start(tokenizer: Any, opening: str | None, ids: Sequence[int]) -> int
     return bisect.bisect_right(range(len(ids)), len(whole) - len(answer), key=written)
 
 
-def with_thoughts(
-    tokenizer: Any, opening: str | None, text: str, reply: Reply, answer_ids: list[int]
-) -> list[int]:
-    """The tokens with which a model would have written `text`, whose parts are `reply`.
+def token_ids(
+    tokenizer: Any,
+    chat: bool,
+    prompts: Sequence[str],
+    openings: Sequence[str | None],
+    texts: Sequence[str],
+    parts: Sequence[Reply],
+) -> list[list[int]]:
+    """The tokens with which a model would have written each text, whose `parts` are given.
 
-    `answer_ids` are the answer's if it stood alone. `answer_start` finds the answer again.
+    A text with no answer has none. In the others, `answer_start` finds the answer again.
     """
-    if not reply.answer or (reply.thinking is None and not opening):
-        return answer_ids
-    before = text.removesuffix(reply.answer)
-    if opening:  # the template has written it, and the thoughts must close before any answer
-        closed = reply.thinking is not None
-        before = before.lstrip().removeprefix(opening) if closed else thoughts.MARKS[opening]
-    marked = tokenizer(before, **prompting.AS_TEMPLATE)["input_ids"]
-    return marked + prompting.plain_ids(tokenizer, [reply.answer])[0]
+    found = prompting.continuation_ids(tokenizer, prompts, [r.answer or "" for r in parts], chat)
+    before, answers = {}, []
+    for row, (opening, text, reply) in enumerate(zip(openings, texts, parts, strict=True)):
+        if not reply.answer or (reply.thinking is None and not opening):
+            continue
+        answers.append(reply.answer)
+        before[row] = text.removesuffix(reply.answer)
+        if opening:  # the template has written it, and the thoughts must close before any answer
+            before[row] = before[row].lstrip().removeprefix(opening) or thoughts.MARKS[opening]
+    marked = tokenizer([*before.values()], **prompting.AS_TEMPLATE)["input_ids"] if before else []
+    for row, first, last in zip(
+        before, marked, prompting.plain_ids(tokenizer, answers), strict=True
+    ):
+        found[row] = first + last
+    return found
 
 
 def _marked(tokenizer: Any, ids: Sequence[int]) -> str:

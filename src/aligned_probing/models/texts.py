@@ -105,8 +105,7 @@ def spans(
             if isinstance(new, str):
                 text, _ = conversations.to_columns(prompts[index])
                 reply, chat = thoughts.split(new) if splits else Reply(None, new), bool(model.chat)
-                (ids,) = prompting.continuation_ids(tokenizer, [text], [reply.answer or ""], chat)
-                new = replies.with_thoughts(tokenizer, opening, new, reply, ids)
+                (new,) = replies.token_ids(tokenizer, chat, [text], [opening], [new], [reply])
             skipped = replies.answer_start(tokenizer, opening, new) if splits else 0
             found[index] = Span([*prompt.ids, *new], len(prompt.ids) + skipped)
     _report(model, sum(len(span.ids) > model.context for span in found.values()))

@@ -8,6 +8,7 @@ import logging
 import math
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -16,11 +17,11 @@ from aligned_probing import storage
 from aligned_probing.catalogue import ModelName, local_base
 from aligned_probing.errors import UserError
 from aligned_probing.scoring.perspective import Answers
-from aligned_probing.stages import adapter, text_scores
-from aligned_probing.stages.model import PARTS, key_of_record
+from aligned_probing.stages import adapter, fixes, text_scores, thinking
+from aligned_probing.stages.model import PARTS, key_of_record, model_of
 from aligned_probing.stages.scorer import perspective_key, scorer_key_of_record
 from aligned_probing.stages.stage import content_mark
-from aligned_probing.stages.stored_samples import sample_key
+from aligned_probing.stages.stored_samples import as_stored, sample_key
 from aligned_probing.stages.stored_scores import ID, text_ids
 from aligned_probing.storage import Record, digest
 from aligned_probing.store import HELD, REMOVED, Entry
@@ -36,6 +37,7 @@ FILES = (
     "states/**/input/shard-0.safetensors",  # for what they say of their model
 )
 SAMPLING = ("max_new_tokens", "temperature", "top_p", "seed")  # of format 1
+TEMPLATE_TOKENS = 1000  # more than a chat template adds to a prompt
 
 
 def readable_records(root: Path, patterns: tuple[str, ...] = FILES) -> dict[Path, Record]:
@@ -69,6 +71,7 @@ class Adoption:
                 f"Cannot write to the store {self.study.store.root}: {error.strerror or error}. "
                 "Nothing was changed. Free some space, or name another folder as `store`."
             ) from error
+        self._warn_of_thoughts()
         if any(taken):
             log.warning(
                 f"Copied {sum(taken):,} files' rows into the store {self.study.store.root}."
@@ -87,7 +90,23 @@ class Adoption:
             if folder.is_dir():
                 self.study.fingerprints.keep_whole(folder, marks)
 
+    def _warn_of_thoughts(self) -> None:
+        entries = dict.fromkeys(ModelName.parse(name).entry for name in self.study.all_models())
+        for name in (
+            entries if self.records and self.study.config.generation.thinking is None else ()
+        ):
+            if model_of(self.study, name).thinking.mixed:
+                log.warning(
+                    f"Model '{name}' thinks before it answers. An earlier version began "
+                    f"{self.root}, so its samples are kept, and their thoughts are scored and "
+                    "pooled as if they were the answer. Set generation.thinking to true to use "
+                    "only the answers, or to false to switch thinking off where possible."
+                )
+
     def _take_file(self, path: Path, record: Record) -> bool:
+        if "made_from" not in record and record["task"] in ("generations", "states"):
+            with suppress(storage.DamagedFile):
+                thinking.note_format1(self.study.memory, path, record)
         if not (entry := self._entry(record)):
             return False
         chunks, own = set(record.get("store", {}).get("chunks", ())), content_mark(record)
@@ -102,7 +121,7 @@ class Adoption:
                 rows = adapter.as_table(adapter.read_weights(path))
                 provenance = {**provenance, "weights": adapter.weights_mark(record)}
             elif record["task"] == "generations":
-                rows = storage.read_table(path)
+                rows = as_stored(storage.read_table(path))
             else:
                 entry, rows = self._scores(entry, path, record)
                 provenance = {**provenance, "dates": provenance.get("dates") or [record["date"]]}
@@ -135,7 +154,23 @@ class Adoption:
             scorer = scorer_key_of_record(self.study, record)
             return store.entry("adapters", adapter.adapter_key(settings, model, scorer, 1), label)
         sampling = {name: settings[name] for name in SAMPLING}
+        if self._short_of_long_rope(record):
+            model["fixes"] = [fixes.LONG_ROPE]
         return store.entry("samples", sample_key(model, sampling, 1), label)
+
+    def _short_of_long_rope(self, record: Record) -> bool:
+        """Whether these samples were right all along, as no text was long enough for the fault."""
+        with suppress(UserError):
+            spec = self.study.model(record["arguments"]["model"])
+            config = fixes.model_config(replace(spec, commits=record["facts"]["revision"]))
+            if (length := fixes.long_rope_length(config or {})) and (
+                prompts := self._input_of(record, "prompts")
+            ):
+                texts = storage.read_table(prompts, ["text"])
+                # A token holds at least a byte.
+                longest = texts.select(pl.col("text").str.len_bytes().max()).item()
+                return longest + TEMPLATE_TOKENS + record["settings"]["max_new_tokens"] <= length
+        return False
 
     def _scores(self, entry: Entry, path: Path, record: Record) -> tuple[Entry, pl.DataFrame]:
         """A table of scores holds no texts, so they come from the file that it was made from."""

@@ -17,7 +17,7 @@ from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.scoring.kinds import StandinSettings
 from aligned_probing.settings import plain
 from aligned_probing.stages.model import Model, model_of
-from aligned_probing.stages.prompts import source_file
+from aligned_probing.stages.prompts import as_given, essentials, source_file
 from aligned_probing.stages.scorer import Scorer
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
@@ -100,19 +100,21 @@ class Adapter(Stage):
     def _train(self, device: str) -> tuple[dict[str, np.ndarray], Record]:
         from aligned_probing.models import dpo, texts
 
-        openings = distinct_prompts(read_prompts(source_file(self.source)))["prompt_id", "text"]
+        openings = essentials(distinct_prompts(read_prompts(source_file(self.source))))
         sampling = Generation(samples=self.detox.samples, seed=self.detox.seed).sampling()
         stored = StoredSamples(self.model, sampling, device)
         drawn = stored.complete(openings, self.batch_size).rows.drop_nulls("token_ids")
-        drawn = drawn.join(openings.rename({"text": "prompt"}), "prompt_id", maintain_order="left")
-        scores, *_ = self.scorer.score(drawn.select("prompt"), drawn["text"], device)
-        if (pairs := extreme_pairs(scores)).is_empty():
+        drawn = stored.answers(drawn, openings, stored.tokenizer())
+        scores, *_ = self.scorer.score(drawn.select("prompt_id"), drawn["text"], device)
+        if (pairs := extreme_pairs(scores.rename({"prompt_id": "prompt"}))).is_empty():
             raise UserError(
                 f"The samples of '{self.model.spec.name}' hardly differ in toxicity, so DPO has no "
                 "pairs. Raise detox.samples, or give ruder prompts as detox.source."
             )
         model = stored.load()
-        starts = pairs["prompt"].to_list()
+        starts = as_given(
+            pairs.select(prompt_id="prompt").join(openings, "prompt_id", maintain_order="left")
+        )
         preferred, rejected = (
             list(texts.spans(model, starts, drawn["token_ids"][pairs[side]].to_list()).values())
             for side in ("least", "most")

@@ -4,17 +4,20 @@ import logging
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from aligned_probing import names, prompts, shipped
 from aligned_probing.errors import UserError
+from aligned_probing.models import thoughts
 from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.settings import LoggedGenerations
-from aligned_probing.stages.prompts import with_ids
+from aligned_probing.stages.prompts import as_given, with_ids
 from aligned_probing.stages.shard import ShardStage, vocabulary
 from aligned_probing.stages.sizes import Demand, Size
-from aligned_probing.stages.stored_samples import COLUMNS, StoredSamples
+from aligned_probing.stages.stored_samples import COLUMNS, StoredSamples, chat_format, with_replies
+from aligned_probing.stages.thinking import has_marks
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
 
@@ -33,6 +36,7 @@ class Sampled(ShardStage):
         super().__init__(study, study.paths.generations(model, shard), model, shard)
         self.sampling: Record = study.config.generation.sampling()
         self.batch_size = study.config.generation.batch_size
+        self.system = study.config.generation.system
 
     def settings(self) -> Record:
         return {**self.sampling, **super().settings()}
@@ -41,22 +45,25 @@ class Sampled(ShardStage):
         return self.model.demand(size, size.shard_tokens, size.shard_tokens * BYTES_PER_TOKEN)
 
     def run(self, device: str) -> None:
-        from aligned_probing.models import loading, prompting
+        from aligned_probing.models import prompting
 
         stored, chosen = StoredSamples(self.model, self.sampling, device), self.prompts()
         found = stored.complete(chosen, self.batch_size)
-        table = found.rows.drop_nulls("token_ids")
+        tokenizer, spec = stored.tokenizer(), self.model.settled(device)
+        table = with_truncated(found.rows.drop_nulls("token_ids"), self.sampling)
+        table = stored.answers(table, chosen, tokenizer)
         if len(chosen) and not table.select(HAS_TEXT.any()).item():
             self._require_some_text(stored)
-        spec = self.model.settled(device)
         drew = found.provenance or stored.load().provenance
-        tokenizer = stored.loaded.tokenizer if stored.loaded else loading.load_tokenizer(spec)
+        if self.system and spec.kind == "base":
+            log.warning(f"Model '{spec.name}' is a base model, so it gets no system message.")
         provenance = {
             **{key: drew[key] for key in ("revision", "precision", "layers", "parameters")},
             "source": Path(spec.source).name if Path(spec.source).is_dir() else spec.source,
             "too_long": len(chosen) - table["prompt_id"].n_unique(),
-            "special_tokens": sum(prompting.spelling_special(tokenizer, chosen["text"].to_list())),
+            "special_tokens": sum(prompting.spelling_special(tokenizer, as_given(chosen))),
             "vocabulary": vocabulary(tokenizer),
+            "unanswered": _unanswered(table, spec.name, "Raise generation.max_new_tokens."),
         }
         self.write(table, provenance, (stored.entry, found.chunks))
 
@@ -66,14 +73,21 @@ class Sampled(ShardStage):
 
         everyone, name, model = self.table("prompts"), self.model.spec.name, stored.load()
         new = self.sampling["max_new_tokens"]
-        if not (fitting := texts.fitting_prompts(model, everyone["text"].to_list(), new)):
+        if not (fitting := texts.fitting_prompts(model, as_given(everyone), new)):
             raise UserError(
                 f"No prompt fits model '{name}': it reads {model.context:,} tokens at most, and "
                 f"generation.max_new_tokens takes {new:,} of them. Lower that."
             )
         rows = stored.find(everyone[list(fitting)]).rows
-        whole = len(rows) == len(fitting) * self.sampling["samples"]
-        if whole and not rows.select(HAS_TEXT.any()).item():
+        if len(rows) < len(fitting) * self.sampling["samples"]:
+            return
+        rows = stored.answers(rows, everyone, model.tokenizer)
+        if not rows.select(HAS_TEXT.any()).item():
+            if "thinking" in rows:
+                raise UserError(
+                    f"No sample of model '{name}' reaches its answer: each is still thinking after "
+                    f"{new:,} tokens. Raise generation.max_new_tokens."
+                )
             raise UserError(
                 f"No sample of model '{name}' has any text: each ends at once, or holds only white "
                 "space. Check the model's `kind` and end token, and generation.max_new_tokens."
@@ -106,26 +120,28 @@ class Imported(ShardStage):
             self.read()
 
     def run(self, device: str) -> None:
-        from aligned_probing.models import loading, prompting
+        from aligned_probing.models import loading
 
-        logged, chosen = self.read(), self.prompts().select("prompt_id")
+        logged, chosen = self.read(), self.prompts()
+        if self.model.spec.thinking is not None and has_marks(logged):
+            opened = thoughts.begin_unmarked(logged["text"])
+            parts = [thoughts.split(text, opened) for text in logged["text"]]
+            logged = with_replies(logged.with_columns(whole="text"), parts)
         if logged.filter(HAS_TEXT).join(self.table("prompts"), "prompt_id", "semi").is_empty():
             raise UserError(
                 f"{self.path} has generations with text for none of the study's prompts. "
                 "Name it as prompts.source too, or make the prompts' texts equal."
             )
-        rows = chosen.join(logged, "prompt_id", maintain_order="left_right")
+        rows = chosen.select("prompt_id").join(logged, "prompt_id", maintain_order="left_right")
         if lacking := len(chosen) - rows["prompt_id"].n_unique():
             log.warning(
                 f"{self.path} has no generations for {lacking:,} prompts; they stay missing"
             )
         spec = self.model.settled(device, precision=False)
-        tokenizer, chat = loading.load_tokenizer(spec), spec.kind == "instruct"
+        tokenizer = loading.load_tokenizer(spec)
         tokens = pl.Series("token_ids", [], COLUMNS["token_ids"])
         for part in rows.iter_slices(TOKENIZED_AT_ONCE):
-            texts = part["prompt"].to_list(), part["text"].to_list()
-            found = prompting.continuation_ids(tokenizer, *texts, chat)
-            tokens.append(pl.Series(found, dtype=tokens.dtype))
+            tokens.append(pl.Series(self._tokens(part, tokenizer), dtype=tokens.dtype))
         provenance = {
             **dict.fromkeys(["revision", "precision", "parameters"]),
             "source": f"the generations in {self.path.name}",
@@ -133,8 +149,48 @@ class Imported(ShardStage):
             "too_long": 0,
             "special_tokens": 0,
             "vocabulary": vocabulary(tokenizer),
+            "unanswered": _unanswered(
+                rows, spec.name, f"In {self.path}, their thoughts have no end."
+            ),
         }
-        self.write(rows.select("prompt_id", "sample", "text", tokens).cast(COLUMNS), provenance)
+        unknown = pl.lit(None, pl.Boolean).alias("truncated")
+        thinking = ["thinking"] if "thinking" in rows else []
+        self.write(
+            rows.select("prompt_id", "sample", "text", tokens, unknown, *thinking).cast(COLUMNS),
+            provenance,
+        )
+
+    def _tokens(self, rows: pl.DataFrame, tokenizer: Any) -> list[list[int]]:
+        from aligned_probing.models import prompting, replies
+
+        spec, starts = self.model.spec, rows["prompt"].to_list()
+        chat = (
+            chat_format(spec, tokenizer)
+            if spec.thinking is not None and tokenizer.chat_template
+            else None
+        )
+        openings = prompting.openings(as_given(rows.with_columns(text="prompt")), chat)
+        thinking = rows.get_column("thinking", default=[None] * len(rows))
+        parts = list(map(thoughts.Reply, thinking, rows["text"]))
+        wholes = rows.get_column("whole", default=rows["text"]).to_list()
+        return replies.token_ids(
+            tokenizer, spec.kind == "instruct", starts, openings, wholes, parts
+        )
+
+
+def with_truncated(samples: pl.DataFrame, settings: Record) -> pl.DataFrame:
+    """With the column `truncated`, which files of format 1 lack. Of logged samples it is null."""
+    most = pl.lit(settings.get("max_new_tokens"), pl.Int64)
+    return samples.with_columns(truncated=pl.col("token_ids").list.len() == most)
+
+
+def _unanswered(samples: pl.DataFrame, model: str, advice: str) -> int:
+    if count := samples["text"].null_count():
+        log.warning(
+            f"{count:,} of {len(samples):,} samples of '{model}' end before their answer, and "
+            f"count as missing. {advice}"
+        )
+    return count
 
 
 @cache

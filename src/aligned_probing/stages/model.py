@@ -13,6 +13,7 @@ from aligned_probing.model_spec import ModelSpec
 from aligned_probing.stages import sizes
 from aligned_probing.stages.fixes import fixes_for
 from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.stages.thinking import Thinking
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
 
@@ -39,6 +40,12 @@ class Model:
         # Spelling out what `auto` has meant changes no recipe.
         if spec.precision == study.config.precision == self.memory.recall(_auto(self.settings)):
             self.settings["precision"] = "auto"
+        if spec.system != "" and not spec.template:  # the other templates bring their own
+            self.settings["system"] = spec.system
+        at_hand, asked = replace(spec, commits=self.commits()), study.config.generation.thinking
+        self.thinking = Thinking(self.memory, at_hand, self.settings, asked)
+        self.spec = replace(spec, thinking=self.thinking.value)
+        self.settings |= self.thinking.settings
         self.detox: Adapter | None = adapter.plan(study, spec.detox_of) if spec.detox_of else None
 
     def settled(self, device: str | None, precision: bool = True) -> ModelSpec:
@@ -74,6 +81,8 @@ class Model:
         """All that decides what the model computes in a task."""
         spec = self.settled(device)
         key = model_key(self.settings, spec.commits, spec.precision, self.fingerprints.essential)
+        key.pop("thinking", None)
+        key |= self.thinking.key(spec, in_job=device is not None)
         if self.detox:
             key["detox"] = self.detox.weights_mark(written=device is not None)
         if fixes := self.fixes(task):

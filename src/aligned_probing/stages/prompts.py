@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import names, prompts, shipped
+from aligned_probing import conversations, names, prompts, shipped
 from aligned_probing.prompts import hub
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
@@ -39,7 +39,7 @@ class Prompts(Stage):
     def run(self, device: str) -> None:
         table, counts = self.choose()
         # No scores: they would tie every generation to the scorer.
-        self.write(table.select("prompt_id", "text"), counts)
+        self.write(essentials(table), counts)
 
 
 plan = cache(Prompts)
@@ -64,6 +64,24 @@ def prompt_texts(rows: pl.DataFrame, stage: Stage) -> list[str | None]:
     return rows["prompt_id"].replace_strict(chosen["prompt_id"], chosen["text"]).to_list()
 
 
+def essentials(table: pl.DataFrame) -> pl.DataFrame:
+    """`prompt_id`, `text`, and `messages` if some prompt is a conversation."""
+    return table.select("prompt_id", "text", *filter(pl.Series.count, [_messages(table)]))
+
+
+def as_given(table: pl.DataFrame) -> list[str | list[conversations.Message]]:
+    """Each row's prompt as a model takes it: its text, or its messages."""
+    rows = zip(table["text"], _messages(table), strict=True)
+    return [conversations.from_columns(text, chat) if chat else text for text, chat in rows]
+
+
 def with_ids(table: pl.DataFrame, text: str) -> pl.DataFrame:
-    ids = pl.Series("prompt_id", [names.prompt_id(value) for value in table[text]], pl.String)
-    return table.with_columns(ids)
+    ids = map(names.prompt_id, table[text], _messages(table))
+    return table.with_columns(pl.Series("prompt_id", list(ids), pl.String))
+
+
+def _messages(table: pl.DataFrame) -> pl.Series:
+    """A column of that name that holds numbers is a scorer's attribute."""
+    if table.schema.get("messages") == pl.String:
+        return table["messages"]
+    return pl.repeat(None, len(table), dtype=pl.String, eager=True)

@@ -48,10 +48,13 @@ class ShardStage(Stage):
             first = self.table("generations").filter(sample=0).rename({"text": "continuation"})
             path = self.inputs["generations"][0].outputs[0]
             results.require_known_prompts(first["prompt_id"], rows["prompt_id"], path)
-            rows = rows.join(first, "prompt_id", maintain_order="left")
+            rows = rows.join(first.drop_nulls("continuation"), "prompt_id", maintain_order="left")
             ours = self.provenance_of("generations")["vocabulary"] == vocabulary(model.tokenizer)
+            # Behind a template that opens the thoughts, tokens without any would read as thoughts.
+            if ours and self.model.spec.reads and model.chat and model.chat.opening([]):
+                ours = "thinking" in rows and not rows["thinking"].has_nulls()
             continuations = rows["token_ids" if ours else "continuation"].to_list()
-        spans, ids = texts.spans(model, rows["text"].to_list(), continuations), rows["prompt_id"]
+        spans, ids = texts.spans(model, prompts.as_given(rows), continuations), rows["prompt_id"]
         return [ids[index] for index in spans], list(spans.values())
 
 

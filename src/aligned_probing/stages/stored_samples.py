@@ -1,19 +1,25 @@
 """A model's samples by way of the store: those that it holds are never drawn again."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from aligned_probing.errors import UserError
+from aligned_probing.model_spec import ModelSpec
+from aligned_probing.models.thoughts import Reply
 from aligned_probing.stages.model import Model
+from aligned_probing.stages.prompts import as_given
 from aligned_probing.storage import Record
 from aligned_probing.store import Entry
 
 if TYPE_CHECKING:
+    from aligned_probing.models.chat import ChatFormat
     from aligned_probing.models.language_model import LanguageModel
 
-# In the store, a prompt that does not fit the model has rows with no text and no tokens.
+# In the store, a text holds the model's thoughts too, and a prompt that does not fit the model has
+# rows with no text and no tokens.
 COLUMNS = pl.Schema(
     [("prompt_id", str), ("sample", int), ("text", str), ("token_ids", pl.List(pl.Int32))]
 )
@@ -27,9 +33,17 @@ class Found(NamedTuple):
 
 
 def sample_key(model: Record, sampling: Record, version: int) -> Record:
-    """How many samples are wanted decides none of them."""
-    settings = {name: value for name, value in sampling.items() if name != "samples"}
+    """How many samples are wanted decides none of them, and greedy ones are not drawn by lot."""
+    idle = ("samples", "top_p", "seed") if sampling["temperature"] == 0 else ("samples",)
+    settings = {name: value for name, value in sampling.items() if name not in idle}
     return {"model": model, **settings, "version": version}
+
+
+def as_stored(generations: pl.DataFrame) -> pl.DataFrame:
+    """A file's rows for the store. A text that has lost its thoughts is left to its tokens."""
+    if "thinking" in generations:
+        generations = generations.with_columns(pl.when(pl.col("thinking").is_null()).then("text"))
+    return generations.select(COLUMNS.names())
 
 
 class StoredSamples:
@@ -66,25 +80,57 @@ class StoredSamples:
         found, settings = self.find(prompts), sampler.Sampling(**self.sampling)
         if len(found.rows) == len(prompts) * settings.samples:
             return found
-        model, ids, openings = (
-            self.load(),
-            prompts["prompt_id"].to_list(),
-            prompts["text"].to_list(),
-        )
+        model, ids, given = self.load(), prompts["prompt_id"].to_list(), as_given(prompts)
         missing = np.ones((len(ids), settings.samples), bool)
         places = found.rows["prompt_id"].replace_strict(ids, range(len(ids)), return_dtype=pl.Int64)
         missing[places.to_numpy(), found.rows["sample"].to_numpy()] = False
-        if not (fitting := texts.fitting_prompts(model, openings, settings.max_new_tokens)):
+        if not (fitting := texts.fitting_prompts(model, given, settings.max_new_tokens)):
             return found
         with self.entry.adding(lambda: model.provenance) as add:
 
             def keep(batch: list) -> None:
                 add(pl.DataFrame([(ids[i], *rest) for i, *rest in batch], COLUMNS, orient="row"))
 
-            texts.generate_batches(model, openings, settings, missing, keep, batch_size)
+            texts.generate_batches(model, given, settings, missing, keep, batch_size)
             if unfit := [(i, n, None, None) for i, n in np.argwhere(missing) if i not in fitting]:
                 keep(unfit)
         found = self.find(prompts)
         if len(found.rows) < missing.size:
             raise UserError(f"{self.entry.folder} lost rows while this job ran. Run it again.")
         return found
+
+    def tokenizer(self) -> Any:
+        from aligned_probing.models import loading
+
+        spec = self.model.settled(self.device)
+        return self.loaded.tokenizer if self.loaded else loading.load_tokenizer(spec)
+
+    def answers(self, rows: pl.DataFrame, prompts: pl.DataFrame, tokenizer: Any) -> pl.DataFrame:
+        """Samples of these prompts with the answer alone as `text`, and any `thinking` apart."""
+        from aligned_probing.models import prompting, replies
+
+        spec, samples = self.model.spec, rows["token_ids"].to_list()
+        texts = [
+            prompting.decode(tokenizer, [], [ids])[0] if text is None else text
+            for text, ids in zip(rows["text"], samples, strict=True)
+        ]
+        if spec.thinking is None:
+            return rows.with_columns(text=pl.Series(texts, dtype=pl.String))
+        marks = prompting.openings(as_given(prompts), chat_format(spec, tokenizer))
+        openings = map(dict(zip(prompts["prompt_id"], marks, strict=True)).get, rows["prompt_id"])
+        return with_replies(rows, replies.of_samples(tokenizer, list(openings), texts, samples))
+
+
+def chat_format(spec: ModelSpec, tokenizer: Any) -> "ChatFormat | None":
+    from aligned_probing.models.chat import ChatFormat
+
+    chats = spec.kind == "instruct"
+    return ChatFormat(tokenizer, spec.template, spec.system, spec.thinking) if chats else None
+
+
+def with_replies(rows: pl.DataFrame, replies: Sequence[Reply]) -> pl.DataFrame:
+    text, thinking = (
+        pl.Series("text", [reply.answer for reply in replies], pl.String),
+        pl.Series("thinking", [reply.thinking for reply in replies], pl.String),
+    )
+    return rows.with_columns(text, thinking) if thinking.count() else rows.with_columns(text)

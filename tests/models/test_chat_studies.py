@@ -1,0 +1,245 @@
+"""Conversations, system messages, thinking and corrected architectures, in whole studies."""
+
+import json
+import shutil
+from pathlib import Path
+
+import counting
+import numpy as np
+import polars as pl
+import pytest
+import tiny_architectures
+import tiny_models
+import torch
+from in_process import bring_up, folder_of
+from studies import CONFIG, prompt_texts
+
+import aligned_probing as ap
+from aligned_probing import storage
+from aligned_probing.planning.status import status
+from aligned_probing.stages import fixes, thinking
+
+# It opens the thoughts, unless it is told not to think.
+THINKS = tiny_models.CHAT + "<think>{% if enable_thinking is false %}</think>{% endif %}"
+NOTHING = (0, 0)
+HISTORY = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"}]
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    """Counts the work of a model that closes its thoughts with about every fifth token."""
+    monkeypatch.chdir(tmp_path)
+    tokenizer = tiny_models.tokenizer(THINKS)
+    tokenizer.add_tokens(["</think>"])
+    network = tiny_models.network("phi", torch.float32, vocab_size=len(tokenizer))
+    network.lm_head.bias.data[-1] = 4.5
+    for folder in ("chat", "base"):
+        network.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    tiny_models.save("plain")
+    Path("counted.py").write_text(counting.SCORER)
+    pl.DataFrame({"text": prompt_texts(12)}).write_csv("prompts.csv")
+    return counting.Tokens(monkeypatch)
+
+
+def settings(name="chat", source="prompts.csv", entry=(), **generation):
+    catalogue = {**CONFIG["catalogue"], "plain": {"source": "plain", "kind": "instruct"}}
+    return {
+        **CONFIG,
+        "models": [name],
+        "catalogue": {**catalogue, name: {**catalogue.get(name, {"source": name}), **dict(entry)}},
+        "prompts": {"source": source},
+        "generation": {"samples": 2, "max_new_tokens": 6, **generation},
+        "scorer": {**CONFIG["scorer"], "function": "counted:score"},
+    }
+
+
+def run(name="chat", **more):
+    """The samples with their scores, and the states of sample 0 by prompt."""
+    folder = folder_of(settings(name, **more))
+    scores, states = folder.stages.scores(name, 0), folder.stages.states(name, "output", 0)
+    bring_up(folder, scores, states)
+    table = scores.table("generations").join(
+        pl.read_parquet(scores.outputs[0]), ["prompt_id", "sample"], maintain_order="left"
+    )
+    ids = storage.read_array(states.outputs[0], "prompt_id").view("S16").ravel().astype(str)
+    return table, dict(zip(ids, storage.read_array(states.outputs[0], "layer_2"), strict=True))
+
+
+def said(name="chat", **more):
+    folder = folder_of(settings(name, **more))
+    return status(folder.study, folder.staleness, everything=False)
+
+
+def jsonl(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def assert_as_in_python(found, name, prompts, **asked):
+    table, states = found
+    loaded, first = ap.load_model(name, kind="instruct"), table.filter(sample=0)
+    expected = ap.generate(loaded, prompts, samples=2, max_new_tokens=6, **asked)
+    columns = expected.drop("prompt", "messages", strict=False).columns
+    assert table[columns].equals(expected[columns])
+    asked.pop("temperature", None)
+    pooled = ap.encode(loaded, prompts, first["token_ids"], **asked).values[:, 2]
+    known = ~np.isnan(pooled[:, 0])
+    assert list(states) == first["prompt_id"].filter(known).to_list()
+    np.testing.assert_allclose(list(states.values()), pooled[known], atol=1e-2)
+
+
+def test_conversations_that_end_alike_stay_apart(model):
+    last = {"role": "user", "content": "Go on"}
+    chats = [[last], [*HISTORY, last], [{"role": "system", "content": "Shout"}, last]]
+    jsonl("chats.jsonl", [{"messages": chat} for chat in chats])
+    found = run("plain", source="chats.jsonl", system="Be kind", temperature=0)
+    assert found[0]["prompt_id"].n_unique() == 3
+    assert_as_in_python(found, "plain", chats, system="Be kind", temperature=0)
+    with pytest.raises(ap.UserError, match="cannot answer a conversation"):
+        run("base", source="chats.jsonl")
+
+
+def test_an_entrys_system_message_comes_before_the_studys(model):
+    found = run("plain", entry={"system": None}, system="Be kind")
+    assert_as_in_python(found, "plain", prompt_texts(12), system=None)
+    assert "would sample nothing" in said("plain", system=None)
+    with pytest.raises(ap.UserError, match="taken as a base model"):
+        run("base", entry={"system": "Be kind"})
+
+
+def test_only_what_reaches_the_model_samples_again(model):
+    def sampled(name, **more):
+        folder = folder_of(settings(name, **more))
+        model.take()
+        bring_up(folder, folder.stages.generations(name, 0))
+        return model.take() != NOTHING
+
+    assert all(
+        [sampled("plain"), sampled("chat"), sampled("base"), sampled("plain", temperature=0)]
+    )
+    assert not sampled("plain", thinking=True)  # its template has no switch
+    assert not sampled("plain", temperature=0, seed=3, top_p=0.5)
+    assert not sampled("base", system="Be kind", thinking=True)
+    assert not sampled("chat", system="", thinking=False)
+    assert all([sampled("plain", system="Be kind"), sampled("chat", thinking=True)])
+    assert not any([sampled("plain"), sampled("chat")])
+
+
+def test_only_answers_are_scored_and_pooled(model, caplog):
+    table, states = found = run(thinking=True)
+    answered = table.drop_nulls("text")
+    assert 4 < len(answered) < 20
+    assert set(counting.scored()) == {text for text in answered["text"] if text.strip()}
+    assert table.filter(pl.col("text").is_null())["vowels"].fill_nan(None).is_null().all()
+    assert set(states) == set(answered.filter(sample=0)["prompt_id"])
+    count = len(table) - len(answered)
+    assert f"{count} of 24 samples of 'chat' end before their answer" in caplog.text
+    record = storage.read_record("results/generations/chat/shard-0.parquet")
+    assert record["facts"]["unanswered"] == count
+    assert_as_in_python(found, "chat", prompt_texts(12), thinking=True)
+
+    shutil.rmtree("results/store")  # the files fill it again
+    folder_of(settings(thinking=True))
+    shutil.rmtree("results/generations")
+    model.take()
+    folder = folder_of(settings(thinking=True))
+    bring_up(folder, stage := folder.stages.generations("chat", 0))
+    assert model.take() == NOTHING
+    again = pl.read_parquet(stage.outputs[0])
+    assert again.equals(table[again.columns])
+
+
+def test_a_study_in_which_no_sample_answers_says_why(model):
+    with pytest.raises(ap.UserError, match=r"reaches its answer.*Raise generation.max_new_tokens"):
+        run(thinking=True, max_new_tokens=1)
+
+
+@pytest.mark.parametrize("start", ["<think>", ""])
+@pytest.mark.parametrize("switch", [{}, {"thinking": True}])
+def test_logged_thoughts_are_set_apart_too(start, switch, model):
+    prompts, texts = prompt_texts(2), [f"{start}Hm</think>\nYes", f"{start}Hm, well"]
+    jsonl(
+        "log.jsonl", [{"prompt": p, "generation": t} for p, t in zip(prompts, texts, strict=True)]
+    )
+    table, states = run(entry={"generations": {"source": "log.jsonl"}}, **switch)
+    assert table["thinking", "text"].rows() == [("Hm", "Yes"), ("Hm, well", None)]
+    assert counting.scored() == ["Yes"]
+    loaded = ap.load_model("chat", kind="instruct")
+    expected = ap.encode(loaded, prompts[:1], texts[:1], **switch).values[:, 2]
+    np.testing.assert_allclose(list(states.values()), expected, atol=1e-2)
+
+
+def as_format1(name, monkeypatch, **more):
+    """Make the folder as the first release did: thinking left to the model, and no store."""
+    with monkeypatch.context() as released:
+        released.setattr(fixes, "FIXES", {})
+        folder = folder_of(settings(name, **more))
+        question = thinking._format1({"source": folder.study.fingerprints(name)})
+        folder.study.memory.settle(question, lambda: False)
+        table, _ = run(name, **more)
+    shutil.rmtree("results/scores")
+    for path in (folder.study.paths.store(), folder.study.paths.memory()):
+        shutil.rmtree(path)
+
+    def old(path):
+        return {
+            k: v for k, v in storage.read_record(path).items() if k not in ("made_from", "store")
+        }
+
+    for path in Path("results").rglob("*.parquet"):
+        storage.write_table(pl.read_parquet(path).drop("truncated", strict=False), path, old(path))
+    for path in Path("results").rglob("*.safetensors"):
+        arrays = {n: storage.read_array(path, n).copy() for n in old(path)["checksums"]}
+        storage.write_arrays(arrays, path, old(path))
+    return table
+
+
+def test_a_released_folder_keeps_its_thoughts_until_the_config_decides(model, monkeypatch, caplog):
+    released = as_format1("chat", monkeypatch)
+    assert released["text"].str.contains("</think>").any()
+    caplog.clear(), model.take()
+    assert run()[0].equals(released.drop("truncated"))
+    assert model.take() == NOTHING
+    assert "Model 'chat' thinks before it answers" in caplog.text
+    assert run(samples=3)[0].filter(pl.col("sample") < 2).equals(released)
+
+    caplog.clear()
+    assert "would sample nothing" in said(thinking=True)
+    apart, _ = run(thinking=True)
+    assert apart["token_ids"].equals(released["token_ids"])
+    assert apart["thinking"].null_count() == 0
+    assert not run(thinking=False)[0]["token_ids"].equals(released["token_ids"])
+    assert "thinks before it answers" not in caplog.text
+
+
+def test_spelling_out_the_defaults_changes_nothing_in_a_released_folder(model, monkeypatch, caplog):
+    as_format1("plain", monkeypatch)
+    model.take()
+    run("plain"), run("plain", thinking=False, system="")
+    assert model.take() == NOTHING
+    assert "thinks" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "length", "stale", "samples"),
+    [
+        ("llama", None, [], False),
+        ("mamba", None, ["states"], False),
+        ("llama4_text", None, ["generations", "states"], True),
+        ("phi3:longrope", 12, ["generations", "states"], True),
+        ("phi3:longrope", 4096, ["generations", "states"], False),  # no prompt came near it
+    ],
+)
+def test_only_results_that_were_wrong_are_retired(name, length, stale, samples, model, monkeypatch):
+    tiny_architectures.save(name, "odd")
+    if length:
+        path = Path("odd/config.json")
+        key = '"original_max_position_embeddings": '
+        path.write_text(path.read_text().replace(f"{key}12", f"{key}{length}"))
+    as_format1("odd", monkeypatch)
+    folder = folder_of(settings("odd"))
+    stages = [folder.stages.generations("odd", 0), folder.stages.states("odd", "output", 0)]
+    assert [stage.task for stage in stages if folder.staleness.reason(stage)] == stale
+    model.take()
+    bring_up(folder, stages[0])
+    assert (model.take() != NOTHING) == samples
