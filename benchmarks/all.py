@@ -11,6 +11,7 @@ if __name__ == "__main__":
     else:
         import scaling
         import scoring
+        import store
         import through_snakemake
 
         per_prompt = [
@@ -20,3 +21,4 @@ if __name__ == "__main__":
         scoring.compare()
         through_snakemake.compare(per_prompt[0], baseline)
         scaling.compare()
+        store.compare()

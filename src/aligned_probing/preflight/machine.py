@@ -52,7 +52,7 @@ def check_shards(inventory: Inventory, size: sizes.Size, cards: int, diagnosis: 
         )
     if (minutes := max(job.demand(size).resources(size)["runtime"] for job in jobs)) > 60:
         diagnosis.warnings.append(
-            f"A lost generation job may cost {minutes} minutes. Raise generation.shards."
+            f"A generation job may take {minutes} minutes. Raise generation.shards."
         )
 
 
