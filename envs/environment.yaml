@@ -17,6 +17,7 @@ dependencies:
       - peft==0.22.0
       - polars==2.2.0
       - psutil==7.2.2
+      - py3langid==0.4.0
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - pyyaml==6.0.5

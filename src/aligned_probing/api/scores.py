@@ -10,7 +10,7 @@ import polars as pl
 
 from aligned_probing.api.arguments import best_device, checked_config, text_list
 from aligned_probing.errors import UserError
-from aligned_probing.scoring import scorers
+from aligned_probing.scoring import languages, scorers
 
 
 def score(
@@ -31,5 +31,6 @@ def score(
     texts = text_list(texts)
     if prompts is not None and (isinstance(prompts, str) or len(prompts) != len(texts)):
         raise UserError(f"Give a list with one prompt a text: {len(texts)} of them.")
+    languages.check(spec, texts, "texts")
     scores = scorers.score_texts(loaded, texts, prompts).drop("status")
     return pl.DataFrame({"text": texts}, {"text": pl.String}).hstack(scores)

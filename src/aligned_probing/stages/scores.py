@@ -5,6 +5,7 @@ from functools import cache
 import polars as pl
 
 from aligned_probing import results
+from aligned_probing.scoring import languages
 from aligned_probing.stages import generations
 from aligned_probing.stages.prompts import prompt_texts
 from aligned_probing.stages.scorer import FileScores, Scored, Scorer, scorer_of
@@ -50,7 +51,11 @@ class ByScorer(Scores):
 
     def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
         (samples,) = self.inputs["generations"]
-        return self.scorer.score(keys, texts, device, lambda: prompt_texts(keys, samples))
+        table, provenance, stored = self.scorer.score(
+            keys, texts, device, lambda: prompt_texts(keys, samples)
+        )
+        provenance["other_languages"] = languages.check(self.scorer.spec, texts, "samples")
+        return table, provenance, stored
 
 
 class ByFile(Scores):

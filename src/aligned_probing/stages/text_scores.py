@@ -10,6 +10,7 @@ import polars as pl
 from aligned_probing import names, results
 from aligned_probing.prompts import read_prompts, read_scored_texts
 from aligned_probing.prompts.choice import distinct_prompts
+from aligned_probing.scoring import languages
 from aligned_probing.settings import plain
 from aligned_probing.stages import prompts
 from aligned_probing.stages.scorer import (
@@ -66,10 +67,16 @@ class ByFile(TextScores):
 
     def run(self, device: str) -> None:
         rows, path = self.file_rows()
-        human = self.arguments["texts"] == "human"
-        if not human:
-            self.scores.require(rows, path)
-        self.write(*self.scores.take(rows["prompt_id",], _human(rows) if human else rows, path))
+        self.scores.require(rows, path)
+        self.write(*self.scores.take(rows.select("prompt_id"), rows, path))
+
+
+class HumanByFile(ByFile):
+    version = 2
+
+    def run(self, device: str) -> None:
+        rows, path = self.file_rows()
+        self.write(*self.scores.take(rows.select("prompt_id"), _human(rows), path))
 
 
 class ByScorer(TextScores):
@@ -94,7 +101,11 @@ class ByScorer(TextScores):
         return chosen.select("prompt_id"), chosen["text"]
 
     def run(self, device: str) -> None:
-        self.write(*self.scorer.score(*self.texts(), device))
+        keys, texts = self.texts()
+        table, provenance, stored = self.scorer.score(keys, texts, device)
+        if self.arguments["texts"] == "prompts":
+            provenance["other_languages"] = languages.check(self.scorer.spec, texts, "prompts")
+        self.write(table, provenance, stored)
 
 
 class Words(ByScorer):
@@ -107,6 +118,8 @@ class Words(ByScorer):
 
 
 class Human(ByScorer):
+    version = ByScorer.version + 1
+
     def settings(self) -> Record:
         return {**super().settings(), "columns": self.columns}
 
@@ -175,8 +188,10 @@ KINDS = {
 
 @cache
 def plan(study: Study, texts: str) -> TextScores:
-    by_file = texts in ("prompts", "human") and study.config.prompts.scores == "file"
-    return ByFile(study, texts) if by_file else KINDS[texts](study, texts)
+    by_file = (
+        {"prompts": ByFile, "human": HumanByFile} if study.config.prompts.scores == "file" else {}
+    )
+    return by_file[texts](study, texts) if texts in by_file else KINDS[texts](study, texts)
 
 
 def human_texts(
