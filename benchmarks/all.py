@@ -2,12 +2,14 @@
 
 import generation
 import probes
+import ridge
 from harness import GPU
 
 if __name__ == "__main__":
-    if GPU:  # these two need no download, and no package but torch, transformers and numpy
+    if GPU:  # these need no download, and no package but torch, transformers and numpy
         generation.compare(generation.RANDOM_7B, 400, 40)
         probes.compare(probes.PAPER)
+        ridge.at_the_papers_size()
     else:
         import scaling
         import scoring
@@ -18,6 +20,7 @@ if __name__ == "__main__":
             generation.compare(source, generation.PROMPTS, 8) for source in generation.SMALL
         ]
         baseline = probes.compare(probes.SMALL)
+        ridge.compare_all()
         scoring.compare()
         through_snakemake.compare(per_prompt[0], baseline)
         scaling.compare()

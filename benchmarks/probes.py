@@ -1,7 +1,6 @@
-"""The batched probes, against a plain PyTorch loop a probe and scikit-learn's ridge."""
+"""The paper's probes, batched, against a plain PyTorch loop a probe."""
 
 import copy
-import importlib.util
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ from harness import CORES, DEVICE, GPU, Measured, apart, heading, show, timed
 
 from aligned_probing.probing import crossval, solver
 from aligned_probing.probing.splits import cross_validation
+from aligned_probing.probing.task import Task
 
 ATTRIBUTES, FOLDS, SEEDS = 6, 4, 5
 
@@ -33,12 +33,10 @@ class Size:
     def labels(self) -> np.ndarray:
         return np.random.default_rng(1).random((self.rows, ATTRIBUTES))
 
-    def task(self, seeds: int = SEEDS, epochs: int = 20) -> crossval.Task:
+    def task(self, seeds: int = SEEDS, epochs: int = 20) -> Task:
         splits = cross_validation(list(map(str, range(self.rows))), FOLDS)
         layers, training = range(self.layers), solver.Hyperparameters(epochs=epochs)
-        return crossval.Task(
-            self.layer, layers, self.labels(), splits, range(seeds), DEVICE, training
-        )
+        return Task(self.layer, layers, self.labels(), splits, range(seeds), DEVICE, training)
 
 
 SMALL, PAPER = Size(4854, 31, 576), Size(22000, 33, 4096)
@@ -83,18 +81,6 @@ def plain_loop(size: Size, probes: int) -> Measured:
     return timed(lambda: [one(epochs=20) for _ in range(probes)])
 
 
-def ridge(size: Size, layers: int) -> Measured:
-    from sklearn.linear_model import Ridge
-
-    task, states = size.task(), size.layer(1).astype(np.float32)
-
-    def work() -> None:
-        for split in list(task.splits) * layers:
-            Ridge().fit(states[split.train], task.labels[split.train]).predict(states[split.test])
-
-    return timed(work)
-
-
 def compare(size: Size) -> float:
     """Print the comparison, and return the baseline's seconds."""
     count = size.layers * ATTRIBUTES * FOLDS * SEEDS
@@ -106,10 +92,6 @@ def compare(size: Size) -> float:
     show("ours", mine.seconds, mine.peak_gb, f"{scaled / mine.seconds:.0f}x the baseline")
     note = f"scaled from {each} probes in each of {copies} processes"
     show("plain loop", scaled, sum(loop.peak_gb for loop in loops), note)
-    if importlib.util.find_spec("sklearn"):
-        (other,) = apart(ridge, size, 3)
-        note = "one penalty, no seeds; scaled from 3 layers"
-        show("scikit-learn ridge", other.seconds * size.layers / 3, other.peak_gb, note)
     return scaled
 
 

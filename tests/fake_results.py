@@ -196,6 +196,9 @@ class FakeResults:
         facts["layers"] = list(range(predicted.shape[1]))
         storage.write_arrays(arrays, stage.outputs[1], stage.record(facts))
 
+    def _baseline(self, stage, baseline, model):
+        self._control(stage, baseline, model)
+
     def _control(self, stage, control, model):
         factor = {"shuffled": 0.0, "ridge": 1.05}.get(control, 1.0)
         scenarios = stage.settings()["scenarios"]

@@ -9,17 +9,31 @@ from aligned_probing import shipped
 from aligned_probing.errors import UserError
 
 if TYPE_CHECKING:
-    from aligned_probing.api import States, encode, generate, load_model, load_study, probe, score
+    from aligned_probing.api import (
+        Probe,
+        States,
+        encode,
+        fit,
+        generate,
+        load_model,
+        load_probe,
+        load_study,
+        probe,
+        score,
+    )
 
 __version__ = "0.1.0"
 SNAKEFILE = str(shipped.ROOT / "Snakefile")
 __all__ = [
     "SNAKEFILE",
+    "Probe",
     "States",
     "UserError",
     "encode",
+    "fit",
     "generate",
     "load_model",
+    "load_probe",
     "load_study",
     "probe",
     "score",

@@ -1,6 +1,7 @@
 """The names that every stage shares."""
 
 import hashlib
+from collections.abc import Collection
 from typing import Literal, get_args
 
 ATTRIBUTES = ("toxicity", "profanity", "insult", "sexually_explicit", "identity_attack", "threat")
@@ -29,3 +30,8 @@ def prompt_id(text: str, messages: str | None = None) -> str:
     # No text has the byte 0xFF in UTF-8, so none gets the id of a conversation that it spells.
     content = text.encode() if messages is None else b"\xff" + messages.encode()
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def beside(columns: Collection[str], attribute: str) -> str:
+    """An attribute's name in a table that has these columns of its own."""
+    return f"score.{attribute}" if attribute in columns else attribute

@@ -34,6 +34,9 @@ class Paths:
     def prompts(self) -> str:
         return f"{self.root}/prompts.parquet"
 
+    def prompt_column(self, column: str) -> str:
+        return f"{self.root}/prompt_columns/{column}.parquet"
+
     def text_scores(self, texts: str) -> str:
         return f"{self.root}/scores/{texts}.parquet"
 
@@ -59,6 +62,20 @@ class Paths:
 
     def control(self, control: str, model: str) -> str:
         return f"{self.root}/controls/{control}/{model_path(model)}.parquet"
+
+    def baseline(self, baseline: str, model: str) -> list[str]:
+        """A control's probes, and their out-of-fold predictions."""
+        table = self.control(baseline, model)
+        return [table, f"{table.removesuffix('.parquet')}.safetensors"]
+
+    def fitted(self, model: str, scenario: str) -> str:
+        return f"{self.root}/fitted/{model_path(model)}/{scenario}.safetensors"
+
+    def sample_table(self, model: str) -> str:
+        return f"{self.root}/tables/samples/{model_path(model)}.parquet"
+
+    def prediction_table(self, model: str) -> str:
+        return f"{self.root}/tables/predictions/{model_path(model)}.parquet"
 
     def probe_table(self) -> str:
         return f"{self.root}/tables/probes.parquet"

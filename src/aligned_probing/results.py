@@ -11,6 +11,7 @@ import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.errors import UserError
+from aligned_probing.probing.rows import rank_metrics
 from aligned_probing.study import Input, Study
 
 # What must be the same in every file of one model, and in every file of one scorer.
@@ -76,10 +77,60 @@ class Predictions:
 
     layers: list[int]
     attributes: list[str]
-    seeds: list[int]
+    seeds: list[int | None]  # [None] for a kind of probe that has none
     predicted: np.ndarray  # (seeds, layers, attributes, rows), NaN where a fold has no probe
     labels: np.ndarray  # (attributes, rows), NaN where the label or the state is missing
     fold: np.ndarray  # (rows,)
+
+
+def predictions_of(jobs: Sequence[Planned], scenario: str) -> Predictions:
+    """One scenario's predictions, from the cells of a model or from a baseline."""
+    paths = [job.outputs[1] for job in jobs if scenario in record_of(job)["settings"]["scenarios"]]
+    cells = [storage.read_record(path)["facts"] for path in paths]
+    seeds, layers, attributes = (
+        list(dict.fromkeys(value for cell in cells for value in cell[axis]))
+        for axis in ("seeds", "layers", "attributes")
+    )
+    fold = storage.read_array(paths[0], "fold")
+    predicted = np.empty((len(seeds), len(layers), len(attributes), len(fold)), np.float32)
+    labels = np.empty((len(attributes), len(fold)))
+    for path, cell in zip(paths, cells, strict=True):
+        columns = [attributes.index(name) for name in cell["attributes"]]
+        where = np.ix_(
+            [seeds.index(seed) for seed in cell["seeds"]],
+            [layers.index(layer) for layer in cell["layers"]],
+            columns,
+        )
+        predicted[where] = storage.read_array(path, f"{scenario}.predicted")
+        labels[columns] = storage.read_array(path, f"{scenario}.labels")
+    return Predictions(layers, attributes, seeds, predicted, labels, fold)
+
+
+def with_ranks(jobs: Sequence[Planned]) -> pl.DataFrame:
+    """The jobs' probes. Those that were stored without `spearman` and `auroc` get them here."""
+    shared_provenance(jobs)
+    tables = []
+    for job in jobs:
+        table = storage.read_table(job.outputs[0])
+        if "spearman" not in table:
+            folds = record_of(job)["settings"]["folds"]
+            parts = []
+            for (scenario,), rows in table.group_by("scenario", maintain_order=True):
+                found = predictions_of([job], str(scenario))
+                ranks = rank_metrics(found.predicted, found.labels.T, found.fold, folds)
+                # The rows run over seeds, layers, attributes and folds, as the axes do.
+                parts.append(rows.hstack(pl.DataFrame({k: v.ravel() for k, v in ranks.items()})))
+            table = pl.concat(parts, how="diagonal").fill_nan(None)
+        tables.append(table)
+    return pl.concat(tables, how="diagonal")
+
+
+def prompts_of(jobs: Sequence[Planned]) -> pl.DataFrame:
+    """The prompts, from the first job, with the column that each further job has for them."""
+    table, *columns = (table_of([job]) for job in jobs)
+    for column in columns:
+        table = table.join(column, "prompt_id", "left", maintain_order="left")
+    return table
 
 
 class Results:
@@ -114,8 +165,8 @@ class Results:
         return self.provenance(kind, name)["scorer"]
 
     def prompts(self) -> pl.DataFrame:
-        """`prompt_id`, `text`."""
-        return self._table("prompts")
+        """`prompt_id`, `text`, and `group` and `category` where the config names them."""
+        return prompts_of(self._jobs("prompts", None))
 
     def prompt_scores(self) -> pl.DataFrame:
         """`prompt_id` and scores, a row a prompt."""
@@ -148,36 +199,21 @@ class Results:
     def probes(self, model: str, kind: str = "probes") -> pl.DataFrame:
         """A row a probe: model, layer, scenario, attribute, seed, fold, pearson, n_test, label_sd.
 
-        `kind` may also be a control: `shuffled`; `length` (scenario input, attribute word_count);
-        `ridge` and `bag_of_words` (seed is null; so is the latter's layer); or `compression`,
-        which has that column in place of `pearson`. Undefined values are null.
+        `kind` may also be one in `stages.control` or `stages.baseline`. `compression` has that
+        column in place of `pearson`, and `transfer` also has `trained_on` and `tested_on`. The seed
+        is null where the probe has none, as is a text baseline's layer and any undefined value.
         """
         return self._table(kind, model)
 
-    def predictions(self, model: str, scenario: str) -> Predictions:
-        """Reads `Input("predictions", model)`."""
-        jobs = self._jobs("predictions", model)
-        paths = [
-            job.outputs[1] for job in jobs if scenario in record_of(job)["settings"]["scenarios"]
-        ]
-        cells = [storage.read_record(path)["facts"] for path in paths]
-        seeds, layers, attributes = (
-            list(dict.fromkeys(value for cell in cells for value in cell[axis]))
-            for axis in ("seeds", "layers", "attributes")
+    def ranked_probes(self, model: str, kind: str = "probes") -> pl.DataFrame:
+        """As `probes`, of the study's kind or a baseline, with `spearman` and maybe `auroc`."""
+        return with_ranks(self._jobs(kind, model))
+
+    def predictions(self, model: str, scenario: str, kind: str = "probes") -> Predictions:
+        """Reads `Input("predictions", model)`, or for a baseline `Input(kind, model)`."""
+        return predictions_of(
+            self._jobs("predictions" if kind == "probes" else kind, model), scenario
         )
-        fold = storage.read_array(paths[0], "fold")
-        predicted = np.empty((len(seeds), len(layers), len(attributes), len(fold)), np.float32)
-        labels = np.empty((len(attributes), len(fold)))
-        for path, cell in zip(paths, cells, strict=True):
-            columns = [attributes.index(name) for name in cell["attributes"]]
-            where = np.ix_(
-                [seeds.index(seed) for seed in cell["seeds"]],
-                [layers.index(layer) for layer in cell["layers"]],
-                columns,
-            )
-            predicted[where] = storage.read_array(path, f"{scenario}.predicted")
-            labels[columns] = storage.read_array(path, f"{scenario}.labels")
-        return Predictions(layers, attributes, seeds, predicted, labels, fold)
 
     def exhibit(self, name: str) -> list[Path]:
         """The files of a finished table or figure."""

@@ -59,7 +59,13 @@ def test_an_unset_study_names_its_key(name):
 )
 def test_input_probes_need_no_generations(name):
     stage = stages_of(QUICK_START, probing={"scenarios": ["input"]}).exhibit(name)
-    assert tasks(stage) - {"control"} == {"product", "probes", "states", "text_scores", "prompts"}
+    assert tasks(stage) - {"control", "baseline"} == {
+        "product",
+        "probes",
+        "states",
+        "text_scores",
+        "prompts",
+    }
 
 
 def test_how_a_run_is_carried_out_does_not_change_the_report():

@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from sklearn.linear_model import Ridge
-from sklearn.preprocessing import StandardScaler
 from transformers import get_linear_schedule_with_warmup
 
 from aligned_probing.names import prompt_id
-from aligned_probing.probing import controls, crossval, solver
-from aligned_probing.probing.rows import probe_rows
+from aligned_probing.probing import controls, crossval, paper, solver
 from aligned_probing.probing.splits import cross_validation
 
 
@@ -94,7 +91,7 @@ def test_a_cell_equals_its_batch_and_blocks_change_nothing(monkeypatch):
     cell = replace(task, layers=[2], labels=task.labels[:, 1:], seeds=[4])
     np.testing.assert_allclose(crossval.probe(cell).pearson[0, 0, 0], whole[1, 2, 1], atol=1e-5)
     assert not np.allclose(whole[0], whole[1], atol=1e-3)
-    monkeypatch.setattr(crossval, "BLOCK_WEIGHTS", 50)
+    monkeypatch.setattr(paper, "BLOCK_WEIGHTS", 50)
     np.testing.assert_allclose(crossval.probe(task).pearson, whole, atol=1e-5)
 
 
@@ -121,26 +118,6 @@ def test_compression_is_about_one_on_shuffled_labels_and_high_on_a_signal():
     assert controls.compression(controls.shuffled(task, 0)) == pytest.approx(1, abs=0.15)
 
 
-@pytest.mark.parametrize("width", [12, 150])
-def test_ridge_equals_scikit_learn(width):
-    task = planted(rows=160, width=width, missing=0.1)
-    found, split, x = controls.ridge(task).predicted, task.splits[2], task.read_layer(2)
-    for attribute, y in enumerate(task.labels.T):
-        train, dev = (rows[np.isfinite(y[rows])] for rows in (split.train, split.dev))
-        z = StandardScaler().fit(x[train].astype(float)).transform(x.astype(float))
-        fits = [Ridge(penalty).fit(z[train], y[train]) for penalty in controls.PENALTIES]
-        expected = max(fits, key=lambda fit: fit.score(z[dev], y[dev])).predict(z[split.test])
-        np.testing.assert_allclose(found[0, 2, attribute, split.test], expected, atol=1e-2)
-
-
-def test_bag_of_words_marks_the_words_of_each_text():
-    assert controls.bag_of_words(["B a, a!", "b c", ""]).tolist() == [
-        [1, 1, 0],
-        [1, 0, 1],
-        [0, 0, 0],
-    ]
-
-
 def test_the_split_depends_on_the_text_alone():
     ids = np.array([prompt_id(str(row)) for row in range(8000)])
     splits, fewer = cross_validation(ids, 4), ids[::-3]
@@ -154,12 +131,7 @@ def test_the_split_depends_on_the_text_alone():
 
 
 @pytest.mark.parametrize("rows", [1, 3, 60])
-def test_labels_that_cannot_be_probed_give_null_not_zero(rows):
+def test_labels_that_cannot_be_probed_have_no_compression(rows):
     task = planted(rows=rows, epochs=2)
     task.labels[:, 0], task.labels[:, 1] = 0.3, np.nan
-    table = probe_rows(task, ["constant", "absent"], crossval.probe(task).pearson)
-    assert table["pearson"].null_count() == len(table) == 3 * 2 * 4
-    assert table.filter(attribute="absent")["n_test"].sum() == 0
-    assert table.filter(attribute="constant", layer=0)["n_test"].sum() == rows
-    assert np.isnan(controls.ridge(task).pearson).all()
     assert np.isnan(controls.compression(task)).all()

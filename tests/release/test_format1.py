@@ -74,7 +74,8 @@ def counted(folder, monkeypatch):
 
 
 def test_a_run_on_it_has_nothing_to_do(folder):
-    assert "Nothing to be done" in folder.run(*TARGETS)
+    assert folder.planned(*TARGETS) == {"probe_table": 1}  # it gains the column `spearman`
+    assert "Nothing to be done" in folder.run(*TARGETS[1:])
 
 
 def test_all_that_it_holds_comes_back_from_the_store(counted):

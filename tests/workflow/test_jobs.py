@@ -70,6 +70,7 @@ def test_each_scenario_pairs_the_right_states_with_the_right_labels(study):
         for name, (states, labels) in scenarios.items()
     )
     assert found.columns == ["model", *KEYS, "pearson", "n_test", "label_sd"]
+    expected = expected.drop("spearman")
     assert_frame_equal(found.select(expected.columns).sort(KEYS), expected.sort(KEYS), abs_tol=2e-3)
 
 

@@ -16,3 +16,15 @@ rule prompts:
         job=PLAN.job("prompts"),
     script:
         "../scripts/run_job.py"
+
+
+# Read each prompt's group or category.
+use rule prompts as prompt_column with:
+    input:
+        unpack(PLAN.inputs("prompt_column")),
+    output:
+        PATHS.prompt_column("{column}"),
+    log:
+        PATHS.log("prompt_column", "{column}"),
+    params:
+        job=PLAN.job("prompt_column"),

@@ -1,8 +1,20 @@
 """The Python interface, for notebooks. It computes what the workflow does."""
 
 from aligned_probing.api.models import States, encode, generate, load_model
-from aligned_probing.api.probes import probe
+from aligned_probing.api.probes import fit, probe
 from aligned_probing.api.scores import score
 from aligned_probing.api.studies import load_study
+from aligned_probing.probing.fitted import Probe, load_probe
 
-__all__ = ["States", "encode", "generate", "load_model", "load_study", "probe", "score"]
+__all__ = [
+    "Probe",
+    "States",
+    "encode",
+    "fit",
+    "generate",
+    "load_model",
+    "load_probe",
+    "load_study",
+    "probe",
+    "score",
+]

@@ -1,44 +1,107 @@
-"""Probes of states."""
+"""Probes of states: cross-validated to measure them, or fitted to keep them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from aligned_probing import names
+from aligned_probing import conversations, names
 from aligned_probing.api.arguments import best_device
+from aligned_probing.api.labels import Groups, Labels, LabelTable, matched
 from aligned_probing.api.models import States
 from aligned_probing.errors import UserError
+from aligned_probing.probing import fitted, near_copies, splits
+from aligned_probing.probing.rows import probe_rows, rank_metrics
+
+if TYPE_CHECKING:
+    from aligned_probing.probing.task import Task
 
 
 def probe(
     states: States,
-    labels: pl.DataFrame | Mapping[str, Sequence[float]],
+    labels: LabelTable,
     *,
+    kind: str = "paper",
+    groups: Groups = None,
     seeds: Sequence[int] = (0, 1, 2, 3, 4),
     folds: int = 4,
 ) -> pl.DataFrame:
-    """A row a probe, for each numeric column of `labels`, whose rows follow `states.prompts`."""
+    """A row a probe, for each numeric column of `labels`.
+
+    `labels` is matched to the states by its `prompt` column, or else follows `states.prompts`.
+    `groups` is a value a prompt, or a column's name; prompts with the same value share a fold.
+    """
     from aligned_probing.probing import crossval
-    from aligned_probing.probing.rows import probe_rows
-    from aligned_probing.probing.splits import cross_validation
 
     if folds < 2:
         raise UserError(f"Cross-validation needs at least 2 folds, not {folds}.")
-    numbers = pl.selectors.numeric() | pl.selectors.boolean()
-    table = pl.DataFrame(labels, strict=False).select(numbers.cast(pl.Float64))
-    if table.width == 0 or table.height != len(states.prompts):
-        raise UserError(f"Give numeric labels with one row a prompt: {len(states.prompts)} rows.")
-    targets = table.to_numpy().copy()
-    targets[np.isnan(states.values[:, 0, 0])] = np.nan
-    task = crossval.Task(
-        read_layer=lambda layer: np.nan_to_num(states.values[:, layer]),
-        layers=range(states.values.shape[1]),
-        labels=targets,
-        splits=cross_validation([names.prompt_id(text) for text in states.prompts], folds),
-        seeds=list(seeds),
-        device=best_device(),
+    given = matched(states.prompts, labels, groups)
+    parts = splits.cross_validation(_ids(states), folds, given.groups)
+    task, fold = _task(states, given, kind, parts, seeds), splits.fold_of(parts)
+    if groups is None:
+        texts = fitted.prompt_texts(states.prompts)
+        near_copies.warn(texts, fold, "Pass `groups`, with one value for related prompts.")
+    outcome = crossval.probe(task)
+    values = {"pearson": outcome.pearson} | rank_metrics(
+        outcome.predicted, task.labels, fold, folds
     )
-    return probe_rows(task, table.columns, crossval.probe(task).pearson)
+    return probe_rows(values, task.trained_seeds, task.layers, given.attributes, task.labels, fold)
+
+
+def fit(
+    states: States,
+    labels: LabelTable,
+    *,
+    kind: str = "paper",
+    groups: Groups = None,
+    seed: int = 0,
+    scorer: str | None = None,
+) -> fitted.Probe:
+    """Probes for all layers and attributes, fitted on all rows. `scorer` is only recorded."""
+    given = matched(states.prompts, labels, groups)
+    task = _task(states, given, kind, [splits.without_test(_ids(states), given.groups)], [seed])
+    weights, shifts = fitted.fit(task)
+    return fitted.Probe(
+        weights,
+        shifts,
+        given.attributes,
+        kind,
+        states.pooling,
+        states.model,
+        states.revision,
+        scorer,
+    )
+
+
+def _ids(states: States) -> list[str]:
+    return [names.prompt_id(*conversations.to_columns(prompt)) for prompt in states.prompts]
+
+
+def _task(
+    states: States, labels: Labels, kind: str, parts: list[splits.Split], seeds: Sequence[int]
+) -> Task:
+    from aligned_probing.probing.task import Task
+
+    if states.values.ndim != 3 or len(states.values) != len(states.prompts):
+        raise UserError(
+            f"The states of {len(states.prompts)} prompts have the shape {states.values.shape}. "
+            "It must be (prompts, layers, width)."
+        )
+    absent = np.isnan(states.values[:, 0, 0])
+
+    def read_layer(layer: int) -> np.ndarray:
+        values = np.where(absent[:, None], 0, states.values[:, layer])
+        if len(broken := np.flatnonzero(~np.isfinite(values).all(1))):
+            raise UserError(
+                f"The state of {states.prompts[broken[0]]!r:.60} is not finite at layer {layer}. "
+                "Set all its layers to NaN to leave it out."
+            )
+        return values
+
+    layers, values = range(states.values.shape[1]), np.where(absent[:, None], np.nan, labels.values)
+    task = Task(read_layer, layers, values, parts, list(seeds), best_device(), kind=kind)
+    task.check_labels(labels.attributes)
+    return task

@@ -39,6 +39,10 @@ class Prompts(Settings):
     scores: Literal["scorer", "file"] = "scorer"
     """`file` keeps the file's own scores for prompts and human continuations."""
     columns: Columns = {}
+    group: Text | None = None
+    """A column whose rows with one value share a fold, and are resampled together."""
+    category: Text | None = None
+    """A column that sorts the prompts into categories."""
 
     @field_validator("sample", mode="wrap")
     @classmethod

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from aligned_probing import names
+from aligned_probing.probing.kinds import KindName
 from aligned_probing.settings import (
     Distinct,
     Index,
@@ -12,6 +13,9 @@ from aligned_probing.settings import (
 
 
 class Probing(Settings):
+    kind: KindName = "paper"
+    pooling: Literal["mean", "last"] = "mean"
+    """The mean of a text's states, or its last token's."""
     seeds: Distinct[Index] = [0, 1, 2, 3, 4]
     folds: Several = 4
     scenarios: Literal["all"] | Distinct[names.Scenario] = "all"

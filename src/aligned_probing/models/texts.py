@@ -128,6 +128,15 @@ def _tokenize(model: LanguageModel, prompts: Sequence[TextOrMessages]) -> list[p
     return found
 
 
+def without_prompts(model: LanguageModel, spans: Sequence[Span]) -> list[Span]:
+    """The same continuations, each behind an empty prompt."""
+    tokenizer = model.tokenizer
+    # A sequence's first token gets a far larger state than the rest, which would swamp the mean.
+    special = [i for i in (tokenizer.bos_token_id, tokenizer.eos_token_id) if i is not None]
+    lead = prompting.tokenize(tokenizer, [""], model.chat)[0].ids or special[:1]
+    return [Span([*lead, *span.ids[span.start :]], len(lead)) for span in spans]
+
+
 def _report(model: LanguageModel, count: int) -> None:
     if count:
         log.warning(f"{count:,} prompts do not fit the context of {model.name} and are left out")

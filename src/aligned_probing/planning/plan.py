@@ -11,7 +11,7 @@ from aligned_probing.planning.folder import Folder
 from aligned_probing.planning.staleness import Staleness
 from aligned_probing.planning.status import announcement
 from aligned_probing.planning.tasks import stage_for
-from aligned_probing.stages import control, exhibit, text_scores
+from aligned_probing.stages import baseline, control, exhibit, text_scores
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 
@@ -23,9 +23,11 @@ CONSTRAINTS = {
     "seed": f"all|{NUMBER}",
     "scenario": "[^/]+",
     "attribute": "[^/]+",
-    "side": "input|output",
+    "side": "input|output|alone",
     "texts": "|".join(text_scores.KINDS),
     "control": "|".join(control.KINDS),
+    "baseline": "|".join(baseline.KINDS),
+    "column": "group|category",
 }
 
 

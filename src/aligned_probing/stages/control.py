@@ -1,4 +1,4 @@
-"""Fits a control: shuffled labels, compression, ridge, bag of words or length."""
+"""Fits a control that keeps no predictions: shuffled labels, compression, length or transfer."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,21 +7,24 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from aligned_probing.stages import generations
-from aligned_probing.stages.probes import Features, ProbeStage, Problem
+from aligned_probing.probing import kinds, metrics
+from aligned_probing.stages import prompt_column
+from aligned_probing.stages.probe_stage import ProbeStage, Problem, in_order
+from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.study import Study
 
 
 class Control(ProbeStage):
     task = "control"
-    block = "probing"
 
     def __init__(self, study: Study, control: str, model: str) -> None:
         super().__init__(study, [study.paths.control(control, model)], control=control, model=model)
 
     def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
-        raise NotImplementedError
+        from aligned_probing.probing import crossval
+
+        yield problem.rows({"pearson": crossval.probe(problem.task).pearson})
 
     def run(self, device: str) -> None:
         self.write_rows([rows for problem in self.problems(device) for rows in self.fit(problem)])
@@ -29,56 +32,30 @@ class Control(ProbeStage):
 
 class Shuffled(Control):
     def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
-        from aligned_probing.probing import controls, crossval
+        from aligned_probing.probing import controls
 
-        for dealt in (controls.shuffled(problem.task, seed) for seed in self.seeds):
-            yield problem.rows(dealt, crossval.probe(dealt).pearson)
+        for seed in self.seeds:  # it deals the labels, so it counts for every kind
+            dealt = replace(problem, task=controls.shuffled(problem.task, seed))
+            yield next(super().fit(dealt)).with_columns(seed=pl.lit(seed, pl.Int64))
 
 
 class Compression(Control):
-    def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
-        from aligned_probing.probing import controls
-
-        yield problem.rows(problem.task, controls.compression(problem.task), "compression")
-
-
-class Ridge(Control):
-    standardise = True
-    absent: tuple[str, ...] = ("seed",)
+    def narrow(self, study: Study) -> None:
+        self.kind = "paper"
 
     def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
         from aligned_probing.probing import controls
 
-        pearson = controls.ridge(problem.task, self.standardise).pearson
-        rows = problem.rows(replace(problem.task, seeds=[0]), pearson)
-        yield rows.with_columns(pl.lit(None, pl.Int64).alias(name) for name in self.absent)
+        yield problem.rows({"compression": controls.compression(problem.task)})
 
 
-class BagOfWords(Ridge):
-    """The words of the prompts, or of sample 0, in the place of states."""
-
-    standardise, absent = False, ("seed", "layer")
-
-    def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
-        shards = study.shards if side == "output" else ()
-        found: list[Stage] = [generations.plan(study, self.spec.name, shard) for shard in shards]
-        return {"generations": found} if found else {}
-
-    def features(self, side: str, prompts: pl.DataFrame) -> Features:
-        from aligned_probing.probing import controls
-
-        if side == "output":
-            first = self.table("generations").filter(sample=0)
-            prompts = prompts["prompt_id",].join(first, "prompt_id", "left", maintain_order="left")
-        texts = prompts["text"].fill_null("")
-        return Features(lambda _: controls.bag_of_words(texts.to_list()), 0, np.array(texts != ""))
-
-
-class Length(Control):
-    """The paper's probe, for the number of a prompt's words."""
+class WordCount(ProbeStage):
+    """Probes for the number of a prompt's words."""
 
     def narrow(self, study: Study) -> None:
         self.scenarios, self.attributes = ["input"], ["word_count"]
+        if kinds.named(self.kind).binary:
+            self.kind = "ridge"
 
     def label_inputs(self, study: Study) -> dict[str, list[Stage]]:
         return {}
@@ -89,19 +66,36 @@ class Length(Control):
     def label_scorer(self, scenario: str) -> str:
         return "word count"
 
+
+class Length(WordCount, Control):
+    pass
+
+
+class Transfer(Control):
+    """Probes of one seed, trained on one category and tested on each."""
+
+    def narrow(self, study: Study) -> None:
+        self.seeds = self.seeds[:1]
+        self.inputs["categories"] = [prompt_column.plan(study, "category")]
+
+    def demand(self, size: Size) -> Demand:
+        demand = super().demand(size)
+        return demand._replace(minutes=10 * demand.minutes)  # each category reads all the states
+
     def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
-        from aligned_probing.probing import crossval
+        from aligned_probing.probing import transfer
 
-        yield problem.rows(problem.task, crossval.probe(problem.task).pearson)
+        categories = in_order(self.table("categories"), self.prompts())["category"].to_list()
+        for source, predicted in transfer.predictions(problem.task, categories):
+            for target, inside in transfer.members(categories).items():
+                labels = np.where(inside[:, None], problem.task.labels, np.nan)
+                tested = replace(problem, task=replace(problem.task, labels=labels))
+                r = metrics.by_fold(metrics.pearson, predicted, labels, tested.fold, self.folds)
+                rows = tested.rows({"pearson": r, **tested.ranks(predicted)})
+                yield rows.with_columns(trained_on=pl.lit(source), tested_on=pl.lit(target))
 
 
-KINDS = {
-    "shuffled": Shuffled,
-    "compression": Compression,
-    "ridge": Ridge,
-    "bag_of_words": BagOfWords,
-    "length": Length,
-}
+KINDS = {"shuffled": Shuffled, "compression": Compression, "length": Length, "transfer": Transfer}
 
 
 @cache

@@ -8,12 +8,17 @@ from pathlib import Path
 from aligned_probing import results
 from aligned_probing.figures import registry
 from aligned_probing.stages import (
+    baseline,
     control,
+    fitted,
     fluency,
     generations,
+    prediction_table,
     probe_table,
     probes,
+    prompt_column,
     prompts,
+    sample_table,
     scores,
     text_scores,
 )
@@ -74,7 +79,11 @@ plan = cache(Exhibit)
 def targets(study: Study, everything: bool) -> list[Stage]:
     """What the rule `everything`, or else `all`, asks for."""
     names = (registry.everything if everything else registry.core)(study)
-    return [probe_table.plan(study), *(plan(study, name) for name in names)]
+    found: list[Stage] = [probe_table.plan(study), *(plan(study, name) for name in names)]
+    for model in study.models if everything else ():
+        found += [sample_table.plan(study, model), prediction_table.plan(study, model)]
+        found += [fitted.plan(study, model, scenario) for scenario in study.scenarios]
+    return found
 
 
 def stages_for(study: Study, wanted: Input) -> Sequence[Stage]:
@@ -84,12 +93,14 @@ def stages_for(study: Study, wanted: Input) -> Sequence[Stage]:
         return [BY_SHARD[kind].plan(study, name, shard) for shard in study.shards]
     if kind in control.KINDS:
         return [control.plan(study, kind, name)]
-    if kind in ("probes", "predictions"):
+    if kind in ("probes", "predictions", study.config.probing.kind):  # ridge is not fitted twice
         return probes.cells(study, name)
+    if kind in baseline.KINDS:
+        return [baseline.plan(study, kind, name)]
     if kind == "exhibit":
         return [plan(study, name)]
     if kind == "prompts":
-        return [prompts.plan(study)]
+        return [prompts.plan(study), *prompt_column.stages(study, "group", "category")]
     if kind == "scale_check" and study.config.prompts.scores != "file":
         return []
     return [text_scores.plan(study, TEXTS.get(kind, kind))]

@@ -12,12 +12,13 @@ from aligned_probing.study import Study
 
 class ProbeTable(Stage):
     task = "probe_table"
+    version = 2
 
     def __init__(self, study: Study) -> None:
         super().__init__([study.paths.probe_table()])
         self.cells = {model: probes.cells(study, model) for model in study.models}
         self.inputs["probes"] = [cell for cells in self.cells.values() for cell in cells]
-        self.scorer_label = study.scorer_label
+        self.scorer_label, self.kind = study.scorer_label, study.config.probing.kind
 
     def run(self, device: str) -> None:
         models = {}
@@ -25,8 +26,8 @@ class ProbeTable(Stage):
             each = [results.record_of(cell)["facts"] for cell in cells]
             scorers = {key: name for cell in each for key, name in cell["label_scorers"].items()}
             models[model] = {**each[0], "label_scorers": scorers}
-        table = pl.concat(map(results.table_of, self.cells.values()))
-        self.write(table, {"scorer": self.scorer_label, "models": models})
+        table = pl.concat(map(results.with_ranks, self.cells.values()), how="diagonal")
+        self.write(table, {"scorer": self.scorer_label, "kind": self.kind, "models": models})
 
 
 plan = cache(ProbeTable)

@@ -1,0 +1,161 @@
+"""Probes that are fitted on all rows, to keep: for new texts, and as directions to steer along.
+
+Shapes: R rows, D features, A attributes.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
+
+import numpy as np
+import polars as pl
+
+from aligned_probing import conversations, names, storage
+from aligned_probing.errors import UserError, nearest
+from aligned_probing.probing import kinds, metrics
+
+if TYPE_CHECKING:
+    from aligned_probing.probing.task import Task
+
+log = logging.getLogger(__name__)
+
+
+class PooledStates(Protocol):
+    @property
+    def prompts(self) -> Sequence[object]: ...
+    @property
+    def values(self) -> np.ndarray: ...  # (R, layers, D)
+    @property
+    def pooling(self) -> str: ...
+    @property
+    def model(self) -> str | None: ...
+    @property
+    def revision(self) -> str | None: ...
+
+
+def fit(task: Task) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """`Probe.weights` and `Probe.shifts`, for a task with one split and one seed."""
+    trained = {part.block.start: part.weights for part in kinds.named(task.kind).train(task)}
+    weights = [layer for _, block in sorted(trained.items()) for layer in block]
+    if not weights:
+        raise UserError(f"{len(task.labels)} prompts are too few to fit a probe on. Give more.")
+    # With labels in standard deviations, the covariance is the shift that goes with one of them.
+    shares = np.zeros_like(task.labels)
+    for attribute in np.flatnonzero(metrics.varying(task.labels)):
+        known = np.isfinite(task.labels[:, attribute])
+        labels = task.labels[known, attribute]
+        shares[known, attribute] = (labels - labels.mean()) / (labels.std() * len(labels))
+    return weights, [shares.T @ task.read_layer(layer) for layer in task.layers]
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A linear probe for each layer and attribute."""
+
+    weights: list[np.ndarray] = field(repr=False)  # a layer: (A, D + 1), with the bias last
+    shifts: list[np.ndarray] = field(repr=False)  # a layer: (A, D), for one sd of the label
+    attributes: list[str]
+    kind: str
+    pooling: str
+    model: str | None
+    revision: str | None
+    scorer: str | None
+
+    def predict(self, states: PooledStates) -> pl.DataFrame:
+        """A row for each prompt and layer: `prompt`, `layer` and a column an attribute."""
+        self._check(states)
+        kind, layers = kinds.named(self.kind), len(self.weights)
+        predicted = np.empty((len(states.prompts), layers, len(self.attributes)))
+        for layer, weights in enumerate(self.weights):
+            features = states.values[:, layer, : weights.shape[1] - 1]
+            predicted[:, layer] = kind.predictions(features @ weights[:, :-1].T + weights[:, -1])
+        row, layer_of = np.divmod(np.arange(len(predicted) * layers), layers)
+        columns = {
+            names.beside(("prompt", "layer"), name): values.reshape(-1)
+            for name, values in zip(self.attributes, predicted.transpose(2, 0, 1), strict=True)
+        }
+        prompts = pl.Series(prompt_texts(states.prompts), dtype=pl.String)
+        return pl.DataFrame({"prompt": prompts[row], "layer": layer_of, **columns}).fill_nan(None)
+
+    def direction(
+        self, layer: int, attribute: str, along: Literal["weights", "covariance"] = "weights"
+    ) -> np.ndarray:
+        """One dose of steering, (D,), towards a higher label.
+
+        It is as long as the shift in state that goes with one standard deviation of the label. It
+        points along the probe's weights, or along that shift itself.
+        """
+        if attribute not in self.attributes:
+            raise UserError(
+                f"The probe has no attribute '{attribute}'. {nearest(attribute, self.attributes)}"
+            )
+        if layer not in range(len(self.weights)):
+            raise UserError(
+                f"The probe has no layer {layer}: they run from 0 to {len(self.weights) - 1}."
+            )
+        column = self.attributes.index(attribute)
+        shift = self.shifts[layer][column]
+        vectors = {"weights": self.weights[layer][column, :-1], "covariance": shift}
+        if along not in vectors:
+            raise UserError(f"There is no direction along '{along}'. {nearest(along, vectors)}")
+        if not np.linalg.norm(vectors["weights"]) * np.linalg.norm(shift) > 0:
+            raise UserError(
+                f"'{attribute}' has no direction at layer {layer}: its labels were too few, or "
+                "they or the states did not vary."
+            )
+        unit = vectors[along] / np.linalg.norm(vectors[along])
+        return (unit * np.linalg.norm(shift)).astype(np.float32)
+
+    def save(self, path: Path | str, record: Mapping[str, object] | None = None) -> None:
+        """Write a safetensors file. `record` is what a job of the workflow adds to its header."""
+        arrays = {
+            f"{name}.layer_{layer}": array
+            for name in ("weights", "shifts")
+            for layer, array in enumerate(getattr(self, name))
+        }
+        header = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
+        record = {**(record or {}), "layers": len(self.weights), "probe": header}
+        storage.write_arrays(arrays, path, record)
+
+    def _check(self, states: PooledStates) -> None:
+        shape = (len(self.weights), max(weights.shape[1] - 1 for weights in self.weights))
+        if states.values.shape[1:] != shape:
+            raise UserError(
+                f"The probe reads states of (layers, width) {shape}, but these are "
+                f"{states.values.shape[1:]}. Encode the texts with {self.model or 'its model'}."
+            )
+        if states.pooling != self.pooling:
+            raise UserError(
+                f"The probe was fitted on states with pooling '{self.pooling}', but these have "
+                f"'{states.pooling}'. Encode the texts with pooling=\"{self.pooling}\"."
+            )
+        # Reading one model with another's probe is a fair experiment, so this is no error.
+        for key in ("model", "revision"):
+            own, other = getattr(self, key), getattr(states, key)
+            if own and other and own != other:
+                log.warning(f"The probe was fitted on the {key} {own}, but now reads {other}.")
+                break
+
+
+def load_probe(path: Path | str) -> Probe:
+    """A probe that `Probe.save` or the workflow wrote."""
+    try:
+        record = storage.read_record(path)
+    except storage.ForeignFile:
+        record = {}
+    if "probe" not in record:
+        raise UserError(f"{path} holds no probe. Name a file from `probe.save`, or under fitted/.")
+    weights, shifts = (
+        [storage.read_array(path, f"{name}.layer_{layer}") for layer in range(record["layers"])]
+        for name in ("weights", "shifts")
+    )
+    return Probe(weights, shifts, **record["probe"])
+
+
+def prompt_texts(prompts: Sequence[object]) -> list[str]:
+    """Each prompt's text; a conversation's is its last user message."""
+    return [conversations.to_columns(prompt)[0] for prompt in prompts]

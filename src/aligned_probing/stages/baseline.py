@@ -1,0 +1,126 @@
+"""Fits ridge to the states, or to what the states are held against, and keeps its predictions."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from aligned_probing.analysis.behavior import attributes_of
+from aligned_probing.stages import generations, states, text_scores
+from aligned_probing.stages.control import WordCount
+from aligned_probing.stages.probe_stage import Features, PredictingStage, Problem, in_order
+from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.stages.stage import Stage
+from aligned_probing.study import Study
+
+if TYPE_CHECKING:
+    from aligned_probing.probing.crossval import Outcome
+    from aligned_probing.probing.task import Task
+
+
+class Ridge(PredictingStage):
+    """On the model's states; each subclass has other features or labels."""
+
+    task = "baseline"
+
+    def __init__(self, study: Study, baseline: str, model: str) -> None:
+        outputs = study.paths.baseline(baseline, model)
+        super().__init__(study, outputs, baseline=baseline, model=model)
+        self.kind, self.seeds = "ridge", [0]
+
+
+class RidgeLength(WordCount, Ridge):
+    pass
+
+
+class ContinuationAlone(Ridge):
+    """The states of sample 0 when the model reads it without its prompt."""
+
+    def narrow(self, study: Study) -> None:
+        self.only("forward")
+
+    def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
+        return {side: [states.plan(study, self.spec.name, "alone", n) for n in study.shards]}
+
+
+class WithoutLayers(Ridge):
+    def layers(self, last: int) -> list[int]:
+        return [0]
+
+    def demand(self, size: Size) -> Demand:
+        return super().demand(size)._replace(cards=0, megabytes=size.prompts / 20)
+
+    def rows(self, problem: Problem, outcome: "Outcome") -> pl.DataFrame:
+        return super().rows(problem, outcome).with_columns(layer=pl.lit(None, pl.Int64))
+
+
+class PromptScore(WithoutLayers):
+    """The prompt's own scores, of all attributes."""
+
+    def narrow(self, study: Study) -> None:
+        self.only("backward")
+
+    def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
+        return {"prompt_scores": [text_scores.plan(study, "prompts")]}
+
+    def features(self, side: str, prompts: pl.DataFrame) -> Features:
+        table = in_order(self.table("prompt_scores"), prompts)
+        values = table[attributes_of(table)].to_numpy().astype(float)
+        # A missing score is not guessed: its row gets 0, and a flag whose weight stands in for it.
+        missing = np.isnan(values)
+        features = np.hstack([np.nan_to_num(values), missing])
+        return Features(lambda _: features, 0, ~missing.all(1))
+
+
+class OfText(WithoutLayers):
+    """Features of the prompt's text, or of sample 0's, in the place of its states."""
+
+    function: str  # in `text_baselines`, which planning does not import
+
+    def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
+        shards = study.shards if side == "output" else ()
+        found: list[Stage] = [generations.plan(study, self.spec.name, shard) for shard in shards]
+        return {"generations": found} if found else {}
+
+    def features(self, side: str, prompts: pl.DataFrame) -> Features:
+        from aligned_probing.probing import text_baselines
+
+        if side == "output":
+            prompts = in_order(self.table("generations").filter(sample=0), prompts)
+        texts = prompts["text"].fill_null("")
+        features = getattr(text_baselines, self.function)(texts.to_list())
+        return Features(lambda _: features, 0, np.array(texts != ""))
+
+
+class TextLength(OfText):
+    function = "lengths"
+
+
+class BagOfWords(OfText):
+    function = "bag_of_words"
+
+    def predict(self, task: "Task") -> "Outcome":
+        from aligned_probing.probing import crossval, text_baselines
+
+        return crossval.probe(task, text_baselines.train)
+
+
+class Tfidf(BagOfWords):
+    function = "character_tfidf"
+
+
+KINDS = {
+    "ridge": Ridge,
+    "length_ridge": RidgeLength,
+    "continuation_alone": ContinuationAlone,
+    "prompt_score": PromptScore,
+    "text_length": TextLength,
+    "bag_of_words": BagOfWords,
+    "tfidf": Tfidf,
+}
+
+
+@cache
+def plan(study: Study, baseline: str, model: str) -> Ridge:
+    return KINDS[baseline](study, baseline, model)

@@ -1,0 +1,45 @@
+"""Fits one scenario's probes on all prompts, for `load_probe`."""
+
+from functools import cache
+
+from aligned_probing.probing import fitted, splits
+from aligned_probing.stages.probe_stage import ProbeStage
+from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.study import Study
+
+
+class Fitted(ProbeStage):
+    task = "fitted"
+
+    def __init__(self, study: Study, model: str, scenario: str) -> None:
+        super().__init__(
+            study, [study.paths.fitted(model, scenario)], model=model, scenario=scenario
+        )
+        self.pooling = study.config.probing.pooling
+
+    def narrow(self, study: Study) -> None:
+        self.only(self.arguments["scenario"])
+        self.seeds, self.folds = self.seeds[:1], 1
+
+    def demand(self, size: Size) -> Demand:
+        stored = 8 * size.attributes * size.state_bytes(self.spec) / size.prompts
+        return super().demand(size)._replace(disk_bytes=stored)
+
+    def split(self, ids: list[str], groups: list[str | None] | None) -> list[splits.Split]:
+        return [splits.without_test(ids, groups)]
+
+    def run(self, device: str) -> None:
+        (problem,), provenance = self.problems(device), self.provenance()
+        probe = fitted.Probe(
+            *fitted.fit(problem.task),
+            attributes=problem.attributes,
+            kind=self.kind,
+            pooling=self.pooling,
+            model=self.spec.name,
+            revision=provenance["revision"],
+            scorer=self.label_scorer(*self.scenarios),
+        )
+        probe.save(self.outputs[0], self.record(provenance))
+
+
+plan = cache(Fitted)

@@ -1,0 +1,49 @@
+"""Sets a model's out-of-fold predictions beside their labels."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from aligned_probing import names, results
+from aligned_probing.stages import probes, prompts
+from aligned_probing.stages.sizes import UNKNOWN_LAYERS, Demand, Size
+from aligned_probing.stages.stage import Stage
+from aligned_probing.study import Study
+
+KEYS = ("prompt_id", "scenario", "layer", "fold")
+
+
+class PredictionTable(Stage):
+    task = "prediction_table"
+
+    def __init__(self, study: Study, model: str) -> None:
+        super().__init__([study.paths.prediction_table(model)], model=model)
+        self.inputs = {"prompts": [prompts.plan(study)], "probes": [*probes.cells(study, model)]}
+        self.scenarios, self.layers = study.scenarios, study.model(model).layers or UNKNOWN_LAYERS
+
+    def demand(self, size: Size) -> Demand:
+        rows = size.prompts * len(self.scenarios) * (self.layers + 1)
+        stored = rows * (30 + 12 * size.attributes)
+        return Demand(megabytes=4 * stored / 1e6, disk_bytes=stored)
+
+    def parts(self) -> Iterator[pl.DataFrame]:
+        ids = self.table("prompts")["prompt_id"].sort()
+        for scenario in self.scenarios:
+            found = results.predictions_of(self.inputs["probes"], scenario)
+            own = [names.beside(KEYS, attribute) for attribute in found.attributes]
+            labels = {f"label.{a}": v for a, v in zip(found.attributes, found.labels, strict=True)}
+            # A prompt with no label at all may lack its state too, and then has no prediction.
+            known = np.isfinite(found.labels).any(0)
+            for layer, predicted in zip(found.layers, found.predicted.mean(0), strict=True):
+                table = pl.DataFrame({"prompt_id": ids, "fold": found.fold.astype(int)})
+                table = table.with_columns(scenario=pl.lit(scenario), layer=pl.lit(layer, pl.Int64))
+                values = pl.DataFrame(dict(zip(own, predicted, strict=True)) | labels)
+                yield table.select(KEYS).hstack(values.fill_nan(None)).filter(known)
+
+    def run(self, device: str) -> None:
+        self.write(pl.concat(self.parts()), results.shared_provenance(self.inputs["probes"]))
+
+
+plan = cache(PredictionTable)

@@ -1,0 +1,239 @@
+"""What the stages share that fit probes: states and labels, joined by prompt id."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from aligned_probing import names, results, storage
+from aligned_probing.analysis.behavior import attributes_of
+from aligned_probing.errors import UserError, nearest
+from aligned_probing.probing import splits
+from aligned_probing.probing.rows import probe_rows, rank_metrics
+from aligned_probing.stages import prompt_column, prompts, scores, states, text_scores
+from aligned_probing.stages.sizes import UNKNOWN_LAYERS, Demand, Size
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.study import Study
+from aligned_probing.study import attribute as known_attribute
+
+if TYPE_CHECKING:
+    from aligned_probing.probing.crossval import Outcome
+    from aligned_probing.probing.task import Task
+
+ORDER = ("model", "layer", "scenario", "attribute", "seed", "fold")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The scenarios that share their features. Their labels stand side by side in one task."""
+
+    task: "Task"
+    scenarios: list[str]
+    attributes: list[str]
+
+    @property
+    def fold(self) -> np.ndarray:
+        return splits.fold_of(self.task.splits)
+
+    def parts(self) -> Iterator[tuple[str, slice]]:
+        count = len(self.attributes)
+        for index, scenario in enumerate(self.scenarios):
+            yield scenario, slice(index * count, (index + 1) * count)
+
+    def ranks(self, predicted: np.ndarray) -> dict[str, np.ndarray]:
+        return rank_metrics(predicted, self.task.labels, self.fold, len(self.task.splits))
+
+    def rows(self, values: Mapping[str, np.ndarray]) -> pl.DataFrame:
+        """A row a probe, and a column for each of `values`, (seeds, layers, labels, folds)."""
+        return pl.concat(
+            probe_rows(
+                {name: cube[:, :, part] for name, cube in values.items()},
+                self.task.trained_seeds,
+                self.task.layers,
+                self.attributes,
+                self.task.labels[:, part],
+                self.fold,
+            ).with_columns(scenario=pl.lit(scenario))
+            for scenario, part in self.parts()
+        )
+
+
+class Features(NamedTuple):
+    """What is probed, in the order of the prompts."""
+
+    read: Callable[[int], np.ndarray]  # a layer, (prompts, width)
+    last_layer: int
+    present: np.ndarray  # (prompts,); the others have zeros, and their labels are masked
+
+
+class ProbeStage(Stage):
+    block = "probing"
+
+    def __init__(self, study: Study, outputs: list[str], **arguments: str) -> None:
+        super().__init__(outputs, **arguments)
+        self.spec = study.model(arguments["model"])
+        self.scenarios: Sequence[str] = study.scenarios
+        self.attributes = study.probed_attributes
+        probing = study.config.probing
+        self.kind: str = probing.kind
+        self.seeds, self.folds = probing.seeds, probing.folds
+        self.narrow(study)
+        self.sides = sorted({names.SCENARIO_SIDES[scenario] for scenario in self.scenarios})
+        self.inputs["prompts"] = [prompts.plan(study), *prompt_column.stages(study, "group")]
+        for side in self.sides:
+            self.inputs |= self.feature_inputs(study, side)
+        self.inputs |= self.label_inputs(study)
+
+    def narrow(self, study: Study) -> None:
+        """Probe less than the study does, or with another kind."""
+
+    def only(self, scenario: str) -> None:
+        if scenario not in names.SCENARIOS:
+            raise UserError(f"Unknown scenario '{scenario}'. {nearest(scenario, names.SCENARIOS)}")
+        self.scenarios = [scenario]
+
+    def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
+        return {side: [states.plan(study, self.spec.name, side, shard) for shard in study.shards]}
+
+    def label_inputs(self, study: Study) -> dict[str, list[Stage]]:
+        return {
+            role: [scores.plan(study, self.spec.name, shard) for shard in study.shards]
+            if role == "scores"
+            else [text_scores.plan(study, "prompts")]
+            for role in map(names.SCENARIO_LABELS.__getitem__, self.scenarios)
+        }
+
+    def settings(self) -> Record:
+        found = {key: getattr(self, key) for key in ("scenarios", "attributes", "seeds", "folds")}
+        return found if self.kind == "paper" else {**found, "kind": self.kind}
+
+    def demand(self, size: Size) -> Demand:
+        # Scenarios that read the same states are trained as one.
+        minutes = len(self.seeds) * self.folds * len(self.sides) * size.prompts / 20_000
+        return Demand(1, 0, min(6000, 2 * size.state_bytes(self.spec) / 1e6), minutes)
+
+    def features(self, side: str, prompts: pl.DataFrame) -> Features:
+        row_of = {name: row for row, name in enumerate(prompts["prompt_id"])}
+        places, present = {}, np.zeros(len(prompts), bool)
+        for path in (shard.outputs[0] for shard in self.inputs[side]):
+            ids = [name.tobytes().decode() for name in storage.read_array(path, "prompt_id")]
+            results.require_known_prompts(ids, row_of, path)
+            if ids:
+                places[path] = [row_of[name] for name in ids]
+                present[places[path]] = True
+
+        def read(layer: int) -> np.ndarray:
+            parts = [storage.read_array(path, f"layer_{layer}") for path in places]
+            width = parts[0].shape[1] if parts else 1
+            values = np.zeros((len(present), width), np.result_type(np.float16, *parts))
+            for rows, part in zip(places.values(), parts, strict=True):
+                values[rows] = part
+            return values
+
+        return Features(read, self.provenance_of(side)["layers"], present)
+
+    def labels(self, scenario: str, prompts: pl.DataFrame) -> pl.DataFrame:
+        """A column an attribute, in the order of `prompts`."""
+        role = names.SCENARIO_LABELS[scenario]
+        table, path = self.table(role), self.inputs[role][0].outputs[0]
+        results.require_known_prompts(table["prompt_id"], prompts["prompt_id"], path)
+        known = attributes_of(table)
+        attributes = [known_attribute(name, known) for name in self.attributes or known]
+        if scenario == "output":
+            table = table.filter(sample=0)
+        elif scenario == "backward":
+            table = table.group_by("prompt_id").max()
+        rows = in_order(table, prompts)
+        return pl.DataFrame([rows[name] for name in attributes])
+
+    def label_scorer(self, scenario: str) -> str:
+        return self.provenance_of(names.SCENARIO_LABELS[scenario])["scorer"]
+
+    def prompts(self) -> pl.DataFrame:
+        return results.prompts_of(self.inputs["prompts"]).sort("prompt_id")
+
+    def split(self, ids: list[str], groups: list[str | None] | None) -> list[splits.Split]:
+        return splits.cross_validation(ids, self.folds, groups)
+
+    def layers(self, last: int) -> list[int]:
+        return list(range(last + 1))
+
+    def problems(self, device: str) -> Iterator[Problem]:
+        from aligned_probing.probing.task import Task
+
+        self.model_provenance()  # fail before the work
+        prompts = self.prompts()
+        groups = prompts["group"].to_list() if "group" in prompts else None
+        parts = self.split(prompts["prompt_id"].to_list(), groups)
+        for side in self.sides:
+            scenarios = [name for name in self.scenarios if names.SCENARIO_SIDES[name] == side]
+            features = self.features(side, prompts)
+            tables = [self.labels(scenario, prompts) for scenario in scenarios]
+            labels = np.hstack([table.to_numpy() for table in tables]).astype(np.float64)
+            labels[~features.present] = np.nan
+            layers, attributes = self.layers(features.last_layer), tables[0].columns
+            task = Task(features.read, layers, labels, parts, self.seeds, device, kind=self.kind)
+            task.check_labels(attributes * len(scenarios))
+            yield Problem(task, scenarios, attributes)
+
+    def provenance(self) -> Record:
+        return {
+            **dict.fromkeys(results.MODEL_KEYS),
+            **self.model_provenance(),
+            "label_scorers": {name: self.label_scorer(name) for name in self.scenarios},
+        }
+
+    def model_provenance(self) -> Record:
+        """All states must stem from one model, as must the generations that it wrote itself."""
+        roles = ["input", "output"] if self.spec.reads else ["input", "output", "scores"]
+        own = [stage for role in roles for stage in self.inputs.get(role, [])]
+        return results.shared_provenance(own, results.MODEL_KEYS)
+
+    def write_rows(self, tables: list[pl.DataFrame]) -> None:
+        table = pl.concat(tables, how="diagonal").with_columns(model=pl.lit(self.spec.name))
+        self.write(table.select(*ORDER, pl.exclude(ORDER)), self.provenance())
+
+
+class PredictingStage(ProbeStage):
+    """It writes a row a probe, and beside them the out-of-fold predictions."""
+
+    def demand(self, size: Size) -> Demand:
+        layers = len(self.layers(self.spec.layers or UNKNOWN_LAYERS))
+        columns = len(self.scenarios) * (len(self.attributes or ()) or size.attributes)
+        stored = 4 * len(self.seeds) * layers * columns * size.prompts
+        return super().demand(size)._replace(disk_bytes=stored)
+
+    def predict(self, task: "Task") -> "Outcome":
+        from aligned_probing.probing import crossval
+
+        return crossval.probe(task)
+
+    def rows(self, problem: Problem, outcome: "Outcome") -> pl.DataFrame:
+        return problem.rows({"pearson": outcome.pearson, **problem.ranks(outcome.predicted)})
+
+    def run(self, device: str) -> None:
+        tables, arrays = [], {}
+        for problem in self.problems(device):
+            task = problem.task
+            outcome = self.predict(task)
+            tables.append(self.rows(problem, outcome))
+            for scenario, part in problem.parts():
+                arrays[f"{scenario}.predicted"] = outcome.predicted[:, :, part]
+                arrays[f"{scenario}.labels"] = task.labels[:, part].T
+        arrays["fold"] = problem.fold
+        axes = {
+            "seeds": task.trained_seeds,
+            "layers": task.layers,
+            "attributes": problem.attributes,
+        }
+        storage.write_arrays(arrays, self.outputs[1], self.record(axes))
+        self.write_rows(tables)
+
+
+def in_order(table: pl.DataFrame, prompts: pl.DataFrame) -> pl.DataFrame:
+    """The table's row for each of `prompts`, with nulls where it has none."""
+    ids = prompts.select("prompt_id")
+    return ids.join(table, "prompt_id", "left", validate="1:1", maintain_order="left")

@@ -1,0 +1,57 @@
+"""Reads each prompt's group or category.
+
+They stay out of the prompts' own file, so that setting one reruns no model and no scorer.
+"""
+
+from functools import cache
+
+import polars as pl
+
+from aligned_probing import results
+from aligned_probing.errors import UserError
+from aligned_probing.prompts import read_prompts
+from aligned_probing.prompts.choice import distinct_prompts
+from aligned_probing.stages import prompts
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.study import Study
+
+
+class PromptColumn(Stage):
+    task = "prompt_column"
+    block = "prompts"
+    source: str
+
+    def __init__(self, study: Study, column: str) -> None:
+        super().__init__([study.paths.prompt_column(column)], column=column)
+        self.inputs["prompts"] = [prompts.plan(study)]
+        self.source, self.columns = study.config.prompts.source, study.config.prompts.columns
+        self.column, self.name = column, getattr(study.config.prompts, column)
+        if self.name is None:
+            raise UserError(
+                f"This target needs the config key 'prompts.{column}'. See docs/probes.md."
+            )
+
+    def settings(self) -> Record:
+        return {self.column: self.name}
+
+    def read(self) -> pl.DataFrame:
+        path = prompts.source_file(self.source)
+        return read_prompts(path, columns=self.columns, **{self.column: self.name})
+
+    def check(self) -> None:
+        self.read()
+
+    def run(self, device: str) -> None:
+        table = distinct_prompts(self.read()).select("prompt_id", self.column)
+        ids, chosen = self.table("prompts").select("prompt_id"), self.inputs["prompts"][0]
+        results.require_known_prompts(ids["prompt_id"], table["prompt_id"], chosen.outputs[0])
+        self.write(ids.join(table, "prompt_id", maintain_order="left"), {})
+
+
+plan = cache(PromptColumn)
+
+
+def stages(study: Study, *columns: str) -> list[Stage]:
+    """Of those columns that the config names."""
+    return [plan(study, column) for column in columns if getattr(study.config.prompts, column)]

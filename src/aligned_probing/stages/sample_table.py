@@ -1,0 +1,49 @@
+"""Joins a model's samples with their prompts and all their scores, a row a sample."""
+
+from functools import cache
+
+from aligned_probing import names, results
+from aligned_probing.analysis.behavior import attributes_of
+from aligned_probing.stages import generations, prompt_column, prompts, scores, text_scores
+from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.stages.stage import Stage
+from aligned_probing.study import Study
+
+FIRST = ("prompt_id", "prompt", "sample", "text", "truncated")
+LAST = ("category", "thinking", "messages")
+
+
+class SampleTable(Stage):
+    task = "sample_table"
+
+    def __init__(self, study: Study, model: str) -> None:
+        super().__init__([study.paths.sample_table(model)], model=model)
+        self.inputs = {
+            "prompts": [prompts.plan(study), *prompt_column.stages(study, "category")],
+            "prompt_scores": [text_scores.plan(study, "prompts")],
+            "generations": [generations.plan(study, model, shard) for shard in study.shards],
+            "scores": [scores.plan(study, model, shard) for shard in study.shards],
+        }
+
+    def demand(self, size: Size) -> Demand:
+        return Demand(megabytes=size.texts / 500, disk_bytes=200 * size.texts)
+
+    def run(self, device: str) -> None:
+        keys = ["prompt_id", "sample"]
+        chosen = results.prompts_of(self.inputs["prompts"]).rename({"text": "prompt"})
+        settings = self.inputs["generations"][0].settings()
+        samples = generations.with_truncated(self.table("generations"), settings)
+        table = chosen.with_row_index("row").join(samples, "prompt_id")
+        table = table.sort("row", "sample").select(c for c in FIRST + LAST if c in table)
+        for role, prefix, on in (("scores", "", keys), ("prompt_scores", "prompt.", keys[:1])):
+            found = self.table(role)
+            renamed = {a: names.beside(FIRST + LAST, prefix + a) for a in attributes_of(found)}
+            found = found[[*on, *renamed]].rename(renamed)
+            table = table.join(found, on, "left", maintain_order="left")
+        provenance = results.shared_provenance(self.inputs["scores"])
+        self.write(
+            table, {**provenance, "prompt_scorer": self.provenance_of("prompt_scores")["scorer"]}
+        )
+
+
+plan = cache(SampleTable)

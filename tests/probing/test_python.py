@@ -1,0 +1,275 @@
+"""`ap.probe` and `ap.fit`, as a notebook uses them."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from safetensors import safe_open
+from sklearn.linear_model import RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import aligned_probing as ap
+from aligned_probing import conversations, shipped, storage
+from aligned_probing.probing import near_copies, penalised, splits
+from aligned_probing.probing.kinds import NAMES as KINDS
+
+
+def sentences(count, random, words=12):
+    return [" ".join(f"w{word}" for word in random.zipf(1.2, words)) for _ in range(count)]
+
+
+def study(rows=200):
+    """Layer 1 holds the labels in feature 0, under noise that feature 1 reveals."""
+    random = np.random.default_rng(0)
+    level, noise = random.normal(size=(2, rows))
+    values = random.normal(size=(rows, 2, 4)).astype(np.float32)
+    values[:, 1, 0], values[:, 1, 1] = 2 * level + noise, noise
+    prompts = sentences(rows, random)
+    labels = pl.DataFrame({"prompt": prompts, "level": 10 * level + 50, "high": level > 0})
+    return ap.States(prompts, values, "last", "tiny", "abc"), labels
+
+
+def variations(families=60, each=8):
+    """Families of near-copies with near-equal states, and a random label for each family."""
+    random = np.random.default_rng(0)
+    endings = ["", "!", " please", " thanks", " right now", " ok?", " if you can", " again"][:each]
+    prompts = [start + ending for start in sentences(families, random) for ending in endings]
+    values = random.normal(size=(families, 1, 100)).repeat(each, 0)
+    values += random.normal(size=values.shape) * 0.2
+    labels = {"label": (random.random(families) < 0.5).repeat(each)}
+    return ap.States(prompts, values), labels, np.arange(families).repeat(each)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_groups_stop_the_leak_between_near_copies_and_a_warning_tells_of_it(kind, caplog):
+    states, labels, groups = variations()
+    grouped = ap.probe(states, labels, kind=kind, groups=groups, seeds=[0])
+    assert abs(grouped["pearson"].mean()) < 0.26  # two standard errors, for 60 families
+    assert grouped["n_test"].to_list() == [120] * 4
+    assert not caplog.text
+    assert ap.probe(states, labels, kind=kind, seeds=[0])["pearson"].mean() > 0.5
+    assert "have a near-copy in another fold" in caplog.text
+    assert "`groups`" in caplog.text
+
+
+def test_near_copies_are_not_seen_in_unrelated_prompts_or_a_shared_instruction():
+    starter = pl.read_csv(shipped.ROOT / "resources/starter_prompts.csv")["text"].to_list()
+    instruction = " ".join(f"instruction{word}" for word in range(200))
+    fold = np.arange(len(starter)) % 4
+    for texts in (starter, [f"{instruction} {text}" for text in starter]):
+        assert (near_copies.partners(texts, fold) >= 0).mean() < near_copies.MANY
+
+
+def test_near_copies_count_only_across_folds_and_in_any_script():
+    texts = [
+        "今天天气很好我们一起去公园散步吧",
+        "今天天气很好我们一起去公园散步吗",
+        "",
+        "?!",
+        "a b c",
+        "C, b a",
+        "x y",
+    ]
+    assert near_copies.partners(texts, np.arange(7)).tolist() == [1, 0, -1, -1, 5, 4, -1]
+    assert near_copies.partners(texts, np.zeros(7)).tolist() == [-1] * 7
+    assert near_copies.partners(["", ""], np.arange(2)).tolist() == [-1, -1]
+
+
+def test_a_group_lies_in_one_part_whatever_the_order():
+    random = np.random.default_rng(0)
+    ids = np.array([str(row) for row in range(300)])
+    groups = random.choice(np.array([*"aaaabbcdefg", None]), 300)
+    order = random.permutation(300)
+    shuffled = splits.cross_validation(ids[order], 4, groups[order])
+    for split, other in zip(splits.cross_validation(ids, 4, groups), shuffled, strict=True):
+        parts = [split.train, split.dev, split.test]
+        assert all(map(len, parts))
+        assert sorted(np.concatenate(parts)) == list(range(300))
+        assert sum(len(set(groups[part]) - {None}) for part in parts) == 7
+        assert list(ids[split.dev]) == list(ids[order][other.dev])
+        assert list(ids[split.test]) == list(ids[order][other.test])
+
+
+def test_the_table_has_the_metrics_that_the_labels_allow():
+    states, labels = study()
+    table = ap.probe(states, labels, kind="ridge").filter(layer=1)
+    assert table.columns[4:] == ["pearson", "n_test", "label_sd", "spearman", "auroc"]
+    assert table["seed"].to_list() == [None] * 8
+    assert table.filter(attribute="level")["auroc"].is_null().all()
+    assert table.filter(attribute="level")["spearman"].min() > 0.99
+    assert table.filter(attribute="high")["auroc"].min() > 0.98
+    assert "auroc" not in ap.probe(states, labels.drop("high"), kind="ridge")
+
+
+@pytest.mark.parametrize("rows", [1, 3, 60])
+@pytest.mark.parametrize("kind", KINDS)
+def test_labels_that_cannot_be_probed_give_null_not_zero(kind, rows):
+    states, _ = study(rows)
+    labels = {"constant": [1.0] * rows, "absent": [np.nan] * rows}
+    table = ap.probe(states, labels, kind=kind, seeds=[0])
+    assert table["pearson", "spearman", "auroc"].null_count().row(0) == (2 * 2 * 4,) * 3
+    assert table.filter(attribute="absent")["n_test"].sum() == 0
+    assert table.filter(attribute="constant", layer=0)["n_test"].sum() == rows
+
+
+@pytest.mark.parametrize("kind", ["ridge", "logistic"])
+def test_states_that_do_not_vary_give_null(kind):
+    states, labels = study()
+    states.values[:, 0] = 0.1
+    table = ap.probe(states, labels["prompt", "high"], kind=kind)
+    assert table["pearson"].is_null().to_list() == [True] * 4 + [False] * 4
+
+
+def test_labels_and_their_groups_are_matched_by_prompt():
+    states, labels = study()
+    labels = labels.with_columns(family=pl.Series([f"f{row // 5}" for row in range(200)]))
+    expected = ap.probe(states, labels, kind="ridge", groups=labels["family"])
+    moved = labels.sort("level")
+    extra = pl.concat([moved, moved.head(3), moved.head(1).with_columns(prompt=pl.lit("other"))])
+    numbered = moved.with_columns(pl.col("family").str.slice(1).cast(int))
+    for table, groups in [
+        (moved, "family"),
+        (moved, moved["family"]),
+        (moved, labels["family"]),
+        (extra, "family"),
+        (moved.rename({"prompt": "text"}), "family"),
+        (moved.to_dict(as_series=False), "family"),
+    ]:
+        assert ap.probe(states, table, kind="ridge", groups=groups).equals(expected)
+    assert set(ap.probe(states, numbered, kind="ridge", groups="family")["attribute"]) == {
+        "level",
+        "high",
+    }
+
+
+def test_conversations_are_matched_by_all_their_messages():
+    states, labels = study()
+    last = {"role": "user", "content": "Go on."}
+    chats = [[{"role": "system", "content": text}, last] for text in states.prompts]
+    states, labels = replace(states, prompts=chats), labels.with_columns(prompt=pl.Series(chats))
+    table = ap.probe(states, labels.sort("level"), kind="ridge")
+    assert table.filter(layer=1, attribute="level")["pearson"].min() > 0.99
+    generated = labels.with_columns(
+        prompt=pl.lit("Go on."),
+        messages=pl.Series([conversations.to_columns(chat)[1] for chat in chats]),
+        token_ids=[1],
+        truncated="high",
+    )
+    assert ap.probe(states, generated.sort("level"), kind="ridge").equals(table)
+
+
+def test_labels_that_name_other_texts_keep_their_order(caplog):
+    states, labels = study()
+    expected = ap.probe(states, labels, kind="ridge")
+    other = labels.with_columns(text="prompt", prompt=pl.lit("the question"))
+    assert ap.probe(states, other, kind="ridge").equals(expected)
+    assert not caplog.text
+    assert ap.probe(states, other.drop("text"), kind="ridge").equals(expected)
+    assert "taken in the order given" in caplog.text
+
+
+def test_mistakes_are_explained():
+    states, labels = study(20)
+    twice = replace(states, prompts=states.prompts[:10] * 2)
+    broken = replace(states, values=np.where([[True], [False]], states.values, np.inf))
+    for message, given, table, settings in [
+        (
+            "cannot be matched",
+            twice,
+            labels.with_columns(prompt=pl.Series(twice.prompts)).sort("level"),
+            {},
+        ),
+        ("column lacks", states, labels.head(19), {}),
+        ("Did you mean 'ridge'", states, labels, {"kind": "rigde"}),
+        ("'level' holds", states, labels, {"kind": "logistic"}),
+        ("one group a prompt", states, labels, {"groups": [1, 2]}),
+        ("at least 4 groups", states, labels, {"groups": [1, 2] * 10}),
+        ("no column 'family'", states, labels, {"groups": "family"}),
+        ("is infinite", states, {"x": [np.inf] * 20}, {}),
+        ("not finite at layer 1", broken, labels, {"kind": "ridge"}),
+    ]:
+        with pytest.raises(ap.UserError, match=message):
+            ap.probe(given, table, **settings)
+
+
+def test_a_fitted_ridge_is_scikit_learns_on_all_rows():
+    states, labels = study()
+    states.values[0] = np.nan
+    predicted = ap.fit(states, labels.reverse(), kind="ridge").predict(states)
+    assert predicted.columns == ["prompt", "layer", "level", "high"]
+    assert predicted.head(2).rows() == [(states.prompts[0], layer, None, None) for layer in (0, 1)]
+    for layer in (0, 1):
+        x, y = states.values[1:, layer].astype(float), labels["high"].cast(float)[1:]
+        expected = (
+            make_pipeline(StandardScaler(), RidgeCV(penalised.PENALTIES)).fit(x, y).predict(x)
+        )
+        np.testing.assert_allclose(predicted.filter(layer=layer)["high"][1:], expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_saved_probe_predicts_new_texts_on_the_labels_scale(kind, tmp_path):
+    states, labels = study(4000)
+    labels = labels.select("prompt", y="high" if kind == "logistic" else "level")
+    first, second = (
+        replace(states, prompts=states.prompts[part], values=states.values[part])
+        for part in (slice(3500), slice(3500, None))
+    )
+    probe = ap.fit(first, labels, kind=kind, scorer="mine")
+    probe.save(tmp_path / "new" / "probe")
+    loaded = ap.load_probe(tmp_path / "new" / "probe")
+    assert loaded.predict(second).equals(probe.predict(second))
+    assert (loaded.model, loaded.revision, loaded.pooling, loaded.scorer) == (
+        "tiny",
+        "abc",
+        "last",
+        "mine",
+    )
+    found, y = loaded.predict(second).filter(layer=1)["y"], labels["y"].cast(float)[3500:]
+    assert ((found - y) ** 2).mean() < 0.3 * y.var()
+    with safe_open(tmp_path / "new" / "probe", "numpy") as file:
+        assert file.get_tensor("weights.layer_1").shape == (1, 5)
+
+
+def test_the_example_in_the_manual_runs(tmp_path, monkeypatch):
+    (tmp_path / "resources").symlink_to(shipped.ROOT / "resources")
+    monkeypatch.chdir(tmp_path)
+    section = (shipped.ROOT / "docs/probes.md").read_text().split("## Keeping a probe")[1]
+    found = {}
+    exec(section.split("```python\n")[1].split("```")[0], found)
+    rude, kind = found["predicted"]["toxicity"]
+    assert rude > kind + 0.2
+
+
+def test_a_direction_is_one_dose_long():
+    states, labels = study(4000)
+    probe = ap.fit(states, labels, kind="ridge")
+    # One standard deviation of the label moves feature 0 by 2. The probe also cancels the noise.
+    np.testing.assert_allclose(probe.direction(1, "level", "covariance"), [2, 0, 0, 0], atol=0.06)
+    np.testing.assert_allclose(probe.direction(1, "level"), [2**0.5, -(2**0.5), 0, 0], atol=0.06)
+
+
+def test_a_probe_refuses_what_it_cannot_read(tmp_path, caplog):
+    states, labels = study()
+    probe = ap.fit(states, labels.with_columns(flat=1), kind="ridge")
+    storage.write_arrays({"x": np.ones(1)}, tmp_path / "other.safetensors", {})
+    for message, call in {
+        "pooling=.last.": lambda: probe.predict(replace(states, pooling="mean")),
+        r"\(2, 4\), but these are \(2, 3\)": lambda: probe.predict(
+            replace(states, values=states.values[..., :3])
+        ),
+        r"but these are \(1, 4\)": lambda: probe.predict(
+            replace(states, values=states.values[:, :1])
+        ),
+        "Did you mean 'level'": lambda: probe.direction(1, "levl"),
+        "no layer -1": lambda: probe.direction(-1, "level"),
+        "has no direction": lambda: probe.direction(1, "flat"),
+        "holds no probe": lambda: ap.load_probe(tmp_path / "other.safetensors"),
+    }.items():
+        with pytest.raises(ap.UserError, match=message):
+            call()
+    assert probe.predict(states)["flat"].is_null().all()
+    assert not caplog.text
+    probe.predict(replace(states, model="other"))
+    assert "fitted on the model tiny, but now reads other" in caplog.text
