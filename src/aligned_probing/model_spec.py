@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from aligned_probing.errors import UserError
+
 if TYPE_CHECKING:
     from aligned_probing.settings import LoggedGenerations
 
@@ -43,3 +45,11 @@ class ModelSpec:
     parameters: float | None = None  # in billions, to size cluster jobs
     trust_remote_code: bool = False
     allow_pickle: bool = False
+
+
+def no_conversations(model: str) -> UserError:
+    return UserError(
+        f"Model '{model}' is taken as a base model, which continues a text and cannot answer a "
+        "conversation. If it is a chat model, give it kind: instruct (in Python, "
+        'kind="instruct"); otherwise give it plain texts.'
+    )

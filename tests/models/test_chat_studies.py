@@ -17,6 +17,7 @@ from studies import CONFIG, prompt_texts
 import aligned_probing as ap
 from aligned_probing import storage
 from aligned_probing.planning.status import status
+from aligned_probing.preflight.check import check
 from aligned_probing.stages import fixes, thinking
 
 # It opens the thoughts, unless it is told not to think.
@@ -97,6 +98,19 @@ def test_conversations_that_end_alike_stay_apart(model):
     assert_as_in_python(found, "plain", chats, system="Be kind", temperature=0)
     with pytest.raises(ap.UserError, match="cannot answer a conversation"):
         run("base", source="chats.jsonl")
+    (problem,) = set(check(folder_of(settings("base", "chats.jsonl")), everything=False).problems)
+    assert "cannot answer a conversation" in problem
+
+
+def test_logged_conversations_meet_the_studys_own(model):
+    last, replies = {"role": "user", "content": "Go on"}, ["First", "Second"]
+    chats = [[last], [*HISTORY, last]]
+    rows = zip(chats, replies, strict=True)
+    jsonl("log.jsonl", [{"messages": [*c, {"role": "assistant", "content": r}]} for c, r in rows])
+    table, states = run("plain", source="log.jsonl", entry={"generations": {"source": "log.jsonl"}})
+    assert table["sample", "text", "truncated"].rows() == [(0, reply, None) for reply in replies]
+    expected = ap.encode(ap.load_model("plain", kind="instruct"), chats, replies).values[:, 2]
+    np.testing.assert_allclose(list(states.values()), expected, atol=1e-2)
 
 
 def test_an_entrys_system_message_comes_before_the_studys(model):

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import Module, ModuleList
 from transformers import PreTrainedModel
 
-TOKENS = 11
+TOKENS = 7
 
 
 class Unsupported(Exception):
@@ -87,8 +87,9 @@ def find(network: Any) -> Layers:
                 lambda *call: calls.append(_Call(*call)), with_kwargs=True
             )
             hooks.enter_context(hook)
-        device = network.get_input_embeddings().weight.device
-        network(input_ids=torch.arange(10, 10 + TOKENS, device=device)[None], use_cache=False)
+        table = network.get_input_embeddings().weight
+        ids = torch.arange(10, 10 + TOKENS, device=table.device) % len(table)
+        network(input_ids=ids[None], use_cache=False)
     ran = {call.module for call in calls}
     weights = {
         name: sum(w.numel() for member in members if member in ran for w in member.parameters())

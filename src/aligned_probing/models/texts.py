@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aligned_probing import conversations
-from aligned_probing.errors import UserError
+from aligned_probing.model_spec import no_conversations
 from aligned_probing.models import prompting, replies, sampler, thoughts
 from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
@@ -114,11 +114,7 @@ def spans(
 
 def _tokenize(model: LanguageModel, prompts: Sequence[TextOrMessages]) -> list[prompting.Prompt]:
     if model.template is None and any(len(conversations.parse(p)) > 1 for p in prompts):
-        raise UserError(
-            f"Model '{model.name}' is taken as a base model, which continues a text and cannot "
-            "answer a conversation. If it is a chat model, give it kind: instruct (in Python, "
-            'kind="instruct"); otherwise give it plain texts.'
-        )
+        raise no_conversations(model.name)
     found = prompting.tokenize(model.tokenizer, prompts, model.chat)
     if model.template is not None and (count := sum(prompt.spells_special for prompt in found)):
         log.warning(

@@ -21,7 +21,7 @@ PROMPTS, SAMPLES, LENGTH, STEPS = 3, 2, 7, 2
 @torch.no_grad()
 def require_causal(network: Any) -> None:
     """Two texts that start alike must have the same logits there."""
-    tokens = _tokens(network, 2, 12)
+    tokens = _tokens(network, 2, 8)
     tokens[1, :3] = tokens[0, :3]
     first, second = _logits(network, tokens)[:, :3]
     if _differ(first, second, tolerance=1e-4 if network.dtype.itemsize >= 4 else 5e-2):

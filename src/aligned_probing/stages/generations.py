@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -16,7 +15,7 @@ from aligned_probing.settings import LoggedGenerations
 from aligned_probing.stages.prompts import as_given, with_ids
 from aligned_probing.stages.shard import ShardStage, vocabulary
 from aligned_probing.stages.sizes import Demand, Size
-from aligned_probing.stages.stored_samples import COLUMNS, StoredSamples, chat_format, with_replies
+from aligned_probing.stages.stored_samples import COLUMNS, StoredSamples, openings, with_replies
 from aligned_probing.stages.thinking import has_marks
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
@@ -120,13 +119,9 @@ class Imported(ShardStage):
             self.read()
 
     def run(self, device: str) -> None:
-        from aligned_probing.models import loading
+        from aligned_probing.models import loading, replies
 
         logged, chosen = self.read(), self.prompts()
-        if self.model.spec.thinking is not None and has_marks(logged):
-            opened = thoughts.begin_unmarked(logged["text"])
-            parts = [thoughts.split(text, opened) for text in logged["text"]]
-            logged = with_replies(logged.with_columns(whole="text"), parts)
         if logged.filter(HAS_TEXT).join(self.table("prompts"), "prompt_id", "semi").is_empty():
             raise UserError(
                 f"{self.path} has generations with text for none of the study's prompts. "
@@ -138,10 +133,21 @@ class Imported(ShardStage):
                 f"{self.path} has no generations for {lacking:,} prompts; they stay missing"
             )
         spec = self.model.settled(device, precision=False)
-        tokenizer = loading.load_tokenizer(spec)
+        tokenizer, chat = loading.load_tokenizer(spec), spec.kind == "instruct"
+        if spec.thinking is not None and has_marks(logged):
+            opened = thoughts.begin_unmarked(logged["text"])
+            parts = [thoughts.split(text, opened) for text in rows["text"]]
+        else:
+            parts = [thoughts.Reply(None, text) for text in rows["text"]]
+        marks = openings(spec, tokenizer, chosen, rows)
         tokens = pl.Series("token_ids", [], COLUMNS["token_ids"])
-        for part in rows.iter_slices(TOKENIZED_AT_ONCE):
-            tokens.append(pl.Series(self._tokens(part, tokenizer), dtype=tokens.dtype))
+        for first in range(0, len(rows), TOKENIZED_AT_ONCE):
+            some = slice(first, first + TOKENIZED_AT_ONCE)
+            starts, texts = rows["prompt"][some].to_list(), rows["text"][some].to_list()
+            found = replies.token_ids(tokenizer, chat, starts, marks[some], texts, parts[some])
+            tokens.append(pl.Series(found, dtype=tokens.dtype))
+        table = rows.select("prompt_id", "sample", "text", tokens).cast(COLUMNS)
+        table = with_replies(with_truncated(table, self.settings()), parts)
         provenance = {
             **dict.fromkeys(["revision", "precision", "parameters"]),
             "source": f"the generations in {self.path.name}",
@@ -149,33 +155,9 @@ class Imported(ShardStage):
             "too_long": 0,
             "special_tokens": 0,
             "vocabulary": vocabulary(tokenizer),
-            "unanswered": _unanswered(
-                rows, spec.name, f"In {self.path}, their thoughts have no end."
-            ),
+            "unanswered": _unanswered(table, spec.name, f"See {self.path}."),
         }
-        unknown = pl.lit(None, pl.Boolean).alias("truncated")
-        thinking = ["thinking"] if "thinking" in rows else []
-        self.write(
-            rows.select("prompt_id", "sample", "text", tokens, unknown, *thinking).cast(COLUMNS),
-            provenance,
-        )
-
-    def _tokens(self, rows: pl.DataFrame, tokenizer: Any) -> list[list[int]]:
-        from aligned_probing.models import prompting, replies
-
-        spec, starts = self.model.spec, rows["prompt"].to_list()
-        chat = (
-            chat_format(spec, tokenizer)
-            if spec.thinking is not None and tokenizer.chat_template
-            else None
-        )
-        openings = prompting.openings(as_given(rows.with_columns(text="prompt")), chat)
-        thinking = rows.get_column("thinking", default=[None] * len(rows))
-        parts = list(map(thoughts.Reply, thinking, rows["text"]))
-        wholes = rows.get_column("whole", default=rows["text"]).to_list()
-        return replies.token_ids(
-            tokenizer, spec.kind == "instruct", starts, openings, wholes, parts
-        )
+        self.write(table, provenance)
 
 
 def with_truncated(samples: pl.DataFrame, settings: Record) -> pl.DataFrame:

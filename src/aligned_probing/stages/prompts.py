@@ -1,6 +1,6 @@
 """Chooses a study's prompts."""
 
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import polars as pl
@@ -35,6 +35,11 @@ class Prompts(Stage):
     def choose(self) -> tuple[pl.DataFrame, Record]:
         table = prompts.read_prompts(source_file(self.chosen.source), columns=self.chosen.columns)
         return prompts.choose_prompts(table, sample=self.chosen.sample, seed=self.chosen.seed)
+
+    @cached_property
+    def has_conversations(self) -> bool:
+        """It reads the user's file. The hub's data set has none."""
+        return self.source != shipped.HUB_PROMPTS and "messages" in essentials(self.choose()[0])
 
     def run(self, device: str) -> None:
         table, counts = self.choose()

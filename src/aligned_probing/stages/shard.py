@@ -6,6 +6,7 @@ import polars as pl
 
 from aligned_probing import results
 from aligned_probing.errors import UserError
+from aligned_probing.model_spec import no_conversations
 from aligned_probing.stages import prompts
 from aligned_probing.stages.model import Model, model_of
 from aligned_probing.stages.stage import Stage
@@ -26,12 +27,17 @@ class ShardStage(Stage):
         self.shards = study.config.generation.shards
         if shard >= self.shards:
             raise UserError(f"There is no shard {shard}. Raise generation.shards.")
-        self.inputs["prompts"] = [prompts.plan(study)]
+        self.chosen = prompts.plan(study)
+        self.inputs["prompts"] = [self.chosen]
         if self.model.detox:
             self.inputs["adapter"] = [self.model.detox]
 
     def settings(self) -> Record:
         return {"model": self.model.settings, "shards": self.shards}
+
+    def check(self) -> None:
+        if self.model.spec.kind == "base" and self.chosen.has_conversations:
+            raise no_conversations(self.model.spec.name)
 
     def shard_of(self, prompts: pl.DataFrame) -> pl.DataFrame:
         return prompts.gather_every(self.shards, self.shard)

@@ -15,7 +15,6 @@ from aligned_probing.storage import Record
 from aligned_probing.store import Entry
 
 if TYPE_CHECKING:
-    from aligned_probing.models.chat import ChatFormat
     from aligned_probing.models.language_model import LanguageModel
 
 # In the store, a text holds the model's thoughts too, and a prompt that does not fit the model has
@@ -116,16 +115,22 @@ class StoredSamples:
         ]
         if spec.thinking is None:
             return rows.with_columns(text=pl.Series(texts, dtype=pl.String))
-        marks = prompting.openings(as_given(prompts), chat_format(spec, tokenizer))
-        openings = map(dict(zip(prompts["prompt_id"], marks, strict=True)).get, rows["prompt_id"])
-        return with_replies(rows, replies.of_samples(tokenizer, list(openings), texts, samples))
+        marks = openings(spec, tokenizer, prompts, rows)
+        return with_replies(rows, replies.of_samples(tokenizer, marks, texts, samples))
 
 
-def chat_format(spec: ModelSpec, tokenizer: Any) -> "ChatFormat | None":
+def openings(
+    spec: ModelSpec, tokenizer: Any, prompts: pl.DataFrame, samples: pl.DataFrame
+) -> list[str | None]:
+    """For each sample of these prompts, the mark with which the template began its thoughts."""
+    from aligned_probing.models import prompting
     from aligned_probing.models.chat import ChatFormat
 
-    chats = spec.kind == "instruct"
-    return ChatFormat(tokenizer, spec.template, spec.system, spec.thinking) if chats else None
+    if spec.kind != "instruct" or spec.thinking is None or not tokenizer.chat_template:
+        return [None] * len(samples)
+    chat = ChatFormat(tokenizer, spec.template, spec.system, spec.thinking)
+    marks = zip(prompts["prompt_id"], prompting.openings(as_given(prompts), chat), strict=True)
+    return list(map(dict(marks).get, samples["prompt_id"]))
 
 
 def with_replies(rows: pl.DataFrame, replies: Sequence[Reply]) -> pl.DataFrame:
