@@ -11,7 +11,7 @@ import pytest
 import tiny_architectures
 import tiny_models
 import torch
-from in_process import bring_up, folder_of
+from in_process import bring_up, folder_of, plan
 from studies import CONFIG, prompt_texts
 
 import aligned_probing as ap
@@ -119,6 +119,14 @@ def test_an_entrys_system_message_comes_before_the_studys(model):
     assert "would sample nothing" in said("plain", system=None)
     with pytest.raises(ap.UserError, match="taken as a base model"):
         run("base", entry={"system": "Be kind"})
+
+
+@pytest.mark.parametrize("entry", [{}, {"system": None}, {"system": ""}])
+def test_a_job_reads_the_system_message_that_was_planned(entry, model):
+    planned = plan(settings("plain", entry=entry, system="Be kind"))
+    in_job = plan(planned.study.config.model_dump())
+    found = [stages.study.model("plain").system for stages in (planned, in_job)]
+    assert found == [entry.get("system", "Be kind")] * 2
 
 
 def test_only_what_reaches_the_model_samples_again(model):

@@ -1,8 +1,8 @@
 """The config's keys for models and for sampling."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from aligned_probing.settings import (
     Count,
@@ -30,6 +30,12 @@ class CatalogueEntry(Settings):
     allow_pickle: bool | None = None
     generations: LoggedGenerations | None = None
     """A file that takes the place of sampling."""
+
+    @model_serializer(mode="wrap")
+    def _keep_unset(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """A job reads the dumped config, where a null `system` would be taken for a choice."""
+        chosen = "system" in self.model_fields_set
+        return {key: value for key, value in dump(self).items() if key != "system" or chosen}
 
 
 class Generation(Settings):
