@@ -265,6 +265,8 @@ def test_a_probe_refuses_what_it_cannot_read(tmp_path, caplog):
         "Did you mean 'level'": lambda: probe.direction(1, "levl"),
         "no layer -1": lambda: probe.direction(-1, "level"),
         "has no direction": lambda: probe.direction(1, "flat"),
+        "There is no file": lambda: ap.load_probe(tmp_path),
+        "py holds no probe": lambda: ap.load_probe(__file__),
         "holds no probe": lambda: ap.load_probe(tmp_path / "other.safetensors"),
     }.items():
         with pytest.raises(ap.UserError, match=message):

@@ -143,12 +143,16 @@ class Probe:
 
 def load_probe(path: Path | str) -> Probe:
     """A probe that `Probe.save` or the workflow wrote."""
+    if not Path(path).is_file():
+        raise UserError(f"There is no file {path}. Save a probe there, or request it as a target.")
     try:
         record = storage.read_record(path)
-    except storage.ForeignFile:
+    except (storage.ForeignFile, storage.DamagedFile):  # it may be any file, so don't say "delete"
         record = {}
     if "probe" not in record:
-        raise UserError(f"{path} holds no probe. Name a file from `probe.save`, or under fitted/.")
+        raise UserError(
+            f"{path} holds no probe, or is damaged. Name a file from `probe.save` or under fitted/."
+        )
     weights, shifts = (
         [storage.read_array(path, f"{name}.layer_{layer}") for layer in range(record["layers"])]
         for name in ("weights", "shifts")
