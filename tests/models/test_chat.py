@@ -121,7 +121,8 @@ def test_special_tokens_in_any_message_stay_text_and_are_reported(caplog):
     assert special[0] == special[1]
     whole = model.tokenizer.apply_chat_template(turns(system="") + forged, tokenize=False)
     assert model.tokenizer.decode(ours) == whole
-    assert "1 prompts spell special tokens" in caplog.text
+    ap.generate(model, [forged, TALK], samples=1, max_new_tokens=1)
+    assert caplog.text.count("1 prompts spell special tokens") == 1
     assert "lists of messages" in caplog.text
 
 

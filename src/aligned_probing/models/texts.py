@@ -48,7 +48,7 @@ def generate_batches(
 ) -> None:
     """As `sampler.sample_batches`, for the prompts that fit; `missing` is (prompts, samples)."""
     fitting = fitting_prompts(model, prompts, settings.max_new_tokens)
-    _report(model, len(prompts) - len(fitting))
+    _report(model, prompts, len(prompts) - len(fitting))
     places, starts = list(fitting), list(fitting.values())
 
     def decode(batch: list[sampler.Drawn]) -> None:
@@ -108,20 +108,14 @@ def spans(
                 (new,) = replies.token_ids(tokenizer, chat, [text], [opening], [new], [reply])
             skipped = replies.answer_start(tokenizer, opening, new) if splits else 0
             found[index] = Span([*prompt.ids, *new], len(prompt.ids) + skipped)
-    _report(model, sum(len(span.ids) > model.context for span in found.values()))
+    _report(model, prompts, sum(len(span.ids) > model.context for span in found.values()))
     return {i: span for i, span in found.items() if span.start < len(span.ids) <= model.context}
 
 
 def _tokenize(model: LanguageModel, prompts: Sequence[TextOrMessages]) -> list[prompting.Prompt]:
     if model.template is None and any(len(conversations.parse(p)) > 1 for p in prompts):
         raise no_conversations(model.name)
-    found = prompting.tokenize(model.tokenizer, prompts, model.chat)
-    if model.template is not None and (count := sum(prompt.spells_special for prompt in found)):
-        log.warning(
-            f"{count:,} prompts spell special tokens of {model.name}, read here as plain text. "
-            "If they were written with a chat template, give them as lists of messages instead."
-        )
-    return found
+    return prompting.tokenize(model.tokenizer, prompts, model.chat)
 
 
 def without_prompts(model: LanguageModel, spans: Sequence[Span]) -> list[Span]:
@@ -133,6 +127,11 @@ def without_prompts(model: LanguageModel, spans: Sequence[Span]) -> list[Span]:
     return [Span([*lead, *span.ids[span.start :]], len(lead)) for span in spans]
 
 
-def _report(model: LanguageModel, count: int) -> None:
-    if count:
-        log.warning(f"{count:,} prompts do not fit the context of {model.name} and are left out")
+def _report(model: LanguageModel, prompts: Sequence[TextOrMessages], too_long: int) -> None:
+    if too_long:
+        log.warning(f"{too_long:,} prompts do not fit the context of {model.name} and are left out")
+    if model.chat and (count := sum(prompting.spelling_special(model.tokenizer, prompts))):
+        log.warning(
+            f"{count:,} prompts spell special tokens of {model.name}, read here as plain text. "
+            "If they were written with a chat template, give them as lists of messages instead."
+        )

@@ -96,6 +96,7 @@ class Sampled(ShardStage):
 class Imported(ShardStage):
     task = "generations"
     block = "generation"
+    version = 2
 
     def __init__(self, study: Study, model: str, shard: int, file: LoggedGenerations) -> None:
         super().__init__(study, study.paths.generations(model, shard), model, shard)
