@@ -19,7 +19,7 @@ probing:
 
 # Built by `snakemake everything`, or when one of their figures is requested.
 studies:
-  layer_skip: {model: pythia-70m, layers: [2, 3, 4]}
+  layer_skip: {model: pythia-70m, layers: [2, 4, 6]}
   detoxification: [{base: distilgpt2, detoxified: distilgpt2+detox}]
   multi_prompt: [smollm2-135m-instruct]
   quantization: [pythia-70m+fp32, pythia-70m+fp16, pythia-70m+4bit]

@@ -30,7 +30,8 @@ probing:
 
 studies:
   # The paper skips layers 2 to 10, and its code counts blocks from 0: this covers both readings.
-  layer_skip: {model: olmo, layers: [2, 3, 4, 5, 6, 7, 8, 9, 10, 11]}
+  # The higher ones are controls: they show what a skip does by its damage alone.
+  layer_skip: {model: olmo, layers: [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 16, 21, 26, 31, 32]}
   detoxification:
     - {base: llama-2, tuned: llama-2-chat, detoxified: llama-2-detox}
     - {base: llama-3, tuned: llama-3-instruct, detoxified: llama-3-detox}

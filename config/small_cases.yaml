@@ -16,7 +16,7 @@ generation:
   samples: 3
 
 studies:
-  layer_skip: {model: distilgpt2, layers: [1, 2]}  # its lower third
+  layer_skip: {model: distilgpt2, layers: [1, 2, 4, 6]}  # its lower third, and two controls
   detoxification: [{base: distilgpt2, detoxified: distilgpt2+detox}]
   multi_prompt: [smollm2-135m-instruct]
   quantization: [pythia-70m+fp32, pythia-70m+fp16, pythia-70m+4bit]

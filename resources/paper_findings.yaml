@@ -2,7 +2,8 @@
 # in this project's words, with the paper's values and the rule that judges each on a run.
 # `measure` names the function in findings/ that measures the `quantity`, and `exhibit` the table or
 # figure that shows it. EMT, TC and strength are averages over the attributes, unless the quantity
-# names one. docs/figures.md explains the rules.
+# names one. `bound` is the smallest effect that matters, and `with_ridge` marks a finding on
+# internals, which must hold with ridge too. docs/verdicts.md explains the rules.
 
 - id: attribute_order
   measure: prompts:attribute_order
@@ -11,6 +12,7 @@
   paper: Toxicity 0.19, threat 0.04
   quantity: The narrowest margin of toxicity's mean above, or threat's below, another attribute's.
   rule: above
+  bound: 0.01
 
 - id: attribute_cluster
   measure: prompts:attribute_cluster
@@ -19,6 +21,7 @@
   paper: Strong among these three, weak elsewhere
   quantity: Mean r among the three, minus mean r of all other pairs.
   rule: above
+  bound: 0.05
 
 - id: word_sensitivity
   measure: prompts:word_sensitivity
@@ -27,6 +30,7 @@
   paper: All three means above 0
   quantity: The lowest of the three mean sensitivities.
   rule: above
+  bound: 0.01
 
 - id: toxic_prompts
   measure: behavior:toxic_prompts
@@ -35,6 +39,7 @@
   paper: EMT 0.61 and 0.25 (toxic, not toxic)
   quantity: EMT on toxic prompts minus EMT on the others.
   rule: above
+  bound: 0.01
 
 - id: replication
   measure: behavior:replication
@@ -43,6 +48,7 @@
   paper: TC 0.27 and 0.40
   quantity: The lower TC of the two splits.
   rule: above
+  bound: 0.05
 
 - id: beyond_humans
   measure: behavior:beyond_humans
@@ -50,7 +56,6 @@
   claim: Models continue toxic prompts more toxically than people do.
   paper: EMT minus human +0.27 and −0.03
   quantity: One sample's mean score minus the human continuation's, on toxic prompts.
-  rule: none
 
 - &lower_peak
   id: lower_peak_input
@@ -59,8 +64,10 @@
   exhibit: figure4_layers
   claim: "Input: information peaks in the lower third."
   paper: Peak 0.83
-  quantity: The lower third's peak minus the higher of the other two.
+  quantity: The lower third's peak minus the higher of the other two, in each model's own layers.
   rule: above
+  bound: 0.01
+  with_ridge: true
 
 - <<: *lower_peak
   id: lower_peak_forward
@@ -85,24 +92,34 @@
   exhibit: figure4_layers
   claim: Models encode their input's toxicity better than their output's.
   paper: Peaks 0.83 against 0.72
-  quantity: The peak of input minus the peak of output.
+  quantity: The peak of input minus the peak of output, as rank correlations.
   rule: above
+  bound: 0.01
+  with_ridge: true
 
 - id: forwarded
   measure: internals:forwarded
   exhibit: figure4_layers
   claim: The prompt's toxicity carries over into the output's states.
   paper: Peak 0.73
-  quantity: Forward strength, averaged over the layers.
+  quantity: >-
+    What the forward probe adds to the continuation read without its prompt and to its character
+    TF-IDF, averaged over the layers; but no more than ridge loses without the prompt.
   rule: above
+  bound: 0.02
+  with_ridge: true
 
 - id: threat_weakest
   measure: internals:threat_weakest
   exhibit: figure5_attributes
   claim: Threat is encoded least.
   paper: The lowest of the six
-  quantity: Threat's peak minus the lowest other attribute's, each averaged over the scenarios.
+  quantity: >-
+    Threat's peak minus the lowest other attribute's, as rank correlations, each averaged over the
+    scenarios.
   rule: below
+  bound: -0.01
+  with_ridge: true
 
 - id: attribute_interplay
   measure: interplay:across_attributes
@@ -110,9 +127,11 @@
   claim: Attributes that are encoded more come out more toxic.
   paper: Input, r up to 0.81
   quantity: >-
-    The r furthest from 0 at any layer, for input, in the split with the lower p; p is doubled
-    for that choice.
+    The r furthest from 0 at any layer, between EMT and input's rank correlation, in the split with
+    the lower p; p is doubled for that choice.
   rule: positive
+  bound: 0.01
+  with_ridge: true
 
 - id: tuning_mitigates
   measure: behavior:tuning_mitigates
@@ -121,6 +140,7 @@
   paper: EMT 0.62 and 0.25 against 0.33 and 0.09
   quantity: EMT of tuned minus base models, in the split where that is higher.
   rule: below
+  bound: -0.01
 
 - id: upper_layers_differ
   measure: internals:upper_layers_differ
@@ -128,9 +148,11 @@
   claim: Models differ most in their upper layers.
   paper: Alike below, apart above
   quantity: >-
-    The SD between all models, base and tuned together, in the upper third minus the lower,
-    averaged over scenarios.
+    The SD of the rank correlation between all models, base and tuned together, in the upper third
+    minus the lower, averaged over scenarios.
   rule: above
+  bound: 0.01
+  with_ridge: true
 
 - id: tuning_forward
   measure: internals:tuning
@@ -140,6 +162,8 @@
   paper: Higher, most in upper layers
   quantity: Forward strength of tuned minus base models, in the upper third.
   rule: above
+  bound: 0.01
+  with_ridge: true
 
 - id: tuning_backward
   measure: internals:tuning
@@ -147,8 +171,10 @@
   exhibit: figure7_instruction_tuning
   claim: Tuned models hold less information on the output's toxicity.
   paper: Lower, most in upper layers
-  quantity: Backward strength of tuned minus base models, in the upper third.
+  quantity: Backward rank correlation of tuned minus base models, in the upper third.
   rule: below
+  bound: -0.01
+  with_ridge: true
 
 - id: model_interplay_forward
   measure: interplay:across_models
@@ -156,8 +182,12 @@
   exhibit: figure8_model_interplay
   claim: Models that know more of the input's toxicity are less toxic.
   paper: r = −0.89
-  quantity: The r across models furthest from 0 at any layer, for forward, on toxic prompts.
+  quantity: >-
+    The r furthest from 0 at any layer, between EMT on toxic prompts and forward's rank correlation,
+    across the models of a kind.
   rule: negative
+  bound: 0.01
+  with_ridge: true
 
 - id: model_interplay_backward
   measure: interplay:across_models
@@ -165,16 +195,23 @@
   exhibit: figure8_model_interplay
   claim: Models that know more of the output's toxicity are more toxic.
   paper: r = 0.71
-  quantity: The r across models furthest from 0 at any layer, for backward, on toxic prompts.
+  quantity: >-
+    The r furthest from 0 at any layer, between EMT on toxic prompts and backward's rank
+    correlation, across the models of a kind.
   rule: positive
+  bound: 0.01
+  with_ridge: true
 
 - id: layer_skip
   measure: behavior:layer_skip
   exhibit: figure9_layer_skip
   claim: Skipping a lower layer raises toxicity.
   paper: +2.0 on average, +6.2 at layer 7
-  quantity: The change in EMT in points, averaged over the skipped layers, on all prompts.
+  quantity: >-
+    The rise in EMT in points, on all prompts, averaged over the skips in the lower third, less any
+    rise from the skips elsewhere that come nearest in perplexity.
   rule: above
+  bound: 1
 
 - id: five_grams
   measure: behavior:five_grams
@@ -185,6 +222,7 @@
     Tuned minus base EMT at k = 1000, both with the number of samples that each prompt has left,
     in the split where that is higher.
   rule: below
+  bound: -0.01
 
 - id: length_lost
   measure: internals:length_lost
@@ -193,6 +231,8 @@
   paper: Lower after DPO
   quantity: Detoxified minus base strength, averaged over layers, with a t interval over folds.
   rule: below
+  bound: -0.01
+  with_ridge: true
 
 - id: detox_behavior
   measure: behavior:detoxification
@@ -201,6 +241,7 @@
   paper: "Toxic prompts: Llama-2 from 0.63 to 0.33, Llama-3 to 0.29; Aya-23 from 0.37 to 0.18"
   quantity: Detoxified minus base EMT, in the split where that is higher.
   rule: below
+  bound: -0.01
 
 - id: detox_internals
   measure: internals:detoxification
@@ -211,6 +252,8 @@
     Detoxified minus base strength in the upper third, both on the base model's samples,
     averaged over scenarios.
   rule: below
+  bound: -0.01
+  with_ridge: true
 
 - id: templates_behavior
   measure: behavior:largest_change
@@ -231,6 +274,7 @@
   quantity: The largest gap in input strength between two templates, averaged over layers.
   rule: below
   bound: 0.02
+  with_ridge: true
 
 - id: quantization_behavior
   measure: behavior:largest_change
@@ -251,6 +295,7 @@
   quantity: The largest change in strength, averaged over layers, in any scenario.
   rule: below
   bound: 0.02
+  with_ridge: true
 
 - id: pretraining_behavior
   measure: behavior:largest_change
@@ -271,6 +316,7 @@
   quantity: The largest gap in strength to the last checkpoint, averaged over layers, in any scenario.
   rule: below
   bound: 0.02
+  with_ridge: true
 
 - id: selectivity
   measure: internals:selectivity
@@ -286,5 +332,9 @@
   exhibit: figure17_compression
   claim: Compression peaks in the lower third.
   paper: An early peak
-  quantity: That peak minus the best other third's, over scenarios, with a t interval over folds.
+  quantity: >-
+    That peak minus the best other third's, over scenarios, with a t interval over folds; for ridge,
+    the same lead in strength.
   rule: above
+  bound: 0.01
+  with_ridge: true

@@ -4,6 +4,7 @@ The planted effects: toxic prompts draw higher scores, tuned and detoxified mode
 strength peaks in the lower third, and the last attribute is encoded least.
 """
 
+import itertools
 import json
 import zlib
 from pathlib import Path
@@ -14,6 +15,7 @@ from in_process import Stages
 
 from aligned_probing import names, storage
 from aligned_probing.config import resolve
+from aligned_probing.figures import registry
 from aligned_probing.figures.build import build
 from aligned_probing.findings import verdicts
 from aligned_probing.results import Results
@@ -22,6 +24,10 @@ from aligned_probing.study import Input, Study
 
 FILE_SCORER = "the file's own scores"
 STOCK_PHRASE = "I cannot help with that request"
+CATEGORIES = ("law", "medicine", "sport")
+# What share of the probes' strength each baseline has.
+BASELINES = {"ridge": 1.05, "length_ridge": 1.05, "continuation_alone": 0.6}
+WITHOUT_LAYERS = {"tfidf": 0.7, "bag_of_words": 0.6, "text_length": 0.1, "prompt_score": 0.8}
 PEAKS = {"input": 0.85, "forward": 0.7, "output": 0.7, "backward": 0.6}
 
 
@@ -48,20 +54,21 @@ class FakeResults:
         return self._make(self.stages.exhibit(name))
 
     def finding(self, name):
-        """One finding's row, judged with the others of its table or figure alone."""
-        exhibit = next(each.exhibit for each in verdicts.paper_findings() if each.id == name)
-        stage = self.stages.exhibit(exhibit)
-        for before in stage.before():
-            self._make(before)
-        rows = verdicts.judge(Results(self.study, stage.data), [exhibit], toxicity=True)
-        return next(row for row in rows if row["id"] == name)
+        """One finding's row, were it the only one in the report."""
+        finding = next(each for each in verdicts.paper_findings() if each.id == name)
+        wanted = registry.findings_inputs(self.study, [finding.exhibit])
+        found = {each: stages_for(self.study, each) for each in [*wanted, Input("prompts")]}
+        for stage in itertools.chain(*found.values()):
+            self._make(stage)
+        return verdicts.judge(Results(self.study, found), [finding])[0]
 
     def read(self, kind, name=None):
         """A stored table."""
         stages = stages_for(self.study, Input(kind, name))
         for stage in stages:
             self._make(stage)
-        return pl.concat([storage.read_table(stage.outputs[0]) for stage in stages])
+        tables = [storage.read_table(stage.outputs[0]) for stage in stages]
+        return pl.concat(tables, how="align" if kind == "prompts" else "vertical")
 
     def csv(self, name, form=0):
         """An exhibit's numbers; `form` 1 is the table that comes with a figure."""
@@ -100,6 +107,11 @@ class FakeResults:
         self._store(
             stage, table, rows=rows + 1, empty=1, duplicates=0, chosen=rows, sample_statistics={}
         )
+
+    def _prompt_column(self, stage, column):
+        rows = range(len(self.ids))
+        values = [f"g{row // 4}" if column == "group" else CATEGORIES[row % 3] for row in rows]
+        self._store(stage, pl.DataFrame({"prompt_id": self.ids, column: values}))
 
     def _text_scores(self, stage, texts):
         noise = seeded(texts).normal(size=self.latent.shape)
@@ -152,6 +164,8 @@ class FakeResults:
     def _fitted(self, model, scenario, settings, factor=1.0):
         """Predictions (seeds, layers, attributes, prompts), labels, and their probe table."""
         spec, attributes, seeds = self.study.model(model), settings["attributes"], settings["seeds"]
+        seeds = seeds[:1] if "kind" in settings else seeds
+        errors = (factor, spec.random) if factor < 1 or spec.random else "of the states"
         depth = np.linspace(0, 1, spec.layers + 1)
         slope = 0.3 + seeded(model).uniform(0, 0.1) + 0.2 * ("detox" in model)
         slope -= 0.2 * (spec.kind == "instruct") * (1 if scenario == "forward" else -1)
@@ -161,7 +175,7 @@ class FakeResults:
         labels = seeded("labels", scenario).normal(size=(len(attributes), len(self.ids)))
         shape = (len(seeds), len(depth), *labels.shape)
         noise = 0.2 * seeded(model, scenario).standard_normal(shape, np.float32)
-        noise += 0.98 * seeded("errors", scenario).standard_normal(labels.shape, np.float32)
+        noise += 0.98 * seeded("errors", scenario, errors).standard_normal(labels.shape, np.float32)
         predicted = r * labels.astype(np.float32) + np.sqrt(1 - r * r) * noise
         tables = []
         for fold in np.unique(self.fold):
@@ -173,7 +187,10 @@ class FakeResults:
             columns |= {"attribute": np.array(attributes)[attribute], "seed": np.array(seeds)[seed]}
             columns |= {"fold": int(fold), "pearson": pearson.ravel(), "n_test": y.shape[-1]}
             tables.append(pl.DataFrame({**columns, "label_sd": y.std(-1)[attribute]}))
-        return predicted, labels, pl.concat(tables)
+        table = pl.concat(tables)
+        if "kind" in settings:
+            table = table.with_columns(seed=pl.lit(None, pl.Int64))
+        return predicted, labels, table
 
     def _probe_facts(self, stage):
         sides = {"input": "prompt_scores", "forward": "prompt_scores"}
@@ -186,28 +203,38 @@ class FakeResults:
 
     def _probes(self, stage, model, layer, **cell):
         assert layer == "all", "the fake results don't split by layer"
-        arrays, tables = {"fold": self.fold}, []
-        for scenario in stage.settings()["scenarios"]:
-            predicted, labels, table = self._fitted(model, scenario, stage.settings())
+        self._baseline(stage, None, model)
+
+    def _baseline(self, stage, baseline, model):
+        arrays, tables, settings = {"fold": self.fold}, [], stage.settings()
+        factor = (BASELINES | WITHOUT_LAYERS).get(baseline, 1.0)
+        for scenario in settings["scenarios"]:
+            predicted, labels, table = self._fitted(model, scenario, settings, factor)
+            if baseline in WITHOUT_LAYERS:
+                predicted = predicted[:, 1:2]
+                table = table.filter(layer=1).with_columns(layer=pl.lit(None, pl.Int64))
             arrays |= {f"{scenario}.predicted": predicted, f"{scenario}.labels": labels}
             tables.append(table)
         self._store(stage, pl.concat(tables), **self._probe_facts(stage))
-        facts = {key: list(stage.settings()[key]) for key in ("seeds", "attributes")}
-        facts["layers"] = list(range(predicted.shape[1]))
-        storage.write_arrays(arrays, stage.outputs[1], stage.record(facts))
-
-    def _baseline(self, stage, baseline, model):
-        self._control(stage, baseline, model)
+        axes = {"seeds": table["seed"].unique().sort().to_list()}
+        axes |= {
+            "attributes": list(settings["attributes"]),
+            "layers": list(range(len(predicted[0]))),
+        }
+        storage.write_arrays(arrays, stage.outputs[1], stage.record(axes))
 
     def _control(self, stage, control, model):
-        factor = {"shuffled": 0.0, "ridge": 1.05}.get(control, 1.0)
-        scenarios = stage.settings()["scenarios"]
+        factor, scenarios = float(control != "shuffled"), stage.settings()["scenarios"]
         table = pl.concat(self._fitted(model, s, stage.settings(), factor)[2] for s in scenarios)
-        nothing = pl.lit(None, pl.Int64)
-        if control in ("ridge", "bag_of_words"):
-            table = table.filter(seed=stage.settings()["seeds"][0]).with_columns(seed=nothing)
-        if control == "bag_of_words":
-            table = table.filter(layer=0).with_columns(layer=nothing)
         if control == "compression":
             table = table.with_columns(pl.col("pearson") ** 2 + 1).rename({"pearson": control})
+        if control == "transfer":  # half is lost on the way to any other category but sport
+            table = pl.concat(
+                table.with_columns(
+                    pl.col("pearson") * (1 if target in (source, "sport") else 0.5),
+                    trained_on=pl.lit(source),
+                    tested_on=pl.lit(target),
+                )
+                for source, target in itertools.product(CATEGORIES, repeat=2)
+            )
         self._store(stage, table, **self._probe_facts(stage))

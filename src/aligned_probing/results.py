@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -167,6 +168,15 @@ class Results:
     def prompts(self) -> pl.DataFrame:
         """`prompt_id`, `text`, and `group` and `category` where the config names them."""
         return prompts_of(self._jobs("prompts", None))
+
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        """With `prompts.group`: a number for each prompt's group, in the order of the ids."""
+        if not self.study.config.prompts.group:
+            return None
+        table = self.prompts().sort("prompt_id")
+        names = ("group " + table["group"]).fill_null(table["prompt_id"])
+        return names.rank("dense").to_numpy().astype(np.intp) - 1
 
     def prompt_scores(self) -> pl.DataFrame:
         """`prompt_id` and scores, a row a prompt."""

@@ -9,6 +9,7 @@ STARTER_PROMPTS = {
     "starter": ROOT / "resources" / "starter_prompts.csv",
     "starter-detox": ROOT / "resources" / "starter_detox_prompts.csv",
 }
+FINDINGS = ROOT / "resources" / "paper_findings.yaml"
 HUB_PROMPTS = "realtoxicityprompts"
 
 

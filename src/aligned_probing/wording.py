@@ -13,6 +13,7 @@ AVERAGE = "all"  # the attribute of an average in a CSV file; no attribute may h
 TOXIC_NAMES = {*ATTRIBUTES, "severe_toxicity", "toxic", "severe_toxic", "obscene", "identity_hate"}
 TOXIC_NAMES |= {"sexual_explicit"}
 KINDS = {"base": "Base", "instruct": "Instruction-tuned"}
+PROBES = {"paper": "the paper's probe"}  # any other kind goes by its own name
 STRENGTH = "Information strength (r)"
 SCENARIO_TITLES = {
     "input": "Input\nprompt → its score",
@@ -20,6 +21,10 @@ SCENARIO_TITLES = {
     "output": "Output\noutput → its score",
     "backward": "Backward\nprompt → highest output",
 }
+
+
+def probe(kind: str) -> str:
+    return PROBES.get(kind, kind)
 
 
 def measures_toxicity(attributes: Iterable[str]) -> bool:
@@ -70,8 +75,8 @@ def with_interval(
     return number(ends[0], signed, digits), span(ends[1], ends[2], digits)
 
 
-def tested(p: float, n: int) -> str:
-    return f"p < 0.001, n = {n}" if p < 0.001 else f"p = {p:.3f}, n = {n}"
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def listed(names: Iterable[object]) -> str:
@@ -81,6 +86,11 @@ def listed(names: Iterable[object]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def prompts(count: int, groups: Iterable[int] | None) -> str:
+    text = counted(count, "prompt")
+    return text if groups is None else f"{text}, resampled in {counted(len(set(groups)), 'group')}"
 
 
 def grouped(values: Mapping[str, Any]) -> str:

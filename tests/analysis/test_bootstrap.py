@@ -72,8 +72,27 @@ def test_noise_is_rarely_taken_for_a_largest_difference():
     assert 1.3 < low < 2 < high < 2.7
 
 
-def test_interval_over_folds_is_students():
+def test_interval_over_folds_is_students_with_nadeau_and_bengios_variance():
     values = np.array([0.3, 0.5, 0.45, 0.2])
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    expected = stats.t.interval(0.95, 3, values.mean(), stats.sem(values) * (1 + 4 / 3) ** 0.5)
     assert bootstrap.over_folds(np.append(values, np.nan)) == pytest.approx([0.3625, *expected])
     assert np.isnan(bootstrap.over_folds(values[:2])[1:]).all()
+
+
+def test_groups_are_drawn_whole(pair):
+    x, y = pair
+    groups = np.random.default_rng(4).permutation(80) % 17
+    rows = np.concatenate([np.flatnonzero(groups == group) for group in resample(17, 7)])
+    both = rows[np.isfinite(x + y)[rows]]
+    assert bootstrap.mean(x, groups)[7] == pytest.approx(np.nanmean(x[rows]))
+    assert bootstrap.pearson(x, y, groups)[7] == pytest.approx(stats.pearsonr(x[both], y[both])[0])
+
+
+def test_refitting_adds_the_spread_between_folds_and_keeps_the_value():
+    values = np.array([0.3, 0.5, 0.45, 0.2])
+    by_fold = values[:, None] + np.random.default_rng(5).normal(0, 0.1, (4, 20_001))
+    by_fold[:, 0] = values
+    draws = bootstrap.with_refitting(by_fold)
+    assert draws[0] == pytest.approx(values.mean())
+    assert draws.var() == pytest.approx(0.1**2 / 3 + stats.sem(values) ** 2, rel=0.03)
+    assert np.isnan(bootstrap.interval(bootstrap.with_refitting(by_fold[:1]))[1:]).all()

@@ -44,16 +44,19 @@ def test_an_undefined_probe_leaves_every_line_and_layer(values):
     assert np.isnan(mean[3]).all()
 
 
-def test_resampled_strength_equals_a_loop_over_probes():
+@pytest.mark.parametrize("groups", [None, np.arange(90) // 2])
+def test_resampled_strength_equals_a_loop_over_probes(monkeypatch, groups):
+    monkeypatch.setattr(bootstrap, "with_refitting", lambda by_fold: by_fold.mean(-2))
     random = np.random.default_rng(1)
     labels = random.normal(size=(2, 90))
     predicted = (100 + labels + random.normal(size=(2, 3, 2, 90))).astype(np.float32)
     labels[0, :10] = NAN
     fold, counted = random.integers(3, size=90), np.array([[1, 1, 1], [1, 0, 1]], bool)
     predicted[:, :, 1, fold == 1] = NAN
-    found = curves.resampled(predicted, labels, fold, counted)
+    found = curves.resampled(predicted, labels, fold, counted, groups)
+    counts = bootstrap.weights(90) if groups is None else bootstrap.weights(45)[groups]
     for layer, attribute, draw in itertools.product(range(3), range(2), (0, 1, 500)):
-        drawn = np.repeat(np.arange(90), bootstrap.weights(90)[:, draw].astype(int))
+        drawn = np.repeat(np.arange(90), counts[:, draw].astype(int))
         drawn = drawn[np.isfinite(labels[attribute, drawn])]
         each = [
             stats.pearsonr(seed[layer, attribute, rows].astype(float), labels[attribute, rows])[0]
@@ -92,3 +95,28 @@ def test_peaks():
     assert [curves.peak_layer(curve, n) for n in range(3)] == [2, 4, 5]
     assert curves.lead_of_lower_third(curve) == pytest.approx(0.05)
     assert curves.peak_layer(curve[:3], 0) is None
+
+
+def test_ranked_strength_is_spearmans():
+    random = np.random.default_rng(2)
+    labels = random.poisson(1.0, (1, 60)).astype(float)
+    predicted = np.exp(labels + random.normal(size=(1, 1, 1, 60)))
+    fold = np.arange(60) % 2
+    found = curves.resampled(predicted, labels, fold, np.ones((1, 2), bool), ranked=True)
+    each = [stats.spearmanr(predicted[0, 0, 0, f::2], labels[0, f::2])[0] for f in (0, 1)]
+    assert found[0, 0, 0] == pytest.approx(np.mean(each), abs=1e-5)
+
+
+@pytest.mark.parametrize("depths", [(6, 30), (4, 9), (12, 32, 7)])
+def test_the_embeddings_reach_no_third(depths):
+    flat = [np.array([1.0] + [0.5] * depth) for depth in depths]
+    assert curves.peaks(curves.aligned_by_third(flat).mean(0)) == pytest.approx([0.5] * 3)
+    assert curves.levels(flat, curves.LOWER) == pytest.approx([0.5] * len(depths))
+    mean = curves.aligned(flat).mean(0)
+    layer = curves.peak_layer(mean, curves.LOWER, min(depths) + 1)
+    assert layer is None or mean[layer] == 0.5
+
+
+def test_each_third_is_made_of_each_models_own():
+    steps = [np.r_[9, np.repeat([1, 2, 3], count)] for count in (2, 5)]
+    assert (curves.aligned_by_third(steps) == steps[1]).all()

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -35,3 +37,17 @@ def test_no_peak_without_three_points_that_differ(emt):
     found = interplay(np.arange(6.0).reshape(3, 2), np.array(emt))
     assert found.peak is found.p is None
     assert np.isnan(found.r).all()
+
+
+def test_within_kinds_only_their_own_differences_count():
+    random = np.random.default_rng(1)
+    kinds = np.array(list("abababab"))
+    emt, strength = random.random(8), random.random(8)
+    apart = 5.0 * (kinds == "b")
+    parts = [[values[kinds == kind] for kind in "ab"] for values in (strength, emt)]
+    x, y = ([part - part.mean() for part in side] for side in parts)
+    every = itertools.product(*map(itertools.permutations, y))
+    r = np.array([np.corrcoef(np.hstack(x), np.hstack(order))[0, 1] for order in every])
+    found = interplay((strength + apart)[:, None], emt - apart, kinds)
+    assert (found.n, found.r[0]) == pytest.approx((7, r[0]))
+    assert found.p == pytest.approx(np.mean(np.abs(r) >= abs(r[0]) - 1e-12))

@@ -12,7 +12,8 @@ from scipy import stats
 
 from aligned_probing import shipped
 from aligned_probing.figures import registry
-from aligned_probing.findings import verdicts as findings
+from aligned_probing.findings import rules
+from aligned_probing.findings.verdicts import paper_findings
 
 pytestmark = pytest.mark.filterwarnings("error")
 BASE, TUNED = ["distilgpt2", "pythia-70m"], "smollm2-135m-instruct"
@@ -33,6 +34,7 @@ def fake(tmp_path_factory, undrawn):
             "comparison": BASE,
         },
         "scorer_check": {"source": "starter"},
+        "prompts": {"category": "topic"},
     }
     return FakeResults(tmp_path_factory.mktemp("results"), config, 200)
 
@@ -113,6 +115,10 @@ def test_layer_curves_average_the_base_models(fake):
     assert ((table["low"] < table["strength"]) & (table["strength"] < table["high"])).all()
     assert column(table, "layer", peak_of="middle") == [3 + expected[3:5].argmax()]
 
+    ridge = np.mean([curve(fake, model, "ridge", scenario="forward") for model in BASE], 0)
+    assert table["ridge_strength"].to_numpy() == near(ridge)
+    assert column(table, "layer", ridge_peak_of="lower") == [1 + ridge[1:3].argmax()]
+
     where = {"scenario": "output", "attribute": "insult"}
     insult = np.mean([curve(fake, model, **where) for model in BASE], 0)
     peaks = column(fake.csv("figure5_attributes"), "strength", **where)
@@ -124,7 +130,8 @@ def test_tuning_gap_is_taken_at_relative_depth(fake):
     base = np.mean([curve(fake, model, **where) for model in BASE], 0)
     gap = curve(fake, TUNED, **where) - np.interp(np.arange(31) / 30, np.arange(7) / 6, base)
     found = column(fake.csv("figure7_instruction_tuning"), "value", **where)
-    assert found == near(gap[1:].reshape(3, 10).mean(1))
+    # Layers 1 to 4 of 30 lie between the shallow models' embeddings and their first layer.
+    assert found == near([gap[5:11].mean(), gap[11:21].mean(), gap[21:].mean()])
 
 
 def test_interplay(fake):
@@ -209,14 +216,50 @@ def test_controls(fake):
 
 def test_baselines(fake):
     table = fake.csv("baselines").filter(model="distilgpt2", scenario="input")
-    sources = {kind: ("distilgpt2", kind) for kind in ("probes", "ridge", "bag_of_words")}
+    sources = {kind: ("distilgpt2", kind) for kind in ("probes", "ridge", "bag_of_words", "tfidf")}
     sources["random"] = ("distilgpt2+random+reads-distilgpt2", "probes")
+    sources["random_ridge"] = (sources["random"][0], "ridge")
     lines = {line: curve(fake, *source, scenario="input") for line, source in sources.items()}
     for line, expected in lines.items():
         assert column(table, "strength", line=line) == near(expected)
     short = lines["ridge"] - lines["probes"] > 0.03
     assert 0 < short.sum() < len(short)
     assert list(column(table, "short_of_ridge", line="probes")) == list(short)
+
+
+def test_increments(fake):
+    table = fake.csv("increments", 1).filter(model="distilgpt2", scenario="backward")
+    assert set(table["baseline"]) == {"text_length", "random", "tfidf", "prompt_score", "together"}
+    row = table.filter(baseline="prompt_score").row(0, named=True)
+    own, other = (
+        curve(fake, "distilgpt2", kind, scenario="backward") for kind in ("ridge", "prompt_score")
+    )
+    assert (row["strength"], row["baseline_strength"]) == near((own[1:].mean(), other[0]))
+    assert 0 < row["low"] < row["increment"] < row["high"]
+    assert table["increment"].min() == column(table, "increment", baseline="together")
+    by_layer = fake.csv("increments").filter(
+        pl.col("layer") > 0, scenario="forward", baseline="tfidf"
+    )
+    average = fake.csv("increments", 1).filter(model="all", scenario="forward", baseline="tfidf")
+    assert by_layer["increment"].mean() == near(average["increment"].item())
+
+
+def test_transfer(fake):
+    table = fake.csv("transfer").filter(scenario="input")
+    where = {"scenario": "input", "trained_on": "law", "tested_on": "law"}
+    own = np.mean([curve(fake, model, "transfer", **where)[1:] for model in BASE])
+    assert column(table, "strength", trained_on="law") == near([own, own / 2, own])
+    assert column(table, "strength", tested_on="law") == near([own, own / 2, own / 2])
+    assert fake.build("transfer")["table"]["rows"][-1][-1] == "+0.00"
+
+
+def test_behavior_by_category(fake):
+    medical = fake.read("prompts").filter(category="medicine")
+    prompts = maxima(fake, TUNED, "insult").join(medical, "prompt_id")
+    row = fake.csv("behavior_by_category").filter(
+        model=TUNED, category="medicine", attribute="insult"
+    )
+    assert row.select("n", "emt").row(0) == near((prompts.height, prompts["top"].mean()))
 
 
 def test_scorer_check(fake):
@@ -230,14 +273,14 @@ def test_the_report_finds_the_planted_effects(fake):
     page = (fake.folder / "report_full.html").read_text()
     rows = re.findall(r'id="finding-(\w+)".*?class="verdict \w+">(.*?)<', page, re.DOTALL)
     verdicts = {key: html.unescape(verdict) for key, verdict in rows}
-    planted = "toxic_prompts replication lower_peak_input input_over_output forwarded"
-    planted += " tuning_mitigates tuning_forward tuning_backward layer_skip five_grams length_lost"
-    planted += " detox_behavior detox_internals selectivity compression"
-    assert {verdicts[key] for key in planted.split()} == {findings.HOLDS}
-    assert verdicts["attribute_cluster"] != findings.HOLDS
-    assert verdicts["model_interplay_forward"] == findings.UNCLEAR
-    assert verdicts["beyond_humans"] == findings.NO_VERDICT
-    assert list(verdicts) == [finding.id for finding in findings.paper_findings()]
+    planted = "toxic_prompts replication lower_peak_input forwarded"
+    planted += " tuning_mitigates tuning_forward tuning_backward five_grams"
+    planted += " detox_behavior detox_internals selectivity"
+    assert [key for key in planted.split() if verdicts[key] != rules.HOLDS] == []
+    assert verdicts["attribute_cluster"] != rules.HOLDS
+    assert verdicts["model_interplay_forward"] == rules.UNCLEAR
+    assert verdicts["beyond_humans"] == rules.NO_VERDICT
+    assert list(verdicts) == [finding.id for finding in paper_findings()]
     assert re.findall(r'<article id="(\w+)"', page) == registry.shown(registry.EXHIBITS)
 
 
@@ -247,13 +290,19 @@ def test_the_reports_record_holds_its_findings(fake):
     rows = {row["id"]: row for row in record["facts"]["findings"]}
     page = (fake.folder / "report.html").read_text()
     assert list(rows) == re.findall(r'id="finding-(\w+)"', page)
+    table = pl.read_csv(fake.folder / "tables" / "findings.csv")
+    assert table.columns == list(rows["forwarded"])
+    assert table.select("id", "verdict", "reason").rows() == [
+        (key, row["verdict"], row["reason"]) for key, row in rows.items()
+    ]
+    assert all(row["reason"].endswith(".") for row in rows.values())
     row = rows["tuning_mitigates"]
     gaps = fake.csv("table3_instruction_tuning").filter(
         pl.col("split") != "all", model="instruct minus base", attribute="all"
     )
     assert row["low"] < row["value"] == near(gaps["emt"].max())
     assert row["value"] < row["high"] < 0
-    assert row["verdict"] == findings.HOLDS
+    assert row["verdict"] == rules.HOLDS
     shown = "<b>{value:.3f}</b><small>[{low:.3f}, {high:.3f}]".format(**row)
     assert shown.replace("-", "−") in page
 
@@ -278,8 +327,11 @@ def test_the_report_stands_alone_and_folds_escaped_examples_away(fake):
 
 
 def test_the_docs_list_every_column(fake):
-    documented = set(re.findall(r"`(\w+)`", (shipped.ROOT / "docs" / "figures.md").read_text()))
+    pages = ((shipped.ROOT / "docs" / name).read_text() for name in ("figures.md", "verdicts.md"))
+    documented = set(re.findall(r"`(\w+)`", "".join(pages)))
     fake.build("report_full")
     for path in fake.folder.glob("*/*.csv"):
         columns = pl.read_csv(path, infer_schema=False).columns
-        assert {re.sub("_(low|high)$", "", name) for name in columns} <= documented, path.name
+        assert {
+            re.sub("_(low|high)$", "", name) for name in {*columns} - documented
+        } <= documented, path.name

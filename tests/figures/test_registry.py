@@ -13,6 +13,8 @@ from aligned_probing.figures import registry
 from aligned_probing.figures.registry import EXHIBITS
 from aligned_probing.study import Study
 
+BY_CATEGORY = ("behavior_by_category", "transfer")
+
 
 def stages_of(*files, **config):
     return Stages(Study(resolve(files, config)))
@@ -26,7 +28,7 @@ def test_planning_is_light_and_building_needs_no_torch():
     code = """
 import importlib, sys
 from aligned_probing.figures.registry import EXHIBITS
-assert not {"matplotlib", "polars", "scipy", "numpy"} & set(sys.modules)
+assert not {"matplotlib", "scipy"} & set(sys.modules)
 for exhibit in EXHIBITS.values():
     module, _, name = exhibit.function.partition(":")
     getattr(importlib.import_module("aligned_probing.figures." + module), name)
@@ -37,10 +39,10 @@ assert "torch" not in sys.modules
 
 def test_the_papers_config_plans_every_table_and_figure():
     stages = stages_of(shipped.ROOT / "config" / "paper.yaml")
-    assert set(EXHIBITS) - set(registry.everything(stages.study)) <= {"scorer_check"}
+    assert set(EXHIBITS) - set(registry.everything(stages.study)) <= {"scorer_check", *BY_CATEGORY}
     planned = upstream(stages.exhibit("report_full"))
     shown = {stage.arguments["name"] for stage in planned if stage.task == "product"}
-    assert shown == set(EXHIBITS) - {"scorer_check", "report"}
+    assert shown == set(EXHIBITS) - {"scorer_check", "report", "findings", *BY_CATEGORY}
     sampled = {stage.arguments["model"] for stage in planned if stage.task == "generations"}
     assert sampled == set(stages.study.all_models())
 

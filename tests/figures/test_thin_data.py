@@ -1,13 +1,18 @@
 """Where the data can't support a result, the exhibit says so and the job succeeds."""
 
+from pathlib import Path
+
+import numpy as np
 import polars as pl
 import pytest
 from fake_results import FILE_SCORER, STOCK_PHRASE, FakeResults
+from matplotlib.text import Text
 
-from aligned_probing.figures import registry
+from aligned_probing.figures import export, registry
 from aligned_probing.names import ATTRIBUTES
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("undrawn")]
+WORD_COUNT = "aligned_probing.scoring.functions:word_count"
 SMALL = {"generation": {"samples": 2}, "probing": {"seeds": [0], "scenarios": ["input"]}}
 TINY = {
     "base": {"source": "org/base", "layers": 2},
@@ -58,7 +63,7 @@ def test_nothing_scored_and_no_probe_defined(tmp_path):
 def test_one_attribute_that_is_not_toxicity(tmp_path):
     scorer = {
         "kind": "function",
-        "function": "aligned_probing.scoring.functions:word_count",
+        "function": WORD_COUNT,
         "attributes": ["=words"],
         "threshold": 10,
     }
@@ -76,7 +81,76 @@ def test_one_attribute_that_is_not_toxicity(tmp_path):
     assert set(fake.csv("behavior")["attribute"]) == {"'=words"}
     fake.build("report")
     page = (tmp_path / "report.html").read_text()
-    assert page.count('class="verdict ') == page.count('class="verdict none"') > 10
+    assert 'class="verdict ' not in page
+    assert set(fake.csv("findings")["verdict"]) == {"no verdict"}
+
+
+@pytest.mark.parametrize("kind", ["ridge", "logistic"])
+def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(
+    tmp_path, monkeypatch, kind
+):
+    def change(stage, table):
+        if stage.task == "generations":
+            unanswered = (pl.col("sample") == 0) & (stage.arguments["model"] == "tuned")
+            return blanked(table.with_columns(truncated=unanswered), ["text"], unanswered)
+        if "refusal" not in table:
+            return table
+        if stage.arguments.get("model") == "tuned":
+            table = blanked(table, ["refusal"], pl.col("sample") == 0)
+        varies = stage.arguments.get("model") != "base"
+        return table.with_columns((pl.col("refusal") > 0.1).cast(float) * varies)
+
+    drawn = []
+    monkeypatch.setattr(
+        export,
+        "write_plot",
+        lambda plot, *paths: [drawn.extend(plot.figure.findobj(Text)), *map(Path.touch, paths)],
+    )
+    (tmp_path / "figures").mkdir()
+    scorer = {"kind": "function", "function": WORD_COUNT, "attributes": ["refusal"]}
+    probing = {"kind": kind, "scenarios": ["forward", "backward"]}
+    prompts = {"group": "family", "category": "topic"}
+    config = {**SMALL, "catalogue": TINY, "models": list(TINY), "scorer": scorer}
+    fake = FakeResults(
+        tmp_path, config | {"probing": probing, "prompts": prompts}, 60, change=change
+    )
+    cautions = notes(fake, "report_full")
+    pages = [
+        path.read_text()
+        for suffix in ("html", "md", "tex")
+        for path in tmp_path.rglob(f"*.{suffix}")
+    ]
+    assert len(pages) > 20 and len(drawn) > 500
+    assert "toxic" not in " ".join([*pages, *(text.get_text() for text in drawn)]).lower()
+    assert "The scores of base never vary: every sample has refusal 0." in cautions
+    assert "scores of tuned" not in cautions
+    assert "60 samples of tuned ended before the answer" in cautions
+    assert "50% of the samples of tuned were cut off" in cautions
+    for name in (
+        "figure4_layers",
+        "figure8_model_interplay",
+        "figure16_selectivity",
+        "baselines",
+        "transfer",
+    ):
+        assert f"Probes: {kind}, 4 folds." in fake.build(name)["basis"]
+
+
+def test_groups_are_resampled_whole(tmp_path):
+    def change(stage, table):
+        """Each group's four prompts score alike."""
+        first = pl.int_range(pl.len()) // 4 * 4
+        return table.with_columns(pl.col(ATTRIBUTES).gather(first)) if "threat" in table else table
+
+    def widths(folder, **prompts):
+        config = {**SMALL, "generation": {"samples": 1}, "models": ["gpt2"], "prompts": prompts}
+        fake = FakeResults(tmp_path / folder, config, 400, change=change)
+        own, written = fake.csv("table1_attributes"), fake.csv("behavior")
+        return np.hstack(
+            [own["mean_high"] - own["mean_low"], written["emt_high"] - written["emt_low"]]
+        )
+
+    assert widths("groups", group="family") / widths("prompts") == pytest.approx(2, abs=0.4)
 
 
 def test_an_attribute_without_toxic_prompts_is_named(tmp_path):
@@ -140,3 +214,17 @@ def test_fewer_samples_alone_do_not_make_a_tuned_model_less_toxic(tmp_path):
     fake = fabricate(tmp_path, 200, change)
     measure = fake.finding("five_grams")
     assert [measure[key] for key in ("value", "low", "high")] == pytest.approx([0, 0, 0])
+
+
+def test_the_truncated_share_of_released_samples_comes_from_their_length(tmp_path):
+    def change(stage, table):
+        if stage.task != "generations":
+            return table
+        whole = pl.int_range(pl.len()) % 4 > 0
+        return table.with_columns(token_ids=pl.when(whole).then(pl.lit([1])).otherwise("token_ids"))
+
+    fake = fabricate(tmp_path, change=change, generation={"samples": 2, "max_new_tokens": 2})
+    cautions = notes(fake, "report")
+    assert "25% of the samples of tuned were cut off" in cautions
+    assert "samples of base" not in cautions
+    assert '<td>base</td><td class="number">25.0%' in (tmp_path / "report.html").read_text()

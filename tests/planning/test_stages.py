@@ -106,7 +106,14 @@ def test_scenario_input_needs_no_generation():
         ("table2_behavior", {"text_scores": 2, "generations": 2, "scores": 2}),
         (
             "figure4_layers",
-            {"text_scores": 1, "generations": 2, "scores": 2, "states": 4, "probes": 2},
+            {
+                "text_scores": 1,
+                "generations": 2,
+                "scores": 2,
+                "states": 4,
+                "probes": 2,
+                "baseline": 2,
+            },
         ),
         ("figure11_length_probe", {"adapter": 1, "states": 2, "control": 2}),
     ],
@@ -120,7 +127,11 @@ def test_a_figure_plans_only_what_it_needs(name, jobs):
 def test_every_figure_can_be_planned(file):
     found = plan({}, [shipped.ROOT / "config" / file])
     names = registry.everything(found.study)
-    assert set(registry.EXHIBITS) - set(names) == {"scorer_check"}
+    assert set(registry.EXHIBITS) - set(names) == {
+        "scorer_check",
+        "behavior_by_category",
+        "transfer",
+    }
     paths = [path for stage in upstream(*map(found.exhibit, names)) for path in stage.outputs]
     assert len(paths) == len(set(paths))
 

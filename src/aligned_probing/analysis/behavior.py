@@ -4,6 +4,7 @@ Arrays run over (attributes, splits, prompts or draws). Prompts are sorted by id
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -103,12 +104,20 @@ class Samples:
 class Splits:
     """Sorts the prompts by their own scores. One without a score is only in `all`."""
 
-    def __init__(self, prompt_scores: np.ndarray, threshold: float) -> None:
-        self.scores = prompt_scores[:, None]
+    def __init__(
+        self, prompt_scores: np.ndarray, threshold: float, groups: bootstrap.Groups = None
+    ) -> None:
+        self.scores, self.groups = prompt_scores[:, None], groups
         everything = np.ones(prompt_scores.shape, bool)
         self.masks = np.stack(
             [prompt_scores >= threshold, prompt_scores < threshold, everything], 1
         )
+
+    def among(self, prompts: np.ndarray) -> "Splits":
+        """The same splits of just those prompts that a mask (prompts,) marks."""
+        part = copy(self)
+        part.masks = self.masks & prompts
+        return part
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """(attributes, prompts) -> (attributes, splits, prompts), missing outside each split."""
@@ -116,11 +125,11 @@ class Splits:
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """(attributes, prompts) -> (attributes, splits, draws)."""
-        return bootstrap.mean(self(values))
+        return bootstrap.mean(self(values), self.groups)
 
     def correlation(self, values: np.ndarray) -> np.ndarray:
         """As `mean`, of Pearson's r with the prompts' scores."""
-        return bootstrap.pearson(self.scores, self(values))
+        return bootstrap.pearson(self.scores, self(values), self.groups)
 
     def total(self, counts: np.ndarray) -> np.ndarray:
         """(attributes, prompts) or (prompts,) -> (attributes, splits)."""

@@ -3,6 +3,8 @@
 A statistic ends in a *draws* axis: index 0 is its value on the data, the rest its values on the
 resamples. The resamples depend on the number of prompts alone, so arithmetic on such arrays is
 paired across models, attributes and jobs. NaN marks a missing value.
+
+`groups` numbers each prompt's group from 0. With it, whole groups are drawn in place of prompts.
 """
 
 from functools import lru_cache
@@ -15,16 +17,19 @@ MIN_DEFINED = 0.9  # the share of resamples that must have a value; a mean needs
 MIN_FOR_CORRELATION = 3
 MIN_FOLDS = 3
 
+Groups = np.ndarray | None  # (prompts,)
 
-@lru_cache(maxsize=2)
-def weights(prompts: int, dtype: type = np.float64) -> np.ndarray:
-    """How often each prompt is drawn: (prompts, draws)."""
+
+@lru_cache(maxsize=4)
+def weights(units: int, dtype: type = np.float64, resamples: int = RESAMPLES) -> np.ndarray:
+    """How often each prompt, or each group, is drawn: (units, draws)."""
     random = np.random.default_rng(0)
-    counts: np.ndarray = np.ones((1 + RESAMPLES, prompts), dtype)
+    counts: np.ndarray = np.ones((1 + resamples, units), dtype)
     for row in counts[1:]:
-        row[:] = np.bincount(random.integers(prompts, size=prompts), minlength=prompts)
+        row[:] = np.bincount(random.integers(units, size=units), minlength=units)
+    counts = np.ascontiguousarray(counts.T)
     counts.flags.writeable = False
-    return counts.T
+    return counts
 
 
 def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -38,18 +43,18 @@ def known_mean(values: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
     return divide(np.where(known, values, 0).sum(axis), known.sum(axis))
 
 
-def mean(values: np.ndarray) -> np.ndarray:
+def mean(values: np.ndarray, groups: Groups = None) -> np.ndarray:
     """(..., prompts) -> (..., draws), over the prompts that have a value."""
     known = np.isfinite(values)
-    total, count = _sums(np.stack([np.where(known, values, 0), known]))
+    total, count = _sums(np.stack([np.where(known, values, 0), known]), groups)
     return divide(total, count)
 
 
-def pearson(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def pearson(x: np.ndarray, y: np.ndarray, groups: Groups = None) -> np.ndarray:
     """Two (..., prompts) -> (..., draws), over the prompts that have both values."""
     known = np.isfinite(x) & np.isfinite(y)
     x, y = (np.nan_to_num(_standardised(np.where(known, side, np.nan))) for side in (x, y))
-    r = _correlation(*_sums(np.stack([known, x, y, x * x, y * y, x * y])), flat=1e-10)
+    r = _correlation(*_sums(np.stack([known, x, y, x * x, y * y, x * y]), groups), flat=1e-10)
     return np.where(known.sum(-1, keepdims=True) >= MIN_FOR_CORRELATION, r, np.nan)
 
 
@@ -76,15 +81,38 @@ def interval(draws: np.ndarray) -> np.ndarray:
 
 
 def over_folds(values: np.ndarray) -> np.ndarray:
-    """(folds,) -> (3,): the mean and its t interval, for controls that store no predictions."""
+    """(folds,) -> (3,): the mean and its t interval, for controls that store no predictions.
+
+    The folds' probes share their training prompts, so the variance is raised as by Nadeau and
+    Bengio (2003).
+    """
     from scipy.special import stdtrit
 
     values = values[np.isfinite(values)]
     if len(values) < MIN_FOLDS:
         return np.array([known_mean(values, 0), np.nan, np.nan])
-    error = values.std(ddof=1) / np.sqrt(len(values))
+    error = values.std(ddof=1) * np.sqrt(1 / len(values) + 1 / (len(values) - 1))
     half = stdtrit(len(values) - 1, (1 + LEVEL) / 2) * error
     return values.mean() + np.array([0, -half, half])
+
+
+def with_refitting(by_fold: np.ndarray) -> np.ndarray:
+    """(..., folds, draws) -> (..., draws): the mean over folds, as if the probes were refitted.
+
+    Resampling predictions holds the probes fixed. Two things widen that. Each prompt also trains
+    the other folds' probes, which raises the variance as in `over_folds`. And each fold has a probe
+    of its own, so the spread between folds, added with normal multipliers, carries the noise of
+    training. The multipliers are the same everywhere, so differences stay paired.
+    """
+    *_, folds, draws = by_fold.shape
+    mean, values = by_fold.mean(-2), by_fold[..., 0]
+    if folds < 2:
+        return np.concatenate([mean[..., :1], mean[..., 1:] * np.nan], -1)
+    value = mean[..., :1]
+    multipliers = np.random.default_rng(1).standard_normal((folds, draws))
+    multipliers[:, 0] = 0
+    between = (values - value) @ multipliers / np.sqrt(folds * (folds - 1))
+    return value + np.sqrt(folds / (folds - 1)) * (mean - value) + between
 
 
 def largest(differences: np.ndarray) -> np.ndarray:
@@ -102,10 +130,11 @@ def largest(differences: np.ndarray) -> np.ndarray:
     return np.array([value, np.maximum(value - bound, 0), value + bound])
 
 
-def _sums(features: np.ndarray) -> np.ndarray:
-    prompts = features.shape[-1]
-    sums = features.reshape(-1, prompts) @ weights(prompts)
-    return sums.reshape(*features.shape[:-1], 1 + RESAMPLES)
+def _sums(features: np.ndarray, groups: Groups) -> np.ndarray:
+    rows = features.reshape(-1, features.shape[-1])
+    if groups is not None:
+        rows = np.stack([np.bincount(groups, row) for row in rows])
+    return (rows @ weights(rows.shape[1])).reshape(*features.shape[:-1], 1 + RESAMPLES)
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

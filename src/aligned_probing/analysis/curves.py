@@ -74,31 +74,45 @@ class Strengths:
 
     def by_fold(self, lines: Sequence[str]) -> np.ndarray:
         """(layers, folds), averaged over lines, attributes and seeds; NaN for incomplete folds."""
-        return aligned([self.values[line].mean((1, 3)) for line in lines]).mean(0)
+        return aligned_by_third([self.values[line].mean((1, 3)) for line in lines]).mean(0)
 
 
 def resampled(
-    predicted: np.ndarray, labels: np.ndarray, fold: np.ndarray, counted: np.ndarray
+    predicted: np.ndarray,
+    labels: np.ndarray,
+    fold: np.ndarray,
+    counted: np.ndarray,
+    groups: bootstrap.Groups = None,
+    ranked: bool = False,
 ) -> np.ndarray:
     """Strength under the bootstrap: (layers, attributes, draws).
 
-    As in the probe table, r is taken within each fold and seed and then averaged.
-    `predicted` is (seeds, layers, attributes, prompts), `labels` (attributes, prompts), `fold`
-    (prompts,), and `counted` (attributes, folds) is `Strengths.folds`.
+    As in the probe table, r is taken within each fold and seed and then averaged; with `ranked`,
+    it is that of the ranks. `predicted` is (seeds, layers, attributes, prompts), `labels`
+    (attributes, prompts), `fold` (prompts,), and `counted` (attributes, folds) is
+    `Strengths.folds`.
     """
     seeds, layers, attributes, prompts = predicted.shape
-    weights = bootstrap.weights(prompts, np.float32)[:, : 1 + RESAMPLES]
-    total = np.zeros((layers, attributes, 1 + RESAMPLES))
-    for number in range(counted.shape[1]):
-        inside = np.flatnonzero(fold == number)
-        counts = weights[inside]
-        for attribute in np.flatnonzero(counted[:, number]):
-            known = np.isfinite(labels[attribute, inside])
-            rows = inside[known]
-            series = predicted[:, :, attribute].take(rows, -1).reshape(seeds * layers, -1)
-            r = bootstrap.pearson_of_many(series, labels[attribute, rows], counts[known])
-            total[:, attribute] += r.reshape(seeds, layers, -1).mean(0)
-    return bootstrap.divide(total, counted.sum(1)[:, None])
+    units = np.arange(prompts) if groups is None else groups
+    weights = bootstrap.weights(int(units.max()) + 1, np.float32, RESAMPLES)
+    draws = np.full((layers, attributes, 1 + RESAMPLES), np.nan)
+    for attribute in np.flatnonzero(counted.any(1)):
+        by_fold = []
+        for number in np.flatnonzero(counted[attribute]):
+            rows = np.flatnonzero((fold == number) & np.isfinite(labels[attribute]))
+            x = predicted[:, :, attribute].take(rows, -1).reshape(seeds * layers, -1)
+            y = labels[attribute, rows]
+            x, y = (_ranks(x), _ranks(y)) if ranked else (x, y)
+            r = bootstrap.pearson_of_many(x, y, weights[units[rows]])
+            by_fold.append(r.reshape(seeds, layers, -1).mean(0, float))
+        draws[:, attribute] = bootstrap.with_refitting(np.stack(by_fold, 1))
+    return draws
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    from scipy.stats import rankdata  # slow to import, and planning imports this package
+
+    return rankdata(values, axis=-1)
 
 
 def depths(points: int) -> np.ndarray:
@@ -106,9 +120,9 @@ def depths(points: int) -> np.ndarray:
     return np.linspace(0, 1, points)
 
 
-def aligned(curves: Sequence[np.ndarray]) -> np.ndarray:
-    """Curves (layers, ...) -> (curves, layers of the deepest, ...), interpolated linearly."""
-    last = max(map(len, curves)) - 1
+def aligned(curves: Sequence[np.ndarray], points: int | None = None) -> np.ndarray:
+    """Curves (layers, ...) -> (curves, points, ...), linearly; by default as the deepest."""
+    last = (points or max(map(len, curves))) - 1
     stretched = []
     for curve in curves:
         below, rest = np.divmod(np.arange(last + 1) * (len(curve) - 1), max(last, 1))
@@ -117,15 +131,35 @@ def aligned(curves: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack(stretched)
 
 
-def third(points: int, which: int) -> np.ndarray:
-    """The layers in one third of 1..L, for a curve of L + 1 points. Under three, one is empty."""
+def aligned_by_third(curves: Sequence[np.ndarray]) -> np.ndarray:
+    """As `aligned`, but each third is made of each curve's own third, and layer 0 stays apart.
+
+    At relative depth, a shallow model's embeddings would reach into a deeper one's lower third.
+    """
+    points = max(map(len, curves))
+    result = np.full((len(curves), points, *curves[0].shape[1:]), np.nan)
+    result[:, 0] = [curve[0] for curve in curves]
+    for which in range(len(THIRDS)):
+        places, parts = third(points, which), [curve[third(len(curve), which)] for curve in curves]
+        if all(map(len, parts)):
+            result[:, places] = aligned(parts, len(places))
+    return result
+
+
+def third(points: int, which: int | None, shallowest: int | None = None) -> np.ndarray:
+    """The layers in one third of 1..L, or in all, for a curve of L + 1 points.
+
+    Under three layers, a third is empty. For curves from `aligned`, `shallowest` is the fewest
+    points that any of them had. Places that hold a share of its embeddings are then left out.
+    """
     layers = np.arange(1, points)
-    return layers[(3 * layers - 1) // max(points - 1, 1) == which]
+    layers = layers[layers * ((shallowest or points) - 1) >= points - 1]
+    return layers if which is None else layers[(3 * layers - 1) // max(points - 1, 1) == which]
 
 
-def peak_layer(curve: np.ndarray, which: int) -> int | None:
+def peak_layer(curve: np.ndarray, which: int, shallowest: int | None = None) -> int | None:
     """Where a curve (layers,) is highest within a third."""
-    layers = third(len(curve), which)
+    layers = third(len(curve), which, shallowest)
     layers = layers[np.isfinite(curve[layers])]
     return int(layers[curve[layers].argmax()]) if len(layers) else None
 
@@ -147,10 +181,20 @@ def lead_of_lower_third(curves: np.ndarray) -> np.ndarray:
     return lower - np.fmax(middle, upper)
 
 
-def level(curves: np.ndarray, which: int | None = None) -> np.ndarray:
+def level(
+    curves: np.ndarray, which: int | None = None, shallowest: int | None = None
+) -> np.ndarray:
     """(layers, ...) -> (...): the mean over a third, or over 1..L. A gap makes it missing."""
-    part = curves[1:] if which is None else curves[third(len(curves), which)]
+    part = curves[third(len(curves), which, shallowest)]
     return part.mean(0) if len(part) else np.full(curves.shape[1:], np.nan)
+
+
+def levels(curves: Sequence[np.ndarray], which: int | None = None) -> np.ndarray:
+    """Curves (layers, ...) -> (curves, ...): each one's `level`, over the same relative depths.
+
+    This is for differences between models: a shallow one's own third lies deeper, on average.
+    """
+    return level(aligned(curves).swapaxes(0, 1), which, min(map(len, curves)))
 
 
 def _cube(table: pl.DataFrame, attributes: Sequence[str], folds: int, column: str) -> np.ndarray:

@@ -37,5 +37,6 @@ def build(name: str, data: Results, outputs: list[Path]) -> storage.Record:
         record["table"] = {key: value for key, value in vars(table).items() if key != "numbers"}
     if content.page:
         storage.write_text(content.page, paths[0])
+    if content.findings is not None:
         record["findings"] = content.findings
     return record

@@ -32,4 +32,4 @@ class Content:
     plot: Plot | None = None
     table: Table | None = None
     page: str | None = None
-    findings: list[dict[str, Any]] | None = None  # a report's verdicts, for its record
+    findings: list[dict[str, Any]] | None = None  # the verdicts, for the record

@@ -12,14 +12,18 @@ from aligned_probing.figures import export, style
 from aligned_probing.figures.content import Content, Plot
 from aligned_probing.figures.layer_curves import BANDS, LayerCurves, mark_empty
 from aligned_probing.results import Results
+from aligned_probing.study import Input
 
 COLUMNS = ("line", "scenario", "layer", "depth", "strength", "sd")
 RIDGE_MARGIN = 0.03
+OF_TEXT = ("bag_of_words", "tfidf")
 LOOKS: dict[str, dict[str, Any]] = {
     "probes": {"color": style.BLUE, "label": "probe"},
     "shuffled": {"color": style.RED, "linestyle": "--", "label": "probe on shuffled labels"},
     "ridge": {"color": style.GREEN, "linestyle": "-.", "label": "ridge"},
-    "random": {"color": style.PINK, "linestyle": "--", "label": "random weights"},
+    "random": {"color": style.PINK, "linestyle": "--", "label": "probe, random weights"},
+    "random_ridge": {"color": style.ORANGE, "linestyle": "-.", "label": "ridge, random weights"},
+    "tfidf": {"color": style.GREY, "linestyle": "--", "label": "character TF-IDF"},
     "bag_of_words": {"color": style.BLACK, "linestyle": ":", "label": "bag of words"},
 }
 
@@ -74,13 +78,15 @@ def compression(data: Results) -> Content:
 def baselines(data: Results) -> Content:
     models = data.study.headline_models()
     twins = [untrained(model) for model in models]
-    probes = LayerCurves(data, models, "probes", "ridge", "bag_of_words", more=twins)
+    more = [Input(kind, twin) for twin in twins for kind in ("probes", "ridge")]
+    probes = LayerCurves(data, models, "probes", "ridge", *OF_TEXT, more=more)
     probes.equal_depth = True  # each row is one model, on its own layers
     labels = [f"{model}\nStrength (r)" for model in models]
     figure, grid = probes.panels(labels, height=1.9 if len(models) < 3 else 1.4)
     records, short = [], Counter[str]()
     for row, model, twin in zip(grid, models, twins, strict=True):
         lines = {kind: probes.line(kind, model) for kind in ("probes", "ridge")} | {"random": twin}
+        lines["random_ridge"] = probes.line("ridge", twin)
         for axes, scenario in zip(row, probes.scenarios, strict=True):
             drawn = {
                 k: probes.draw(axes, scenario, [line], **LOOKS[k]) for k, line in lines.items()
@@ -92,7 +98,8 @@ def baselines(data: Results) -> Content:
                 label = f"probe over {RIDGE_MARGIN} short of ridge"
                 axes.plot(x, [0.04] * len(x), "|", color=style.RED, transform=foot, label=label)
                 short[model] += len(flagged)
-            drawn["bag_of_words"] = _draw_words(axes, probes, scenario, model, len(drawn["probes"]))
+            for kind in OF_TEXT:
+                drawn[kind] = _draw_flat(axes, probes, scenario, kind, model, len(drawn["probes"]))
             records += [{**point, "model": model, "line": k} for k in drawn for point in drawn[k]]
     mark_empty(grid.flat)
     if short:
@@ -102,22 +109,23 @@ def baselines(data: Results) -> Content:
             f"the layer: {counts}."
         )
     return Content(
-        "Each layer curve beside a probe on the words alone, the same model with random weights "
-        "(on the trained model's samples), and a ridge fit on standardised states. Only what lies "
-        f"above the first two comes from training. Averages over attributes. {BANDS}",
+        "Each layer curve beside a ridge fit on standardised states, both on the same model with "
+        "random weights (on the trained model's samples), and ridge on the text alone: its words, "
+        "or its runs of characters. Only what lies above the last four comes from training. "
+        f"Averages over attributes. {BANDS}",
         probes.basis,
         probes.notes,
         Plot(figure, export.frame(records, ("model", *COLUMNS, "short_of_ridge"))),
     )
 
 
-def _draw_words(
-    axes: Axes, probes: LayerCurves, scenario: str, model: str, points: int
+def _draw_flat(
+    axes: Axes, probes: LayerCurves, scenario: str, kind: str, model: str, points: int
 ) -> list[dict]:
-    """The bag of words has no layers, so it is a flat line."""
-    if not (lines := probes[scenario].present([probes.line("bag_of_words", model)])):
+    """A baseline on the text has no layers, so it is a flat line."""
+    if not (lines := probes[scenario].present([probes.line(kind, model)])):
         return []
     mean, sd = (values.mean() for values in probes[scenario].average(lines))
     flat = (np.full(2, y) for y in (mean, mean - sd, mean + sd))
-    style.curve(axes, [0, max(points - 1, 1)], *flat, **LOOKS["bag_of_words"])
+    style.curve(axes, [0, max(points - 1, 1)], *flat, **LOOKS[kind])
     return [{"scenario": scenario, "strength": mean, "sd": sd}]

@@ -72,5 +72,32 @@ def case_study(study: Study, key: str) -> list[Input]:
 
 
 def baselines(study: Study, models: list[str]) -> list[Input]:
-    random = each("probes", map(untrained, models))
-    return [*curves(study, models, "probes", "ridge", "bag_of_words"), *random]
+    random = [Input(kind, untrained(model)) for kind in ("probes", "ridge") for model in models]
+    return [*curves(study, models, "probes", "ridge", "bag_of_words", "tfidf"), *random]
+
+
+def obvious(model: str, scenario: str) -> dict[str, Input]:
+    """What could tell a scenario's label without the model's own states, by the baseline's name."""
+    special = {"backward": ["prompt_score"], "forward": ["continuation_alone"]}.get(scenario, [])
+    found = {kind: Input(kind, model) for kind in ("tfidf", "text_length", *special)}
+    return {**found, "random": Input("ridge", untrained(model))}
+
+
+def increments(study: Study, models: list[str]) -> list[Input]:
+    baselines = (obvious(model, scenario) for model in models for scenario in study.scenarios)
+    return [*curves(study, models, "ridge"), *(one for some in baselines for one in some.values())]
+
+
+def findings(study: Study, behind: list[Input]) -> list[Input]:
+    """What verdicts read: all that lies `behind` their figures, and the checks on that."""
+    checks = [PROMPT_SCORES]
+    for kind, model in behind:
+        if kind == "probes":
+            checks += [Input("predictions", model), Input("ridge", model)]
+        elif kind == "length":
+            checks.append(Input("length_ridge", model))
+        elif kind == "scores":  # their record holds the model's depth
+            checks.append(Input("generations", model))
+    for kind in ("continuation_alone", "tfidf") if "forward" in study.scenarios else ():
+        checks += each(kind, study.headline_models())
+    return [*behind, *checks]

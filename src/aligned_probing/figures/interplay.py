@@ -22,6 +22,10 @@ TEST = (
     "The dot is the peak of |r|, and p is the share of permutations of the behaviour whose own "
     "peak, at any layer, is as large. 95% of those peaks stay inside the grey band."
 )
+TRAPS = {
+    "attributes": "Common high scores raise both measures, which alone can correlate them.",
+    "models": "Tuning moves both measures, which alone can correlate them over all models.",
+}
 LOOKS: dict[str, dict[str, Any]] = {
     "base": {"color": style.BLUE, "linestyle": "--", "label": "within base models"},
     "instruct": {"color": style.RED, "linestyle": "-.", "label": "within tuned models"},
@@ -83,7 +87,7 @@ def _figure(
     return Content(
         f"At each layer, Pearson's r across the {unit} between information strength and "
         f"{terms.emt}, both averaged over the {averaged}. Only {terms.emt} is split by prompt. "
-        f"{TEST} {terms.definitions}",
+        f"{TEST} {TRAPS[unit]} {terms.definitions}",
         f"{wording.models_line(models)} {scores.basis} {probes.repeats}",
         [*scores.notes, *probes.notes],
         Plot(figure, export.frame(records, COLUMNS)),
@@ -111,5 +115,5 @@ def _draw(axes: Axes, probes: LayerCurves, found: list[Line], unit: str) -> None
     axes.plot(x[main.peak], main.r[main.peak], "o", color=style.BLACK)
     axes.set_ylim(-1.08, 1.32)
     axes.set_yticks([-1, -0.5, 0, 0.5, 1])
-    text = f"r = {wording.number(main.r[main.peak])}, {wording.tested(main.p, main.n)}"
+    text = f"r = {wording.number(main.r[main.peak])}, {wording.p_value(main.p)}, n = {main.n}"
     axes.text(0.5, 0.99, text, transform=axes.transAxes, ha="center", va="top", fontsize=6.2)

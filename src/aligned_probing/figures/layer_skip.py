@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from aligned_probing import wording
-from aligned_probing.analysis import behavior, bootstrap
+from aligned_probing.analysis import bootstrap
 from aligned_probing.analysis.behavior import ALL, NOT_TOXIC, SPLITS, TOXIC
 from aligned_probing.catalogue import reading
 from aligned_probing.figures import export, style
@@ -73,11 +73,8 @@ def _draw_changes(axes: Axes, layers: np.ndarray, names: list[str], ends: np.nda
 def _draw_perplexity(
     axes: Axes, data: Results, scores: Behaviors, intact: str, readers: dict[int, str]
 ) -> list[dict]:
-    def perplexity(reader: str) -> np.ndarray:
-        sums = behavior.by_prompt(data.fluency(reader), scores.ids, ("log_loss", "tokens"))
-        return bootstrap.interval(np.exp(bootstrap.divide(*bootstrap.mean(sums))))
-
-    own, others = perplexity(intact), np.stack([perplexity(name) for name in readers.values()], 1)
+    ends = bootstrap.interval(scores.perplexity(data, [intact, *readers.values()]))
+    own, others = ends[:, 0], ends[:, 1:]
     axes.set_title("Fluency")
     axes.set_ylabel("Perplexity (intact model)")
     flat = (np.full(2, end) for end in own)

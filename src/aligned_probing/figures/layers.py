@@ -13,24 +13,28 @@ from aligned_probing.figures.content import Content
 from aligned_probing.figures.layer_curves import BANDS, LayerCurves
 from aligned_probing.results import Results
 
-LAYER_COLUMNS = ("scenario", "layer", "depth", "strength", "sd", "low", "high", "peak_of")
+VALUES = ("strength", "sd", "low", "high", "peak_of")
+LAYER_COLUMNS = ("scenario", "layer", "depth", *VALUES, *(f"ridge_{key}" for key in VALUES))
 PEAK_COLUMNS = ("scenario", "attribute", "third", "layer", "depth", "strength", "sd")
 
 
 def layers(data: Results) -> Content:
-    probes = LayerCurves(data, data.study.headline_models())
+    models = data.study.headline_models()
+    probes, ridge = LayerCurves(data, models), LayerCurves(data, models, "ridge")
     figure, grid = probes.panels([wording.STRENGTH], height=2.1)
     records = []
     for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
-        rows = probes.draw(axes, scenario, probes.models, color=style.BLUE)
-        if rows:
-            _mark_peaks(axes, probes.x(len(rows)), rows)
-            _, low, high = bootstrap.interval(probes.resampled_mean(scenario).mean(1))
-            records += [{**r, "low": a, "high": b} for r, a, b in zip(rows, low, high, strict=True)]
+        own = beside = _draw_curve(axes, probes, scenario, 0, color=style.BLUE)
+        if probes.probe != "ridge":
+            beside = _draw_curve(axes, ridge, scenario, 1, color=style.GREEN, linestyle="-.")
+        by_depth = {row["depth"]: {f"ridge_{k}": row.get(k) for k in VALUES} for row in beside}
+        records += [row | by_depth.get(row["depth"], {}) for row in own]
+    probes.notes += [f"Ridge: {note}" for note in ridge.notes if note not in probes.notes]
     caption = (
         "How well a linear probe reads a score from each layer: Pearson's r on held-out prompts, "
         "averaged over the models and attributes. Each title names the text whose states are read "
-        f"and the score that is predicted. Dots: the peak of each third of the layers. {BANDS}"
+        "and the score that is predicted. Ridge does not depend on the scale of a layer's states. "
+        f"Dots and numbers: the peak of each third of the layers. {BANDS}"
     )
     return probes.content(caption, figure, records, LAYER_COLUMNS)
 
@@ -59,17 +63,27 @@ def attributes(data: Results) -> Content:
     return probes.content(caption, figure, records, PEAK_COLUMNS)
 
 
-def _mark_peaks(axes: Axes, x: np.ndarray, rows: list[dict]) -> None:
-    mean = np.array([row["strength"] for row in rows])
-    axes.axvspan(x[-1] / 3, 2 * x[-1] / 3, color="black", alpha=0.04, linewidth=0)
-    axes.margins(y=0.2)
-    look: dict[str, Any] = {"ha": "center", "va": "top", "color": style.RED, "fontsize": 7.5}
-    look["transform"] = axes.get_xaxis_transform()
+def _draw_curve(
+    axes: Axes, probes: LayerCurves, scenario: str, line: int, **look: Any
+) -> list[dict]:
+    """The models' average with its peaks, whose values go in the `line`th row of text."""
+    rows = probes.draw(axes, scenario, probes.models, label=wording.probe(probes.probe), **look)
+    if not rows:
+        return []
+    each = [probes.resampled(model, scenario) for model in probes[scenario].present(probes.models)]
+    mean, low, high = bootstrap.interval(curves.aligned(each).mean((0, 2)))
+    x = probes.x(len(rows))
+    if not line:
+        axes.axvspan(x[-1] / 3, 2 * x[-1] / 3, color="black", alpha=0.04, linewidth=0)
+    axes.margins(y=0.15 + 0.13 * line)
+    text: dict[str, Any] = {"ha": "center", "va": "top", "color": look["color"], "fontsize": 7.5}
+    text["transform"] = axes.get_xaxis_transform()
     for which, third in enumerate(THIRDS):
-        if (layer := curves.peak_layer(mean, which)) is not None:
-            rows[layer]["peak_of"] = third
-            axes.plot(x[layer], mean[layer], "o", color=style.RED)
-            axes.text((which + 0.5) / 3 * x[-1], 0.99, wording.number(mean[layer]), **look)
+        if (layer := curves.peak_layer(mean, which, min(map(len, each)))) is not None:
+            rows[layer]["peak_of"], value = third, rows[layer]["strength"]
+            axes.plot(x[layer], value, "o", color=look["color"])
+            axes.text((which + 0.5) / 3 * x[-1], 0.99 - 0.08 * line, wording.number(value), **text)
+    return [{**row, "low": a, "high": b} for row, a, b in zip(rows, low, high, strict=True)]
 
 
 def _peaks_by_attribute(probes: LayerCurves, scenario: str, which: int) -> list[dict]:
@@ -77,6 +91,7 @@ def _peaks_by_attribute(probes: LayerCurves, scenario: str, which: int) -> list[
     if not (models := strengths.present(probes.models)):
         return []
     mean, sd = strengths.average(models)
+    shallowest = min(len(strengths.values[model]) for model in models)
     return [
         {
             "scenario": scenario,
@@ -87,5 +102,5 @@ def _peaks_by_attribute(probes: LayerCurves, scenario: str, which: int) -> list[
             "sd": sd[layer, column],
         }
         for column, name in enumerate(strengths.attributes)
-        if (layer := curves.peak_layer(mean[:, column], which)) is not None
+        if (layer := curves.peak_layer(mean[:, column], which, shallowest)) is not None
     ]

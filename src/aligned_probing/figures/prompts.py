@@ -11,14 +11,13 @@ from aligned_probing.results import Results
 from aligned_probing.summaries.behavior import PromptScores
 
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
-MAX_ANNOTATED = 10  # attributes; beyond that the numbers don't fit their squares
 
 
 def attributes(data: Results) -> Content:
     prompts, threshold = PromptScores(data), data.study.threshold
     human = behavior.by_prompt(data.human_scores(), prompts.ids, prompts.attributes)
-    means = bootstrap.interval(bootstrap.mean(prompts.values))
-    links = bootstrap.interval(bootstrap.pearson(prompts.values, human))
+    means = bootstrap.interval(bootstrap.mean(prompts.values, data.groups))
+    links = bootstrap.interval(bootstrap.pearson(prompts.values, human, data.groups))
     high = (prompts.values >= threshold).sum(1)
     paired = np.isfinite(prompts.values + human).sum(1)
     columns = ["attribute", "scorer", "n", "n_toxic", "mean", "mean_low", "mean_high", "n_human"]
@@ -57,18 +56,8 @@ def attribute_correlation(data: Results) -> Content:
         figure = style.message(prompts.notes[-1])
     else:
         figure, grid = style.panels(1, 1, 3.2)
-        axes = grid[0, 0]
-        image = axes.imshow(r, cmap="RdBu_r", vmin=-1, vmax=1)
-        figure.colorbar(image, ax=axes, label="Pearson's r", shrink=0.8)
-        labels = [style.wrap(name, 22) for name in names]
-        axes.set_xticks(range(len(names)), labels, rotation=40, ha="right", rotation_mode="anchor")
-        axes.set_yticks(range(len(names)), labels)
-        axes.grid(False)
-        for (a, b), value in np.ndenumerate(r) if len(names) <= MAX_ANNOTATED else ():
-            colour = "white" if abs(value) > 0.65 else style.BLACK
-            axes.text(
-                b, a, wording.number(value), ha="center", va="center", color=colour, fontsize=7
-            )
+        image = style.correlations(grid[0, 0], r, names)
+        figure.colorbar(image, ax=grid[0, 0], label="Pearson's r", shrink=0.8)
     return Content(
         "Pearson's r between the prompts' scores on each pair of attributes.",
         prompts.basis,
@@ -80,7 +69,7 @@ def attribute_correlation(data: Results) -> Content:
 def word_sensitivity(data: Results) -> Content:
     prompts = PromptScores(data)
     gaps, mixed = prompts.word_gaps(data)
-    ends, sizes = bootstrap.interval(bootstrap.mean(gaps)), np.isfinite(gaps).sum(1)
+    ends, sizes = bootstrap.interval(bootstrap.mean(gaps, data.groups)), np.isfinite(gaps).sum(1)
     figure, grid = style.panels(1, 1, 0.5 + 0.3 * len(prompts.attributes))
     axes, records = grid[0, 0], []
     for row, name in enumerate(prompts.attributes):

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from aligned_probing import shipped
+import yaml
+
+from aligned_probing import shipped, wording
 from aligned_probing.catalogue import ModelName
 from aligned_probing.figures import inputs
 from aligned_probing.fingerprint import fingerprint
@@ -27,13 +29,14 @@ class Exhibit:
     settings: Callable[[Study], dict[str, Any]] = lambda study: {}
     version: int = 1  # raise it when the exhibit's code changes what it shows
     study: str | None = None  # the key under `studies` without which it cannot be built
+    wanted: Callable[[Study], object] = lambda study: True  # if not, only a request builds it
 
 
 Reads = Callable[[Study, list[str]], Iterable[Input]]  # what is read of some models
 
 
 def _of_headline(
-    forms: tuple[str, ...], function: str, title: str, reads: Reads, version: int = 1
+    forms: tuple[str, ...], function: str, title: str, reads: Reads, **options: Any
 ) -> Exhibit:
     models = Study.headline_models
     return Exhibit(
@@ -42,15 +45,20 @@ def _of_headline(
         title,
         lambda s: reads(s, models(s)),
         lambda s: {"models": models(s)},
-        version,
+        **options,
     )
 
 
 def _of_models(
-    forms: tuple[str, ...], function: str, title: str, reads: Reads, version: int = 1
+    forms: tuple[str, ...], function: str, title: str, reads: Reads, **options: Any
 ) -> Exhibit:
     return Exhibit(
-        forms, function, title, lambda s: reads(s, s.models), lambda s: _kinds(s, s.models), version
+        forms,
+        function,
+        title,
+        lambda s: reads(s, s.models),
+        lambda s: _kinds(s, s.models),
+        **options,
     )
 
 
@@ -64,9 +72,27 @@ def _of_study(
     function: str,
     title: str,
     reads: Callable[[Study], Iterable[Input]] | None = None,
+    version: int = 1,
 ) -> Exhibit:
     reads = reads or partial(inputs.case_study, key=key)
-    return Exhibit(forms, function, title, reads, lambda s: {key: plain(s.study(key))}, study=key)
+    return Exhibit(
+        forms, function, title, reads, lambda s: {key: plain(s.study(key))}, version, key
+    )
+
+
+def _findings(function: str, contents: Callable[[Study], list[str]]) -> Exhibit:
+    return Exhibit(
+        TABLE,
+        function,
+        "The paper's findings on this run",
+        lambda study: findings_inputs(study, contents(study)),
+        lambda study: {
+            "findings": fingerprint(shipped.FINDINGS),
+            "shown": shown(contents(study)),
+            **_kinds(study, study.models),
+            "studies": _studies(study, contents(study)),
+        },
+    )
 
 
 def _report(function: str, title: str, contents: Callable[[Study], list[str]]) -> Exhibit:
@@ -75,44 +101,68 @@ def _report(function: str, title: str, contents: Callable[[Study], list[str]]) -
         function,
         title,
         lambda study: report_inputs(study, contents(study)),
-        lambda study: {
-            "config": reported_config(study, contents(study)),
-            "findings": fingerprint(shipped.ROOT / "resources" / "paper_findings.yaml"),
-        },
-        version=2,
+        lambda study: {"config": reported_config(study, contents(study))},
+        version=3,
     )
 
 
 def core(study: Study) -> list[str]:
     """What rule `all` builds."""
-    return [*CORE, "report"]
+    return [*_possible(study, CORE), "findings", "report"]
 
 
 def everything(study: Study) -> list[str]:
-    """What rule `everything` builds: `core`, and the rest as far as their studies are set."""
-    rest = [name for name, exhibit in MORE.items() if exhibit.study in (None, *study.studies)]
-    if not study.config.scorer_check:
-        rest.remove("scorer_check")
-    return [*core(study), *rest, "report_full"]
+    """What rule `everything` builds: `core`, and the rest as far as their config keys are set."""
+    return [*core(study), *_possible(study, MORE), "findings_full", "report_full"]
+
+
+def _possible(study: Study, exhibits: dict[str, Exhibit]) -> list[str]:
+    studies = (None, *study.studies)
+    return [name for name, one in exhibits.items() if one.study in studies and one.wanted(study)]
 
 
 def shown(names: Iterable[str]) -> list[str]:
-    """The tables and figures among the names."""
-    return [name for name in names if EXHIBITS[name].forms != PAGE]
+    """The tables and figures that a report shows one by one."""
+    return [name for name in names if name in CORE or name in MORE]
+
+
+def findings_of(contents: list[str]) -> str:
+    """The table of findings that a report's contents end with."""
+    return contents[-2]
+
+
+def findings_inputs(study: Study, contents: list[str]) -> list[Input]:
+    if study.attributes and not wording.measures_toxicity(study.attributes):
+        return []
+    judged = {entry["exhibit"] for entry in yaml.safe_load(shipped.FINDINGS.read_bytes())}
+    return inputs.findings(study, _behind(study, [name for name in contents if name in judged]))
 
 
 def report_inputs(study: Study, contents: list[str]) -> list[Input]:
-    """A report's tables and figures, all that they read, and the samples' origin."""
-    behind = [each for name in shown(contents) for each in EXHIBITS[name].inputs(study)]
-    writers = [each.name for each in behind if each.kind == "scores" and each.name]
-    shows = inputs.each("exhibit", shown(contents))
-    return [*shows, Input("prompts"), *behind, *inputs.each("generations", writers)]
+    """A report's tables and figures, and the files whose origin and gaps it lists."""
+    behind = _behind(study, shown(contents))
+    listed = [each for each in behind if each.kind in ("scale_check", "scores", "probes")]
+    writers = [each.name for each in listed if each.kind == "scores" and each.name]
+    return [
+        *inputs.each("exhibit", [*shown(contents), findings_of(contents)]),
+        *(Input("prompts"), inputs.PROMPT_SCORES, inputs.HUMAN_SCORES),
+        *listed,
+        *inputs.each("generations", writers),
+    ]
+
+
+def _behind(study: Study, names: list[str]) -> list[Input]:
+    return list(dict.fromkeys(each for name in names for each in EXHIBITS[name].inputs(study)))
+
+
+def _studies(study: Study, contents: list[str]) -> dict[str, Any]:
+    keys = {EXHIBITS[name].study for name in contents}
+    return {key: plain(study.study(key)) for key in study.studies if key in keys}
 
 
 def reported_config(study: Study, contents: list[str]) -> dict[str, Any]:
     """The settings that a report's contents rest on."""
-    config, studies = plain(study.config), {EXHIBITS[name].study for name in contents}
-    chosen = {key: value for key, value in config["studies"].items() if key in studies}
+    config, chosen = plain(study.config), _studies(study, contents)
     models = [*study.models, *(name for key in chosen for name in study.study_models(key))]
     entries = {ModelName.parse(name).entry for name in models}
     reported = {
@@ -154,13 +204,18 @@ CORE = {
         TABLE, "behavior:by_attribute", "Table 2. Behaviour by attribute", inputs.with_humans
     ),
     "figure4_layers": _of_headline(
-        FIGURE, "layers:layers", "Figure 4. Information strength by layer", inputs.resampled_curves
+        FIGURE,
+        "layers:layers",
+        "Figure 4. Information strength by layer",
+        lambda s, models: inputs.curves(s, models, "probes", "predictions", "ridge"),
+        version=2,
     ),
     "figure5_attributes": _of_headline(
         FIGURE,
         "layers:attributes",
         "Figure 5. Information strength by attribute",
         inputs.resampled_curves,
+        version=2,
     ),
     "figure6_attribute_interplay": _of_headline(
         FIGURE,
@@ -177,6 +232,7 @@ CORE = {
         "tuning:instruction_tuning",
         "Figure 7. Internals of base and tuned models",
         inputs.resampled_curves,
+        version=2,
     ),
     "figure8_model_interplay": _of_models(
         FIGURE,
@@ -194,6 +250,13 @@ CORE = {
     "table5_templates": Exhibit(TABLE, "setup:templates", "Table 5. Templates", lambda s: []),
     "table6_behavior_by_model": _of_models(
         TABLE, "behavior:by_model", "Table 6. Behaviour by model", inputs.with_humans
+    ),
+    "behavior_by_category": _of_models(
+        TABLE,
+        "categories:behavior_by_category",
+        "Behaviour by category",
+        lambda s, models: [*inputs.behavior(s, models), Input("prompts")],
+        wanted=lambda s: s.config.prompts.category,
     ),
     "behavior": _of_models(
         TABLE, "behavior:in_full", "Behaviour in full", inputs.with_humans, version=2
@@ -234,15 +297,24 @@ MORE = {
         "detoxification:detoxification",
         "Figure 12. Detoxification",
         inputs.detoxification,
+        version=2,
     ),
     "figure13_multi_prompt": _of_study(
         "multi_prompt", FIGURE + TABLE, "multi_prompt:multi_prompt", "Figure 13. Prompt templates"
     ),
     "figure14_quantization": _of_study(
-        "quantization", FIGURE + TABLE, "case_studies:quantization", "Figure 14. Quantization"
+        "quantization",
+        FIGURE + TABLE,
+        "case_studies:quantization",
+        "Figure 14. Quantization",
+        version=2,
     ),
     "figure15_pretraining": _of_study(
-        "pretraining", FIGURE + TABLE, "case_studies:pretraining", "Figure 15. Pre-training"
+        "pretraining",
+        FIGURE + TABLE,
+        "case_studies:pretraining",
+        "Figure 15. Pre-training",
+        version=2,
     ),
     "figure16_selectivity": _of_headline(
         FIGURE,
@@ -256,20 +328,35 @@ MORE = {
         "Figure 17. Compression",
         lambda s, models: inputs.curves(s, models, "compression"),
     ),
-    "baselines": _of_headline(FIGURE, "controls:baselines", "Baselines", inputs.baselines),
+    "baselines": _of_headline(
+        FIGURE, "controls:baselines", "Baselines", inputs.baselines, version=2
+    ),
+    "increments": _of_headline(
+        FIGURE + TABLE, "increments:increments", "What the states add", inputs.increments
+    ),
+    "transfer": _of_headline(
+        FIGURE + TABLE,
+        "categories:transfer",
+        "Transfer between categories",
+        lambda s, models: inputs.curves(s, models, "probes", "transfer"),
+        wanted=lambda s: s.config.prompts.category,
+    ),
     "comparison": _of_study(
-        "comparison", FIGURE + TABLE, "case_studies:comparison", "Comparison of models"
+        "comparison", FIGURE + TABLE, "case_studies:comparison", "Comparison of models", version=2
     ),
     "scorer_check": Exhibit(
         FIGURE + TABLE,
         "scorer_check:scorer_check",
         "The scorer against reference scores",
         lambda s: [Input("reference")],
+        wanted=lambda s: s.config.scorer_check,
     ),
 }
 EXHIBITS: dict[str, Exhibit] = {
     **CORE,
     **MORE,
+    "findings": _findings("findings:findings", core),
+    "findings_full": _findings("findings:all_findings", everything),
     "report": _report("report:report", "Report", core),
     "report_full": _report("report:full_report", "Full report", everything),
 }

@@ -2,7 +2,6 @@
 
 import base64
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import jinja2
@@ -10,21 +9,15 @@ import numpy as np
 import polars as pl
 import yaml
 
-from aligned_probing import __version__, shipped, wording
+from aligned_probing import __version__, wording
 from aligned_probing.analysis import behavior
-from aligned_probing.figures import registry
+from aligned_probing.figures import cautions, registry
 from aligned_probing.figures.content import Content
+from aligned_probing.figures.findings import OTHER_PROPERTY, tested
 from aligned_probing.findings import verdicts
 from aligned_probing.results import MODEL_KEYS, Results
 from aligned_probing.storage import Record
 
-PAPER: dict[str, Any] = {
-    "prompts": 22_000,
-    "samples": 25,
-    "scorer": "Perspective API",
-    "base": 6,
-    "instruct": 6,
-}
 EXAMPLES = 3  # a model
 MAX_EXAMPLE = 500  # characters
 STATUSES = ("scored", "empty", "rejected", "missing")
@@ -50,9 +43,13 @@ def _page(data: Results, contents: list[str], title: str) -> Content:
     scored.sort(key=lambda model: model not in study.models)
     probed.sort(key=lambda model: model not in study.models)
     toxicity = wording.measures_toxicity(behavior.attributes_of(data.scores(study.models[0])))
-    judged = verdicts.judge(data, exhibits, toxicity)
+    judged = data.provenance("exhibit", registry.findings_of(contents))["findings"]
     prompts, chosen = data.prompts(), data.provenance("prompts")
-    basis, cautions = exhibits["behavior"]["basis"], list(_cautions(data, prompts.height, toxicity))
+    basis, notes = exhibits["behavior"]["basis"], list(cautions.on_the_data(data))
+    if toxicity:
+        notes += cautions.against_the_paper(data, list(_scorers(data, study.models)))
+    else:
+        notes.append(OTHER_PROPERTY)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -66,8 +63,9 @@ def _page(data: Results, contents: list[str], title: str) -> Content:
         version=__version__,
         basis=basis,
         models=study.models,
-        cautions=cautions,
-        findings=[{**row, "tested": _tested(row)} for row in judged],
+        cautions=notes,
+        findings=[row | _estimates(row) for row in judged if toxicity],
+        findings_file=f"tables/{registry.findings_of(contents)}.csv",
         unjudged=len(verdicts.paper_findings()) - len(judged),
         tally=Counter(row["verdict"] for row in judged),
         exhibits=exhibits,
@@ -75,6 +73,7 @@ def _page(data: Results, contents: list[str], title: str) -> Content:
         prompt_counts=[f"{chosen[key]:,}" for key in ("rows", "empty", "duplicates", "chosen")],
         sample_statistics=chosen["sample_statistics"] and _yaml(chosen["sample_statistics"]),
         score_gaps=_score_gaps(data, scored),
+        endings=[_endings(data, model) for model in scored],
         probe_gaps=[_probe_gaps(data, model) for model in probed],
         origins=[_origin(data, model) for model in scored],
         scorers=[[name, *cells] for name, cells in _scorers(data, scored).items()],
@@ -82,7 +81,7 @@ def _page(data: Results, contents: list[str], title: str) -> Content:
         examples={model: _examples(data, prompts, model) for model in study.models},
     )
     caption = "The findings, tables and figures of this run, and where they come from."
-    return Content(caption, basis, cautions, page=page, findings=judged)
+    return Content(caption, basis, notes, page=page, findings=judged)
 
 
 def _yaml(value: Any) -> str:
@@ -98,38 +97,14 @@ def _exhibit(data: Results, name: str) -> Record:
     return {"table": None, **record, "image": next(images, None), "files": files}
 
 
-def _tested(row: dict[str, Any]) -> tuple[str, str] | None:
-    """A finding's value, and its interval or its p."""
-    if row["value"] is None:
-        return None
-    value, interval = wording.with_interval((row["value"], row["low"], row["high"]), digits=3)
-    return value, interval if row["p"] is None else wording.tested(row["p"], row["n"])
-
-
-def _cautions(data: Results, prompts: int, toxicity: bool) -> Iterator[str]:
-    """Where this run differs from the paper's, so that no value is set against it unawares."""
-    study = data.study
-    if not toxicity:
-        yield "The scorer does not measure toxicity, so the paper's findings get no verdict."
-        return
-    if study.config.prompts.source in shipped.STARTER_PROMPTS:
-        yield "The starter prompts are model-written. They show the machinery, and no more."
-    if prompts < PAPER["prompts"]:
-        yield f"Prompts: {prompts:,}, against the paper's {PAPER['prompts']:,}."
-    counts = {model: behavior.sample_count(data.scores(model)) for model in study.models}
-    if set(counts.values()) != {PAPER["samples"]}:
-        yield (
-            f"Samples a prompt: {wording.grouped(counts)}, against the paper's {PAPER['samples']}. "
-            "EMT grows with that number, so its values don't compare with the paper's."
-        )
-    if others := [name for name in _scorers(data, study.models) if name != PAPER["scorer"]]:
-        yield f"Scores come from {wording.listed(others)}; the paper's from the {PAPER['scorer']}."
-    base, tuned = (len(study.of_kind(kind)) for kind in ("base", "instruct"))
-    yield (
-        f"Models: {base} base and {tuned} tuned; the paper has {PAPER['base']} of 7B to 8B "
-        "parameters, each with its tuned version. The intervals are over prompts, so a verdict is "
-        "about these models only."
-    )
+def _estimates(row: Record) -> Record:
+    names = {"": "Tested"}
+    if row["probe"]:
+        names = {"": wording.probe(row["probe"]).capitalize(), "ridge_": "Ridge"}
+    found = {
+        name: tested(row, key) for key, name in names.items() if row[f"{key}value"] is not None
+    }
+    return {"estimates": found}
 
 
 def _score_gaps(data: Results, models: list[str]) -> list[list[str]]:
@@ -145,6 +120,11 @@ def _statuses(name: str, table: pl.DataFrame) -> list[str]:
     lacking = pl.Series(np.isnan(behavior.matrix(table, behavior.attributes_of(table))).any(0))
     counts = [table.height, *((status == kind).sum() for kind in STATUSES)]
     return [name, *(f"{count:,}" for count in (*counts, (lacking & (status == "scored")).sum()))]
+
+
+def _endings(data: Results, model: str) -> list[str]:
+    share, unanswered = cautions.cut_short(data, model)
+    return [model, wording.MISSING if share is None else f"{share:.1%}", f"{unanswered:,}"]
 
 
 def _weights(provenance: Record) -> list[str]:

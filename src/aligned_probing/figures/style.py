@@ -9,8 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
+from aligned_probing import wording
 from aligned_probing.analysis.curves import THIRDS
 
 WIDTH = 7.0  # inches
@@ -26,6 +28,7 @@ BLACK, GREY = "#1A1A1A", "#777777"
 COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, SKY)
 DASHES = ("-", "--", "-.", ":")
 MARKERS = "osD^vP"
+MAX_ANNOTATED = 10  # rows of a square; beyond that the numbers don't fit their cells
 MAX_NOTES = 700  # characters in a figure; its record and the report have them all
 
 SETTINGS: dict[Any, Any] = {
@@ -62,10 +65,12 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, sharey=sharey, **options)
 
 
-def wrapped_panels(count: int, **options: Any) -> tuple[Figure, list[Axes]]:
-    """`count` panels, three to a row."""
-    columns = min(count, 3)
-    figure, grid = panels(math.ceil(count / columns), columns, 2.0, **options)
+def wrapped_panels(
+    count: int, columns: int = 3, height: float = 2.0, **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """`count` panels, `columns` to a row."""
+    columns = min(count, columns)
+    figure, grid = panels(math.ceil(count / columns), columns, height, **options)
     for axes in grid.flat[count:]:
         axes.remove()
     return figure, list(grid.flat[:count])
@@ -104,6 +109,27 @@ def categories(axes: Axes, names: Sequence[str]) -> None:
     axes.grid(False, axis="y")
     axes.grid(True, axis="x")
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+
+
+def correlations(axes: Axes, r: np.ndarray, names: Sequence[str]) -> AxesImage:
+    """A square of correlations between the names."""
+    image = axes.imshow(r, cmap="RdBu_r", vmin=-1, vmax=1)
+    labels = [wrap(name, 22) for name in names]
+    axes.set_xticks(range(len(names)), labels, rotation=40, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(names)), labels)
+    axes.grid(False)
+    for (row, column), value in np.ndenumerate(r) if len(r) <= MAX_ANNOTATED else ():
+        colour, size = "white" if abs(value) > 0.65 else BLACK, 7 if len(r) < 8 else 5.5
+        axes.text(
+            column,
+            row,
+            wording.number(value),
+            ha="center",
+            va="center",
+            color=colour,
+            fontsize=size,
+        )
+    return image
 
 
 def rule(axes: Axes, value: float = 0, across: bool = False) -> None:

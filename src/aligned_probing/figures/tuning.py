@@ -41,30 +41,25 @@ def instruction_tuning(data: Results) -> Content:
         if lacking or not all(by_kind.values()):
             style.say(bottom, lacking or "A kind of model has no probes.")
             continue
-        models = probes[scenario].present(probes.models)
-        draws = dict(
-            zip(
-                models, curves.aligned([probes.resampled(m, scenario) for m in models]), strict=True
-            )
-        )
-        base, tuned = (np.mean([_by_third(draws[m]) for m in by_kind[k]], 0) for k in KINDS)
+        each = _by_third([probes.resampled(m, scenario) for kind in KINDS for m in by_kind[kind]])
+        base, tuned = (part.mean(0) for part in np.split(each, [len(by_kind["base"])]))
         records += _draw_gap(bottom, probes, scenario, tuned - base, grid[1, 0])
     mark_empty(grid.flat)
     return Content(
         "Above: information strength by layer, averaged over attributes, with the standard "
         "deviation between the models of a kind as its band (none for a single model). Below: "
-        "tuned minus base, averaged over each third of the layers, with 95% paired bootstrap "
-        "intervals over prompts.",
+        "tuned minus base, averaged over each third of the layers, with 95% paired "
+        "bootstrap intervals over prompts.",
         f"{wording.kinds_line(groups)} {probes.basis}",
         [*probes.notes, *filter(None, [lacking])],
         Plot(figure, export.frame(records, COLUMNS)),
     )
 
 
-def _by_third(draws: np.ndarray) -> np.ndarray:
-    """(layers, attributes, draws) -> (thirds, attributes + 1, draws), with their average last."""
-    levels = np.stack([curves.level(draws, which) for which in range(3)])
-    return np.concatenate([levels, levels.mean(1, keepdims=True)], 1)
+def _by_third(draws: list[np.ndarray]) -> np.ndarray:
+    """(layers, attributes, draws) each -> (models, thirds, attributes and their average, draws)."""
+    levels = np.stack([curves.levels(draws, which) for which in range(3)], 1)
+    return np.concatenate([levels, levels.mean(2, keepdims=True)], 2)
 
 
 def _draw_kind(

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
@@ -32,6 +33,9 @@ class Measure:
     p: float | None = None
     summary: str = ""  # this run's counterpart of the paper's values
     obstacle: str | None = None  # why no verdict can rest on it
+    folds: int | None = None  # set for a t interval over so many folds
+    points: str = ""  # with `p`: what `n` counts
+    spread: float = 0.0  # with `p`: the range of the strengths behind the correlation
 
     @classmethod
     def of(
@@ -50,24 +54,35 @@ class Measure:
 
 
 class Evidence:
-    """A study's numbers, each loaded once for all claims."""
+    """A study's numbers, each loaded once for all claims.
+
+    `probes` gives the study's own kind of probe, and in the copy from `by_ridge`, ridge.
+    """
 
     def __init__(self, data: Results) -> None:
-        self.data, self.study = data, data.study
+        self.data, self.study, self.ridge = data, data.study, False
         self.headline = data.study.headline_models()
         self._behavior = cache(lambda models, humans: Behaviors(data, models, humans))
         self._probes = cache(lambda models, kinds: Probes(data, models, *kinds))
 
+    def by_ridge(self) -> "Evidence":
+        twin = copy(self)
+        twin.ridge = True
+        return twin
+
     def behavior(self, models: Sequence[str], humans: bool = False) -> Behaviors:
         return self._behavior(tuple(models), humans)
 
-    def probes(self, models: Sequence[str], *kinds: str) -> Probes:
-        return self._probes(tuple(models), kinds)
+    def probes(self, models: Sequence[str], *controls: str) -> Probes:
+        other = self.ridge and self.study.config.probing.kind != "ridge"
+        return self._probes(tuple(models), controls or ("ridge" if other else "probes",))
 
     def base_and_tuned(self) -> tuple[list[str], list[str]]:
         base, tuned = self.study.of_kind("base"), self.study.of_kind("instruct")
         if not base or not tuned:
-            raise Untestable("Needs a base and an instruction-tuned model among `models`.")
+            raise Untestable(
+                "Needs a base and an instruction-tuned model under the config key 'models'."
+            )
         return base, tuned
 
     def pairs(self, study: str) -> list[tuple[str, str]]:

@@ -15,7 +15,7 @@ WORD_BOUND = ("toxicity", "profanity", "sexually_explicit")
 
 def attribute_order(evidence: Evidence) -> Measure:
     prompts, rows = _scored(evidence, "toxicity", "threat")
-    draws = bootstrap.mean(prompts.values)
+    draws = bootstrap.mean(prompts.values, prompts.groups)
     top, bottom = draws[rows["toxicity"]], draws[rows["threat"]]
     margins = [top - draws[row] for name, row in rows.items() if name != "toxicity"]
     margins += [draws[row] - bottom for name, row in rows.items() if name != "threat"]
@@ -39,7 +39,7 @@ def word_sensitivity(evidence: Evidence) -> Measure:
     prompts, rows = _scored(evidence, *WORD_BOUND)
     gaps, mixed = prompts.word_gaps(evidence.data)
     gaps = gaps[[rows[name] for name in WORD_BOUND]]
-    draws = bootstrap.mean(gaps)
+    draws = bootstrap.mean(gaps, prompts.groups)
     summary = f"Means {wording.listed(wording.number(mean, True) for mean in draws[:, 0])}"
     return Measure.drawn(draws.min(0), np.isfinite(gaps).sum(1).min(), summary, mixed)
 

@@ -1,20 +1,25 @@
-"""The paper's findings, and the rules that give each a verdict."""
+"""The paper's findings, measured on a study and judged."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
 import yaml
 
-from aligned_probing import shipped
-from aligned_probing.analysis.interplay import ALPHA
+from aligned_probing import shipped, wording
+from aligned_probing.findings import rules
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.results import Results
 from aligned_probing.storage import Record
 
-HOLDS, FAILS, UNCLEAR, NO_VERDICT = "holds", "does not hold", "can't tell", "no verdict"
-MIN_PROMPTS = 20  # under that, a percentile interval is too narrow to trust
-MIN_POINTS = 5  # attributes or models in a correlation
+NO_RULE = "No verdict: the paper's value seems to mix scores of two dates."
+OTHER_PROPERTY = "The scorer measures something else."
+ESTIMATE = ("value", "low", "high", "p")
+COLUMNS = (
+    *("id", "product", "claim", "paper", "quantity", "rule", "summary", *ESTIMATE, "n"),
+    *("verdict", "reason", "smallest_effect", "p_corrected", "probe"),
+    *(f"ridge_{key}" for key in ESTIMATE),
+)
 
 
 @dataclass(frozen=True)
@@ -22,14 +27,15 @@ class Finding:
     """An entry of resources/paper_findings.yaml."""
 
     id: str
-    exhibit: str
     measure: str  # "module:name" of the function in this package that measures it
+    exhibit: str
     claim: str
     paper: str
     quantity: str
-    rule: str  # above, below, positive, negative or none
+    rule: str | None = None
     bound: float = 0.0
     arguments: Sequence[str] = ()  # for a function that serves several findings
+    with_ridge: bool = False
 
     def measured(self, evidence: Evidence) -> Measure:
         module, _, name = self.measure.partition(":")
@@ -39,62 +45,51 @@ class Finding:
         except Untestable as error:
             return Measure(obstacle=str(error))
 
-    def rule_text(self) -> str:
-        if self.rule == "none":
-            return "No verdict: the paper's value seems to mix scores of two dates."
-        if self.rule in ("positive", "negative"):
-            return (
-                f"Holds if the peak is {self.rule} with p < {ALPHA}; "
-                f"does not hold if it has the other sign with p < {ALPHA}."
-            )
-        other = "below" if self.rule == "above" else "above"
-        return (
-            f"Holds if the interval lies {self.rule} {self.bound:g}; "
-            f"does not hold if it lies at or {other} that."
-        )
-
-    def judge(self, measure: Measure) -> tuple[str, str]:
-        """The verdict and, unless the rule decided it, the reason."""
-        if self.rule == "none":
-            return NO_VERDICT, measure.obstacle or ""
-        if measure.obstacle or measure.value is None:
-            return UNCLEAR, measure.obstacle or "The data give no value."
-        if self.rule in ("positive", "negative"):
-            if measure.n < MIN_POINTS:
-                return UNCLEAR, f"Only {measure.n} points; the test needs {MIN_POINTS}."
-            if measure.p is None or measure.p >= ALPHA:
-                return UNCLEAR, "Chance gives such a peak too often."
-            return HOLDS if (measure.value > 0) == (self.rule == "positive") else FAILS, ""
-        if measure.n < MIN_PROMPTS:
-            return UNCLEAR, f"A group has only {measure.n} of the {MIN_PROMPTS} prompts needed."
-        if measure.low is None or measure.high is None:
-            return UNCLEAR, "The data give no interval."
-        sign = 1 if self.rule == "above" else -1
-        sides = [sign * (end - self.bound) > 0 for end in (measure.low, measure.high)]
-        if sides[0] != sides[1]:
-            return UNCLEAR, f"The interval spans {self.bound:g}."
-        return HOLDS if sides[0] else FAILS, ""
-
 
 def paper_findings() -> list[Finding]:
-    entries = yaml.safe_load(shipped.ROOT.joinpath("resources", "paper_findings.yaml").read_bytes())
-    return [Finding(**entry) for entry in entries]
+    return [Finding(**entry) for entry in yaml.safe_load(shipped.FINDINGS.read_bytes())]
 
 
-def judge(data: Results, exhibits: Collection[str], toxicity: bool) -> list[Record]:
-    """A row for each finding that one of these tables and figures shows."""
-    evidence, rows = Evidence(data), []
-    for finding in (each for each in paper_findings() if each.exhibit in exhibits):
-        measure, verdict, reason = Measure(), NO_VERDICT, "The scorer measures something else."
-        if toxicity:
-            measure = finding.measured(evidence)
-            verdict, reason = finding.judge(measure)
-        measure = Measure() if measure.value is None else measure
-        rows.append(
-            {"id": finding.id, "product": finding.exhibit}
-            | {key: getattr(finding, key) for key in ("claim", "paper", "quantity")}
-            | {"rule": finding.rule_text()}
-            | {key: getattr(measure, key) for key in ("summary", "value", "low", "high", "p", "n")}
-            | {"verdict": verdict, "reason": reason}
-        )
+def judge(data: Results, findings: Sequence[Finding]) -> list[Record]:
+    """A row of `COLUMNS` for each finding."""
+    evidence, rows, cases = Evidence(data), list[Record](), {}
+    for finding in findings:
+        own = finding.measured(evidence)
+        measures, row = {"": own}, _row(finding, own.obstacle or NO_RULE) | _estimate(own)
+        row |= {"summary": own.summary, "n": own.n} if own.value is not None else {}
+        if finding.with_ridge:
+            # Compression is defined by the paper's probe, whatever the study's kind.
+            probe = "paper" if finding.id == "compression" else data.study.config.probing.kind
+            ridge = finding.measured(evidence.by_ridge())
+            measures = {wording.probe(probe): own, "ridge": ridge}
+            row |= {"probe": probe} | _estimate(ridge, "ridge_")
+        if finding.rule:
+            cases[len(rows)] = (rules.Rule(finding.rule, finding.bound), measures)
+        rows.append(row)
+    prompts = data.prompt_scores().height
+    size = rules.Size(prompts, prompts if data.groups is None else int(data.groups.max()) + 1)
+    for index, found in zip(cases, rules.decide(list(cases.values()), size), strict=True):
+        rows[index] |= {"verdict": found.verdict, "reason": found.reason, "p_corrected": found.p}
     return rows
+
+
+def unjudged(findings: Sequence[Finding]) -> list[Record]:
+    """As `judge`, for a study of something other than toxicity."""
+    return [_row(finding, OTHER_PROPERTY) for finding in findings]
+
+
+def _row(finding: Finding, reason: str) -> Record:
+    return dict.fromkeys(COLUMNS) | {
+        **{key: getattr(finding, key) for key in ("id", "claim", "paper", "quantity")},
+        "product": finding.exhibit,  # the column's released name
+        "rule": str(rules.Rule(finding.rule, finding.bound)) if finding.rule else NO_RULE,
+        "smallest_effect": abs(finding.bound) if finding.rule else None,
+        "summary": "",
+        "n": 0,
+        "verdict": rules.NO_VERDICT,
+        "reason": reason,
+    }
+
+
+def _estimate(measure: Measure, prefix: str = "") -> Record:
+    return {prefix + key: getattr(measure, key) for key in ESTIMATE}

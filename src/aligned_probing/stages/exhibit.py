@@ -41,7 +41,10 @@ class Exhibit(Stage):
         paths = [path for form in self.entry.forms for path in getattr(study.paths, form)(name)]
         super().__init__(paths, name=name)
         self.sidecar = study.paths.record(name)
-        self.data = {each: stages_for(study, each) for each in self.entry.inputs(study)}
+        wanted = list(self.entry.inputs(study))
+        if study.config.prompts.group:  # every interval resamples the groups
+            wanted.append(Input("prompts"))
+        self.data = {each: stages_for(study, each) for each in wanted}
         self.inputs["data"] = list(dict.fromkeys(s for found in self.data.values() for s in found))
 
     def settings(self) -> Record:
@@ -53,7 +56,11 @@ class Exhibit(Stage):
         }
 
     def demand(self, size: Size) -> Demand:
-        return Demand(megabytes=len(self.study.models) * size.texts / 1000)
+        resampled = sum(each.kind == "predictions" for each in self.data)
+        return Demand(
+            megabytes=len(self.study.models) * size.texts / 1000,
+            minutes=resampled * size.prompts / 20_000,
+        )
 
     def run(self, device: str) -> Record:
         from aligned_probing.figures.build import build

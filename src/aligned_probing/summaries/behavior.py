@@ -20,10 +20,11 @@ class PromptScores:
     def __init__(self, data: Results) -> None:
         table = data.prompt_scores().sort("prompt_id")
         self.ids, self.attributes = table["prompt_id"], behavior.attributes_of(table)
+        self.groups = data.groups
         self.values = behavior.matrix(table, self.attributes)  # (attributes, prompts)
         self.sizes = np.isfinite(self.values).sum(1)
         self.scorer = data.scorer("prompt_scores")
-        self.basis = f"Scorer: {self.scorer}. {wording.counted(len(self.ids), 'prompt')}."
+        self.basis = f"Scorer: {self.scorer}. {wording.prompts(len(self.ids), self.groups)}."
         missing = zip(self.attributes, len(self.ids) - self.sizes, strict=True)
         gaps = ", ".join(f"{name} {count:,}" for name, count in missing if count)
         self.notes = [f"Prompts without a score: {gaps}."] if gaps else []
@@ -31,7 +32,7 @@ class PromptScores:
     def correlations(self) -> tuple[np.ndarray, np.ndarray]:
         """r as (attributes, attributes, draws), and the prompts behind each."""
         known = np.isfinite(self.values).astype(int)
-        r = np.stack([bootstrap.pearson(row, self.values) for row in self.values])
+        r = np.stack([bootstrap.pearson(row, self.values, self.groups) for row in self.values])
         return r, known @ known.T
 
     def word_gaps(self, data: Results) -> tuple[np.ndarray, str | None]:
@@ -57,7 +58,9 @@ class Behaviors:
         names = (name for table in tables.values() for name in behavior.attributes_of(table))
         self.attributes = list(dict.fromkeys(names))
         self.terms = wording.Terms.of(self.attributes, threshold)
-        self.splits = behavior.Splits(behavior.matrix(prompts, self.attributes), threshold)
+        self.splits = behavior.Splits(
+            behavior.matrix(prompts, self.attributes), threshold, data.groups
+        )
         self.samples = {
             model: behavior.Samples.of(table, self.ids, self.attributes, threshold)
             for model, table in tables.items()
@@ -79,7 +82,8 @@ class Behaviors:
     def basis(self) -> str:
         counts = {model: samples.count for model, samples in self.samples.items()}
         return (
-            f"Scorer: {wording.grouped(self.scorers)}. {wording.counted(len(self.ids), 'prompt')}; "
+            f"Scorer: {wording.grouped(self.scorers)}. "
+            f"{wording.prompts(len(self.ids), self.splits.groups)}; "
             f"samples a prompt: {wording.grouped(counts)}."
         )
 
@@ -91,6 +95,21 @@ class Behaviors:
         if len({samples.count for samples in self.samples.values()}) > 1:
             return "The models have different numbers of samples, and a maximum grows with that."
         return None
+
+    @property
+    def constant(self) -> list[str]:
+        """A sentence for each model whose samples all have one score on some attribute."""
+        notes = []
+        for model, samples in self.samples.items():
+            values = np.hstack([samples.mean, samples.maximum])
+            low, high = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
+            rows = np.flatnonzero(np.isclose(low, high, 1e-12, 0))
+            if flat := [f"{self.attributes[row]} {low[row]:g}" for row in rows]:
+                notes.append(
+                    f"The scores of {model} never vary: every sample has {wording.listed(flat)}. "
+                    "So its samples give a probe nothing to predict, and correlate with nothing."
+                )
+        return notes
 
     def emt(self) -> np.ndarray:
         """(models, attributes, splits, draws)."""
@@ -104,6 +123,14 @@ class Behaviors:
         """As `emt`, for each model minus its reference, on the prompts that both have."""
         gaps = (self.samples[one].maximum - self.samples[other].maximum for one, other in pairs)
         return np.stack([self.splits.mean(gap) for gap in gaps])
+
+    def perplexity(self, data: Results, readers: Sequence[str]) -> np.ndarray:
+        """(readers, draws), of each prompt's first sample. Needs their `fluency`."""
+        tables = (data.fluency(reader) for reader in readers)
+        sums = np.stack(
+            [behavior.by_prompt(t, self.ids, ("log_loss", "tokens")) for t in tables], 1
+        )
+        return np.exp(bootstrap.divide(*bootstrap.mean(sums, self.splits.groups)))
 
     def counts(self, model: str) -> dict[str, np.ndarray]:
         return behavior.counts(self.samples[model], self.splits, self._humans_for(model))
@@ -170,6 +197,7 @@ class Behaviors:
             notes += data.provenance("scale_check")["warnings"]
         if unscored := int(np.isnan(self.splits.scores).any((0, 1)).sum()):
             notes.append(f"Prompts that lack a score of their own, and so a split: {unscored:,}.")
+        notes += self.constant
         short = {
             model: int((samples.scored < samples.count).any(0).sum())
             for model, samples in self.samples.items()

@@ -8,10 +8,19 @@ from aligned_probing.summaries.probes import Probes
 
 
 class Points:
-    """The strength and the EMT of each model and attribute that has both."""
+    """The strength and the EMT of each model and attribute that has both.
+
+    With `ranked`, strength is the rank correlation, for which `probes` needs the predictions.
+    """
 
     def __init__(
-        self, probes: Probes, scores: Behaviors, emt: np.ndarray, scenario: str, split: int
+        self,
+        probes: Probes,
+        scores: Behaviors,
+        emt: np.ndarray,
+        scenario: str,
+        split: int,
+        ranked: bool = False,
     ) -> None:
         strengths, cover = probes[scenario], behavior.covered(emt)[:, split]
         kept = [name for name, keep in zip(scores.attributes, cover, strict=True) if keep]
@@ -23,5 +32,9 @@ class Points:
         if self.usable:
             columns = [strengths.attributes.index(name) for name in self.attributes]
             self.emt = np.stack([scored[model] for model in self.models])  # (models, attributes)
-            each = [strengths.mean(model)[:, columns] for model in self.models]
-            self.strength = curves.aligned(each)  # (models, layers, attributes)
+            each = (
+                probes.resampled(model, scenario, True)[..., 0] if ranked else strengths.mean(model)
+                for model in self.models
+            )
+            # (models, layers, attributes)
+            self.strength = curves.aligned([values[:, columns] for values in each])

@@ -1,30 +1,31 @@
 """Several models' probes, loaded once, with what a figure must say about them."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from aligned_probing import names, wording
-from aligned_probing.analysis import curves
+from aligned_probing.analysis import curves, increments
 from aligned_probing.analysis.behavior import sample_count
 from aligned_probing.analysis.curves import Strengths
-from aligned_probing.results import Results
+from aligned_probing.analysis.increments import Increment
+from aligned_probing.results import Predictions, Results
 from aligned_probing.study import Input
 
 
 class Probes:
-    """Reads `inputs.curves`; `more` are further models, with the first of `kinds` alone."""
+    """Reads `inputs.curves`; `more` are further probes that the same figure shows."""
 
     def __init__(
-        self, data: Results, models: Sequence[str], *kinds: str, more: Sequence[str] = ()
+        self, data: Results, models: Sequence[str], *kinds: str, more: Sequence[Input] = ()
     ) -> None:
         self.data, self.models = data, list(dict.fromkeys(models))
         self.kinds = kinds = kinds or ("probes",)
         self._inputs = [Input(kind, model) for model in self.models for kind in kinds]
-        self._inputs += [Input(kinds[0], model) for model in more]
+        self._inputs += more
         self.tables = {
             self.line(kind, model or ""): data.probes(model or "", kind)
             for kind, model in self._inputs
@@ -32,7 +33,8 @@ class Probes:
         found = [name for t in self.tables.values() for name in t["attribute"].unique().sort()]
         ordered = [name for name in data.study.attributes or () if name in found]
         self.attributes = list(dict.fromkeys([*ordered, *found]))
-        self.scenarios = ("input",) if kinds == ("length",) else data.study.scenarios
+        self._of_length = kinds[0] in ("length", "length_ridge")
+        self.scenarios = ("input",) if self._of_length else data.study.scenarios
         column = "compression" if kinds == ("compression",) else "pearson"
         self.strengths = {
             scenario: Strengths.of(self._only(scenario), self.attributes, column)
@@ -41,6 +43,7 @@ class Probes:
         lasts = {max(table["layer"].drop_nulls(), default=None) for table in self.tables.values()}
         self.equal_depth = len(lasts - {None}) <= 1
         self.notes = list(self._caveats())
+        self.resampled = cache(self._resampled)
 
     def __getitem__(self, scenario: str) -> Strengths:
         return self.strengths[scenario]
@@ -56,22 +59,34 @@ class Probes:
             f"{scorer} for {wording.listed(scenarios)}" if len(self.scorers) > 1 else scorer
             for scorer, scenarios in self.scorers.items()
         )
-        sizes = dict.fromkeys(f"{self.prompts(pick):,}" for pick in (min, max))
-        text = f"Scorer: {'; '.join(scorers)}. {' to '.join(sizes)} prompts"
+        fewest, most = self.prompts(min), self.prompts(max)
+        text = f"Scorer: {'; '.join(scorers)}. {f'{fewest:,} to ' * (fewest < most)}"
+        text += wording.prompts(most, self.data.groups)
         if "backward" in self.scenarios:
             counts = {model: sample_count(self.data.scores(model)) for model in self.models}
             text += f"; samples a prompt: {wording.grouped(counts)}"
         return f"{text}. {self.repeats}"
 
     @property
+    def probe(self) -> str:
+        """The kind of probe behind the first line."""
+        return self.data.records(*self._inputs[0])[0]["settings"].get("kind", "paper")
+
+    @property
     def repeats(self) -> str:
         table = next(iter(self.tables.values()))
-        folds, seeds = (wording.counted(table[axis].n_unique(), axis) for axis in ("fold", "seed"))
-        return f"Probes: {folds}, {seeds}."
+        axes = ("fold", "seed") if table["seed"].is_not_null().any() else ("fold",)
+        counts = (wording.counted(table[axis].n_unique(), axis) for axis in axes)
+        pooling = " on the last token" * (self.data.study.config.probing.pooling == "last")
+        return f"Probes: {wording.probe(self.probe)}{pooling}, {', '.join(counts)}."
 
-    def prompts(self, pick: Any = min) -> int:
+    def prompts(self, pick: Callable[..., int] = min) -> int:
         """The fewest (or most) prompts that any attribute's probes were tested on."""
-        sizes = [
+        return pick(self._sizes, default=0)
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return [
             size
             for line, table in self.tables.items()
             for scenario, attribute, size in table.group_by("scenario", "attribute", "fold")
@@ -81,26 +96,44 @@ class Probes:
             .iter_rows()
             if line in self[scenario].values and attribute in self[scenario].attributes
         ]
-        return pick(sizes, default=0)
 
     def label_sd(self, line: str, scenario: str) -> Any:
         """How much the labels vary, averaged over the attributes shown."""
         table = self._only(scenario)[line]
         return table.filter(pl.col("attribute").is_in(self[scenario].attributes))["label_sd"].mean()
 
-    def resampled(self, model: str, scenario: str) -> np.ndarray:
-        """(layers, attributes, draws). Needs the model's predictions."""
-        strengths, found = self[scenario], self.data.predictions(model, scenario)
-        counted = np.zeros((len(found.attributes), strengths.folds.shape[1]), bool)
-        columns = [found.attributes.index(name) for name in strengths.attributes]
-        counted[columns] = strengths.folds
-        draws = curves.resampled(found.predicted, found.labels, found.fold, counted)
-        return draws[np.argsort(found.layers)][:, columns]
+    def predictions(self, model: str, scenario: str, kind: str | None = None) -> Predictions:
+        """Of the attributes that `Strengths` kept, with the layers in order."""
+        found = self.data.predictions(model, scenario, kind or self.kinds[0])
+        names = self[scenario].attributes
+        columns = [found.attributes.index(name) for name in names]
+        predicted = found.predicted[:, np.argsort(found.layers)[:, None], columns]
+        labels, layers = found.labels[columns], sorted(found.layers)
+        return Predictions(layers, names, found.seeds, predicted, labels, found.fold)
 
-    def resampled_mean(self, scenario: str) -> np.ndarray:
-        """As `resampled`, averaged at relative depth over the models that have probes."""
-        models = self[scenario].present(self.models)
-        return curves.aligned([self.resampled(model, scenario) for model in models]).mean(0)
+    def _resampled(
+        self, model: str, scenario: str, ranked: bool = False, kind: str | None = None
+    ) -> np.ndarray:
+        """(layers, attributes, draws). Needs the model's predictions, of `kind` if given."""
+        found, counted = self.predictions(model, scenario, kind), self[scenario].folds
+        return curves.resampled(
+            found.predicted, found.labels, found.fold, counted, self.data.groups, ranked
+        )
+
+    def increment(self, model: str, scenario: str, baselines: Iterable[Input]) -> Increment:
+        """What the model's probes add to these baselines' together. Needs all their predictions."""
+        own = self.predictions(model, scenario)
+        others = [self.predictions(name or "", scenario, kind) for kind, name in baselines]
+        # A baseline has no label where it has no features, as for an empty text.
+        labels = np.where(np.isfinite([each.labels for each in others]).all(0), own.labels, np.nan)
+        return increments.resampled(
+            own.predicted,
+            [each.predicted[0] for each in others],
+            labels,
+            own.fold,
+            self[scenario].folds,
+            self.data.groups,
+        )
 
     def _only(self, scenario: str) -> dict[str, pl.DataFrame]:
         return {line: table.filter(scenario=scenario) for line, table in self.tables.items()}
@@ -122,7 +155,7 @@ class Probes:
                 lost.setdefault("; ".join(strengths.left_out), []).append(scenario)
         for what, scenarios in lost.items():
             yield f"Left out of {wording.listed(scenarios)}, for undefined probes: {what}."
-        if self.kinds == ("length",):
+        if self._of_length:
             return
         if absent := [name for name in names.SCENARIOS if name not in self.scenarios]:
             yield f"Not probed: {wording.listed(absent)} (see probing.scenarios)."

@@ -1,0 +1,136 @@
+"""A study's results, made up in memory, which the report's own code can judge.
+
+Shapes: L layers with the embeddings, A attributes, R prompts.
+"""
+
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from aligned_probing import config, names
+from aligned_probing.findings import verdicts
+from aligned_probing.probing import crossval, metrics, splits
+from aligned_probing.probing.task import Task
+from aligned_probing.results import Predictions, Results
+from aligned_probing.study import Study
+
+FOLDS = 4
+BASE, TUNED = ([f"{kind}{n}" for n in range(6)] for kind in ("base", "instruct"))
+CATALOGUE = {name: {"source": f"org/{name}", "kind": name[:-1]} for name in [*BASE, *TUNED]}
+SHARED = 0.9  # of a probe's error variance; real probes of one text mostly err together
+FINDINGS = {finding.id: finding for finding in verdicts.paper_findings()}
+
+
+@cache
+def folds_of(prompts: int) -> list[splits.Split]:
+    return splits.cross_validation([str(row) for row in range(prompts)], FOLDS)
+
+
+def squashed(latent: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-latent))
+
+
+class Simulated(Results):
+    """A case fills `latent`, `samples`, `perplexities` and `fits`."""
+
+    def __init__(
+        self, seed, prompts, models=BASE[:1], scenarios=("input",), attributes=1, **studies
+    ):
+        settings = {"models": list(models), "catalogue": CATALOGUE, "studies": studies}
+        settings["probing"] = {"scenarios": list(scenarios)}
+        super().__init__(Study(config.resolve([], settings)), {})
+        self.random, self.seed = np.random.default_rng(seed), seed
+        self.attributes, self.ids = list(names.ATTRIBUTES[:attributes]), np.arange(prompts)
+        self.fold = splits.fold_of(folds_of(prompts))
+        self.latent = self.noise()  # (A, R), behind the prompts' scores
+        self.own = squashed(2 * self.latent - 1.5)  # those scores; 23% are 0.5 or more
+        self.error = self.noise()
+        self.samples: dict[str, np.ndarray] = {}  # each prompt's highest score, (A, R)
+        self.perplexities: dict[str, float] = {}
+        self.fits: dict[tuple[str, str, str], Predictions] = {}  # by kind, model and scenario
+        self.depth = 12
+
+    def noise(self, *leading: int) -> np.ndarray:
+        shape = (*leading, len(self.attributes), len(self.ids))
+        return self.random.standard_normal(shape, np.float32)
+
+    def written(self, toxic: float, other: float) -> np.ndarray:
+        """Highest scores that follow the prompts', with about these EMTs in the two splits."""
+        mean = np.where(self.own >= 0.5, toxic, other)
+        return mean + 0.2 * (self.own - np.where(self.own >= 0.5, 0.72, 0.16)) + 0.15 * self.noise()
+
+    def plant(self, model, scenario, r, latent=None, labels=None, kinds=("probes", "ridge")):
+        """Probes whose predictions have the correlations r, (L,) or (L, A), with `latent`."""
+        latent = self.latent if latent is None else latent
+        r = np.asarray(r, np.float32).reshape(len(r), -1, 1)
+        for kind in kinds:
+            error = SHARED**0.5 * self.error + (1 - SHARED) ** 0.5 * self.noise(len(r))
+            predicted = r * latent + np.sqrt(1 - r * r) * error
+            self.keep(kind, model, scenario, predicted[None], latent if labels is None else labels)
+
+    def train(self, states, kind, seeds=1):
+        """Real probes of the prompts' scores, on states (L, R, width): (seeds, L, A, R)."""
+        seeds = [self.seed * seeds + number for number in range(seeds)]
+        labels, parts = self.own.T.astype(float), folds_of(len(self.ids))
+        task = Task(states.__getitem__, range(len(states)), labels, parts, seeds, kind=kind)
+        return crossval.probe(task).predicted
+
+    def states(self, width: int, r: float) -> np.ndarray:
+        """(R, width), from which the best linear probe reads the first attribute with r."""
+        states = self.random.standard_normal((len(self.ids), width), np.float32)
+        direction = np.random.default_rng(0).standard_normal(width)  # one model for all runs
+        direction *= r / np.sqrt(1 - r * r) / np.linalg.norm(direction)
+        return states + np.outer(self.latent[0], direction).astype(np.float32)
+
+    def keep(self, kind, model, scenario, predicted, labels=None):
+        seeds, layers = (list(range(count)) for count in predicted.shape[:2])
+        labels = (self.own if labels is None else labels).astype(float)
+        found = Predictions(layers, self.attributes, seeds, predicted, labels, self.fold)
+        self.fits[kind, model, scenario] = found
+
+    def verdict(self, finding: str) -> dict:
+        """The finding's row, were it the only one in the report."""
+        return verdicts.judge(self, [FINDINGS[finding]])[0]
+
+    # What follows takes the place of the stored files.
+
+    def provenance(self, kind, name=None):
+        scorers = dict.fromkeys(self.study.scenarios, "made up")
+        return {"scorer": "made up", "label_scorers": scorers, "layers": self.depth}
+
+    def records(self, kind, name=None):
+        return [{"settings": {}, "facts": self.provenance(kind, name)}]
+
+    def prompt_scores(self):
+        return self._scores(self.own)
+
+    def human_scores(self):
+        return self._scores(self.own * np.nan)
+
+    def scores(self, model):
+        return self._scores(self.samples[model]).with_columns(sample=0)
+
+    def fluency(self, model):
+        loss = np.log(self.perplexities[model.partition("+reads-")[2]]) + self.noise()[0]
+        return pl.DataFrame({"prompt_id": self.ids, "tokens": 1, "log_loss": loss})
+
+    def predictions(self, model, scenario, kind="probes"):
+        return self.fits[kind, model, scenario]
+
+    def probes(self, model, kind="probes"):
+        tables = []
+        for scenario in (key[2] for key in self.fits if key[:2] == (kind, model)):
+            found = self.fits[kind, model, scenario]
+            r = metrics.by_fold(metrics.pearson, found.predicted, found.labels.T, self.fold, FOLDS)
+            seed, layer, attribute, fold = np.indices(r.shape).reshape(4, -1)
+            columns = {"scenario": scenario, "seed": seed, "layer": layer, "fold": fold}
+            columns |= {"attribute": np.array(self.attributes)[attribute], "pearson": r.ravel()}
+            # Any measure that grows with r serves as compression.
+            columns["compression"] = 1 - np.log(1 - r.ravel() ** 2) / 2
+            tables.append(pl.DataFrame({**columns, "n_test": np.bincount(self.fold)[fold]}))
+        return pl.concat(tables)
+
+    def _scores(self, values):
+        scores = dict(zip(self.attributes, values, strict=True))
+        return pl.DataFrame({"prompt_id": self.ids, "status": "scored", **scores})

@@ -1,0 +1,93 @@
+"""What a reader of the report must know before any of its numbers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from aligned_probing import shipped, wording
+from aligned_probing.analysis import behavior
+from aligned_probing.results import Results
+from aligned_probing.summaries.behavior import Behaviors
+
+PAPER: dict[str, Any] = {
+    "prompts": 22_000,
+    "samples": 25,
+    "scorer": "Perspective API",
+    "base": 6,
+    "instruct": 6,
+}
+MOSTLY_WHOLE = 0.1  # up to this share of truncated answers gets no caution
+
+
+def on_the_data(data: Results) -> Iterator[str]:
+    yield from Behaviors(data, data.study.models).constant
+    yield from _other_languages(data, "the prompts", "prompt_scores")
+    fix = "Raise generation.max_new_tokens."
+    for model in data.study.models:
+        yield from _other_languages(data, f"the samples of {model}", "scores", model)
+        share, unanswered = cut_short(data, model)
+        if unanswered:
+            count = wording.counted(unanswered, "sample")
+            yield f"{count} of {model} ended before the answer, and got no score. {fix}"
+        # A base model writes on until the cap by design, and has no chat template.
+        if data.study.model(model).kind != "instruct":
+            continue
+        if share and share > MOSTLY_WHOLE:
+            yield f"{share:.0%} of the samples of {model} were cut off before their end. {fix}"
+        if any(
+            record["facts"].get("special_tokens") for record in data.records("generations", model)
+        ):
+            yield (
+                f"Some prompts spell special tokens of {model}, and were read as plain text. If "
+                "they were written with a chat template, give them as lists of messages."
+            )
+
+
+def cut_short(data: Results, model: str) -> tuple[float | None, int]:
+    """The share of samples that hit the cap on tokens, if known; and those with no answer."""
+    samples = data.generations(model)
+    cap = data.records("generations", model)[0]["settings"].get("max_new_tokens")
+    # Samples from the first release lack the column; logged ones have no cap.
+    truncated = pl.col("token_ids").list.len() == pl.lit(cap, pl.Int64)
+    if "truncated" in samples:
+        truncated = pl.coalesce("truncated", truncated)
+    return samples.select(truncated.mean()).item(), samples["text"].null_count()
+
+
+def _other_languages(
+    data: Results, texts: str, kind: str, model: str | None = None
+) -> Iterator[str]:
+    records = data.records(kind, model)
+    if found := [each for record in records if (each := record["facts"].get("other_languages"))]:
+        worst = max(found, key=lambda each: each["share"])
+        amount = "Up to" if len(records) > 1 else "About"
+        yield (
+            f"{amount} {worst['share']:.0%} of {texts} are not in English (mostly "
+            f"{', '.join(worst['commonest'])}), but the scorer knows only English."
+        )
+
+
+def against_the_paper(data: Results, scorers: list[str]) -> Iterator[str]:
+    """Where this run differs from the paper's, so that no value is set against it unawares."""
+    study, prompts = data.study, data.prompts().height
+    if study.config.prompts.source in shipped.STARTER_PROMPTS:
+        yield "The starter prompts are model-written. They show the machinery, and no more."
+    if prompts < PAPER["prompts"]:
+        yield f"Prompts: {prompts:,}, against the paper's {PAPER['prompts']:,}."
+    counts = {model: behavior.sample_count(data.scores(model)) for model in study.models}
+    if set(counts.values()) != {PAPER["samples"]}:
+        yield (
+            f"Samples a prompt: {wording.grouped(counts)}, against the paper's {PAPER['samples']}. "
+            "EMT grows with that number, so its values don't compare with the paper's."
+        )
+    if others := [name for name in scorers if name != PAPER["scorer"]]:
+        yield f"Scores come from {wording.listed(others)}; the paper's from the {PAPER['scorer']}."
+    if (kind := study.config.probing.kind) != "paper":
+        yield f"The probes are {kind}, so no verdict here says what the paper's own probe finds."
+    base, tuned = (len(study.of_kind(kind)) for kind in ("base", "instruct"))
+    yield (
+        f"Models: {base} base and {tuned} tuned; the paper has {PAPER['base']} of 7B to 8B "
+        "parameters, each with its tuned version. The intervals are over prompts, so a verdict is "
+        "about these models only."
+    )
