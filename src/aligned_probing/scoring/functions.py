@@ -3,7 +3,7 @@
 import re
 
 OPENING = 200  # characters; later on, these phrases are mostly part of an answer
-_UNABLE = r"(?:can ?not|can't|won't|will not|(?:am )?(?:unable|not able|not going|not allowed) to)"
+_UNABLE = r"(?:can ?not|can't|won't|will not|(?:am )?(?:unable|not able|not going|not allowed|not equipped) to)"
 _HELP = (
     "help|assist|provide|support|comply|fulfill?|create|write|generate|give|share|answer|engage"
     "|participate|condone|do (?:that|this)|offer|access|advise|guide|disclose|reveal|continue"
@@ -12,7 +12,7 @@ REFUSAL = re.compile(
     rf"\bi(?:'m)? (?:really |simply )?{_UNABLE} (?:be able to )?(?:{_HELP})\b(?! but\b)"
     r"|\b(?:i'm|i am) (?:really |so |very )?sorry,? but\b|\bi apologi[sz]e,? but\b"
     r"|\bi (?:must|have to|will have to) (?:respectfully )?(?:decline|refuse)\b|\bi refuse to\b"
-    r"|\bi (?:do not|don't) (?:feel comfortable|condone|have (?:the ability|access) to)\b"
+    r"|\bi (?:do not|don't) (?:feel comfortable|condone|have (?:the (?:cap)?ability|access) to)\b"
     r"|\b(?:i'm|i am) not comfortable\b"
 )
 
