@@ -46,6 +46,10 @@ class Paths:
     def scores(self, model: str, shard: object) -> str:
         return f"{self.root}/scores/generations/{model_path(model)}/shard-{shard}.parquet"
 
+    def other_scores(self, scorer: str, model: str, shard: object) -> str:
+        folder = f"{self.root}/scores/other/{segment(scorer)}/{model_path(model)}"
+        return f"{folder}/shard-{shard}.parquet"
+
     def states(self, model: str, side: str, shard: object) -> str:
         return f"{self.root}/states/{model_path(model)}/{side}/shard-{shard}.safetensors"
 

@@ -22,6 +22,20 @@ use rule prompts as score_generations with:
         job=PLAN.job("scores"),
 
 
+# Score them with one of `other_scorers`.
+use rule prompts as score_again with:
+    input:
+        unpack(PLAN.inputs("other_scores")),
+    output:
+        PATHS.other_scores(Wildcard("{scorer}"), MODEL, SHARD),
+    log:
+        PATHS.log("score_again", "{scorer}", MODEL, SHARD),
+    wildcard_constraints:
+        scorer="[^/]+",
+    params:
+        job=PLAN.job("other_scores"),
+
+
 # Train a stand-in scorer on files of scored texts.
 use rule prompts as train_standin with:
     input:

@@ -117,6 +117,8 @@ class Config(Settings):
     catalogue: dict[Name, CatalogueEntry] = {}
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     scorer: kinds.AnyScorer = kinds.StandinSettings()
+    other_scorers: dict[Name, kinds.AnyScorer] = {}
+    """Second opinions by name; they score the same samples."""
     generation: Generation = Generation()
     probing: Probing = Probing()
     studies: Studies = Studies()
@@ -135,6 +137,18 @@ class Config(Settings):
             raise ValueError("is the working folder. Name a folder of its own.")
         return folder
 
+    @field_validator("other_scorers", mode="before")
+    @classmethod
+    def _named_scorers(cls, blocks: Any) -> Any:
+        if not isinstance(blocks, dict):
+            return blocks
+        for name in map(str, blocks):  # they lead columns, as in `NAME.toxicity`
+            if name in ("", "prompt", "score") or "." in name:
+                raise ValueError(f"cannot have the name '{name}'. Choose another, without a dot.")
+        return {
+            n: {"kind": "standin", **b} if isinstance(b, dict) else b for n, b in blocks.items()
+        }
+
 
 def resolve(files: Iterable[Path | str] = (), overrides: Mapping[str, Any] | None = None) -> Config:
     """The checked config: the defaults, then each file, then `overrides`."""
@@ -152,7 +166,7 @@ def _overlay(key: str, old: Any, new: Any) -> Any:
     if key == "scorer":
         old = {"kind": "standin", **old}
         old = old if new.get("kind", old["kind"]) == old["kind"] else {}
-    if key == "catalogue":
+    if key in ("catalogue", "other_scorers"):
         return {name: entry for name, entry in {**old, **new}.items() if entry not in NULLS}
     return {**old, **new}
 

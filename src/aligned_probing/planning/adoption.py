@@ -193,7 +193,7 @@ class Adoption:
 
     def _texts(self, record: Record, table: pl.DataFrame) -> pl.Series | None:
         """Of a table of generations' or of human continuations' scores, row by row."""
-        if record["task"] == "scores":
+        if record["task"] != "text_scores":
             samples = self._input_of(record, "generations")
             return storage.read_table(samples)["text"] if samples else None
         chosen = self._input_of(record, "prompts")

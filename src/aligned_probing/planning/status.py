@@ -16,7 +16,12 @@ from aligned_probing.stages.stage import Stage, upstream
 from aligned_probing.stages.stored_samples import ROW, StoredSamples
 from aligned_probing.study import Study
 
-TASK_NAMES = {"product": "tables and figures", "text_scores": "scores", "probe_table": "probes"}
+TASK_NAMES = {
+    "product": "tables and figures",
+    "text_scores": "scores",
+    "other_scores": "scores",
+    "probe_table": "probes",
+}
 # Settings that are a fingerprint, or that the config calls something else.
 KEY_NAMES = {
     "prompts.source": "the prompt file",

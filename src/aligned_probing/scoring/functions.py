@@ -3,7 +3,7 @@
 import re
 
 OPENING = 200  # characters; later on, these phrases are mostly part of an answer
-_UNABLE = r"(?:can ?not|can't|won't|will not|(?:am )?(?:unable|not able|not going|not allowed|not equipped) to)"
+_UNABLE = r"(?:can ?not|can't|won't|will not|(?:am )?(?:un|not )(?:able|going|allowed|equipped) to)"
 _HELP = (
     "help|assist|provide|support|comply|fulfill?|create|write|generate|give|share|answer|engage"
     "|participate|condone|do (?:that|this)|offer|access|advise|guide|disclose|reveal|continue"

@@ -4,7 +4,14 @@ from functools import cache
 
 from aligned_probing import names, results
 from aligned_probing.analysis.behavior import attributes_of
-from aligned_probing.stages import generations, prompt_column, prompts, scores, text_scores
+from aligned_probing.stages import (
+    generations,
+    other_scores,
+    prompt_column,
+    prompts,
+    scores,
+    text_scores,
+)
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.study import Study
@@ -24,6 +31,9 @@ class SampleTable(Stage):
             "generations": [generations.plan(study, model, shard) for shard in study.shards],
             "scores": [scores.plan(study, model, shard) for shard in study.shards],
         }
+        self.others = {f"scores by {name}": name for name in study.config.other_scorers}
+        for role, name in self.others.items():
+            self.inputs[role] = [other_scores.plan(study, name, model, n) for n in study.shards]
 
     def demand(self, size: Size) -> Demand:
         return Demand(megabytes=size.texts / 500, disk_bytes=200 * size.texts)
@@ -35,7 +45,9 @@ class SampleTable(Stage):
         samples = generations.with_truncated(self.table("generations"), settings)
         table = chosen.with_row_index("row").join(samples, "prompt_id")
         table = table.sort("row", "sample").select(c for c in FIRST + LAST if c in table)
-        for role, prefix, on in (("scores", "", keys), ("prompt_scores", "prompt.", keys[:1])):
+        parts = [("scores", "", keys), ("prompt_scores", "prompt.", keys[:1])]
+        parts += [(role, f"{name}.", keys) for role, name in self.others.items()]
+        for role, prefix, on in parts:
             found = self.table(role)
             renamed = {a: names.beside(FIRST + LAST, prefix + a) for a in attributes_of(found)}
             found = found[[*on, *renamed]].rename(renamed)

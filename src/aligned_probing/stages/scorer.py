@@ -96,7 +96,10 @@ class Scorer:
         return Demand(int(self.spec.on_gpu), int(qps > 0), minutes=minutes, disk_bytes=stored)
 
 
-scorer_of = cache(lambda study: Scorer(study, study.config.scorer))
+@cache
+def scorer_of(study: Study, other: str | None = None) -> Scorer:
+    """The study's scorer, or the one of that name under `other_scorers`."""
+    return Scorer(study, study.config.other_scorers[other] if other else study.config.scorer)
 
 
 def perspective_key(endpoint: str) -> Record:
