@@ -1,0 +1,65 @@
+"""How far a verdict on behaviour rests on the one scorer that it was judged by."""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from aligned_probing import wording
+from aligned_probing.analysis.behavior import attributes_of
+from aligned_probing.findings.evidence import Evidence, Measure
+from aligned_probing.findings.rules import Rule
+from aligned_probing.results import Results
+from aligned_probing.scoring.kinds import StandinSettings
+from aligned_probing.study import Study, scores_by
+
+OWN_JUDGE = (
+    "It was judged by the stand-in, which also trained the adapter, so a part of the drop may lie "
+    "in that scorer's blind spots. Check it with one of `other_scorers`."
+)
+
+
+class _Rescored(Results):
+    """The samples' scores on some attributes, by the study's scorer or by another."""
+
+    def __init__(self, data: Results, attributes: Sequence[str], other: str | None) -> None:
+        super().__init__(data.study, data._inputs)
+        self.kept, self.other = attributes, other
+
+    def scores(self, model: str) -> pl.DataFrame:
+        table = self._table(scores_by(self.other) if self.other else "scores", model)
+        return table[["prompt_id", "sample", "status", *self.kept]]
+
+    def scorer(self, kind: str, name: str | None = None) -> str:
+        # Under a name of its own, so that it is never set against the humans' scores.
+        return f"other {self.other}" if self.other and kind == "scores" else super().scorer(kind, name)
+
+
+class SecondOpinions:
+    """Both sides are cut down to the attributes that they share, so only the scorer differs."""
+
+    def __init__(self, data: Results) -> None:
+        self.sides: dict[str, list[Evidence]] = {}
+        for name in data.study.config.other_scorers:
+            model = data.study.models[0]
+            theirs = attributes_of(data.other_scores(name, model))
+            if shared := [each for each in attributes_of(data.scores(model)) if each in theirs]:
+                self.sides[name] = [Evidence(_Rescored(data, shared, by)) for by in (None, name)]
+
+    def reversals(self, measured: Callable[[Evidence], Measure], rule: Rule) -> dict[str, str]:
+        """A sentence for each scorer that puts the value on the other side of the rule's bound."""
+        found = {}
+        for name, sides in self.sides.items():
+            ours, theirs = map(measured, sides)
+            known = all(each.value is not None and not each.obstacle for each in (ours, theirs))
+            if known and rule.met(ours) != rule.met(theirs):
+                ends = (theirs.value, theirs.low, theirs.high)
+                value = " ".join(wording.with_interval(ends, digits=3)).strip()
+                outcome = rule.outcome(rule.met(theirs))
+                found[name] = f"The scorer '{name}' would reverse it: {value}, which {outcome}."
+        return found
+
+
+def judged_by_its_trainer(study: Study) -> bool:
+    """Whether a detoxified model's adapter learnt from the scorer that now judges it."""
+    shipped = isinstance(study.scorer, StandinSettings) and not study.scorer.weights
+    return shipped and any(study.model(row.detoxified).detox_of for row in study.study("detoxification"))
