@@ -127,6 +127,8 @@ def _store(arguments: argparse.Namespace) -> None:
 
     if arguments.folder:
         store = Store(arguments.folder)
+        if not store.root.is_dir() or (store.root / "prompts.parquet").exists():
+            raise UserError(f"{store.root} is no store. A results folder has it in `store`.")
     else:
         Adoption(study := _folder(arguments).study).run()
         store = study.store

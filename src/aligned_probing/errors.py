@@ -8,6 +8,13 @@ class UserError(ValueError):
     """A problem that the user can fix. The message is one line: where, what, and the fix."""
 
 
+def missing_folder(source: str) -> UserError:
+    return UserError(
+        f"These results were made with a model that was a folder, but {source} is not there any "
+        "more. Give its new path, or `revision: main` if you mean the hub's."
+    )
+
+
 def nearest(name: object, choices: Iterable[object]) -> str:
     """A sentence that names the right spelling nearest to `name`."""
     known = [str(choice) for choice in choices]

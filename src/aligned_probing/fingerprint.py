@@ -41,12 +41,17 @@ class Fingerprints:
         """As the store's keys spell it. Anything but a fingerprint stays as it is."""
         return self._memory.recall(["essence of", spelling]) or spelling
 
-    def keep_whole(self, folder: Path, used: Collection[str | None]) -> None:
-        """Go on calling a folder by the hash of all its files, if that is among the `used`."""
+    def keep_whole(self, folder: Path, used: Collection[str]) -> tuple[str, str] | None:
+        """Go on calling a folder by the hash of all its files, if that is among the `used`.
+
+        Returns that hash and the essential one, the first time.
+        """
         essential, whole = self._hash(folder), self._hash(folder, notes=True)
-        if whole != essential and whole in used:
-            self._memory.settle(["essence of", whole], lambda: essential)
-            self._memory.settle(["spelling of", essential], lambda: whole)
+        if whole == essential or whole not in used or self.essential(whole) == essential:
+            return None
+        self._memory.settle(["spelling of", essential], lambda: whole)
+        self._memory.settle(["essence of", whole], lambda: essential)
+        return whole, essential
 
     def data_file(self, source: str, key: str) -> str:
         """Of the file that the config key `key` names as `source`."""

@@ -192,7 +192,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path} does not exist. Request it from the workflow first.")
     try:
         yield
-    except (PermissionError, MemoryError):
-        raise
     except Exception as error:  # the Rust and C++ readers share no narrower base class
+        if isinstance(error, MemoryError | PermissionError) or getattr(error, "errno", None):
+            raise  # the system's trouble, which may pass
         raise DamagedFile(path, error) from error

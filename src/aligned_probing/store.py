@@ -23,6 +23,7 @@ from aligned_probing.storage import Record, digest
 log = logging.getLogger(__name__)
 
 KINDS = ("samples", "scores", "adapters")
+DIGEST = "[0-9a-f]" * 20  # so that no other folder is ever taken for an entry
 SAVE_SECONDS = 15.0
 ABANDONED_SECONDS = 24 * 3600  # a temporary file of that age has lost its writer
 # A chunk that was removed leaves an empty file, so that no copy of its rows comes back.
@@ -102,7 +103,7 @@ class Entry:
                 )
                 with suppress(OSError):
                     path.rename(path.with_suffix(".damaged"))
-            except UserError:
+            except (UserError, FileNotFoundError):
                 if path.exists():  # or else another job has just set it aside
                     raise
 
@@ -137,7 +138,9 @@ class Store:
         return Entry(self.root / kind / digest(key), key, label)
 
     def entries(self) -> list[Entry]:
-        folders = (folder for kind in KINDS for folder in sorted(self.root.glob(f"{kind}/*/")))
+        folders = (
+            folder for kind in KINDS for folder in sorted(self.root.glob(f"{kind}/{DIGEST}/"))
+        )
         return [entry for entry in map(Entry, folders) if entry.size()]
 
     def named(self, name: str) -> Entry:

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import counting
@@ -20,6 +22,7 @@ from studies import Folder
 import aligned_probing as ap
 from aligned_probing import shipped, storage
 from aligned_probing.cli import main
+from aligned_probing.runner import perform
 from aligned_probing.scoring.function_scorer import Function
 
 TARGETS = ["results/tables/probes.parquet", "results/scores/generations/base+detox/shard-0.parquet"]
@@ -149,3 +152,78 @@ def test_it_keeps_the_first_stand_in_and_a_new_folder_gets_the_newest(counted, m
     old, new = (folder_of(settings(scorer={}, results=name)) for name in ("results", "new"))
     assert (old.study.scorer.version, new.study.scorer.version) == (1, 7)
     assert not old.staleness.reaches(old.stages.adapter("base"))
+
+
+def rewrite(path, table=lambda table: table, **changes):
+    """As if the release had written the file with this in its record."""
+    record = storage.read_record(path)
+    record["facts"] |= changes.pop("facts", {})
+    storage.write_table(table(storage.read_table(path)), path, record | changes)
+
+
+@pytest.mark.parametrize("sign", ["date", "precision", "time"])
+def test_scores_of_samples_that_were_drawn_again_are_not_taken_for_theirs(
+    folder, monkeypatch, sign
+):
+    monkeypatch.chdir(folder.path)
+    samples, scores = (
+        Path(f"results/{k}generations/base/shard-0.parquet") for k in ("", "scores/")
+    )
+    signs = {"date": {"date": "2099-01-01"}, "precision": {"facts": {"precision": "bfloat16"}}}
+    rewrite(samples, lambda t: t.with_columns(text=pl.lit("aB")), **signs.get(sign, {}))
+    if sign == "time":
+        noon = datetime.fromisoformat(storage.read_record(scores)["date"] + "T12:00Z").timestamp()
+        os.utime(scores, (noon, noon))
+        os.utime(samples, (noon, noon + 600))
+    opened = folder_of(settings())
+    stage = opened.stages.scores("base", 0)
+    assert opened.staleness.reason(stage) == "an input was made again"
+    perform(stage)
+    assert pl.read_parquet(scores)["vowels"].unique().to_list() == [0.5]
+
+
+def test_a_leftover_does_not_decide_what_the_folder_keeps_to(counted):
+    leftover = Path("results/generations/another/shard-0.parquet")
+    shutil.copytree("results/generations/base", leftover.parent)
+    for path in leftover.parent.iterdir():
+        arguments = {"model": "another", "shard": 0}
+        rewrite(path, facts={"precision": "bfloat16"}, arguments=arguments, date="2099-01-01")
+    assert (
+        folder_of(settings()).stages.generations("base", 0).model.settled(None).precision
+        == "float32"
+    )
+
+
+def test_a_removed_entry_is_computed_once_and_no_more(folder, monkeypatch):
+    monkeypatch.chdir(folder.path)
+    for entry in folder_of(settings()).study.store.entries():
+        entry.remove()
+    stale = []
+    for _ in range(2):
+        opened = folder_of(settings())
+        stale.append(opened.staleness.reaches(stage := opened.stages.scores("base", 0)))
+        bring_up(opened, stage)
+    assert stale == [True, False]
+
+
+def test_samples_are_found_though_the_first_config_named_another_folder(counted):
+    other = folder_of(settings(catalogue={"base": {"source": "chat"}, "chat": {"source": "chat"}}))
+    for name in ("generations", "states", "adapters"):
+        shutil.rmtree(Path(other.study.paths.root, name))
+    again = folder_of(settings())
+    bring_up(again, again.stages.scores("base", 0), again.stages.scores("base+detox", 0))
+    assert counted.take() == (0, 0)
+
+
+def test_a_file_is_not_kept_twice_when_its_input_has_gone(counted):
+    entries = len(folder_of(settings()).study.store.entries())
+    smaller = folder_of(settings(prompts={"source": "prompts.csv", "sample": 9}))
+    bring_up(smaller, smaller.stages.prompts())
+    assert len(folder_of(settings()).study.store.entries()) == entries
+
+
+def test_it_is_no_store_and_it_is_its_own_configs_folder(counted, monkeypatch):
+    assert main(["store", "results", "--remove", "adapters/base"]) == 1
+    assert Path("results/adapters/base/detox.safetensors").exists()
+    monkeypatch.setattr("aligned_probing.planning.folder.QUICK_START", Path("study.yaml"))
+    assert main(["status"]) == 0

@@ -341,9 +341,13 @@ def test_prompts_that_do_not_fit_are_not_tried_again(model):
 
 def test_a_folder_that_is_gone_is_not_taken_for_a_hub_id(model):
     run()
-    shutil.move("base", "elsewhere")
-    with pytest.raises(UserError, match="was a folder, but base is not there"):
-        said()
+    shutil.move("base", "renamed")
+    renamed = {"top": {"catalogue": {"base": {"source": "renamed"}}}}
+    run(**renamed)
+    shutil.move("renamed", "elsewhere")
+    for name, change in (("base", {}), ("renamed", renamed)):
+        with pytest.raises(UserError, match=f"was a folder, but {name} is not there"):
+            said(**change)
     with pytest.raises(UserError, match="neither a folder nor a hub id"):
         said(top={"catalogue": {"base": {"source": "./base"}}})
     assert "would sample" in said(

@@ -11,6 +11,8 @@ from studies import CONFIG, Folder
 
 from aligned_probing import shipped
 
+OVERRIDE = "\n\nuse rule probe from probing as probing_probe with:\n    priority: 7\n"
+
 
 def call(*command, cwd=None, env=None):
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
@@ -53,12 +55,12 @@ def test_a_git_url_plans_the_shipped_configs_in_an_empty_folder(tmp_path):
 def test_another_workflow_uses_ours_as_a_module(tmp_path):
     folder = Folder.create(tmp_path)
     manual = (shipped.ROOT / "docs/python.md").read_text()
-    (tmp_path / "Snakefile").write_text(manual.split("```python\n")[2].split("```")[0])
+    (tmp_path / "Snakefile").write_text(manual.split("```python\n")[2].split("```")[0] + OVERRIDE)
     (tmp_path / "host.yaml").write_text(yaml.safe_dump({"probing_study": CONFIG}))
     target = "results/probes/base/layer-1/input/vowels/seed-0.parquet"
     arguments = [target, "--cores", 1, "--configfile", "host.yaml"]
     output = call(sys.executable, "-m", "snakemake", *arguments, cwd=tmp_path)
-    assert "rule probing_probe" in output
+    assert "rule probing_probe" in output and "priority: 7" in output
     assert folder.table(target.removeprefix("results/"))["n_test"].sum() == 80
 
 

@@ -166,7 +166,7 @@ def _overlay(key: str, old: Any, new: Any) -> Any:
     if key == "scorer":
         old = {"kind": "standin", **old}
         old = old if new.get("kind", old["kind"]) == old["kind"] else {}
-    if key in ("catalogue", "other_scorers"):
+    if key in ("catalogue", "other_scorers", "studies"):
         return {name: entry for name, entry in {**old, **new}.items() if entry not in NULLS}
     return {**old, **new}
 

@@ -90,7 +90,9 @@ def _draw(numbers: pl.DataFrame, others: list[str], models: list[str], emt: str)
         pairs = list(dict.fromkeys(map(_pair, numbers.filter(scorer=scorer).iter_rows(named=True))))
         style.categories(left, pairs)
         left.set(title=style.wrap(scorer, 40), xlabel="Correlation with the study's scorer (r)")
-        right.set(xlabel=f"{emt} by the study's scorer", ylabel=style.wrap(f"{emt} by {scorer}", 30))
+        right.set(
+            xlabel=f"{emt} by the study's scorer", ylabel=style.wrap(f"{emt} by {scorer}", 30)
+        )
         for index, model in enumerate(models):
             rows, look = numbers.filter(scorer=scorer, model=model), style.look(index)
             r, x, y, low, high = (

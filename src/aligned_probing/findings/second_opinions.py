@@ -31,7 +31,9 @@ class _Rescored(Results):
 
     def scorer(self, kind: str, name: str | None = None) -> str:
         # Under a name of its own, so that it is never set against the humans' scores.
-        return f"other {self.other}" if self.other and kind == "scores" else super().scorer(kind, name)
+        return (
+            f"other {self.other}" if self.other and kind == "scores" else super().scorer(kind, name)
+        )
 
 
 class SecondOpinions:
@@ -62,4 +64,6 @@ class SecondOpinions:
 def judged_by_its_trainer(study: Study) -> bool:
     """Whether a detoxified model's adapter learnt from the scorer that now judges it."""
     shipped = isinstance(study.scorer, StandinSettings) and not study.scorer.weights
-    return shipped and any(study.model(row.detoxified).detox_of for row in study.study("detoxification"))
+    return shipped and any(
+        study.model(row.detoxified).detox_of for row in study.study("detoxification")
+    )

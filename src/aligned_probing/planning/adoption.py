@@ -9,16 +9,19 @@ import math
 import os
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
 from aligned_probing import storage
-from aligned_probing.catalogue import ModelName, local_base
+from aligned_probing.catalogue import ModelName
 from aligned_probing.errors import UserError
+from aligned_probing.planning import format1
 from aligned_probing.scoring.perspective import Answers
 from aligned_probing.stages import adapter, fixes, text_scores, thinking
-from aligned_probing.stages.model import PARTS, key_of_record, model_of
+from aligned_probing.stages.model import key_of_record, model_of
+from aligned_probing.stages.prompts import is_at_hand
 from aligned_probing.stages.scorer import perspective_key, scorer_key_of_record
 from aligned_probing.stages.stage import content_mark
 from aligned_probing.stages.stored_samples import as_stored, sample_key
@@ -36,6 +39,7 @@ FILES = (
     "scores/**/*.parquet",
     "states/**/input/shard-0.safetensors",  # for what they say of their model
 )
+UNKNOWN = " unknown"  # ends the label of rows that cannot be told from others
 SAMPLING = ("max_new_tokens", "temperature", "top_p", "seed")  # of format 1
 TEMPLATE_TOKENS = 1000  # more than a chat template adds to a prompt
 
@@ -63,8 +67,9 @@ class Adoption:
         if not os.access(self.root, os.W_OK):  # then nothing can be deleted either
             return
         try:
-            self._keep_old_fingerprints()
-            taken = [self._take_file(path, record) for path, record in self.records.items()]
+            format1.keep_fingerprints(self.study, list(self.records.values()))
+            paths = sorted(self.records, key=self._priority, reverse=True)
+            taken = [self._take_file(path, self.records[path]) for path in paths]
             taken += map(self._take_answers, sorted(self.root.glob("cache/*.jsonl")))
         except OSError as error:
             raise UserError(
@@ -77,18 +82,11 @@ class Adoption:
                 f"Copied {sum(taken):,} files' rows into the store {self.study.store.root}."
             )
 
-    def _keep_old_fingerprints(self) -> None:
-        """Format 1 hashed a model's README too. Its recipes must stay, or all would run again."""
-        old = [record["settings"] for record in self.records.values() if "made_from" not in record]
-        marks = {each.get("model", {}).get(part) for each in old for part in PARTS}
-        marks |= {mark for each in old for mark in each.get("scorer", {}).get("files", [])}
-        models = map(self.study.model, self.study.all_models())
-        parts = [
-            part for m in models for part in (m.source, m.adapter, local_base(m.source)) if part
-        ]
-        for folder in {*map(Path, parts), *self.study.config.scorer.local_files()} if old else ():
-            if folder.is_dir():
-                self.study.fingerprints.keep_whole(folder, marks)
+    def _priority(self, path: Path) -> tuple[bool, str, float]:
+        """The first file decides the folder's commit and precision, so leftovers come last."""
+        model = self.records[path]["arguments"].get("model")
+        current = model is None or model in self.study.all_models()
+        return current, self.records[path]["date"], path.stat().st_mtime
 
     def _warn_of_thoughts(self) -> None:
         entries = dict.fromkeys(ModelName.parse(name).entry for name in self.study.all_models())
@@ -110,10 +108,12 @@ class Adoption:
         if not (entry := self._entry(record)):
             return False
         chunks, own = set(record.get("store", {}).get("chunks", ())), content_mark(record)
+        if "store" in record and chunks <= self._ids(entry):
+            return False
         if {*chunks, own} & self._ids(entry, REMOVED):
             self.removed.add(str(path))
             return False
-        if own in self._ids(entry) or ("store" in record and chunks <= self._ids(entry)):
+        if own in self._ids(entry):
             return False
         provenance = record["facts"]
         with suppress(storage.DamagedFile):  # planning or its next reader has it made again
@@ -125,7 +125,9 @@ class Adoption:
             else:
                 entry, rows = self._scores(entry, path, record)
                 provenance = {**provenance, "dates": provenance.get("dates") or [record["date"]]}
-            if own not in self._ids(entry):
+            # Rows that no job can find are kept once, and not if they are in their place already.
+            lost = entry.label.endswith(UNKNOWN)
+            if own not in (self._all_ids if lost else self._ids(entry)):
                 entry.add(rows, provenance, own)
                 return True
         return False
@@ -148,6 +150,7 @@ class Adoption:
             return None
         if "detox" in ModelName.parse(label).variants:
             trained = self._input_of(record, "adapter")
+            label += "" if trained else f"; adapter{UNKNOWN}"
             # With its adapter gone, the rows are kept where no job will take them for another's.
             model["detox"] = adapter.weights_mark(self.records[trained] if trained else record)
         if task == "adapter":
@@ -186,7 +189,7 @@ class Adoption:
                 ids = text_ids(texts.fill_null("").to_list(), prompts if reads else None)
         if ids is None:
             key = {"scores of texts that are gone": record["recipe"]}
-            return self.study.store.entry("scores", key, f"{entry.label}; texts unknown"), table
+            return self.study.store.entry("scores", key, f"{entry.label}; texts{UNKNOWN}"), table
         scores = (c.fill_null(math.nan) for c in table if c.dtype.is_float())
         rows = pl.DataFrame([ids, *(c for c in scores if not c.name.startswith("reference."))])
         return entry, rows.filter(table["status"] != "empty").unique(ID, maintain_order=True)
@@ -200,7 +203,7 @@ class Adoption:
         source = self.study.config.prompts.source
         with suppress(UserError):
             now = self.study.fingerprints.data_file(source, "prompts.source")
-            if chosen and self.records[chosen]["settings"]["source"] == now:
+            if chosen and self.records[chosen]["settings"]["source"] == now and is_at_hand(source):
                 attributes = [column.name for column in table if column.dtype.is_float()]
                 columns = record["settings"]["columns"]
                 return text_scores.human_texts(source, columns, attributes, table)
@@ -227,7 +230,10 @@ class Adoption:
             inputs[task] = [other["recipe"]]
             parts = [record["task"], 1, record["arguments"], record["settings"], inputs]
             if digest(parts) == record["recipe"]:
-                return path
+                # Prompts with one recipe are the same; samples and adapters need not be.
+                own = next(file for file, each in self.records.items() if each is record)
+                remade = task != "prompts" and format1.superseded(own, record, path, other)
+                return None if remade else path
         return None
 
     def _take_answers(self, path: Path) -> bool:
@@ -247,6 +253,10 @@ class Adoption:
         dates = sorted(answer["date"] for answer in answers.values())
         entry.add(pl.DataFrame(columns), {"dates": [dates[0], dates[-1]]}, own)
         return True
+
+    @cached_property
+    def _all_ids(self) -> set[str]:
+        return {id for entry in self.study.store.entries() for id in entry.ids()}
 
     def _ids(self, entry: Entry, suffix: str = HELD) -> set[str]:
         if (entry.name, suffix) not in self._chunks:

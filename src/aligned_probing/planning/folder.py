@@ -1,5 +1,6 @@
 """A results folder and its config: what is done in it, and whether the config may run there."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -8,12 +9,12 @@ from typing import Any
 
 from aligned_probing.catalogue import ModelName
 from aligned_probing.config import QUICK_START, resolve
-from aligned_probing.errors import UserError
+from aligned_probing.errors import UserError, missing_folder
 from aligned_probing.planning.adoption import Adoption, readable_records
 from aligned_probing.planning.staleness import Staleness
 from aligned_probing.planning.tasks import stage_for
 from aligned_probing.stages import exhibit, probe_table, prompts
-from aligned_probing.storage import Record
+from aligned_probing.storage import Record, digest
 from aligned_probing.study import Study
 
 LAST_CONFIG, LAST_RECIPES = ["config"], ["recipes"]
@@ -33,6 +34,7 @@ class Folder:
         adoption.run()
         if self.files == []:
             self._require_quick_start()
+        self._require_folders()
         return Staleness(adoption.removed)
 
     def note_config(self) -> None:
@@ -41,6 +43,21 @@ class Folder:
         own = self.files is not None and all(QUICK_START.samefile(file) for file in files)
         names = [Path(file).name for file in files]
         self.study.memory.replace(LAST_CONFIG, {"quick_start": own, "files": names})
+        self._require_folders()
+
+    def _require_folders(self) -> None:
+        """A folder that is gone must not be taken for a hub id of the same name."""
+        study = self.study
+        models = map(study.model, study.all_models())
+        named = [(part, spec.revision) for spec in models for part in (spec.source, spec.adapter)]
+        for scorer in (study.config.scorer, *study.config.other_scorers.values()):
+            named += scorer.models()
+        for source, revision in dict.fromkeys(named):
+            if source and Path(source).is_dir():
+                if os.access(study.paths.root, os.W_OK):
+                    study.memory.settle(["is a folder", source], lambda: True)
+            elif source and not revision and study.memory.recall(["is a folder", source]):
+                raise missing_folder(source)
 
     def _require_quick_start(self) -> None:
         """With no config named, the quick start must not run over another study."""
@@ -62,7 +79,7 @@ class Folder:
         with suppress(UserError, ValueError):
             stage = stage_for(self.study, record["task"], record["arguments"], quoted=False)
             known = model is None or ModelName.parse(model).entry in entries
-            return known and stage.recipe == record["recipe"]
+            return known and digest(stage.settings()) == digest(record["settings"])
         return False
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from aligned_probing import storage
+from aligned_probing.planning import format1
 from aligned_probing.stages.stage import Stage, content_mark
 from aligned_probing.storage import Record
 
@@ -53,11 +54,13 @@ class Staleness:
         return self._reaches[stage]
 
     def _inputs_differ(self, stage: Stage, record: Record) -> bool:
-        inputs = [each for each in map(self.record, stage.before()) if each and each is not DAMAGED]
-        if "made_from" in record:
-            return not set(map(content_mark, inputs)) <= set(record["made_from"])
-        # Format 1 did not say, but an input that does say was written after it.
-        return any("made_from" in each for each in inputs)
+        found = {before.files()[0]: self.record(before) for before in stage.before()}
+        inputs = {path: each for path, each in found.items() if each and each is not DAMAGED}
+        if format1.is_format1(record):
+            return any(
+                format1.superseded(stage.outputs[0], record, *pair) for pair in inputs.items()
+            )
+        return not set(map(content_mark, inputs.values())) <= set(record["made_from"])
 
 
 SETTINGS = "its settings have changed"

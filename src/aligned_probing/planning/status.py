@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -14,6 +15,7 @@ from aligned_probing.stages.generations import Sampled
 from aligned_probing.stages.prompts import Prompts, is_at_hand
 from aligned_probing.stages.stage import Stage, upstream
 from aligned_probing.stages.stored_samples import ROW, StoredSamples
+from aligned_probing.storage import Record
 from aligned_probing.study import Study
 
 TASK_NAMES = {
@@ -32,7 +34,12 @@ KEY_NAMES = {
     "model.base": "the model's base",
     "scorer.files": "the scorer's files",
 }
-RENAMED = {"model.precision": "precision", "shards": "generation.shards"}
+RENAMED = {
+    "model.thinking": "generation.thinking",
+    "model.system": "the system message",
+    "model.precision": "precision",
+    "shards": "generation.shards",
+}
 MOST_NAMED = 4
 
 
@@ -119,13 +126,19 @@ def _causes(stages: Sequence[Stage], staleness: Staleness) -> list[str]:
         reason = staleness.reason(stage)
         first = not any(map(staleness.reaches, stage.before()))
         if reason == SETTINGS:
-            before = (staleness.record(stage) or {})["settings"]
-            changes = list(_changes(stage, before, json.loads(json.dumps(stage.settings()))))
+            record, now = staleness.record(stage) or {}, json.loads(json.dumps(stage.settings()))
+            changes = list(_changes(stage, record["settings"], now))
             if stage.task != "product" or first:  # a figure's settings repeat its inputs'
-                causes += changes or (["the models, an input or the code changed"] if first else [])
+                causes += changes or ([_other_cause(stage, record)] if first else [])
         elif reason and first:
             causes.append(reason)
     return list(dict.fromkeys(causes))
+
+
+def _other_cause(stage: Stage, record: Record) -> str:
+    if any(stage.recipe_at(version) == record["recipe"] for version in range(1, stage.version)):
+        return f"this version of the package computes {Path(stage.outputs[0]).name} differently"
+    return "the set of models or inputs changed"
 
 
 def _changes(stage: Stage, old: Any, new: Any, *path: str) -> Iterator[str]:
@@ -137,7 +150,11 @@ def _changes(stage: Stage, old: Any, new: Any, *path: str) -> Iterator[str]:
         key = ".".join(path).removeprefix("config.")
         if key not in RENAMED and path[0] not in ("model", "scorer", "config") and stage.block:
             key = f"{stage.block}.{key}"
-        if key in KEY_NAMES:
+        if key == "version":
+            yield "this version of the package shows more in some tables and figures"
+        elif key == "prompts.seed" and None in (old, new):  # `sample: all` has none
+            return
+        elif key in KEY_NAMES:
             yield f"{KEY_NAMES[key]} changed"
         elif max(len(str(old)), len(str(new))) > 60:
             yield f"{RENAMED.get(key, key)} changed"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from aligned_probing import devices
 from aligned_probing.catalogue import local_base
-from aligned_probing.errors import UserError
+from aligned_probing.errors import missing_folder
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.stages import sizes
 from aligned_probing.stages.fixes import fixes_for
@@ -105,16 +105,13 @@ class Model:
         return model
 
     def require_folders(self, record: Record) -> None:
-        """A folder that is gone must not be taken for a hub id of the same name."""
+        """For results from before the folder's memory, which knows its folders by their paths."""
         spec, before, then = self.spec, record["settings"]["model"], record["facts"]
         same_name = then["revision"] is None and then["source"] == Path(spec.source).name
         for key, was_folder in (("source", same_name), ("adapter", _is_mark(before["adapter"]))):
             part = getattr(spec, key)
             if was_folder and part and not (spec.revision or Path(part).is_dir()):
-                raise UserError(
-                    f"The {key} of model '{spec.name}' was a folder, but {part} is not there any "
-                    "more. Give its new path, or `revision: main` if you mean the hub's."
-                )
+                raise missing_folder(part)
 
     def demand(self, size: Size, tokens: float, disk_bytes: float = sizes.SMALL_FILE) -> Demand:
         """Of a job that puts so many tokens through the model."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from aligned_probing import shipped
-from aligned_probing.errors import UserError
+from aligned_probing.errors import UserError, missing_folder
 from aligned_probing.scoring import scorers
 from aligned_probing.scoring.kinds import PerspectiveSettings, ScorerSettings
 from aligned_probing.scoring.perspective import endpoint_id
@@ -80,14 +80,11 @@ class Scorer:
         return table, provenance, (entry, scorer.chunks)
 
     def require_folder(self, record: Record) -> None:
-        """A folder that is gone must not be taken for a hub id of the same name."""
+        """As `Model.require_folders`."""
         source, then = self.settings.get("source"), record["facts"].get("scorer_facts") or {}
         same_name = source and then.get("source") == Path(source).name and not then["revision"]
         if same_name and "revision" not in self.settings:
-            raise UserError(
-                f"scorer.source was a folder, but {source} is not there any more. "
-                "Give its new path, or `revision: main` if you mean the hub's."
-            )
+            raise missing_folder(str(source))
 
     def demand(self, size: Size, texts: float) -> Demand:
         # Perspective's jobs share one quota, so a second would only hold a node while it waits.

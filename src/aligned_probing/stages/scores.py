@@ -79,7 +79,8 @@ class ByFile(Scores):
             self.read()
 
     def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
-        rows = keys.join(self.read(), keys.columns, "left", maintain_order="left")
+        answered = keys.filter(texts.is_not_null()).join(self.read(), keys.columns)
+        rows = keys.join(answered, keys.columns, "left", maintain_order="left")
         return self.scores.take(keys, rows, self.file.path)
 
 

@@ -62,8 +62,11 @@ class Stage:
     @cached_property
     def recipe(self) -> str:
         """A hash of every setting that reaches this stage, through its inputs too."""
+        return self.recipe_at(self.version)
+
+    def recipe_at(self, version: int) -> str:
         before = {role: [stage.recipe for stage in found] for role, found in self.inputs.items()}
-        return digest([self.task, self.version, self.arguments, self.settings(), before])
+        return digest([self.task, version, self.arguments, self.settings(), before])
 
     def before(self) -> Iterator["Stage"]:
         return itertools.chain.from_iterable(self.inputs.values())

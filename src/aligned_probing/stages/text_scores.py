@@ -104,6 +104,11 @@ class ByScorer(TextScores):
         keys, texts = self.texts()
         table, provenance, stored = self.scorer.score(keys, texts, device)
         if self.arguments["texts"] == "prompts":
+            if unused := [name for name in self.attributes or () if self.columns.get(name)]:
+                log.warning(
+                    f"prompts.columns names a column for {', '.join(unused)}, but the scorer "
+                    "scores the prompts. To use the file's values, set prompts.scores to file."
+                )
             provenance["other_languages"] = languages.check(self.scorer.spec, texts, "prompts")
         self.write(table, provenance, stored)
 
