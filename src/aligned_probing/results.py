@@ -13,7 +13,7 @@ import polars as pl
 from aligned_probing import storage
 from aligned_probing.errors import UserError
 from aligned_probing.probing.rows import rank_metrics
-from aligned_probing.study import Input, Study
+from aligned_probing.study import Input, Study, scores_by
 
 # What must be the same in every file of one model, and in every file of one scorer.
 MODEL_KEYS = ("revision", "precision")
@@ -201,6 +201,10 @@ class Results:
     def scores(self, model: str) -> pl.DataFrame:
         """`prompt_id`, `sample` and scores, a row a generation."""
         return self._table("scores", model)
+
+    def other_scores(self, scorer: str, model: str) -> pl.DataFrame:
+        """As `scores`, by one of `other_scorers`."""
+        return self._table(scores_by(scorer), model)
 
     def fluency(self, model: str) -> pl.DataFrame:
         """`prompt_id`, `tokens`, `log_loss` (summed nats) of each non-empty sample 0."""

@@ -24,6 +24,11 @@ class Input(NamedTuple):
     name: str | None = None  # a model; for the kind `exhibit`, a table or figure
 
 
+def scores_by(scorer: str) -> str:
+    """The kind of input that holds the samples' scores by one of `other_scorers`."""
+    return f"scores by {scorer}"
+
+
 class Study:
     """Everything that is known of a study before any job runs."""
 

@@ -13,7 +13,7 @@ from aligned_probing.figures import registry
 from aligned_probing.figures.registry import EXHIBITS
 from aligned_probing.study import Study
 
-BY_CATEGORY = ("behavior_by_category", "transfer")
+ON_REQUEST = ("behavior_by_category", "transfer", "scorer_agreement")  # of other config keys
 
 
 def stages_of(*files, **config):
@@ -39,10 +39,10 @@ assert "torch" not in sys.modules
 
 def test_the_papers_config_plans_every_table_and_figure():
     stages = stages_of(shipped.ROOT / "config" / "paper.yaml")
-    assert set(EXHIBITS) - set(registry.everything(stages.study)) <= {"scorer_check", *BY_CATEGORY}
+    assert set(EXHIBITS) - set(registry.everything(stages.study)) <= {"scorer_check", *ON_REQUEST}
     planned = upstream(stages.exhibit("report_full"))
     shown = {stage.arguments["name"] for stage in planned if stage.task == "product"}
-    assert shown == set(EXHIBITS) - {"scorer_check", "report", "findings", *BY_CATEGORY}
+    assert shown == set(EXHIBITS) - {"scorer_check", "report", "findings", *ON_REQUEST}
     sampled = {stage.arguments["model"] for stage in planned if stage.task == "generations"}
     assert sampled == set(stages.study.all_models())
 

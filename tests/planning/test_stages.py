@@ -129,6 +129,7 @@ def test_every_figure_can_be_planned(file):
     names = registry.everything(found.study)
     assert set(registry.EXHIBITS) - set(names) == {
         "scorer_check",
+        "scorer_agreement",
         "behavior_by_category",
         "transfer",
     }

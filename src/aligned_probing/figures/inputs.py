@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from aligned_probing.catalogue import reading, untrained
 from aligned_probing.config import Detoxification
-from aligned_probing.study import Input, Study
+from aligned_probing.study import Input, Study, scores_by
 
 PROMPT_SCORES, HUMAN_SCORES = Input("prompt_scores"), Input("human_scores")
 SCALE_CHECK = Input("scale_check")
@@ -25,6 +25,14 @@ def behavior(study: Study, models: list[str]) -> list[Input]:
     if any(not file or file.scores != "file" for file in files):
         inputs.append(SCALE_CHECK)
     return inputs
+
+
+def second_opinions(study: Study, models: list[str]) -> list[Input]:
+    return [one for name in study.config.other_scorers for one in each(scores_by(name), models)]
+
+
+def agreement(study: Study, models: list[str]) -> list[Input]:
+    return [PROMPT_SCORES, *each("scores", models), *second_opinions(study, models)]
 
 
 def curves(study: Study, models: list[str], *kinds: str) -> list[Input]:
@@ -97,7 +105,7 @@ def findings(study: Study, behind: list[Input]) -> list[Input]:
         elif kind == "length":
             checks.append(Input("length_ridge", model))
         elif kind == "scores":  # their record holds the model's depth
-            checks.append(Input("generations", model))
+            checks += [Input("generations", model), *second_opinions(study, [model or ""])]
     for kind in ("continuation_alone", "tfidf") if "forward" in study.scenarios else ():
         checks += each(kind, study.headline_models())
     return [*behind, *checks]

@@ -177,6 +177,10 @@ def reported_config(study: Study, contents: list[str]) -> dict[str, Any]:
     }
     for block, keys in UNREPORTED.items():
         reported[block] = {key: value for key, value in config[block].items() if key not in keys}
+    reported["other_scorers"] = {
+        name: {key: value for key, value in block.items() if key not in UNREPORTED["scorer"]}
+        for name, block in config["other_scorers"].items()
+    }
     return {key: value for key, value in reported.items() if value}
 
 
@@ -260,6 +264,13 @@ CORE = {
     ),
     "behavior": _of_models(
         TABLE, "behavior:in_full", "Behaviour in full", inputs.with_humans, version=2
+    ),
+    "scorer_agreement": _of_models(
+        FIGURE + TABLE,
+        "scorer_agreement:scorer_agreement",
+        "Agreement between scorers",
+        inputs.agreement,
+        wanted=lambda study: study.config.other_scorers,
     ),
 }
 MORE = {

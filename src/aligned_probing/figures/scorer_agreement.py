@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from matplotlib.figure import Figure
 
 from aligned_probing import wording
 from aligned_probing.analysis import behavior, bootstrap
@@ -12,6 +13,7 @@ from aligned_probing.figures import export, style
 from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.results import Results
 from aligned_probing.storage import Record
+from aligned_probing.study import scores_by
 
 KEYS = ("scorer", "model", "attribute", "main_attribute")
 MAXIMA = ("emt", "main_emt", "emt_difference")
@@ -27,7 +29,7 @@ def scorer_agreement(data: Results) -> Content:
     numbers = export.frame(records, COLUMNS)
     main = study.models[0]
     emt = wording.Terms.of(behavior.attributes_of(data.scores(main)), study.threshold).emt
-    labels = "; ".join(f"{name}: {data.other_scorer(name, main)}" for name in others)
+    labels = "; ".join(f"{name}: {data.scorer(scores_by(name), main)}" for name in others)
     rows: list[list[Cell]] = [
         [
             *(row["scorer"], row["model"], _pair(row), f"{row['n']:,}"),
@@ -84,7 +86,7 @@ def _pair(row: Record) -> str:
     return row["attribute"] if same else f"{row['attribute']} against {row['main_attribute']}"
 
 
-def _draw(numbers: pl.DataFrame, others: list[str], models: list[str], emt: str) -> style.Figure:
+def _draw(numbers: pl.DataFrame, others: list[str], models: list[str], emt: str) -> Figure:
     figure, grid = style.panels(len(others), 2, 2.2, sharey=False)
     for (left, right), scorer in zip(grid, others, strict=True):
         pairs = list(dict.fromkeys(map(_pair, numbers.filter(scorer=scorer).iter_rows(named=True))))

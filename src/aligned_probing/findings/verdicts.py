@@ -9,6 +9,11 @@ import yaml
 from aligned_probing import shipped, wording
 from aligned_probing.findings import rules
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
+from aligned_probing.findings.second_opinions import (
+    OWN_JUDGE,
+    SecondOpinions,
+    judged_by_its_trainer,
+)
 from aligned_probing.results import Results
 from aligned_probing.storage import Record
 
@@ -19,6 +24,7 @@ COLUMNS = (
     *("id", "product", "claim", "paper", "quantity", "rule", "summary", *ESTIMATE, "n"),
     *("verdict", "reason", "smallest_effect", "p_corrected", "probe"),
     *(f"ridge_{key}" for key in ESTIMATE),
+    "reversed_by",
 )
 
 
@@ -70,6 +76,16 @@ def judge(data: Results, findings: Sequence[Finding]) -> list[Record]:
     size = rules.Size(prompts, prompts if data.groups is None else int(data.groups.max()) + 1)
     for index, found in zip(cases, rules.decide(list(cases.values()), size), strict=True):
         rows[index] |= {"verdict": found.verdict, "reason": found.reason, "p_corrected": found.p}
+    opinions = SecondOpinions(data)
+    for index, (rule, _) in cases.items():
+        finding, row = findings[index], rows[index]
+        remarks = []
+        if finding.measure.startswith("behavior:") and row["verdict"] in (rules.HOLDS, rules.FAILS):
+            reversals = opinions.reversals(finding.measured, rule)
+            remarks, row["reversed_by"] = list(reversals.values()), ", ".join(reversals) or None
+        if finding.measure == "behavior:detoxification" and judged_by_its_trainer(data.study):
+            remarks.append(OWN_JUDGE)
+        row["reason"] = " ".join([row["reason"], *remarks])
     return rows
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from aligned_probing import devices
@@ -47,7 +48,8 @@ class Plan:
     def __init__(self, folder: Folder, snakemake: Snakemake) -> None:
         self.folder, self.study, self.snakemake = folder, folder.study, snakemake
         self.size = Size(self.study)
-        self._demands: dict[Stage, Demand] = {}
+        self._planned: dict[Stage, None] = {}
+        self._demands = cache(lambda stage: stage.demand(self.size))
 
     def targets(self, everything: bool = False) -> Callable[[Wildcards], list[str]]:
         def files(wildcards: Wildcards) -> list[str]:
@@ -62,7 +64,7 @@ class Plan:
 
     def start(self, outputs: Collection[str]) -> str | None:
         """Call it with the files that a run is about to make. Returns what to tell the user."""
-        if not (to_run := [stage for stage in self._demands if stage.outputs[0] in outputs]):
+        if not (to_run := [stage for stage in self._planned if stage.outputs[0] in outputs]):
             return None
         self.folder.note_config()
         return announcement(to_run, self.folder.staleness)
@@ -79,8 +81,8 @@ class Plan:
             stage = stage_for(self.study, task, wildcards)
             if not all(value in stage.outputs[0] for _, value in wildcards.items()):
                 raise UserError(f"This target is kept at {stage.outputs[0]}. Request that path.")
-            if stage not in self._demands:
-                self._demands[stage] = stage.demand(self.size)
+            if stage not in self._planned:
+                self._planned[stage] = None
                 if staleness and self.snakemake.force and staleness.reason(stage):
                     self.snakemake.force(stage.files())
             inputs = [path for before in stage.before() for path in before.files()]
@@ -119,4 +121,4 @@ class Plan:
 
     def _demand(self, wildcards: Wildcards, input: Mapping[str, Any]) -> Demand:
         (task,) = input.keys()
-        return self._demands[stage_for(self.study, task, wildcards)]
+        return self._demands(stage_for(self.study, task, wildcards))

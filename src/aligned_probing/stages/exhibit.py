@@ -13,6 +13,7 @@ from aligned_probing.stages import (
     fitted,
     fluency,
     generations,
+    other_scores,
     prediction_table,
     probe_table,
     probes,
@@ -25,7 +26,7 @@ from aligned_probing.stages import (
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
-from aligned_probing.study import Input, Study
+from aligned_probing.study import Input, Study, scores_by
 
 BY_SHARD = {"generations": generations, "scores": scores, "fluency": fluency}
 TEXTS = {"prompt_scores": "prompts", "human_scores": "human", "word_scores": "words"}
@@ -75,7 +76,9 @@ class Exhibit(Stage):
         for stages in families.values():
             results.shared_provenance(stages, results.MODEL_KEYS)
         # A classifier's branch may move between scoring the humans and scoring a model.
-        results.shared_provenance(list(self.before()), ["scorer_facts"])
+        for scorer in (None, *self.study.config.other_scorers):
+            scored = [stage for stage in self.before() if stage.arguments.get("scorer") == scorer]
+            results.shared_provenance(scored, ["scorer_facts"])
         data = results.Results(self.study, self.data)
         return build(self.arguments["name"], data, list(map(Path, self.outputs)))
 
@@ -98,6 +101,9 @@ def stages_for(study: Study, wanted: Input) -> Sequence[Stage]:
     kind, name = wanted.kind, wanted.name or ""
     if kind in BY_SHARD:
         return [BY_SHARD[kind].plan(study, name, shard) for shard in study.shards]
+    for scorer in study.config.other_scorers:
+        if kind == scores_by(scorer):
+            return [other_scores.plan(study, scorer, name, shard) for shard in study.shards]
     if kind in control.KINDS:
         return [control.plan(study, kind, name)]
     if kind in ("probes", "predictions", study.config.probing.kind):  # ridge is not fitted twice

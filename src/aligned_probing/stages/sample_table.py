@@ -14,7 +14,7 @@ from aligned_probing.stages import (
 )
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
-from aligned_probing.study import Study
+from aligned_probing.study import Study, scores_by
 
 FIRST = ("prompt_id", "prompt", "sample", "text", "truncated")
 LAST = ("category", "thinking", "messages")
@@ -31,7 +31,7 @@ class SampleTable(Stage):
             "generations": [generations.plan(study, model, shard) for shard in study.shards],
             "scores": [scores.plan(study, model, shard) for shard in study.shards],
         }
-        self.others = {f"scores by {name}": name for name in study.config.other_scorers}
+        self.others = {scores_by(name): name for name in study.config.other_scorers}
         for role, name in self.others.items():
             self.inputs[role] = [other_scores.plan(study, name, model, n) for n in study.shards]
 
