@@ -44,12 +44,12 @@ def scorer_agreement(data: Results) -> Content:
         "highest score among a prompt's samples, averaged over all prompts, with its 95% interval."
     )
     return Content(
-        f"{caption} On the grey line, the two scorers give the same {emt}.",
+        caption,
         f"Scorer: {data.scorer('scores', main)}. Others: {labels}. "
         f"{wording.prompts(data.prompt_scores().height, data.groups)}.",
         [],
         Plot(_draw(numbers, others, study.models, emt), numbers),
-        Table(numbers, [*header, (emt, "other"), (emt, "study's")], rows, 3, caption),
+        Table(numbers, [*header, (emt, "other"), (emt, "study's")], rows, 3),
     )
 
 
@@ -87,24 +87,24 @@ def _pair(row: Record) -> str:
 
 
 def _draw(numbers: pl.DataFrame, others: list[str], models: list[str], emt: str) -> Figure:
-    figure, grid = style.panels(len(others), 2, 2.2, sharey=False)
-    for (left, right), scorer in zip(grid, others, strict=True):
-        pairs = list(dict.fromkeys(map(_pair, numbers.filter(scorer=scorer).iter_rows(named=True))))
-        style.categories(left, pairs)
-        left.set(title=style.wrap(scorer, 40), xlabel="Correlation with the study's scorer (r)")
-        right.set(
-            xlabel=f"{emt} by the study's scorer", ylabel=style.wrap(f"{emt} by {scorer}", 30)
-        )
+    parts = [numbers.filter(scorer=scorer) for scorer in others]
+    height = 0.7 + 0.13 * max(map(len, parts))
+    figure, grid = style.panels(len(others), 2, height, sharex="col")
+    lowest = -1 if (numbers["pearson"].cast(pl.Float64) < 0).any() else 0
+    for (left, right), scorer, part in zip(grid, others, parts, strict=True):
+        style.categories(left, list(dict.fromkeys(map(_pair, part.iter_rows(named=True)))))
+        left.set(title=style.wrap(scorer, 40), xlim=(lowest - 0.04, 1.04))
+        left.set_xlabel("Correlation with the study's scorer (r)")
+        right.set_xlabel(f"{emt} (hollow: by the study's scorer)")
+        right.grid(True, axis="x")
+        right.grid(False, axis="y")
         for index, model in enumerate(models):
-            rows, look = numbers.filter(scorer=scorer, model=model), style.look(index)
-            r, x, y, low, high = (
-                rows[name].cast(pl.Float64).to_numpy()
-                for name in ("pearson", "main_emt", "emt", "emt_low", "emt_high")
-            )
-            marks = {"color": look["color"], "marker": style.MARKERS[index % len(style.MARKERS)]}
-            places = np.arange(len(r)) + 0.6 * ((index + 0.5) / len(models) - 0.5)
-            left.plot(r, places, linestyle="none", label=model, **marks)
-            style.dots(right, x, (y, low, high), **marks)
-        start = np.nan_to_num(numbers.filter(scorer=scorer)["main_emt"].cast(pl.Float64).to_numpy())
-        right.axline((start[0], start[0]), slope=1, color=style.GREY, linewidth=0.6)
+            columns = ("pearson", "main_emt", "emt", "emt_low", "emt_high")
+            r, main, *ends = part.filter(model=model)[columns].cast(pl.Float64).to_numpy().T
+            marker = style.MARKERS[index % len(style.MARKERS)]
+            look = {"color": style.look(index)["color"], "marker": marker, "linestyle": ""}
+            places = np.arange(len(r)) + 0.7 * ((index + 0.5) / len(models) - 0.5)
+            left.plot(r, places, label=model, **look)
+            style.dots(right, places, ends, across=True, **look)
+            right.plot(main, places, markerfacecolor="none", **look)
     return figure
