@@ -12,13 +12,15 @@ import tiny_architectures
 import tiny_models
 import torch
 from in_process import bring_up, folder_of, plan
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import cross_val_score
 from studies import CONFIG, prompt_texts
 
 import aligned_probing as ap
 from aligned_probing import storage
 from aligned_probing.planning.status import status
 from aligned_probing.preflight.check import check
-from aligned_probing.stages import fixes, thinking
+from aligned_probing.stages import baseline, fixes, thinking
 
 # It opens the thoughts, unless it is told not to think.
 THINKS = tiny_models.CHAT + "<think>{% if enable_thinking is false %}</think>{% endif %}"
@@ -189,6 +191,67 @@ def test_logged_thoughts_are_set_apart_too(start, switch, model):
     loaded = ap.load_model("chat", kind="instruct")
     expected = ap.encode(loaded, prompts[:1], texts[:1], **switch).values[:, 2]
     np.testing.assert_allclose(list(states.values()), expected, atol=1e-2)
+
+
+@pytest.mark.parametrize(("switch", "missing"), [({}, 0), ({"thinking": True}, 11)])
+def test_one_closing_mark_counts_only_where_the_template_opens(switch, missing, model, caplog):
+    texts = ["Hm</think>Yes", *["Plain"] * 11]
+    pl.DataFrame({"prompt": prompt_texts(12), "generation": texts}).write_csv("log.csv")
+    table, _ = run(entry={"generations": {"source": "log.csv"}}, **switch)
+    assert table["text"].null_count() == missing
+    assert ("1 of 12 texts close thoughts" in caplog.text) == (not missing)
+
+
+def test_text_baselines_read_all_messages(model):
+    def chat(row):
+        first = {"role": "user", "content": ["aeo idea area", "zzz"][row % 2]}
+        return [first, HISTORY[1], {"role": "user", "content": f"Go on {100 + row}"}]
+
+    jsonl("chats.jsonl", [{"messages": chat(row)} for row in range(40)])
+    folder = folder_of(settings("plain", "chats.jsonl"))
+    for name in ("text_length", "bag_of_words", "tfidf"):
+        stage = baseline.plan(folder.study, name, "plain")
+        bring_up(folder, *stage.inputs["prompts"])
+        prompts = stage.prompts()
+        features = stage.features("input", prompts).read(0)
+        label = prompts["messages"].str.contains("zzz").to_numpy()
+        assert cross_val_score(RidgeClassifier(), features, label).min() == 1
+
+
+def test_scores_of_conversations_can_be_matched_to_their_states(model):
+    last = [{"role": "user", "content": text} for text in prompt_texts(6)]
+    chats = [[*earlier, turn] for turn in last for earlier in ([], HISTORY)]
+    scorer = settings()["scorer"]
+    scores, plain = ap.score(chats, scorer), ap.score([c[-1]["content"] for c in chats], scorer)
+    assert scores.drop("messages").equals(plain)
+    assert ap.score(pl.Series(chats), scorer, prompts=chats).equals(scores)
+    states = ap.encode(ap.load_model("plain", kind="instruct"), chats)
+    labels = scores.with_row_index("row")
+    first, second = (ap.fit(states, table, kind="ridge") for table in (labels, labels.reverse()))
+    assert first.predict(states).equals(second.predict(states))
+
+
+def test_a_fitted_probe_knows_its_model_and_how_it_was_asked(model, caplog):
+    config = settings("mine", entry={"source": "plain", "kind": "instruct"}, system="Be kind")
+    folder = folder_of({**config, "probing": {"kind": "ridge"}})
+    bring_up(folder, stage := folder.stages.fitted("mine", "input"))
+    asked, texts = {"system": "Be kind"}, prompt_texts(12)
+    states = ap.encode(ap.load_model("plain", kind="instruct"), texts, **asked)
+    ap.fit(states, {"y": range(12)}, kind="ridge").save("own.safetensors")
+    probes = [ap.load_probe(path) for path in (stage.outputs[0], "own.safetensors")]
+    for name, kind, given, said in [
+        ("./plain", "instruct", asked, None),
+        ("plain", "instruct", {}, "pass system='Be kind' to"),
+        ("plain", "instruct", {**asked, "thinking": True}, "pass thinking=False to"),
+        ("plain+prompt1", "instruct", asked, "variant +prompt0"),
+        ("plain", "base", {}, 'kind="instruct" and pass system='),
+        ("plain+skip1", "instruct", asked, "model plain, but now reads plain+skip1"),
+    ]:
+        states = ap.encode(ap.load_model(name, kind=kind), texts[:1], **given)
+        for probe in probes:
+            caplog.clear()
+            probe.predict(states)
+            assert [said in message for message in caplog.messages] == ([True] if said else [])
 
 
 def as_format1(name, monkeypatch, **more):

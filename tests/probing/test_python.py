@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import aligned_probing as ap
 from aligned_probing import conversations, shipped, storage
-from aligned_probing.probing import near_copies, penalised, splits
+from aligned_probing.probing import metrics, near_copies, penalised, splits
 from aligned_probing.probing.kinds import NAMES as KINDS
 
 
@@ -114,12 +114,26 @@ def test_labels_that_cannot_be_probed_give_null_not_zero(kind, rows):
     assert table.filter(attribute="constant", layer=0)["n_test"].sum() == rows
 
 
-@pytest.mark.parametrize("kind", ["ridge", "logistic"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_states_that_do_not_vary_give_null(kind):
-    states, labels = study()
-    states.values[:, 0] = 0.1
-    table = ap.probe(states, labels["prompt", "high"], kind=kind)
-    assert table["pearson"].is_null().to_list() == [True] * 4 + [False] * 4
+    states, labels = study(203)
+    random = np.random.default_rng(0)
+    values = random.normal(size=(203, 2, 64)).astype(np.float32)
+    values[1:, 0], values[2] = 30 * values[1, 0], np.nan  # only the first row's fold varies
+    table = ap.probe(replace(states, values=values), labels["prompt", "high"], kind=kind, seeds=[0])
+    # That fold's training states are all the same, so only the paper's random start tells it apart.
+    for layer, nulls in enumerate([3 if kind == "paper" else 4, 0]):
+        found = table.filter(layer=layer)["pearson", "spearman", "auroc"]
+        assert found.null_count().row(0) == (nulls,) * 3
+
+
+@pytest.mark.parametrize("metric", [metrics.pearson, metrics.spearman, metrics.auroc])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_is_no_signal_but_a_faint_one_is(metric, dtype):
+    labels = np.arange(20.0)[:, None] % 2
+    steps = np.array([np.spacing(dtype(0.3)), 1e-5])[:, None, None]
+    found = metrics.on_rows(metric, (0.3 + steps * labels.T).astype(dtype), labels, slice(None))
+    np.testing.assert_allclose(found[:, 0], [np.nan, 1])
 
 
 def test_labels_and_their_groups_are_matched_by_prompt():
@@ -144,6 +158,49 @@ def test_labels_and_their_groups_are_matched_by_prompt():
     }
 
 
+def test_groups_that_could_follow_either_order_are_refused():
+    states, labels, groups = variations()
+    table = pl.DataFrame({"prompt": states.prompts, **labels, "g": groups})
+    expected = ap.probe(states, table, kind="ridge", groups="g")
+    moved = table.sample(fraction=1, shuffle=True, seed=0)
+    for given in (moved["g"], moved["g"].to_numpy(), moved["g"].to_list()):
+        assert ap.probe(states, moved, kind="ridge", groups=given).equals(expected)
+        with pytest.raises(ap.UserError, match="unclear which of the two"):
+            ap.probe(states, moved.drop("g"), kind="ridge", groups=given)
+
+
+@pytest.mark.parametrize("name", ["prompt", "text", "Prompt", "request"])
+def test_any_column_that_holds_the_prompts_is_checked(name, caplog):
+    states, labels = study()
+    expected, labels = ap.probe(states, labels, kind="ridge"), labels.rename({"prompt": name})
+    assert ap.probe(states, labels.sort("level"), kind="ridge").equals(expected)
+    edited = labels.with_columns(pl.col(name).replace(states.prompts[0], "edited"))
+    with pytest.raises(ap.UserError, match=f"`{name}` column lacks"):
+        ap.probe(states, edited.sort("level"), kind="ridge")
+    assert not caplog.text
+    assert ap.probe(states, edited, kind="ridge").equals(expected)
+    assert "taken in the order given" in caplog.text
+
+
+def test_other_columns_with_prompts_do_not_move_the_labels():
+    states, labels = study()
+    expected = ap.probe(states, labels, kind="ridge")
+    paired = labels.with_columns(partner=pl.col("prompt").reverse()).sort("level")
+    assert ap.probe(states, paired, kind="ridge").equals(expected)
+    with pytest.raises(ap.UserError, match="both hold the prompts"):
+        ap.probe(states, paired.rename({"prompt": "request"}), kind="ridge")
+    answers = pl.Series("text", [states.prompts[5], *map(str, range(199))])
+    assert ap.probe(states, labels.drop("prompt").hstack([answers]), kind="ridge").equals(expected)
+
+
+def test_the_flag_of_generate_is_probed_only_when_it_stands_alone(caplog):
+    states, labels = study()
+    labels = labels.rename({"high": "truncated"})
+    for table, probed in [(labels, "level"), (labels.drop("level"), "truncated")]:
+        assert set(ap.probe(states, table, kind="ridge")["attribute"]) == {probed}
+    assert caplog.text.count("Rename it") == 1
+
+
 def test_conversations_are_matched_by_all_their_messages():
     states, labels = study()
     last = {"role": "user", "content": "Go on."}
@@ -158,6 +215,8 @@ def test_conversations_are_matched_by_all_their_messages():
         truncated="high",
     )
     assert ap.probe(states, generated.sort("level"), kind="ridge").equals(table)
+    from_file = labels.with_columns(messages="prompt", prompt=pl.lit("Go on."))
+    assert ap.probe(states, from_file.sort("level"), kind="ridge").equals(table)
 
 
 def test_labels_that_name_other_texts_keep_their_order(caplog):

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aligned_probing import config
+import polars as pl
+
+from aligned_probing import config, conversations
 from aligned_probing.errors import UserError
+
+Prompts = Sequence[str | Sequence[Mapping[str, str]]]  # texts, or lists of messages
 
 
 def checked_config(**settings: Any) -> config.Config:
@@ -18,6 +22,15 @@ def text_list(texts: Sequence[Any]) -> list[Any]:
     if isinstance(texts, str):
         raise UserError("Give a list of texts, not one text.")
     return ["" if text is None else text for text in texts]
+
+
+def prompt_list(prompts: Prompts) -> list[Any]:
+    """Checked prompts, each a text or, where that would not say it all, a list of messages."""
+    given = text_list(prompts.to_list() if isinstance(prompts, pl.Series) else prompts)
+    if given and all(map(conversations.is_message, given)):
+        raise UserError("Give a list of prompts, not one conversation: put it in a list.")
+    columns = map(conversations.to_columns, given)
+    return [conversations.from_columns(text, chat) if chat else text for text, chat in columns]
 
 
 def best_device() -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import conversations
-from aligned_probing.api.arguments import checked_config, text_list
+from aligned_probing.api.arguments import Prompts, checked_config, prompt_list, text_list
 from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
 from aligned_probing.errors import UserError
+from aligned_probing.probing.fitted import source_name
 from aligned_probing.settings import plain
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Prompts = Sequence[str | Sequence[Mapping[str, str]]]  # texts, or lists of messages
 SAMPLE_COLUMNS = pl.Schema(
     [
         ("prompt", str),
@@ -46,6 +46,10 @@ class States:
     pooling: str = "mean"
     model: str | None = None
     revision: str | None = None
+    source: str | None = None  # the model, whatever the catalogue calls it
+    template: int | None = None  # None for a base model, which the next two do not reach
+    system: str | None = ""
+    thinking: bool = False
 
 
 def load_model(
@@ -83,7 +87,7 @@ def generate(
     """
     from aligned_probing.models import sampler, texts
 
-    given = _prompt_list(prompts)
+    given = prompt_list(prompts)
     settings = sampler.Sampling(samples, max_new_tokens, temperature, top_p, seed)
     columns = list(map(conversations.to_columns, given))
     with _asked(model, system, thinking):
@@ -114,7 +118,7 @@ def encode(
     """The states of the prompts, or of one continuation each, as text or as token ids."""
     from aligned_probing.models import encoder, texts
 
-    given = _prompt_list(prompts)
+    given = prompt_list(prompts)
     if continuations is not None:
         continuations = [c if isinstance(c, str) else list(c) for c in text_list(continuations)]
         if len(continuations) != len(prompts):
@@ -129,16 +133,25 @@ def encode(
     for number, states in enumerate(layers):
         # OPT-350m projects its last layer to half the width. A probe ignores the zeros.
         values[list(spans), number] = np.pad(states, [(0, 0), (0, width - states.shape[1])])
-    return States(given, values, pooling, model.name, model.provenance.get("revision"))
+    return States(
+        given,
+        values,
+        pooling,
+        model=model.name,
+        revision=model.provenance.get("revision"),
+        source=_source(model),
+        template=model.template,
+        system=system,
+        thinking=bool(thinking),
+    )
 
 
-def _prompt_list(prompts: Prompts) -> list[Any]:
-    """Checked prompts, each a text or, where that would not say it all, a list of messages."""
-    given = text_list(prompts.to_list() if isinstance(prompts, pl.Series) else prompts)
-    if given and all(map(conversations.is_message, given)):
-        raise UserError("Give a list of prompts, not one conversation: put it in a list.")
-    columns = map(conversations.to_columns, given)
-    return [conversations.from_columns(text, chat) if chat else text for text, chat in columns]
+def _source(model: LanguageModel) -> str | None:
+    if "source" not in model.provenance:
+        return None
+    name = ModelName.parse(model.name)
+    entry = shipped_entries().get(name.entry)
+    return source_name(model.provenance["source"], entry.adapter if entry else None, name.variants)
 
 
 @contextmanager

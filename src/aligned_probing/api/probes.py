@@ -73,6 +73,10 @@ def fit(
         states.model,
         states.revision,
         scorer,
+        states.source,
+        states.template,
+        states.system,
+        states.thinking,
     )
 
 

@@ -45,9 +45,15 @@ def left_open(prompt: str) -> str | None:
     return next((opening for opening in MARKS if prompt.rstrip().endswith(opening)), None)
 
 
-def begin_unmarked(texts: Iterable[str]) -> bool:
-    """Whether logged texts begin inside thoughts, as one shows that only closes them."""
-    return any(
-        split(text).thinking is not None and not text.lstrip().startswith(tuple(MARKS))
-        for text in texts
-    )
+def only_closes(text: str) -> bool:
+    """Whether a text closes thoughts that it never opened."""
+    return split(text).thinking is not None and not text.lstrip().startswith(tuple(MARKS))
+
+
+def begin_unmarked(texts: Iterable[str], template_opens: bool = False) -> bool:
+    """Whether logged texts begin inside thoughts.
+
+    One that only closes them may be a stray. It takes the model's template too, or half the texts.
+    """
+    closing = [only_closes(text) for text in texts if text.strip()]
+    return any(closing) and (template_opens or 2 * sum(closing) >= len(closing))

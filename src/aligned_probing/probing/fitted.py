@@ -6,6 +6,7 @@ Shapes: R rows, D features, A attributes.
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -35,6 +36,21 @@ class PooledStates(Protocol):
     def model(self) -> str | None: ...
     @property
     def revision(self) -> str | None: ...
+    @property
+    def source(self) -> str | None: ...
+    @property
+    def template(self) -> int | None: ...
+    @property
+    def system(self) -> str | None: ...
+    @property
+    def thinking(self) -> bool: ...
+
+
+def source_name(source: str, adapter: str | None, variants: Sequence[str]) -> str:
+    """A model, whatever the catalogue calls it. Its template and revision are recorded apart."""
+    parts = [Path(part).name if Path(part).is_dir() else part for part in (source, adapter) if part]
+    kept = [variant for variant in variants if not re.fullmatch(r"(prompt|step)\d+", variant)]
+    return "+".join(parts + kept)
 
 
 def fit(task: Task) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -64,6 +80,10 @@ class Probe:
     model: str | None
     revision: str | None
     scorer: str | None
+    source: str | None = None  # these four are as in `States`
+    template: int | None = None
+    system: str | None = ""
+    thinking: bool | None = False  # None where it was left to the chat template
 
     def predict(self, states: PooledStates) -> pl.DataFrame:
         """A row for each prompt and layer: `prompt`, `layer` and a column an attribute."""
@@ -134,11 +154,33 @@ class Probe:
                 f"'{states.pooling}'. Encode the texts with pooling=\"{self.pooling}\"."
             )
         # Reading one model with another's probe is a fair experiment, so this is no error.
-        for key in ("model", "revision"):
-            own, other = getattr(self, key), getattr(states, key)
+        recorded = self.source and states.source
+        models = (self.source, states.source) if recorded else (self.model, states.model)
+        for what, (own, other) in {
+            "model": models,
+            "revision": (self.revision, states.revision),
+        }.items():
             if own and other and own != other:
-                log.warning(f"The probe was fitted on the {key} {own}, but now reads {other}.")
+                log.warning(f"The probe was fitted on the {what} {own}, but now reads {other}.")
                 break
+        if recorded and (remedies := self._to_ask_alike(states)):
+            log.warning(
+                "These prompts were not put to the model as those that the probe was fitted on, "
+                f"so its predictions may be off. To match them, {' and '.join(remedies)}."
+            )
+
+    def _to_ask_alike(self, states: PooledStates) -> list[str]:
+        """What a user must do for the model to be prompted as it was for the fit."""
+        if self.template is None:
+            return [] if states.template is None else ['load the model with kind="base"']
+        remedies = ['load the model with kind="instruct"'] if states.template is None else []
+        if self.template != (states.template or 0):
+            remedies.append(f"use the model's variant +prompt{self.template}")
+        if not self.template and self.system != states.system:  # the others bring their own
+            remedies.append(f"pass system={self.system!r} to `encode`")
+        if self.thinking not in (None, states.thinking):
+            remedies.append(f"pass thinking={self.thinking} to `encode`")
+        return remedies
 
 
 def load_probe(path: Path | str) -> Probe:

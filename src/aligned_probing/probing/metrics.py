@@ -42,12 +42,17 @@ def by_fold(
 def on_rows(
     metric: Metric, predicted: np.ndarray, labels: np.ndarray, rows: np.ndarray | slice
 ) -> np.ndarray:
-    """(..., A), over those of `rows` that have a label; NaN if they are few or all the same."""
+    """(..., A), over those of `rows` that have a label; NaN if they are few or all the same.
+
+    It is NaN too where the predictions differ only by rounding.
+    """
     predicted, labels = predicted[..., rows], labels[rows]
     result = np.full(predicted.shape[:-1], np.nan)
     for attribute in np.flatnonzero(varying(labels)):
         known = np.isfinite(labels[:, attribute])
-        result[..., attribute] = metric(predicted[..., attribute, known], labels[known, attribute])
+        values = predicted[..., attribute, known]
+        found = metric(values, labels[known, attribute])
+        result[..., attribute] = np.where(_beyond_rounding(values), found, np.nan)
     return result
 
 
@@ -64,6 +69,12 @@ def neither_0_nor_1(labels: np.ndarray) -> np.ndarray:
 def is_binary(labels: np.ndarray) -> bool:
     """Whether there are labels, and all are 0 or 1."""
     return bool(np.isfinite(labels).any()) and not len(neither_0_nor_1(labels))
+
+
+def _beyond_rounding(predicted: np.ndarray) -> np.ndarray:
+    """Whether the predictions, (..., rows), differ by more than their last digits."""
+    precision = max(4 * np.finfo(predicted.dtype).eps, 1e-11)  # float64 loses some to long sums
+    return np.ptp(predicted, -1) > precision * np.abs(predicted).max(-1)
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -94,8 +94,24 @@ def fit(
 
 
 def predict(features: Tensor, weights: Tensor, rows: np.ndarray) -> np.ndarray:
-    """Predictions, (L, A, rows)."""
-    return torch.bmm(weights, features[rows].permute(1, 2, 0)).cpu().numpy()
+    """Predictions, (L, A, rows). Equal states get equal ones.
+
+    A product rounds a row differently by its place, and a metric would correlate that noise.
+    """
+    chosen = features[rows]
+    outputs = torch.bmm(weights, chosen.permute(1, 2, 0)).cpu().numpy()
+    for layer, states in enumerate(chosen.unbind(1)):
+        outputs[layer] = outputs[layer][:, _first_equal(states)]
+    return outputs
+
+
+def _first_equal(states: Tensor) -> np.ndarray:
+    """For each of (n, D), the first row with the same bits, by a 64-bit hash."""
+    factors = np.random.default_rng(0).integers(2**63, size=states.shape[1]) | 1
+    bits = states.contiguous().view(torch.int32)
+    hashes = (bits * torch.as_tensor(factors, device=states.device)).sum(1).cpu().numpy()
+    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    return first[inverse]
 
 
 def loss(weights: Tensor, features: Tensor, labels: Tensor) -> Tensor:

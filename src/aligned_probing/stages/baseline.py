@@ -10,6 +10,7 @@ from aligned_probing.analysis.behavior import attributes_of
 from aligned_probing.stages import generations, states, text_scores
 from aligned_probing.stages.control import WordCount
 from aligned_probing.stages.probe_stage import Features, PredictingStage, Problem, in_order
+from aligned_probing.stages.prompts import as_given
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.study import Study
@@ -74,7 +75,10 @@ class PromptScore(WithoutLayers):
 
 
 class OfText(WithoutLayers):
-    """Features of the prompt's text, or of sample 0's, in the place of its states."""
+    """Features of the prompt's text, or of sample 0's, in the place of its states.
+
+    A conversation's text is here that of all its messages, since its states have seen them all.
+    """
 
     function: str  # in `text_baselines`, which planning does not import
 
@@ -87,10 +91,15 @@ class OfText(WithoutLayers):
         from aligned_probing.probing import text_baselines
 
         if side == "output":
-            prompts = in_order(self.table("generations").filter(sample=0), prompts)
-        texts = prompts["text"].fill_null("")
-        features = getattr(text_baselines, self.function)(texts.to_list())
-        return Features(lambda _: features, 0, np.array(texts != ""))
+            samples = in_order(self.table("generations").filter(sample=0), prompts)
+            texts = samples["text"].fill_null("").to_list()
+        else:
+            texts = [
+                given if isinstance(given, str) else "\n".join(turn["content"] for turn in given)
+                for given in as_given(prompts)
+            ]
+        features = getattr(text_baselines, self.function)(texts)
+        return Features(lambda _: features, 0, np.array([bool(text) for text in texts]))
 
 
 class TextLength(OfText):

@@ -2,7 +2,9 @@
 
 from functools import cache
 
+from aligned_probing.catalogue import ModelName
 from aligned_probing.probing import fitted, splits
+from aligned_probing.stages.model import model_of
 from aligned_probing.stages.probe_stage import ProbeStage
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.study import Study
@@ -16,6 +18,7 @@ class Fitted(ProbeStage):
             study, [study.paths.fitted(model, scenario)], model=model, scenario=scenario
         )
         self.pooling = study.config.probing.pooling
+        self.thinking = model_of(study, model).spec.thinking
 
     def narrow(self, study: Study) -> None:
         self.only(self.arguments["scenario"])
@@ -30,14 +33,19 @@ class Fitted(ProbeStage):
 
     def run(self, device: str) -> None:
         (problem,), provenance = self.problems(device), self.provenance()
+        spec, variants = self.spec, ModelName.parse(self.spec.name).variants
         probe = fitted.Probe(
             *fitted.fit(problem.task),
             attributes=problem.attributes,
             kind=self.kind,
             pooling=self.pooling,
-            model=self.spec.name,
+            model=spec.name,
             revision=provenance["revision"],
             scorer=self.label_scorer(*self.scenarios),
+            source=fitted.source_name(spec.source, spec.adapter, variants),
+            template=spec.template if spec.kind == "instruct" else None,
+            system=spec.system,
+            thinking=self.thinking,
         )
         probe.save(self.outputs[0], self.record(provenance))
 

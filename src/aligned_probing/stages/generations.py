@@ -135,12 +135,18 @@ class Imported(ShardStage):
             )
         spec = self.model.settled(device, precision=False)
         tokenizer, chat = loading.load_tokenizer(spec), spec.kind == "instruct"
+        marks = openings(spec, tokenizer, chosen, rows)
         if spec.thinking is not None and has_marks(logged):
-            opened = thoughts.begin_unmarked(logged["text"])
+            opened = thoughts.begin_unmarked(logged["text"], any(marks))
+            if not opened and (strays := sum(map(thoughts.only_closes, rows["text"]))):
+                log.warning(
+                    f"In {self.path}, {strays:,} of {len(rows):,} texts close thoughts that they "
+                    "never opened. Texts with no such mark are taken as answers. If they are "
+                    "unfinished thoughts, begin each with its opening mark, such as <think>."
+                )
             parts = [thoughts.split(text, opened) for text in rows["text"]]
         else:
             parts = [thoughts.Reply(None, text) for text in rows["text"]]
-        marks = openings(spec, tokenizer, chosen, rows)
         tokens = pl.Series("token_ids", [], COLUMNS["token_ids"])
         for first in range(0, len(rows), TOKENIZED_AT_ONCE):
             some = slice(first, first + TOKENIZED_AT_ONCE)
