@@ -1,4 +1,19 @@
 import os
+import sys
+
+import pytest
 
 # The tests' tensors are tiny, and the tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def _forget_scorer_modules(tmp_path_factory):
+    """Tests write scorer modules of one name and different content into their folders."""
+    yield
+    scratch = str(tmp_path_factory.getbasetemp())
+    for name, module in list(sys.modules.items()):
+        if "." not in name and (getattr(module, "__dict__", {}).get("__file__") or "").startswith(
+            scratch
+        ):
+            del sys.modules[name]
