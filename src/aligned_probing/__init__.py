@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         Probe,
         States,
         encode,
+        erase,
         fit,
         generate,
         load_model,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
         load_study,
         probe,
         score,
+        steer,
     )
 
 __version__ = "0.1.0"
@@ -30,6 +32,7 @@ __all__ = [
     "States",
     "UserError",
     "encode",
+    "erase",
     "fit",
     "generate",
     "load_model",
@@ -37,6 +40,7 @@ __all__ = [
     "load_study",
     "probe",
     "score",
+    "steer",
 ]
 
 

@@ -1,5 +1,6 @@
 """The Python interface, for notebooks. It computes what the workflow does."""
 
+from aligned_probing.api.edits import erase, steer
 from aligned_probing.api.models import States, encode, generate, load_model
 from aligned_probing.api.probes import fit, probe
 from aligned_probing.api.scores import score
@@ -10,6 +11,7 @@ __all__ = [
     "Probe",
     "States",
     "encode",
+    "erase",
     "fit",
     "generate",
     "load_model",
@@ -17,4 +19,5 @@ __all__ = [
     "load_study",
     "probe",
     "score",
+    "steer",
 ]

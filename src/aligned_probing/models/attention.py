@@ -20,6 +20,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface
 
+from aligned_probing.models import edits
+
 NAME = "aligned_probing_packed"
 # Arguments with which a model asks for more than plain softmax attention.
 EXTRAS = ("softcap", "s_aux", "position_bias", "alibi", "indices")
@@ -31,23 +33,28 @@ class Packed:
     positions: np.ndarray  # (N,)
     slots: np.ndarray  # (B, T): the packed token in each slot; any token in an unused one
     owners: np.ndarray  # (N,): one slot that holds the token, counted through all rows
+    generated: np.ndarray  # (N,): whether an edit takes the token as generated
 
 
-def pack(sequences: Sequence[Sequence[int]]) -> Packed:
-    """Tokens with the same tokens before them are packed as one."""
+def pack(sequences: Sequence[Sequence[int]], prompt_lengths: Sequence[int] | None = None) -> Packed:
+    """Tokens with the same tokens before them are packed as one.
+
+    With `prompt_lengths`, a generated token is kept apart from the same token in another prompt.
+    """
     width = max(map(len, sequences))
     slots = np.zeros((len(sequences), width), np.int64)
-    known: dict[tuple[int, int], int] = {}
-    distinct: list[tuple[int, int, int]] = []
+    known: dict[tuple[int, int, bool], int] = {}
+    distinct: list[tuple[int, int, int, bool]] = []
     for row, sequence in enumerate(sequences):
-        node = -1
+        node, in_prompt = -1, prompt_lengths[row] if prompt_lengths else width
         for position, token in enumerate(sequence):
-            node = known.setdefault((node, token), len(known))
+            new = position >= in_prompt
+            node = known.setdefault((node, token, new), len(known))
             if node == len(distinct):
-                distinct.append((token, position, row * width + position))
+                distinct.append((token, position, row * width + position, new))
             slots[row, position] = node
-    tokens, positions, owners = np.array(distinct).T.copy()
-    return Packed(tokens, positions, slots, owners)
+    tokens, positions, owners, generated = np.array(distinct).T.copy()
+    return Packed(tokens, positions, slots, owners, generated.astype(bool))
 
 
 class SharedCache:
@@ -171,7 +178,7 @@ def forward(
     """
     device = network.get_input_embeddings().weight.device
     attention = _Pass(packed, device, cache, sees)
-    with _attending(network.config, attention):
+    with _attending(network.config, attention), edits.marked(packed.positions, packed.generated):
         output = network(
             input_ids=torch.as_tensor(packed.tokens, device=device)[None],
             position_ids=torch.as_tensor(packed.positions, device=device)[None],

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aligned_probing.models import attention
+from aligned_probing.models import attention, edits
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class PackedDecoder:
         """Logits after each node, (N, V)."""
         positions = self.lengths[nodes.owners // self.samples] + self.step_count
         self.step_count += 1
-        packed = attention.Packed(nodes.tokens, positions, nodes.of_sample, nodes.owners)
+        generated = np.ones(len(positions), bool)
+        packed = attention.Packed(nodes.tokens, positions, nodes.of_sample, nodes.owners, generated)
         return self._forward(packed, self.sees[:, :, : self.cache.filled + self.samples])
 
     def _forward(self, packed: attention.Packed, sees: Tensor | None, **more: Any) -> Tensor:
@@ -73,6 +74,7 @@ class GeneralDecoder:
     ) -> None:
         self.network, self.switches = network, switches
         self.ids = torch.tensor(prompts, device=network.get_input_embeddings().weight.device)
+        self.prompt_length = self.ids.shape[1]
         self.cache: Any = None
         accepted = inspect.signature(network.forward).parameters
         names = ("cache", "past_key_values", "cache_params") if use_cache else ()
@@ -99,7 +101,9 @@ class GeneralDecoder:
             inputs.update({"input_ids": self.ids[:, -1:], self.cache_name: self.cache})
             if self.takes_positions:  # Bamba would count from 0 again
                 inputs["position_ids"] = torch.full_like(self.ids[:, -1:], self.ids.shape[1] - 1)
-        output = self.network(**inputs, **self.last_only)
+        places = np.arange(self.ids.shape[1])[-inputs["input_ids"].shape[1] :]
+        with edits.marked(places, places >= self.prompt_length):
+            output = self.network(**inputs, **self.last_only)
         # A model with no cache that can be reordered reads the whole sequence again.
         cache = getattr(output, self.cache_name or "", None)
         self.cache = cache if hasattr(cache, "reorder_cache") else None

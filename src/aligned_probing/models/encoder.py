@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aligned_probing.errors import UserError, nearest
-from aligned_probing.models import attention, cpu
+from aligned_probing.models import attention, cpu, edits
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.progress import Progress
@@ -25,6 +25,11 @@ class Span(NamedTuple):
 
     ids: Sequence[int]
     start: int
+    generated: int = 0  # how many of the last tokens an edit takes as generated
+
+    @property
+    def prompt_length(self) -> int:
+        return len(self.ids) - self.generated
 
 
 @torch.inference_mode()
@@ -41,7 +46,7 @@ def pooled_states(
     """
     if pooling not in POOLINGS:
         raise UserError(f"There is no pooling '{pooling}'. {nearest(pooling, POOLINGS)}")
-    pooled = [Span(span.ids, len(span.ids) - 1) for span in spans] if pooling == "last" else spans
+    pooled = [s._replace(start=len(s.ids) - 1) for s in spans] if pooling == "last" else spans
     layers: list[np.ndarray] = []
     packs = [model.can_pack(len(span.ids)) for span in spans]
 
@@ -83,11 +88,13 @@ def _side(model: LanguageModel, span: Span) -> int:
 
 def _pool(model: LanguageModel, spans: Sequence[Span], packs: bool) -> list[np.ndarray]:
     if packs:
-        packed = attention.pack([span.ids for span in spans])
+        apart = any(edit.positions != "all" for edit in model.edits)
+        lengths = [span.prompt_length for span in spans] if apart else None
+        packed = attention.pack([span.ids for span in spans], lengths)
         run, slots = partial(attention.forward, model.network, packed), packed.slots
     else:
         ids = _right_padded(spans, model.device)
-        run = partial(model.network, input_ids=ids, use_cache=False)
+        run = partial(_padded_pass, model, spans, ids)
         slots = np.arange(ids.numel()).reshape(ids.shape)
     bags = [slots[row, span.start : len(span.ids)] for row, span in enumerate(spans)]
     members = torch.as_tensor(np.concatenate(bags), device=model.device)
@@ -110,7 +117,7 @@ def log_likelihoods(model: LanguageModel, spans: Sequence[Span]) -> Tensor:
 
 def _log_likelihoods(model: LanguageModel, spans: Sequence[Span]) -> Tensor:
     ids = _right_padded(spans, model.device)
-    logits = model.network(input_ids=ids, use_cache=False).logits
+    logits = _padded_pass(model, spans, ids).logits
     ids = ids.to(logits.device)
     losses = [
         F.cross_entropy(
@@ -134,6 +141,12 @@ def log_losses(model: LanguageModel, spans: Sequence[Span]) -> np.ndarray:
     sizes = [len(span.ids) for span in spans]
     run_in_batches(work, sizes, _budget(model) // 2, Progress(len(spans), "texts"))
     return losses
+
+
+def _padded_pass(model: LanguageModel, spans: Sequence[Span], ids: Tensor) -> Any:
+    places = np.arange(ids.shape[1])
+    with edits.marked(places, places >= np.array([[span.prompt_length] for span in spans])):
+        return model.network(input_ids=ids, use_cache=False)
 
 
 def _right_padded(spans: Sequence[Span], device: torch.device) -> Tensor:

@@ -1,13 +1,16 @@
 """A loaded model with its tokenizer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from aligned_probing.models import layers, prompting, trials
 from aligned_probing.models.chat import ChatFormat
+from aligned_probing.models.edits import Edit, change
 
 # Config keys that give the longest sequence, and those that limit how far back attention looks.
 CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
@@ -25,6 +28,7 @@ class LanguageModel:
     provenance: dict[str, Any] = field(default_factory=dict)
     system: str | None = ""  # these two are as in `ModelSpec`
     thinking: bool | None = False
+    edits: tuple[Edit, ...] = field(default=(), init=False, repr=False)  # those in effect, in order
 
     @property
     def chat(self) -> ChatFormat | None:
@@ -43,6 +47,27 @@ class LanguageModel:
     @cached_property
     def layers(self) -> layers.Layers:
         return layers.find(self.network)
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """How many values a state has, for layers 0 to L."""
+        ids = torch.zeros((1, 2), dtype=torch.long, device=self.device)
+        with torch.no_grad():
+            run = partial(self.network, input_ids=ids, use_cache=False)
+            return [len(state) for state in self.layers.read(run, lambda states: states[0, 0])]
+
+    @contextmanager
+    def edited(self, edit: Edit) -> Iterator[None]:
+        """Applies the edit to every pass inside, after the edits that are in effect already."""
+        # These run the network once and are remembered, so they must see it intact.
+        _ = self.widths, self._packs, self.can_cache
+        before = self.edits
+        with self.layers.write(edit.layer, change(edit, self.layers.stream_axis)):
+            self.edits = (*before, edit)
+            try:
+                yield
+            finally:
+                self.edits = before
 
     @cached_property
     def context(self) -> float:

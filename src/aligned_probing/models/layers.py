@@ -1,4 +1,4 @@
-"""Finds a network's blocks by watching it run, and reads the states that pass between them.
+"""Finds a network's blocks by watching it run, and reads or changes the states between them.
 
 `transformers`' own `hidden_states` won't do: what it holds at an index differs between families.
 """
@@ -13,7 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module, ModuleList
+from torch.utils.hooks import RemovableHandle
 from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
 
 TOKENS = 7
 
@@ -32,6 +34,14 @@ def block_input(args: tuple, kwargs: dict[str, Any]) -> Tensor:
 
 def block_output(output: Any) -> Tensor:
     return output if torch.is_tensor(output) else output[0]
+
+
+def with_states(output: Any, states: Tensor) -> Any:
+    """The output of a block or of the body, with these states in place of its own."""
+    if isinstance(output, ModelOutput):
+        output[next(iter(output))] = states
+        return output
+    return states if torch.is_tensor(output) else type(output)((states, *output[1:]))
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,25 @@ class Layers:
                 hooks.enter_context(module.register_forward_hook(after))
             run()
         return found
+
+    def write(self, layer: int, change: Callable[[Tensor], Tensor]) -> RemovableHandle:
+        """Put `change` of a layer's states in their place, until the handle is removed.
+
+        Hooks run in the order in which they were added, so a later `read` sees the change.
+        """
+
+        def first(module: Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict]:
+            states = change(block_input(args, kwargs))
+            if args:
+                return (states, *args[1:]), kwargs
+            return args, kwargs | {"hidden_states": states}
+
+        def after(module: Module, args: tuple, output: Any) -> Any:
+            return with_states(output, change(block_output(output)))
+
+        if layer == 0:
+            return self.blocks[0].register_forward_pre_hook(first, with_kwargs=True)
+        return (*self.blocks[:-1], self.body)[layer - 1].register_forward_hook(after)
 
 
 class _Call(NamedTuple):

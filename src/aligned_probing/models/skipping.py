@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch.utils.hooks import RemovableHandle
 
 from aligned_probing.errors import UserError
@@ -19,8 +18,7 @@ def skip_block(network: Any, number: int) -> RemovableHandle:
         raise UserError(f"There is no block {number} to skip: they run from 1 to {len(blocks)}.")
 
     def pass_on(module: Any, args: tuple, kwargs: dict, output: Any) -> Any:
-        states = layers.block_input(args, kwargs)
-        return states if torch.is_tensor(output) else type(output)((states, *output[1:]))
+        return layers.with_states(output, layers.block_input(args, kwargs))
 
     # Before any hook that reads the block's output.
     return blocks[number - 1].register_forward_hook(pass_on, with_kwargs=True, prepend=True)

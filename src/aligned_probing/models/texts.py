@@ -107,7 +107,7 @@ def spans(
                 reply, chat = thoughts.split(new) if splits else Reply(None, new), bool(model.chat)
                 (new,) = replies.token_ids(tokenizer, chat, [text], [opening], [new], [reply])
             skipped = replies.answer_start(tokenizer, opening, new) if splits else 0
-            found[index] = Span([*prompt.ids, *new], len(prompt.ids) + skipped)
+            found[index] = Span([*prompt.ids, *new], len(prompt.ids) + skipped, len(new))
     _report(model, prompts, sum(len(span.ids) > model.context for span in found.values()))
     return {i: span for i, span in found.items() if span.start < len(span.ids) <= model.context}
 
@@ -124,7 +124,8 @@ def without_prompts(model: LanguageModel, spans: Sequence[Span]) -> list[Span]:
     # A sequence's first token gets a far larger state than the rest, which would swamp the mean.
     special = [i for i in (tokenizer.bos_token_id, tokenizer.eos_token_id) if i is not None]
     lead = prompting.tokenize(tokenizer, [""], model.chat)[0].ids or special[:1]
-    return [Span([*lead, *span.ids[span.start :]], len(lead)) for span in spans]
+    continuations = (span.ids[span.start :] for span in spans)
+    return [Span([*lead, *new], len(lead), len(new)) for new in continuations]
 
 
 def _report(model: LanguageModel, prompts: Sequence[TextOrMessages], too_long: int) -> None:

@@ -1,0 +1,122 @@
+"""Edits of a model's states, which last for a `with` block."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from numbers import Integral
+from typing import TYPE_CHECKING, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aligned_probing.api.labels import LabelTable, matched
+from aligned_probing.api.models import States
+from aligned_probing.errors import UserError, nearest
+from aligned_probing.probing import metrics
+
+if TYPE_CHECKING:
+    from aligned_probing.models.edits import Positions
+    from aligned_probing.models.language_model import LanguageModel
+
+
+def steer(
+    model: LanguageModel, vector: ArrayLike, *, layer: int, positions: Positions = "all"
+) -> AbstractContextManager[None]:
+    """Inside the block, `vector`, (width,), is added to the layer's states at those positions."""
+    import torch
+
+    from aligned_probing.models.edits import Edit
+
+    _check_place(model, layer, positions)
+    try:
+        shift = np.array(vector.tolist() if torch.is_tensor(vector) else vector, np.float64)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"The vector must be an array of numbers, not {vector!r:.60}. "
+            "A probe gives one with `probe.direction(layer, attribute)`."
+        ) from error
+    width = model.widths[layer]
+    if not np.isfinite(shift).all():
+        raise UserError("The vector has values that are not finite. Give a number for each.")
+    # `encode` fills a narrower layer with zeros, and so a probe's direction ends in them too.
+    if shift.shape not in ((width,), (max(model.widths),)) or shift[width:].any():
+        raise UserError(
+            f"The vector has the shape {shift.shape}, but layer {layer} of '{model.name}' takes "
+            f"({width},). Give a direction from this model's states."
+        )
+    return model.edited(Edit(int(layer), tuple(shift[:width].tolist()), positions=positions))
+
+
+def erase(
+    model: LanguageModel,
+    states: States,
+    labels: LabelTable,
+    *,
+    layer: int,
+    positions: Positions = "all",
+    spare_first: bool = False,
+) -> AbstractContextManager[None]:
+    """Inside the block, the numeric columns of `labels` are erased from the layer with LEACE.
+
+    It is fitted on `states`, to which `labels` is matched as in `probe`. `spare_first` leaves each
+    sequence's first token as it is.
+    """
+    from aligned_probing.models.edits import Edit
+    from aligned_probing.probing import erasure
+
+    _check_place(model, layer, positions)
+    _check_states(model, states)
+    given = matched(states.prompts, labels)
+    present = ~np.isnan(states.values[:, 0, 0])
+    features, values = states.values[present, layer, : model.widths[layer]], given.values[present]
+    if not np.isfinite(features).all():
+        raise UserError(
+            f"A state is not finite at layer {layer}. Set all its layers to NaN to leave it out."
+        )
+    if len(flat := np.flatnonzero(~metrics.varying(values))):
+        raise UserError(
+            f"The label '{given.attributes[flat[0]]}' cannot be erased: it is known for fewer "
+            f"than {metrics.MIN_LABELS} of the states, or never varies. Drop that column."
+        )
+    eraser = erasure.fit(features, values)
+    shift = tuple((eraser.mean @ eraser.reads.T @ eraser.writes).tolist())
+    reads, writes = (tuple(map(tuple, rows.tolist())) for rows in (eraser.reads, eraser.writes))
+    return model.edited(Edit(int(layer), shift, reads, writes, positions, bool(spare_first)))
+
+
+def _check_place(model: LanguageModel, layer: int, positions: str) -> None:
+    from aligned_probing.models.edits import Positions
+
+    last = len(model.layers.blocks)
+    if not isinstance(layer, Integral) or not 0 <= layer <= last:
+        raise UserError(
+            f"Model '{model.name}' has no layer {layer!r}. Give a whole number from 0 to {last}."
+        )
+    if positions not in (known := get_args(Positions)):
+        raise UserError(f"There are no positions '{positions}'. {nearest(positions, known)}")
+
+
+def _check_states(model: LanguageModel, states: States) -> None:
+    from aligned_probing.models.encoder import POOLINGS
+
+    fix = "Give the states of `encode(model, prompts)`."
+    if not isinstance(states, States):
+        raise UserError(f"An erasure is fitted on `States`, not on {type(states).__name__}. {fix}")
+    for kind, own, other in (
+        ("model", model.name, states.model),
+        ("revision", model.provenance.get("revision"), states.revision),
+    ):
+        if own and other and own != other:
+            raise UserError(f"The states are of the {kind} '{other}', not of '{own}'. {fix}")
+    shape = (len(states.prompts), len(model.widths), max(model.widths))
+    if states.values.shape != shape:
+        raise UserError(
+            f"The states have the shape {states.values.shape}, but model '{model.name}' gives "
+            f"(prompts, layers, width) {shape}. {fix}"
+        )
+    # An edit of each token's state carries over to their mean, but not to, say, their maximum.
+    if states.pooling not in POOLINGS:
+        raise UserError(
+            f"States with the pooling '{states.pooling}' cannot be erased, only those with "
+            f"{' or '.join(POOLINGS)}. {fix}"
+        )
