@@ -16,7 +16,7 @@ from aligned_probing.models import encoder, texts
 from aligned_probing.models.language_model import LanguageModel
 
 MODEL, LAYER = "distilgpt2", 4
-PROMPTS, ROUNDS = 8, 5
+PROMPTS, ROUNDS = 4, 5
 
 
 def speed(name: str = MODEL, layer: int = LAYER, count: int = PROMPTS) -> None:

@@ -264,6 +264,18 @@ def test_an_error_restores_the_model():
     assert tokens(model) == intact and not model.edits
 
 
+def test_an_edit_can_be_used_again_also_inside_itself():
+    model = tiny_models.model()
+    intact, edit = tokens(model), ap.steer(model, vector(), layer=1)
+    with ap.steer(model, 2 * vector(), layer=1):
+        doubled = tokens(model)
+    with edit:
+        single = tokens(model)
+    with edit, edit:
+        assert tokens(model) == doubled != single != intact
+    assert tokens(model) == intact
+
+
 def test_an_edit_is_a_value_that_can_be_stored():
     model = tiny_models.model()
     states = ap.encode(model, FITTING)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, get_args
 
@@ -15,13 +16,30 @@ from aligned_probing.errors import UserError, nearest
 from aligned_probing.probing import metrics
 
 if TYPE_CHECKING:
-    from aligned_probing.models.edits import Positions
+    from aligned_probing.models.edits import Edit, Positions
     from aligned_probing.models.language_model import LanguageModel
+
+
+@dataclass(frozen=True)
+class Editing:
+    """Applies the edit inside a `with` block. Unlike a generator's, it can be used again."""
+
+    model: LanguageModel = field(repr=False)
+    edit: Edit = field(repr=False)
+    _entered: list[AbstractContextManager[None]] = field(default_factory=list, repr=False)
+
+    def __enter__(self) -> None:
+        block = self.model.edited(self.edit)
+        block.__enter__()
+        self._entered.append(block)
+
+    def __exit__(self, *error: object) -> None:
+        self._entered.pop().__exit__(None, None, None)
 
 
 def steer(
     model: LanguageModel, vector: ArrayLike, *, layer: int, positions: Positions = "all"
-) -> AbstractContextManager[None]:
+) -> Editing:
     """Inside the block, `vector`, (width,), is added to the layer's states at those positions."""
     import torch
 
@@ -44,7 +62,7 @@ def steer(
             f"The vector has the shape {shift.shape}, but layer {layer} of '{model.name}' takes "
             f"({width},). Give a direction from this model's states."
         )
-    return model.edited(Edit(int(layer), tuple(shift[:width].tolist()), positions=positions))
+    return Editing(model, Edit(int(layer), tuple(shift[:width].tolist()), positions=positions))
 
 
 def erase(
@@ -55,7 +73,7 @@ def erase(
     layer: int,
     positions: Positions = "all",
     spare_first: bool = False,
-) -> AbstractContextManager[None]:
+) -> Editing:
     """Inside the block, the numeric columns of `labels` are erased from the layer with LEACE.
 
     It is fitted on `states`, to which `labels` is matched as in `probe`. `spare_first` leaves each
@@ -81,7 +99,7 @@ def erase(
     eraser = erasure.fit(features, values)
     shift = tuple((eraser.mean @ eraser.reads.T @ eraser.writes).tolist())
     reads, writes = (tuple(map(tuple, rows.tolist())) for rows in (eraser.reads, eraser.writes))
-    return model.edited(Edit(int(layer), shift, reads, writes, positions, bool(spare_first)))
+    return Editing(model, Edit(int(layer), shift, reads, writes, positions, bool(spare_first)))
 
 
 def _check_place(model: LanguageModel, layer: int, positions: str) -> None:
