@@ -77,5 +77,5 @@ def _chosen(edit: Edit) -> np.ndarray:
             "which they are. Use `generate` or `encode`."
         )
     places, generated = tokens
-    kinds = {"all": True, "prompt": ~generated, "generated": generated}
+    kinds = {"all": np.ones_like(generated), "prompt": ~generated, "generated": generated}
     return np.atleast_2d(kinds[edit.positions] & (places >= int(edit.spare_first)))
