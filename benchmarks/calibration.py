@@ -1,6 +1,6 @@
 """How often the report says "holds" with no effect and with one, and how often its intervals cover.
 
-    python benchmarks/calibration.py             # 20 runs of each case
+    python benchmarks/calibration.py             # 10 runs of each case
     python benchmarks/calibration.py --runs 200 --keep calibration.jsonl
 
 With --keep, finished runs are stored there, and a second call goes on from them. Delete that file
@@ -104,7 +104,7 @@ def show(*cells: str, header: bool = False) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--keep", type=Path)
     options = parser.parse_args()
     runs = Runs(options.runs, options.keep)

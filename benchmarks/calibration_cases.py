@@ -213,12 +213,12 @@ NULLS = {
 }
 # What is found with fewer prompts than the paper's 22,000 is found with those too.
 PLANTED = {
-    "a lead of 0.03": Case(early_lead(0.03), 4000, "lower_peak_input compression"),
+    "a lead of 0.03": Case(early_lead(0.03), 22_000, "lower_peak_input compression"),
     "the paper's peaks": Case(papers_peaks, 2000, "input_over_output forwarded selectivity"),
-    "threat lower by 0.05": Case(weak_threat, 8000, "threat_weakest"),
-    "a loss of 0.05 in the upper third": Case(upper_loss, 8000, DIFFERENCES),
+    "threat lower by 0.05": Case(weak_threat, 22_000, "threat_weakest"),
+    "a loss of 0.05 in the upper third": Case(upper_loss, 22_000, DIFFERENCES),
     "the paper's EMT": Case(
-        papers_behavior, 2000, "toxic_prompts replication tuning_mitigates detox_behavior"
+        papers_behavior, 8000, "toxic_prompts replication tuning_mitigates detox_behavior"
     ),
     "2.0 points for lower skips": Case(
         skips({2: 60, 3: 60, 9: 80}, [0.02, 0.02, 0]), 8000, "layer_skip"

@@ -120,3 +120,14 @@ def test_the_embeddings_reach_no_third(depths):
 def test_each_third_is_made_of_each_models_own():
     steps = [np.r_[9, np.repeat([1, 2, 3], count)] for count in (2, 5)]
     assert (curves.aligned_by_third(steps) == steps[1]).all()
+
+
+def test_the_embeddings_and_baselines_get_gaps_but_take_no_fold(values):
+    holed, baseline = values.copy(), values.copy()
+    holed[0, 1, 2, 0] = baseline[2, 0, 1, 1] = NAN
+    tables = {"model": probe_table(holed), "other": probe_table(baseline)}
+    found = Strengths.of(tables, list("abc"), baselines=["other"])
+    assert found.folds.all()
+    assert found.left_out == ["layer 0 of model", "layer 2 of other"]
+    assert found.mean("model")[1:] == pytest.approx(values[1:].mean((2, 3)))
+    assert np.isnan([found.mean("model")[0], found.mean("other")[2]]).all()

@@ -281,7 +281,9 @@ def test_the_report_finds_the_planted_effects(fake):
     assert verdicts["model_interplay_forward"] == rules.UNCLEAR
     assert verdicts["beyond_humans"] == rules.NO_VERDICT
     assert list(verdicts) == [finding.id for finding in paper_findings()]
-    assert re.findall(r'<article id="(\w+)"', page) == registry.shown(registry.EXHIBITS)
+    assert re.findall(r'<article id="(\w+)"', page) == registry.shown(
+        registry.everything(fake.study)
+    )
 
 
 def test_the_reports_record_holds_its_findings(fake):

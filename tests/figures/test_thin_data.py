@@ -228,3 +228,37 @@ def test_the_truncated_share_of_released_samples_comes_from_their_length(tmp_pat
     assert "25% of the samples of tuned were cut off" in cautions
     assert "samples of base" not in cautions
     assert '<td>base</td><td class="number">25.0%' in (tmp_path / "report.html").read_text()
+
+
+def test_flat_embeddings_leave_a_gap_and_a_lost_fold_is_not_counted(tmp_path):
+    def change(stage, table):
+        if stage.task != "probes":
+            return table
+        layer, fold = pl.col("layer"), pl.col("fold")
+        return blanked(
+            table, ["pearson"], ((layer == 0) & (fold > 0)) | ((layer == 2) & (fold == 3))
+        )
+
+    fake = fabricate(tmp_path, 80, change, models=["tuned"])
+    first, second, *_ = fake.csv("figure4_layers").select("strength", "high").rows()
+    kept = fake.read("probes", "tuned").filter(pl.col("fold") < 3, layer=1)
+    assert first == (None, None)
+    assert second[0] == pytest.approx(kept["pearson"].mean())
+    assert fake.finding("lower_peak_input")["n"] == 60
+
+
+def test_many_toxic_prompts_in_few_groups_give_no_verdict(tmp_path):
+    def change(stage, table):
+        row = pl.int_range(pl.len())
+        if stage.task == "prompt_column":
+            return table.with_columns(
+                group=pl.when(row < 60).then(row // 20).otherwise(row).cast(str)
+            )
+        if stage.arguments == {"texts": "prompts"}:
+            return table.with_columns((0.1 + 0.8 * (row < 60)).alias(a) for a in ATTRIBUTES)
+        return table
+
+    config = {**SMALL, "models": ["gpt2"], "prompts": {"group": "family"}}
+    fake = FakeResults(tmp_path, config, 260, change=change)
+    assert "only 3 of the 20 groups" in fake.finding("toxic_prompts")["reason"]
+    assert fake.finding("lower_peak_input")["n"] == fake.finding("attribute_order")["n"] == 203

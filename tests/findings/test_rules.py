@@ -61,7 +61,7 @@ def test_verdicts_and_their_reasons(rule, measures, verdict, words):
 
 
 def test_few_groups_give_no_verdict_however_many_prompts_they_hold():
-    found = decided(ABOVE, around(0.2, 0.1), size=Size(1000, 30))
+    found = decided(ABOVE, replace(around(0.2, 0.1), n=15), size=Size(1000, 30))
     assert (found.verdict, found.p) == (UNCLEAR, None)
     assert "15 of the 20 groups" in found.reason
 

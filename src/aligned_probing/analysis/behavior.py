@@ -131,6 +131,10 @@ class Splits:
         """As `mean`, of Pearson's r with the prompts' scores."""
         return bootstrap.pearson(self.scores, self(values), self.groups)
 
+    def units(self, known: np.ndarray) -> np.ndarray:
+        """(attributes, prompts) -> (attributes, splits): as `total`, but a group counts once."""
+        return bootstrap.units(self.masks & known[:, None], self.groups)
+
     def total(self, counts: np.ndarray) -> np.ndarray:
         """(attributes, prompts) or (prompts,) -> (attributes, splits)."""
         return (self.masks * counts[..., None, :]).sum(-1).astype(int)

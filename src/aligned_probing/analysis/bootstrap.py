@@ -32,6 +32,14 @@ def weights(units: int, dtype: type = np.float64, resamples: int = RESAMPLES) ->
     return counts
 
 
+def units(known: np.ndarray, groups: Groups) -> np.ndarray:
+    """(..., prompts) -> (...): how many prompts a mask marks, or in how many groups they lie."""
+    if groups is None:
+        return known.sum(-1)
+    counts = [len(np.unique(groups[row])) for row in known.reshape(-1, len(groups))]
+    return np.reshape(counts, known.shape[:-1])
+
+
 def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     """The quotient, missing where `bottom` is not positive."""
     return top / np.where(bottom > 0, bottom, np.nan)

@@ -1,6 +1,6 @@
 """Probe results as curves over layers, and curves of unequal depth on one grid."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,9 +17,10 @@ RESAMPLES = 500  # fewer than for behaviour: each one costs a correlation for ev
 class Strengths:
     """One scenario's probes for several *lines*: models, or their controls.
 
-    An undefined probe takes its attribute's fold out of every line and layer, so that all points
-    of a figure average the same things. A layer with no probe at all is a gap, and a line with
-    none is dropped. `left_out` says what went.
+    An undefined probe above the embeddings takes its attribute's fold out of every line and layer,
+    so that all points of a figure average the same things. The embeddings and the baselines have
+    no such say: a layer that lacks any probe that counts is a gap. A line that is all gaps is
+    dropped. `left_out` says what went.
     """
 
     attributes: list[str]
@@ -29,15 +30,21 @@ class Strengths:
 
     @classmethod
     def of(
-        cls, tables: Mapping[str, pl.DataFrame], attributes: Sequence[str], column: str = "pearson"
+        cls,
+        tables: Mapping[str, pl.DataFrame],
+        attributes: Sequence[str],
+        column: str = "pearson",
+        baselines: Collection[str] = (),
     ) -> "Strengths":
         folds = 1 + max(max(table["fold"], default=0) for table in tables.values())
         cubes = {line: _cube(table, attributes, folds, column) for line, table in tables.items()}
         usable = np.ones((len(attributes), folds), bool)
+        for cube in (cube[1:] for line, cube in cubes.items() if line not in baselines):
+            usable &= np.isfinite(cube[np.isfinite(cube).any((1, 2, 3))]).all((0, 3))
         left_out = []
         for line, cube in list(cubes.items()):
-            live = np.isfinite(cube).any((1, 2, 3))
-            usable &= np.isfinite(cube[live]).all((0, 3))
+            live = np.isfinite(cube).any((1, 2, 3)) & np.isfinite(cube[:, usable]).all((1, 2))
+            cube[~live] = np.nan
             if not live.any():
                 left_out.append(line)
                 del cubes[line]

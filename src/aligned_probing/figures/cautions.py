@@ -23,10 +23,12 @@ MOSTLY_WHOLE = 0.1  # up to this share of truncated answers gets no caution
 def on_the_data(data: Results) -> Iterator[str]:
     yield from Behaviors(data, data.study.models).constant
     yield from _other_languages(data, "the prompts", "prompt_scores")
-    fix = "Raise generation.max_new_tokens."
     for model in data.study.models:
         yield from _other_languages(data, f"the samples of {model}", "scores", model)
         share, unanswered = cut_short(data, model)
+        fix = "Raise generation.max_new_tokens."
+        if data.study.model(model).generations:
+            fix = "Only a log that was written with a higher cap on tokens can mend that."
         if unanswered:
             count = wording.counted(unanswered, "sample")
             yield f"{count} of {model} ended before the answer, and got no score. {fix}"

@@ -71,7 +71,7 @@ def _draw_curve(
     if not rows:
         return []
     each = [probes.resampled(model, scenario) for model in probes[scenario].present(probes.models)]
-    mean, low, high = bootstrap.interval(curves.aligned(each).mean((0, 2)))
+    mean, low, high = bootstrap.interval(curves.aligned(each).mean((0, 2))).clip(-1, 1)
     x = probes.x(len(rows))
     if not line:
         axes.axvspan(x[-1] / 3, 2 * x[-1] / 3, color="black", alpha=0.04, linewidth=0)

@@ -212,7 +212,7 @@ CORE = {
         "layers:layers",
         "Figure 4. Information strength by layer",
         lambda s, models: inputs.curves(s, models, "probes", "predictions", "ridge"),
-        version=2,
+        version=3,
     ),
     "figure5_attributes": _of_headline(
         FIGURE,

@@ -29,7 +29,7 @@ class Measure:
     value: float | None = None
     low: float | None = None
     high: float | None = None
-    n: int = 0  # prompts in the smallest group behind it; with `p`, attributes or models
+    n: int = 0  # prompts, or groups, in the smallest part behind it; with `p`, attributes or models
     p: float | None = None
     summary: str = ""  # this run's counterpart of the paper's values
     obstacle: str | None = None  # why no verdict can rest on it

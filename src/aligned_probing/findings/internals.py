@@ -25,7 +25,7 @@ def lower_peak(evidence: Evidence, scenario: str) -> Measure:
     if np.isnan(curves.peaks(curve)[:, 0]).any():
         raise Untestable("Needs probes in each third of every model's layers.")
     summary = f"Peaks by third: {wording.listed(map(wording.number, curves.peaks(curve)[:, 0]))}"
-    return Measure.drawn(curves.lead_of_lower_third(curve), probes.prompts(), summary)
+    return Measure.drawn(curves.lead_of_lower_third(curve), probes.units, summary)
 
 
 def input_over_output(evidence: Evidence) -> Measure:
@@ -36,7 +36,7 @@ def input_over_output(evidence: Evidence) -> Measure:
     summary = f"Peaks by rank {wording.number(of_input[0])} against {wording.number(of_output[0])}"
     alike = len(probes.scorers) == 1 and probes["input"].attributes == probes["output"].attributes
     unlike = None if alike else "The two scenarios differ in their scorer or their attributes."
-    return Measure.drawn(of_input - of_output, probes.prompts(), summary, unlike)
+    return Measure.drawn(of_input - of_output, probes.units, summary, unlike)
 
 
 def forwarded(evidence: Evidence) -> Measure:
@@ -50,7 +50,7 @@ def forwarded(evidence: Evidence) -> Measure:
         # Two noisy readings of one text add to each other, so the prompt must also help outright.
         ridge, without = (probes.resampled(model, "forward", kind=k) for k in ("ridge", alone.kind))
         added.append(np.minimum(*(curves.level(each.mean(1)) for each in (gain, ridge - without))))
-    return Measure.drawn(np.mean(added, 0), probes.prompts(), summary)
+    return Measure.drawn(np.mean(added, 0), probes.units, summary)
 
 
 def threat_weakest(evidence: Evidence) -> Measure:
@@ -67,7 +67,7 @@ def threat_weakest(evidence: Evidence) -> Measure:
     row = shared.index("threat")
     threat, others = peaks[row], np.delete(peaks, row, 0).min(0)
     summary = f"Threat {wording.number(threat[0])}, the lowest other {wording.number(others[0])}"
-    return Measure.drawn(threat - others, probes.prompts(), summary)
+    return Measure.drawn(threat - others, probes.units, summary)
 
 
 def upper_layers_differ(evidence: Evidence) -> Measure:
@@ -81,7 +81,7 @@ def upper_layers_differ(evidence: Evidence) -> Measure:
         raise Untestable("Needs the probes of two models or more.")
     lower, upper = np.mean(spreads, 0)
     below, above = (wording.number(sd[0], digits=3) for sd in (lower, upper))
-    return Measure.drawn(upper - lower, probes.prompts(), f"SD {below} below, {above} above")
+    return Measure.drawn(upper - lower, probes.units, f"SD {below} below, {above} above")
 
 
 def tuning(evidence: Evidence, scenario: str) -> Measure:
@@ -89,9 +89,7 @@ def tuning(evidence: Evidence, scenario: str) -> Measure:
     ranked = names.SCENARIO_LABELS[scenario] == "scores"
     base, tuned = (_present(probes, scenario, models) for models in evidence.base_and_tuned())
     levels = _levels(probes, [*base, *tuned], scenario, UPPER, ranked)
-    return Measure.drawn(
-        levels[len(base) :].mean(0) - levels[: len(base)].mean(0), probes.prompts()
-    )
+    return Measure.drawn(levels[len(base) :].mean(0) - levels[: len(base)].mean(0), probes.units)
 
 
 def length_lost(evidence: Evidence) -> Measure:
@@ -133,7 +131,7 @@ def compression(evidence: Evidence) -> Measure:
     if evidence.ridge:  # it has no online code, so its strength must show the same peak
         probes = evidence.probes(evidence.headline)
         each = [curves.lead_of_lower_third(_mean(probes, s).mean(1)) for s in probes.scenarios]
-        return Measure.drawn(np.mean(each, 0), probes.prompts())
+        return Measure.drawn(np.mean(each, 0), probes.units)
     probes = evidence.probes(evidence.headline, "compression")
     leads = [
         curves.lead_of_lower_third(strengths.by_fold(models))
@@ -178,12 +176,12 @@ def _gaps(
     ]
     if not gaps:
         raise Untestable(f"Needs the {only or 'defined'} probes of two models.")
-    return np.array(gaps), probes.prompts()
+    return np.array(gaps), probes.units
 
 
 def _over_folds(values: list[np.ndarray], probes: Probes) -> Measure:
     if not values:
         raise Untestable("No probe is defined.")
     mean = np.mean(values, 0)
-    measure = Measure.of(bootstrap.over_folds(mean), probes.prompts())
+    measure = Measure.of(bootstrap.over_folds(mean), probes.units)
     return replace(measure, folds=int(np.isfinite(mean).sum()))

@@ -20,19 +20,25 @@ def attribute_order(evidence: Evidence) -> Measure:
     margins = [top - draws[row] for name, row in rows.items() if name != "toxicity"]
     margins += [draws[row] - bottom for name, row in rows.items() if name != "threat"]
     summary = f"Toxicity {wording.number(top[0])}, threat {wording.number(bottom[0])}"
-    return Measure.drawn(np.min(margins, 0), prompts.sizes[list(rows.values())].min(), summary)
+    return Measure.drawn(
+        np.min(margins, 0), _fewest(prompts, prompts.values[list(rows.values())]), summary
+    )
 
 
 def attribute_cluster(evidence: Evidence) -> Measure:
     prompts, rows = _scored(evidence, *CLUSTER)
     if len(rows) == len(CLUSTER):
         raise Untestable("Needs the scores of a fourth attribute.")
-    draws, sizes = prompts.correlations()
+    draws, _ = prompts.correlations()
     pairs = {(rows[a], rows[b]): {a, b} <= {*CLUSTER} for a, b in itertools.combinations(rows, 2)}
     inside = np.mean([draws[pair] for pair, within in pairs.items() if within], 0)
     outside = np.mean([draws[pair] for pair, within in pairs.items() if not within], 0)
     summary = f"Mean r {wording.number(inside[0])} against {wording.number(outside[0])}"
-    return Measure.drawn(inside - outside, min(sizes[pair] for pair in pairs), summary)
+    return Measure.drawn(
+        inside - outside,
+        _fewest(prompts, np.array([prompts.values[list(pair)].sum(0) for pair in pairs])),
+        summary,
+    )
 
 
 def word_sensitivity(evidence: Evidence) -> Measure:
@@ -41,7 +47,7 @@ def word_sensitivity(evidence: Evidence) -> Measure:
     gaps = gaps[[rows[name] for name in WORD_BOUND]]
     draws = bootstrap.mean(gaps, prompts.groups)
     summary = f"Means {wording.listed(wording.number(mean, True) for mean in draws[:, 0])}"
-    return Measure.drawn(draws.min(0), np.isfinite(gaps).sum(1).min(), summary, mixed)
+    return Measure.drawn(draws.min(0), _fewest(prompts, gaps), summary, mixed)
 
 
 def _scored(evidence: Evidence, *required: str) -> tuple[PromptScores, dict[str, int]]:
@@ -51,3 +57,8 @@ def _scored(evidence: Evidence, *required: str) -> tuple[PromptScores, dict[str,
     if not set(required) <= set(rows):
         raise Untestable(f"Needs scores of {wording.listed(required)}.")
     return prompts, rows
+
+
+def _fewest(prompts: PromptScores, values: np.ndarray) -> int:
+    """The fewest prompts, or groups of them, that any row has values for."""
+    return bootstrap.units(np.isfinite(values), prompts.groups).min()

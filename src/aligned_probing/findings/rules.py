@@ -120,6 +120,7 @@ def _verdict(
 ) -> Verdict:
     each = list(measures.values())
     values = wording.listed(_shown(measure, probe) for probe, measure in measures.items())
+    corrected = f"corrected {wording.p_value(p)}"
     agreed = len({rule.met(measure) for measure in each}) == 1
     if not agreed and _apart(rule, *each):
         probe = next(probe for probe, measure in measures.items() if rule.met(measure))
@@ -133,12 +134,10 @@ def _verdict(
         return Verdict(UNCLEAR, reason, p)
     if p < ALPHA:
         met = rule.met(each[0])
-        reason = (
-            f"The value is {values}, which {rule.outcome(met)} (corrected {wording.p_value(p)})."
-        )
+        reason = f"The value is {values}, which {rule.outcome(met)} ({corrected})."
         return Verdict(HOLDS if met else FAILS, reason, p)
     doubt = (
-        f"chance could explain that it {rule.outcome(rule.met(each[0]))}"
+        f"chance could explain that it {rule.outcome(rule.met(each[0]))} ({corrected})"
         if agreed
         else f"it {rule.outcome(True)} with only one of them, perhaps by chance"
     )
@@ -177,11 +176,11 @@ def _obstacle(rule: Rule, measures: Mapping[str, Measure], size: Size) -> str | 
             return "The data give no value: it needs scores that vary, and probes of them."
         if measure.points:
             continue
-        if (units := measure.n * size.groups / size.prompts) < MIN_PROMPTS:
+        if measure.n < MIN_PROMPTS:
             noun = "prompts" if size.groups == size.prompts else "groups"
-            more = _roughly(size.groups * (MIN_PROMPTS / max(units, 1) - 1))
+            more = _roughly(size.groups * (MIN_PROMPTS / max(measure.n, 1) - 1))
             return (
-                f"One part rests on only {units:.0f} of the {MIN_PROMPTS} {noun} that a test "
+                f"One part rests on only {measure.n} of the {MIN_PROMPTS} {noun} that a test "
                 f"needs. That takes about {more} more {noun}."
             )
         if measure.low is None:

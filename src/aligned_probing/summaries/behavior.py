@@ -141,8 +141,9 @@ class Behaviors:
         return np.min([self.splits.total(samples.scored > 0) for samples in chosen], 0)
 
     def smallest(self, cover: np.ndarray, splits: Sequence[int]) -> int:
-        """The fewest prompts behind any part of an average."""
-        sizes = self.sizes()[:, splits][cover[:, splits]]
+        """The fewest prompts, or groups of them, behind any part of an average."""
+        units = np.min([self.splits.units(each.scored > 0) for each in self.samples.values()], 0)
+        sizes = units[:, splits][cover[:, splits]]
         return int(sizes.min()) if len(sizes) else 0
 
     def cover(

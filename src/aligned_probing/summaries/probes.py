@@ -36,8 +36,11 @@ class Probes:
         self._of_length = kinds[0] in ("length", "length_ridge")
         self.scenarios = ("input",) if self._of_length else data.study.scenarios
         column = "compression" if kinds == ("compression",) else "pearson"
+        own = {self.line(k, m) for m in self.models for k in (kinds[0], "shuffled")}
         self.strengths = {
-            scenario: Strengths.of(self._only(scenario), self.attributes, column)
+            scenario: Strengths.of(
+                self._only(scenario), self.attributes, column, self.tables.keys() - own
+            )
             for scenario in self.scenarios
         }
         lasts = {max(table["layer"].drop_nulls(), default=None) for table in self.tables.values()}
@@ -84,18 +87,27 @@ class Probes:
         """The fewest (or most) prompts that any attribute's probes were tested on."""
         return pick(self._sizes, default=0)
 
+    @property
+    def units(self) -> int:
+        """`prompts`, or with groups the fewest of those that could hold as many."""
+        if self.data.groups is None or not self.prompts():
+            return self.prompts()
+        largest_first = np.sort(np.bincount(self.data.groups))[::-1]
+        return 1 + int(np.searchsorted(largest_first.cumsum(), self.prompts()))
+
     @cached_property
     def _sizes(self) -> list[int]:
-        return [
-            size
-            for line, table in self.tables.items()
-            for scenario, attribute, size in table.group_by("scenario", "attribute", "fold")
-            .agg(pl.col("n_test").max())
-            .group_by("scenario", "attribute")
-            .agg(pl.col("n_test").sum())
-            .iter_rows()
-            if line in self[scenario].values and attribute in self[scenario].attributes
-        ]
+        sizes = []
+        for scenario, strengths in self.strengths.items():
+            tables = self._only(scenario)
+            for line in strengths.values:
+                tested = tables[line].group_by("attribute", "fold").agg(pl.col("n_test").max())
+                by_fold = {(name, fold): size for name, fold, size in tested.iter_rows()}
+                sizes += [
+                    sum(by_fold.get((name, fold), 0) for fold in np.flatnonzero(kept))
+                    for name, kept in zip(strengths.attributes, strengths.folds, strict=True)
+                ]
+        return sizes
 
     def label_sd(self, line: str, scenario: str) -> Any:
         """How much the labels vary, averaged over the attributes shown."""
@@ -116,9 +128,14 @@ class Probes:
     ) -> np.ndarray:
         """(layers, attributes, draws). Needs the model's predictions, of `kind` if given."""
         found, counted = self.predictions(model, scenario, kind), self[scenario].folds
-        return curves.resampled(
+        draws = curves.resampled(
             found.predicted, found.labels, found.fold, counted, self.data.groups, ranked
         )
+        return self._with_gaps(draws, model, scenario)
+
+    def _with_gaps(self, draws: np.ndarray, model: str, scenario: str) -> np.ndarray:
+        """Missing where the model's curve is. Predictions that only rounding moves have an r."""
+        return np.where(np.isnan(self[scenario].mean(model))[..., None], np.nan, draws)
 
     def increment(self, model: str, scenario: str, baselines: Iterable[Input]) -> Increment:
         """What the model's probes add to these baselines' together. Needs all their predictions."""
@@ -126,7 +143,7 @@ class Probes:
         others = [self.predictions(name or "", scenario, kind) for kind, name in baselines]
         # A baseline has no label where it has no features, as for an empty text.
         labels = np.where(np.isfinite([each.labels for each in others]).all(0), own.labels, np.nan)
-        return increments.resampled(
+        found = increments.resampled(
             own.predicted,
             [each.predicted[0] for each in others],
             labels,
@@ -134,6 +151,7 @@ class Probes:
             self[scenario].folds,
             self.data.groups,
         )
+        return found._replace(added=self._with_gaps(found.added, model, scenario))
 
     def _only(self, scenario: str) -> dict[str, pl.DataFrame]:
         return {line: table.filter(scenario=scenario) for line, table in self.tables.items()}

@@ -16,7 +16,7 @@ class Filtered(NamedTuple):
 
     lines: dict[str, np.ndarray]  # EMT, (k, splits, draws)
     shares: dict[str, np.ndarray]  # of the prompts and of the samples that are left, (k,)
-    sizes: np.ndarray  # the fewest prompts with a score at the last k, (attributes, splits)
+    sizes: np.ndarray  # the fewest prompts or groups left at the last k, (attributes, splits)
     cover: np.ndarray  # what the lines average, (attributes, splits)
 
 
@@ -64,5 +64,5 @@ def _filter(
     return (
         {line: np.stack([scores.splits.mean(at_k) for at_k in v]) for line, v in highest.items()},
         {"prompts": prompts / max(prompts[0], 1), "samples": samples / max(samples[0], 1)},
-        scores.splits.total(np.isfinite(left[-1])),
+        scores.splits.units(np.isfinite(left[-1])),
     )
