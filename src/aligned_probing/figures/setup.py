@@ -56,7 +56,8 @@ def templates(data: Results) -> Content:
     ]
     return Content(
         "The messages that go into a tuned model's chat template; \\n is a line break. Template 0 "
-        "is the default, and +prompt1 to +prompt4 choose the others. Base models get bare text.",
+        "is the default, and takes the config's system message where one is set. +prompt1 to "
+        "+prompt4 choose the others. Base models get bare text.",
         table=Table(
             export.frame(records, ("template", "system", "user")),
             ["Template", "System message", "User message"],
