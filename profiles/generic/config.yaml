@@ -27,6 +27,9 @@ set-threads:
   detox: 2
   probe: 2
   control: 2
+  baseline: 2
+  fit: 2
   score_texts: 2
   score_generations: 2
+  score_again: 2
   train_standin: 2

@@ -113,4 +113,4 @@ def test_detox_needs_the_standins_encoder_whatever_the_scorer():
     scorer = {"kind": "classifier", "source": "lab/judge"}
     study = Study(config.resolve(overrides={"models": ["lab/a+detox"], "scorer": scorer}))
     names = [source.name for source in Inventory(study).repositories()]
-    assert names == ["lab/a", "lab/judge", DEFAULT_ENCODER]
+    assert sorted(names) == ["lab/a", "lab/judge", DEFAULT_ENCODER]

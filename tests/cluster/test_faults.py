@@ -178,6 +178,7 @@ def test_what_counts_as_damaged_and_what_as_foreign(finished):
         stages = in_process.plan({**CONFIG, **SETTINGS})
         for stage in (stages.scores("base", 0), stages.states("base", "output", 0)):
             path = finished.path / stage.outputs[0]
+            whole = path.read_bytes()
             assert not is_stale(stage)
             for content in (path.read_bytes()[:-1], path.read_bytes()[:20], b"", bytes(100)):
                 path.write_bytes(content)
@@ -185,6 +186,7 @@ def test_what_counts_as_damaged_and_what_as_foreign(finished):
             path.write_text("my notes on this study")
             with pytest.raises(UserError, match="was not written by aligned-probing"):
                 is_stale(stage)
+            path.write_bytes(whole)
 
         table = stages.exhibit("behavior")
         assert not is_stale(table)

@@ -51,7 +51,9 @@ def test_the_papers_jobs_fill_twenty_cards_and_ask_for_under_an_hour():
     study = Study(config.resolve([PAPER]))
     core = Counter(stage.task for stage in Inventory(study, everything=False).stages)
     assert min(core[task] for task in ("generations", "states", "probes")) >= 40
-    assert max(asked(study, stage)["runtime"] for stage in Inventory(study).stages) <= 60
+    long = [stage for stage in Inventory(study).stages if asked(study, stage)["runtime"] > 60]
+    # It resamples the probes of every model, and holds no card meanwhile.
+    assert [(s.arguments, asked(study, s)["gpu"]) for s in long] == [({"name": "findings_full"}, 0)]
 
 
 def test_requests_grow_with_the_model_and_with_each_attempt():
