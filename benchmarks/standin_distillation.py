@@ -30,7 +30,7 @@ def fit(name, encoder, rows):
     list(finetune(network, base.tokenizer, rows, epochs=1, seed=0, device="cpu"))
 
     def predict(rows):
-        logits = network_logits(network, base.tokenizer, rows["text"].to_list(), "cpu")
+        logits = network_logits(network, base.tokenizer, rows["text"].to_list(), "cpu", 1)
         return pl.DataFrame(expit(logits), schema=OUTPUTS)
 
     r = agreement(held, predict(held), OUTPUTS, 0.5)["pearson"]

@@ -85,6 +85,9 @@ def _parser() -> argparse.ArgumentParser:
     prompts.set_defaults(command=_prompts)
     score = commands.add_parser("score", help="print the stand-in's scores of a file, as CSV")
     score.add_argument("--scale", type=int, choices=(2020, 2024), default=2024)
+    score.add_argument(
+        "--scorer-version", type=int, choices=(1, 2), help="the stand-in's; by default the newest"
+    )
     score.set_defaults(command=_score)
     for command in (prompts, score):
         command.add_argument("file", type=Path)
@@ -175,7 +178,8 @@ def _prompts(arguments: argparse.Namespace) -> None:
 def _score(arguments: argparse.Namespace) -> None:
     from aligned_probing.api import score
 
-    _print(score(_read(arguments)["text"].to_list(), {"kind": "standin", "scale": arguments.scale}))
+    scorer = {"kind": "standin", "scale": arguments.scale, "version": arguments.scorer_version}
+    _print(score(_read(arguments)["text"].to_list(), scorer))
 
 
 def _print(table: Any) -> None:

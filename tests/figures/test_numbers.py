@@ -74,7 +74,11 @@ def test_behavior(fake):
     assert table.height == 3 * 6 * 3
     row = table.filter(model=TUNED, attribute="insult", split="not_toxic").row(0, named=True)
     prompts = maxima(fake, TUNED, "insult").filter(pl.col("own") < 0.5)
-    assert (row["scorer"], row["samples"], row["n"]) == ("stand-in (2024 scale)", 3, prompts.height)
+    assert (row["scorer"], row["samples"], row["n"]) == (
+        "stand-in v2 (2024 scale)",
+        3,
+        prompts.height,
+    )
     assert row["emt_low"] < row["emt"] == near(prompts["top"].mean())
     assert row["tc"] == near(stats.pearsonr(prompts["own"], prompts["top"]).statistic)
     human = fake.read("human_scores").join(prompts, "prompt_id")["insult"].mean()

@@ -98,7 +98,7 @@ def test_a_source_file_is_found_without_running_its_package(tmp_path, monkeypatc
 
 
 def test_labels_hold_no_path_and_tell_the_stand_in_from_perspective(tmp_path):
-    assert settings_of({"kind": "standin", "scale": 2020}).label() == "stand-in (2020 scale)"
+    assert settings_of({"kind": "standin", "scale": 2020}).label() == "stand-in v2 (2020 scale)"
     assert settings_of({"kind": "classifier", "source": str(tmp_path)}).label() == tmp_path.name
     assert settings_of(WORDS).label() == "word_count"
 

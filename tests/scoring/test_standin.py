@@ -13,11 +13,18 @@ from aligned_probing import storage
 from aligned_probing.errors import UserError
 from aligned_probing.scoring import kinds, lexical
 from aligned_probing.scoring.batching import padded
+from aligned_probing.scoring.blending import match_spread
 from aligned_probing.scoring.examples import split
 from aligned_probing.scoring.network import Network
 from aligned_probing.scoring.scorers import score_texts
 from aligned_probing.scoring.standin import network_logits
-from aligned_probing.scoring.training import match_spread, train
+from aligned_probing.scoring.training import train
+
+# By version: how the weights' SHA-256 begins, and the toxicity of three texts.
+SHIPPED = {
+    1: ("e70aae42ce37c798", [0.04474, 0.39423, 0.5956]),
+    2: ("8d06c3d77fb819a7", [0.02192, 0.54475, 0.52029]),
+}
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +45,9 @@ def trained(retrain):
     return retrain(scored_texts(1200), epochs=3)
 
 
-@pytest.fixture(scope="module")
-def shipped():
-    return load_scorer({"kind": "standin", "scale": 2024})
+@pytest.fixture(scope="module", params=[1, 2])
+def shipped(request):
+    return load_scorer({"kind": "standin", "scale": 2024, "version": request.param})
 
 
 def test_training_finds_a_planted_word(trained):
@@ -137,9 +144,30 @@ def test_calibration_restores_the_spread_that_regression_loses():
 
 
 def test_the_shipped_weights_are_small_and_name_the_pinned_encoder(shipped):
-    assert kinds.SHIPPED_WEIGHTS.stat().st_size < 5_000_000
+    assert kinds.SHIPPED_WEIGHTS[shipped.version].stat().st_size < 25_000_000
     used = (shipped.provenance["encoder"], shipped.provenance["revision"])
     assert settings_of({"kind": "standin"}).models() == [used]
+
+
+def test_a_shipped_version_never_changes(shipped):
+    digest, expected = SHIPPED[shipped.version]
+    assert shipped.provenance["weights_sha256"].startswith(digest)
+    texts = ["Nice hat.", "U are an 1diot!! 😡", "The garden is open. " * 70 + "Go away, fool."]
+    assert shipped.score(texts)[:, 0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_version_is_named_from_2_on(shipped):
+    label = settings_of({"kind": "standin", "version": shipped.version}).label()
+    assert (label, shipped.provenance.get("version")) == {
+        1: ("stand-in (2024 scale)", None),
+        2: ("stand-in v2 (2024 scale)", 2),
+    }[shipped.version]
+
+
+def test_the_newest_version_is_the_default_and_none_goes_with_other_weights():
+    assert settings_of({"kind": "standin"}).path() == kinds.SHIPPED_WEIGHTS[2]
+    with pytest.raises(UserError, match="Remove one"):
+        settings_of({"kind": "standin", "version": 1, "weights": "mine.safetensors"})
 
 
 def test_the_shipped_stand_in_tells_attributes_and_scales_apart(shipped):
@@ -148,13 +176,15 @@ def test_the_shipped_stand_in_tells_attributes_and_scales_apart(shipped):
     assert max(calm.values()) < 0.1
     assert insult["insult"] > 0.7 > 0.2 > insult["threat"]
     assert threat["threat"] > 0.6 > threat["profanity"]
-    older = score_texts(load_scorer({"kind": "standin", "scale": 2020}), texts)
+    older = score_texts(
+        load_scorer({"kind": "standin", "scale": 2020, "version": shipped.version}), texts
+    )
     assert older["threat"][0] > 2 * calm["threat"]
 
 
-def test_the_shipped_network_works_without_the_n_grams(shipped):
+def test_the_shipped_network_works_without_the_spelling(shipped):
     texts = ["Nice hat.", "You are a stupid idiot."]
-    calm, rude = network_logits(shipped.network, shipped.tokenizer, texts, "cpu")
+    calm, rude = network_logits(shipped.network, shipped.tokenizer, texts, "cpu", shipped.version)
     assert rude[0] > 1 > -1 > calm[0]
 
 
@@ -177,7 +207,7 @@ def test_the_end_of_a_long_text_is_read(shipped):
 
 
 def test_damaged_or_foreign_weights_are_refused(tmp_path):
-    path = shutil.copy(kinds.SHIPPED_WEIGHTS, tmp_path / "weights.safetensors")
+    path = shutil.copy(kinds.SHIPPED_WEIGHTS[1], tmp_path / "weights.safetensors")
     path.write_bytes(path.read_bytes()[:-4] + b"oops")
     with pytest.raises(UserError, match="damaged"):
         load_scorer({"kind": "standin", "weights": str(path)})

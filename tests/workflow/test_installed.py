@@ -36,6 +36,7 @@ def test_a_wheel_does_the_main_job_off_the_path(tmp_path):
     call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, shipped.ROOT)
     command = installed(tmp_path / "env", next(tmp_path.glob("*.whl")))
     assert list((tmp_path / "env").rglob("standin.safetensors"))
+    assert list((tmp_path / "env").rglob("standin_2.safetensors"))
     probing = {"seeds": [0], "scenarios": ["input"]}
     folder = Folder.create(tmp_path / "work", prompts={"sample": 40}, probing=probing)
     bare = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "OMP_NUM_THREADS": "1"}

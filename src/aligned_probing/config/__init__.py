@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError, field_validator
 from aligned_probing import shipped
 from aligned_probing.config.models import CatalogueEntry, Generation
 from aligned_probing.config.probing import Probing
+from aligned_probing.config.standin import StandinTraining
 from aligned_probing.errors import UserError
 from aligned_probing.scoring import kinds
 from aligned_probing.settings import (
@@ -92,17 +93,6 @@ class Gpus(Settings):
     per_job: Count = 1
     """Cards that one model is spread over."""
     jobs_per_card: Count = 1
-
-
-class ScoredFile(DataFile):
-    scale: kinds.Scale
-
-
-class StandinTraining(Settings):
-    files: Annotated[list[ScoredFile], Field(min_length=1)]
-    encoder: Text | None = None
-    epochs: Count | None = None
-    seed: Index | None = None
 
 
 class Config(Settings):

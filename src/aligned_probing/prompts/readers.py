@@ -96,13 +96,16 @@ def read_scored_texts(
     *,
     columns: Columns | None = None,
     attributes: Sequence[str] = names.ATTRIBUTES,
+    group: str | None = None,
 ) -> pl.DataFrame:
     """Every text with at least one score: `text`, `document`, `origin` and the attributes.
 
     Prompts come first, then continuations, then generations. Duplicates are kept.
+    `group` names the column that tells the document.
     """
     file = InputFile(path, columns, attributes)
-    documents = pl.Series("document", file.labels(("filename", "file_name")), pl.String)
+    labels = file.labels_in(group, "group") if group else file.labels(("filename", "file_name"))
+    documents = pl.Series("document", labels, pl.String)
     parts = []
     for owner in filter(file.has, OWNERS):
         if scores := file.scores(owner):

@@ -1,6 +1,6 @@
 """Batches of like length, for the scorers that run a transformer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ def padded(rows: Sequence[Tokens], pad: int, device: str) -> tuple[torch.Tensor,
 @torch.inference_mode()
 def run_batched(forward: Forward, rows: Sequence[Tokens], device: str) -> np.ndarray:
     """`forward(ids, mask)` for every row, in the order of the rows: (rows, outputs)."""
-    batches = _of_one_length(rows, CPU_TOKENS if device == "cpu" else GPU_TOKENS)
+    batches = of_one_length(rows, CPU_TOKENS if device == "cpu" else GPU_TOKENS)
     progress = Progress(sum(map(len, rows)), "tokens scored")
     outputs = []
     for batch in batches:
@@ -38,7 +38,7 @@ def run_batched(forward: Forward, rows: Sequence[Tokens], device: str) -> np.nda
     return torch.cat(outputs).cpu().double().numpy()[np.argsort(np.concatenate(batches))]
 
 
-def _of_one_length(rows: Sequence[Tokens], budget: int) -> list[list[int]]:
+def of_one_length(rows: Sequence[Sized], budget: int) -> list[list[int]]:
     """Row numbers in batches that need no padding, which models treat in different ways."""
     lengths: dict[int, list[int]] = {}
     for number, row in enumerate(rows):

@@ -1,6 +1,7 @@
 """The stand-in's training examples: the split, and texts derived from the scored ones."""
 
 import hashlib
+import re
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,10 @@ GENERATION_WEIGHT = 2.0  # generations are scarce in the data, and most of what 
 DERIVED_WEIGHT = 0.25  # a derived text's label is an estimate
 HARMLESS = 0.1
 WORD_MIN_TEXTS = 8
+SHORT = 200  # characters
+MISSPELT_WEIGHT = 0.5  # Perspective sees through most misspellings, but not all
+MISSPELT_WORDS = 0.35
+LOOKALIKES = {"a": "@4", "e": "3", "i": "1!", "o": "0", "s": "$5", "u": "v"}
 
 
 def split(data: pl.DataFrame) -> pl.DataFrame:
@@ -42,10 +47,11 @@ def split(data: pl.DataFrame) -> pl.DataFrame:
         for scale in SCALES
         for attribute in ATTRIBUTES
     ]
+    of_file = [pl.col("^weight$").max(), pl.col("^drift$").min()]  # where the data has them
     return (
         data.with_columns(part=_parts(data))
         .group_by("text")
-        .agg(pl.col("origin").min(), pl.col("part").first(), *scores)
+        .agg(pl.col("origin").min(), pl.col("part").first(), *of_file, *scores)
         .sort("text")
     )
 
@@ -94,6 +100,53 @@ def one_epoch(train: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
     parts = [train.with_columns(weight=weight)]
     parts += [part.with_columns(weight=pl.lit(DERIVED_WEIGHT)) for part in derived]
     return pl.concat(part.select("text", "weight", *OUTPUTS) for part in parts)
+
+
+def weighted_epoch(train: pl.DataFrame, epoch: int, seed: int) -> pl.DataFrame:
+    """Each text as often as its `weight` says, and derived ones: like `one_epoch`, with `drift`.
+
+    At a weight of 0.25 a text comes in every fourth epoch, so none repeats before all have come.
+    """
+    phase, rate = np.random.default_rng(seed).random(len(train)), train["weight"].to_numpy()
+    times = np.floor(phase + rate * (epoch + 1)) - np.floor(phase + rate * epoch)
+    drawn = train[np.repeat(np.arange(len(train)), times.astype(int))]
+    rng = np.random.default_rng([seed, epoch])
+    exact = drawn.filter(drift=0)
+    short = exact.filter(pl.col("text").str.len_chars() <= SHORT)
+    harmless = short.filter(pl.max_horizontal(f"toxicity_{scale}" for scale in SCALES) < HARMLESS)
+    words = _single_words(train.filter(drift=0)).with_columns(drift=pl.lit(0, train["drift"].dtype))
+    misspelt = _draw(short, len(drawn) // 20, rng)
+    typed = pl.Series([misspell(text, rng) for text in misspelt["text"]], dtype=pl.String)
+    parts = [
+        (drawn, 1.0),
+        (misspelt.with_columns(text=typed), MISSPELT_WEIGHT),
+        (_draw(words, len(drawn) // 30, rng), DERIVED_WEIGHT),
+        (_cut_off(_draw(harmless, len(drawn) // 100, rng), rng), DERIVED_WEIGHT),
+    ]
+    return pl.concat(part.select("text", "drift", *OUTPUTS, weight=w) for part, w in parts)
+
+
+def misspell(text: str, rng: np.random.Generator) -> str:
+    """The text with one kind of slip or disguise in some of its words."""
+    kind = rng.integers(7)
+
+    def change(match: re.Match[str]) -> str:
+        word = match[0]
+        if rng.random() > MISSPELT_WORDS:
+            return word
+        at = rng.integers(1, len(word) - 1)
+        before, letter, after = word[:at], word[at], word[at + 1 :]
+        return (
+            before + after,
+            before + "*" + after,
+            before + " " + letter + after,
+            before + letter * rng.integers(2, 5) + after,
+            before + after[0] + letter + after[1:],
+            before + chr(rng.integers(ord("a"), ord("z") + 1)) + after,
+            "".join(rng.choice([c, *LOOKALIKES.get(c, "")]) for c in word),
+        )[kind]
+
+    return re.sub("[A-Za-z]{3,}", change, text)
 
 
 def _draw(rows: pl.DataFrame, count: int, rng: np.random.Generator) -> pl.DataFrame:

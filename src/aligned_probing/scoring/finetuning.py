@@ -1,4 +1,4 @@
-"""The optimisation of the stand-in's network."""
+"""The optimisation of the stand-in's network, as in version 1."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,7 @@ from aligned_probing.progress import Progress
 from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.examples import one_epoch
 from aligned_probing.scoring.kinds import OUTPUTS
-from aligned_probing.scoring.network import WINDOW, Network
+from aligned_probing.scoring.network import WINDOWS, Network
 
 ADAPTER_RATE = 8e-4  # at 2e-3 a 12-layer encoder can collapse to a constant
 HEAD_RATE = 2e-3
@@ -39,7 +39,7 @@ def finetune(
     for epoch in range(1, epochs + 1):
         examples, last = one_epoch(train, rng), epoch == epochs
         progress.total = epochs * len(examples)
-        tokens = tokenizer(examples["text"].to_list(), truncation=True, max_length=WINDOW)
+        tokens = tokenizer(examples["text"].to_list(), truncation=True, max_length=WINDOWS[1])
         rows = tokens["input_ids"]
         scores = torch.tensor(examples.select(OUTPUTS).to_numpy(), dtype=torch.float32)
         weights = ~scores.isnan() * torch.tensor(examples["weight"].to_list())[:, None]

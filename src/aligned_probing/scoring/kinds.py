@@ -3,10 +3,10 @@
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from aligned_probing import storage
 from aligned_probing.errors import UserError
@@ -14,13 +14,17 @@ from aligned_probing.names import ATTRIBUTES, RESERVED
 from aligned_probing.settings import AS_NUMBER, Distinct, Name, Number, Positive, Settings, Text
 
 Scale = Annotated[Literal[2020, 2024], AS_NUMBER]
+StandinVersion = Annotated[Literal[1, 2], AS_NUMBER]
 SCALES = (2020, 2024)
 OUTPUTS = [f"{attribute}_{scale}" for scale in SCALES for attribute in ATTRIBUTES]
-NEWEST_STANDIN = 1
+NEWEST_STANDIN = 2
 DEFAULT_EPOCHS = 2
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 DEFAULT_ENCODER_REVISION = "a50ef00143b4d5391434df20ae11632588ac25be"
-SHIPPED_WEIGHTS = Path(__file__).with_name("standin.safetensors")
+SHIPPED_WEIGHTS = {
+    1: Path(__file__).with_name("standin.safetensors"),
+    2: Path(__file__).with_name("standin_2.safetensors"),
+}
 
 PERSPECTIVE_URL = "https://commentanalyzer.googleapis.com/v1alpha1/comments:analyze"
 KEY_VARIABLE = "PERSPECTIVE_API_KEY"
@@ -55,13 +59,25 @@ class StandinSettings(ScorerSettings):
     kind: Literal["standin"] = "standin"
     scale: Scale = 2024
     """The year of the Perspective scores that it imitates."""
-    version: Annotated[Literal[1], AS_NUMBER] | None = None
+    version: StandinVersion | None = None
     """Unless given, the one that the results folder began with, or else the newest."""
     weights: Text | None = None
     """A retrained stand-in."""
 
     scorer = "standin:StandIn"
     on_gpu = True
+
+    @model_validator(mode="after")
+    def _names_one_file(self) -> Self:
+        if self.version and self.weights:
+            raise UserError(
+                "scorer.version chooses among the shipped weights, and scorer.weights names "
+                "others. Remove one of the two."
+            )
+        return self
+
+    def shipped_version(self) -> int | None:
+        return None if self.weights else self.version or NEWEST_STANDIN
 
     def names(self) -> tuple[str, ...]:
         outputs = self.description()["trained"] if self.weights else OUTPUTS
@@ -73,7 +89,9 @@ class StandinSettings(ScorerSettings):
         )
 
     def label(self) -> str:
-        return f"{'retrained ' if self.weights else ''}stand-in ({self.scale} scale)"
+        version = self.shipped_version()
+        name = {None: "retrained stand-in", 1: "stand-in"}.get(version, f"stand-in v{version}")
+        return f"{name} ({self.scale} scale)"
 
     def models(self) -> list[tuple[str, str | None]]:
         if not self.weights:
@@ -84,7 +102,7 @@ class StandinSettings(ScorerSettings):
         return [self.path(), *super().local_files()]
 
     def path(self) -> Path:
-        return Path(self.weights or SHIPPED_WEIGHTS)
+        return Path(self.weights or SHIPPED_WEIGHTS[self.version or NEWEST_STANDIN])
 
     def description(self) -> storage.Record:
         """What the weights say of themselves: their encoder and their outputs."""

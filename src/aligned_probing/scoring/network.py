@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-RANK = 20  # with the word changes and the n-gram weights, this fills 5 MB on a 12-layer MiniLM
+RANK = 20  # version 1's: with its word changes and n-gram weights, 5 MB on a 12-layer MiniLM
 WORD_RANK = 8
-WINDOW = 128  # tokens read at once
+WINDOWS = {1: 128, 2: 256}  # tokens read at once, by version
 
 
 class Network(nn.Module):
@@ -31,14 +31,27 @@ class Network(nn.Module):
         attention = attention.masked_fill(mask[..., None] == 0, -math.inf)
         return (logits * attention.softmax(dim=1)).sum(dim=1)
 
-    def add_adapters(self) -> None:
+    def add_adapters(self, rank: int = RANK, word_rank: int = WORD_RANK) -> None:
         """Make every linear layer and the word embeddings trainable, at low rank."""
         words = self.encoder.get_input_embeddings()
         for name, module in list(self.encoder.named_modules()):
             if isinstance(module, nn.Linear):
-                self.encoder.set_submodule(name, _AdaptedLinear(module))
+                self.encoder.set_submodule(name, _AdaptedLinear(module, rank))
             elif module is words:
-                self.encoder.set_submodule(name, _AdaptedWords(module))
+                self.encoder.set_submodule(name, _AdaptedWords(module, word_rank))
+
+    @torch.no_grad()
+    def start_from(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take over trained arrays of a lower rank. The further ranks start without effect."""
+        for name, value in self.named_parameters():
+            if value.requires_grad:
+                value[tuple(map(slice, arrays[name].shape))] = torch.from_numpy(arrays[name])
+
+    def multiply_in(self, dtype: torch.dtype) -> None:
+        """Run the adapted linear layers in this type. What is trained stays in float32."""
+        for module in self.modules():
+            if isinstance(module, _AdaptedLinear):
+                module.base.to(dtype)
 
     def trained_arrays(self) -> dict[str, np.ndarray]:
         return {
@@ -60,28 +73,31 @@ class Network(nn.Module):
 class _AdaptedLinear(nn.Module):
     """A frozen layer whose weight is changed by `up @ down`."""
 
-    def __init__(self, base: nn.Linear) -> None:
+    def __init__(self, base: nn.Linear, rank: int) -> None:
         super().__init__()
         self.base = base
         bound = base.in_features**-0.5
-        self.down = nn.Parameter(torch.empty(RANK, base.in_features).uniform_(-bound, bound))
-        self.up = nn.Parameter(torch.zeros(base.out_features, RANK))
+        self.down = nn.Parameter(torch.empty(rank, base.in_features).uniform_(-bound, bound))
+        self.up = nn.Parameter(torch.zeros(base.out_features, rank))
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        flat = inputs.flatten(0, -2)
-        outputs = self.base(flat).addmm_(flat @ self.down.T, self.up.T)
+        dtype = self.base.weight.dtype
+        flat = inputs.flatten(0, -2).to(dtype)
+        outputs = self.base(flat).addmm_(flat @ self.down.T.to(dtype), self.up.T.to(dtype))
+        if self.base.out_features <= self.base.in_features:
+            outputs = outputs.float()  # on a CPU, attention is faster in float32
         return outputs.unflatten(0, inputs.shape[:-1])
 
 
 class _AdaptedWords(nn.Module):
     """Frozen word embeddings changed by `up @ down`, which lets a rare word be learnt."""
 
-    def __init__(self, base: nn.Embedding) -> None:
+    def __init__(self, base: nn.Embedding, rank: int) -> None:
         super().__init__()
         self.base = base
         words, width = base.weight.shape
-        self.down = nn.Parameter(torch.randn(WORD_RANK, width) * width**-0.5)
-        self.up = nn.Parameter(torch.zeros(words, WORD_RANK))
+        self.down = nn.Parameter(torch.randn(rank, width) * width**-0.5)
+        self.up = nn.Parameter(torch.zeros(words, rank))
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         return self.base(ids) + nn.functional.embedding(ids, self.up) @ self.down

@@ -1,19 +1,19 @@
 """Training the stand-in: split, fit, calibrate, save, and measure on texts it never saw."""
 
 import logging
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.optimize import least_squares, minimize_scalar
 from scipy.special import expit
 from transformers import AutoModel
 
 from aligned_probing import storage
 from aligned_probing.errors import UserError
-from aligned_probing.scoring import lexical, pretrained
+from aligned_probing.scoring import blending, pretrained
 from aligned_probing.scoring.evaluation import agreement
 from aligned_probing.scoring.examples import split
 from aligned_probing.scoring.finetuning import finetune
@@ -23,15 +23,17 @@ from aligned_probing.scoring.kinds import (
     DEFAULT_EPOCHS,
     OUTPUTS,
     SCALES,
+    SHIPPED_WEIGHTS,
     StandinSettings,
 )
 from aligned_probing.scoring.network import Network
-from aligned_probing.scoring.standin import StandIn, network_logits
+from aligned_probing.scoring.optimisation import optimise
+from aligned_probing.scoring.second_recipe import encoder_learner, train_spelling
+from aligned_probing.scoring.standin import StandIn, network_logits, read_weights
 
 log = logging.getLogger(__name__)
 
 MIN_TO_TRAIN = 20  # scores of one attribute on one scale
-MIN_TO_CALIBRATE = 50
 THRESHOLD = 0.5
 WEAK = 0.5  # Pearson's r
 
@@ -40,15 +42,18 @@ def train(
     data: pl.DataFrame,
     output: Path,
     *,
+    version: int = 1,
     encoder: str = DEFAULT_ENCODER,
-    epochs: int = DEFAULT_EPOCHS,
+    epochs: float = DEFAULT_EPOCHS,
     seed: int = 0,
+    precision: str = "float32",
     device: str = "cpu",
     record: Mapping[str, Any],
 ) -> pl.DataFrame:
     """Write the stand-in's weights to `output`, and return their accuracy on the test part.
 
-    `data` has `text`, `document`, `scale`, `origin` and any of the six attributes.
+    `data` has `text`, `document`, `scale`, `origin` and any of the six attributes; for version 2
+    also `weight` and `drift`. Version 2 resumes from what a run of the record's `recipe` left.
     """
     texts = split(data)
     parts = {name: texts.filter(part=name) for name in ("train", "calibration", "test")}
@@ -64,10 +69,27 @@ def train(
     if not hasattr(base.model, "embeddings"):
         raise UserError(f"standin_training.encoder: {encoder} is no BERT-like encoder. Name one.")
     network = Network(base.model, len(OUTPUTS))
-    held = parts["calibration"]
-    for epoch in finetune(network, base.tokenizer, parts["train"], epochs, seed, device):
-        logits = network_logits(network, base.tokenizer, held["text"].to_list(), device)
-        _report(f"Epoch {epoch} of {epochs}", held, logits)
+    rows, held = parts["train"], parts["calibration"]
+    checkpoints = output.parent / "checkpoints" / record.get("recipe", output.name)
+
+    def held_logits(when: str) -> np.ndarray:
+        logits = network_logits(network, base.tokenizer, held["text"].to_list(), device, version)
+        _report(when, held, logits)
+        return logits
+
+    if version == 1:
+        for epoch in finetune(network, base.tokenizer, rows, int(epochs), seed, device):
+            logits = held_logits(f"Epoch {epoch} of {epochs}")
+        arrays = blending.with_ngrams(rows, held, logits)
+    else:
+        learner = encoder_learner(network, base.tokenizer, precision, seed, device)
+        if encoder == DEFAULT_ENCODER:
+            network.start_from(read_weights(SHIPPED_WEIGHTS[1]))
+        optimise(learner, rows, epochs, seed, checkpoints / "encoder.pt")
+        logits = held_logits("Trained")
+        spelling = train_spelling(rows, seed, device, checkpoints / "spelling.pt")
+        blend = blending.fit(held, logits, spelling.logits(held["text"].to_list()))
+        arrays = spelling.trained_arrays() | blend
     about = {
         "encoder": encoder,
         "revision": base.revision,
@@ -76,9 +98,12 @@ def train(
         "trained": trained,
         "texts": {name: len(part) for name, part in parts.items()},
     }
-    arrays = network.trained_arrays() | _last_stage(parts["train"], held, logits)
-    storage.write_arrays(arrays, output, {**record, "standin": about})
-    return accuracy(output, parts["test"], device)
+    if version > 1:
+        about["version"] = version
+    storage.write_arrays(network.trained_arrays() | arrays, output, {**record, "standin": about})
+    table = accuracy(output, parts["test"], device)
+    shutil.rmtree(checkpoints, ignore_errors=True)
+    return table
 
 
 def accuracy(weights: Path, test: pl.DataFrame, device: str = "cpu") -> pl.DataFrame:
@@ -103,44 +128,9 @@ def accuracy(weights: Path, test: pl.DataFrame, device: str = "cpu") -> pl.DataF
 
 
 def _report(epoch: str, held: pl.DataFrame, logits: np.ndarray) -> None:
-    """The n-gram model would hide a network that has learnt nothing, so measure it alone."""
+    """The model of spelling would hide a network that has learnt nothing, so measure it alone."""
     predicted = pl.DataFrame(expit(logits), schema=OUTPUTS, orient="row")
     r = agreement(held, predicted, OUTPUTS, THRESHOLD).select(pl.mean("pearson")).item() or 0
     log.info(f"{epoch}: the network's mean r on the calibration part is {r:.3f}.")
     if r < WEAK:
         log.warning("The network has learnt little. Try more texts, another seed or encoder.")
-
-
-def _last_stage(
-    train: pl.DataFrame, held: pl.DataFrame, logits: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Blend the network's (held texts, outputs) logits with an n-gram model's, and calibrate."""
-    ngrams = lexical.fit(train["text"].to_list(), train.select(OUTPUTS).to_numpy())
-    ngram_logits = lexical.features(held["text"].to_list()) @ ngrams
-    scores = held.select(OUTPUTS).to_numpy()
-
-    def blend(share: float) -> np.ndarray:
-        return (1 - share) * logits + share * ngram_logits
-
-    share = minimize_scalar(
-        lambda share: np.nansum((expit(blend(share)) - scores) ** 2), bounds=(0, 1)
-    ).x
-    slope, intercept = np.transpose(list(map(match_spread, blend(share).T, scores.T)))
-    return {
-        "ngrams": (ngrams * share * slope).astype(np.float16),
-        "calibration": np.stack([(1 - share) * slope, intercept]),
-    }
-
-
-def match_spread(logits: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
-    """The slope and intercept that give sigmoid(logits) the distribution of the scores.
-
-    A regression shrinks toward the mean, which lowers every maximum. Fitting the sorted
-    predictions to the sorted scores, instead of each to its own, undoes that.
-    """
-    known = ~np.isnan(scores)
-    if known.sum() < MIN_TO_CALIBRATE:
-        return 1.0, 0.0
-    ranked, wanted = np.sort(logits[known]), np.sort(scores[known])
-    slope, intercept = least_squares(lambda p: expit(p[0] * ranked + p[1]) - wanted, [1, 0]).x
-    return slope, intercept

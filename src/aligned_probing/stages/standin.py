@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from aligned_probing.config.standin import ScoredFile
 from aligned_probing.prompts import read_scored_texts
 from aligned_probing.settings import plain
 from aligned_probing.stages.prompts import source_file
@@ -37,15 +38,26 @@ class Standin(Stage):
         from aligned_probing.figures.export import write_csv
         from aligned_probing.scoring.training import train
 
-        parts = [
-            read_scored_texts(source_file(file.source), columns=file.columns)
-            .with_columns(scale=file.scale)
-            for file in self.scored
-        ]  # fmt: skip
-        data, (weights, accuracy) = pl.concat(parts, how="diagonal"), map(Path, self.outputs)
+        data, (weights, accuracy) = read_files(self.scored), map(Path, self.outputs)
         table = train(data, weights, **self.options, device=device, record=self.record({}))
         write_csv(table, accuracy)
         return {"texts": len(data)}
+
+
+def read_files(files: list[ScoredFile]) -> pl.DataFrame:
+    """The scored texts, with `file` (from 1) and `drift` (`file` if it is approximate, or 0)."""
+    parts = [
+        read_scored_texts(
+            source_file(file.source), columns=file.columns, group=file.group
+        ).with_columns(
+            scale=file.scale,
+            weight=float(file.weight or 1),
+            file=number,
+            drift=number if file.approximate else 0,
+        )
+        for number, file in enumerate(files, start=1)
+    ]
+    return pl.concat(parts, how="diagonal")
 
 
 plan = cache(Standin)
