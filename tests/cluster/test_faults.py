@@ -210,3 +210,15 @@ def test_a_failed_job_shows_one_line_and_logs_its_traceback(finished):
     assert "Traceback" not in output
     (log,) = re.findall(r"^Error: .*KeyError.* \(log: (.*)\)$", output, re.M)
     assert 'letters.py", line 2' in (finished.path / log).read_text()
+
+
+def test_a_full_disk_under_the_store(cramped):
+    fault, folder = cramped
+    before = {path: path.read_bytes() for path in folder.path.glob("results/store/*/*/*")}
+    folder.configure(**SETTINGS, generation={**CONFIG["generation"], "samples": 4})
+    samples = SCORES.replace("scores/", "")
+    done = sabotaged(folder, f"{fault}:store/samples", samples)
+    assert done.returncode and "Error: The disk is full." in done.stdout
+    assert {path: path.read_bytes() for path in folder.path.glob("results/store/*/*/*")} == before
+    (folder.path / "filler").unlink(missing_ok=True)
+    assert "will sample 80 continuations with base; 240 are in the store" in folder.run(samples)
