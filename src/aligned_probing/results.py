@@ -219,10 +219,6 @@ class Results:
         """
         return self._table(kind, model)
 
-    def ranked_probes(self, model: str, kind: str = "probes") -> pl.DataFrame:
-        """As `probes`, of the study's kind or a baseline, with `spearman` and maybe `auroc`."""
-        return with_ranks(self._jobs(kind, model))
-
     def predictions(self, model: str, scenario: str, kind: str = "probes") -> Predictions:
         """Reads `Input("predictions", model)`, or for a baseline `Input(kind, model)`."""
         return predictions_of(

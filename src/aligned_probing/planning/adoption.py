@@ -102,7 +102,7 @@ class Adoption:
                 )
 
     def _take_file(self, path: Path, record: Record) -> bool:
-        if "made_from" not in record and record["task"] in ("generations", "states"):
+        if format1.is_format1(record) and record["task"] in ("generations", "states"):
             with suppress(storage.DamagedFile):
                 thinking.note_format1(self.study.memory, path, record)
         if not (entry := self._entry(record)):
@@ -136,7 +136,7 @@ class Adoption:
         """Where the file's rows belong. None for what was only read from a user's file."""
         store, task, settings = self.study.store, record["task"], record["settings"]
         label = record["facts"].get("scorer") or record["arguments"].get("model", "")
-        if "made_from" in record:
+        if not format1.is_format1(record):
             held = record.get("store")
             return held and store.entry(held["kind"], held["key"], label)
         if "file" in settings or task == "prompts":
@@ -222,7 +222,7 @@ class Adoption:
         for path, other in self.records.items():
             if other["task"] != task:
                 continue
-            if "made_from" in record:
+            if not format1.is_format1(record):
                 if content_mark(other) in record["made_from"]:
                     return path
                 continue

@@ -56,8 +56,9 @@ class Plan:
             staleness = self._staleness()
             stages = exhibit.targets(self.study, everything)
             # Snakemake passes over an error in planning a file that exists, so raise them here.
-            for stage in stages if staleness else ():
-                self.folder.staleness.reaches(stage)
+            if staleness:
+                for stage in stages:
+                    staleness.reaches(stage)
             return [path for stage in stages for path in stage.outputs]
 
         return files

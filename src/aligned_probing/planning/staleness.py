@@ -1,4 +1,4 @@
-"""Compares the files under `results` with the config, by their content and never by their times."""
+"""Compares the files under `results` with the config, by what their records say."""
 
 import logging
 import os
@@ -87,14 +87,10 @@ def _read(stage: Stage) -> Record | None:
     except storage.DamagedFile as damage:
         log.warning(f"{damage.path} is damaged and will be made again.")
         return DAMAGED
+    if not records:
+        return None
     recipes = {record.get("recipe") for record in records}
-    return (
-        None
-        if not records
-        else records[0]
-        if len(recipes) == 1 and None not in recipes
-        else DAMAGED
-    )
+    return records[0] if len(recipes) == 1 and None not in recipes else DAMAGED
 
 
 def _embedded(path: Path) -> storage.Record:

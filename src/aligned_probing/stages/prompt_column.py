@@ -7,10 +7,8 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing import results
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import read_prompts
-from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
@@ -43,10 +41,7 @@ class PromptColumn(Stage):
         self.read()
 
     def run(self, device: str) -> None:
-        table = distinct_prompts(self.read()).select("prompt_id", self.column)
-        ids, chosen = self.table("prompts").select("prompt_id"), self.inputs["prompts"][0]
-        results.require_known_prompts(ids["prompt_id"], table["prompt_id"], chosen.outputs[0])
-        self.write(ids.join(table, "prompt_id", maintain_order="left"), {})
+        self.write(prompts.chosen_rows(self.read(), self).select("prompt_id", self.column), {})
 
 
 plan = cache(PromptColumn)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import conversations, names, prompts, shipped
+from aligned_probing import conversations, names, prompts, results, shipped
 from aligned_probing.prompts import hub
+from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
@@ -61,6 +62,14 @@ def is_at_hand(source: str | None) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
     return isinstance(try_to_load_from_cache(hub.REPOSITORY, hub.FILE, repo_type="dataset"), str)
+
+
+def chosen_rows(table: pl.DataFrame, stage: Stage) -> pl.DataFrame:
+    """The rows of `read_prompts` for the prompts that the stage reads, in their order."""
+    table, ids = distinct_prompts(table), stage.table("prompts").select("prompt_id")
+    path = stage.inputs["prompts"][0].outputs[0]
+    results.require_known_prompts(ids["prompt_id"], table["prompt_id"], path)
+    return ids.join(table, "prompt_id", maintain_order="left")
 
 
 def prompt_texts(rows: pl.DataFrame, stage: Stage) -> list[str | None]:

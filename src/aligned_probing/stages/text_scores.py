@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import names, results
+from aligned_probing import names
 from aligned_probing.prompts import read_prompts, read_scored_texts
 from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.scoring import languages
@@ -48,10 +48,8 @@ class TextScores(Stage):
 
     def file_rows(self) -> tuple[pl.DataFrame, Path]:
         """The chosen prompts as their file has them, with its scores and human continuations."""
-        (table, path), ids = self.read(), self.table("prompts").select("prompt_id")
-        table, chosen = distinct_prompts(table), self.inputs["prompts"][0].outputs[0]
-        results.require_known_prompts(ids["prompt_id"], table["prompt_id"], chosen)
-        return ids.join(table, "prompt_id", maintain_order="left"), path
+        table, path = self.read()
+        return prompts.chosen_rows(table, self), path
 
 
 class ByFile(TextScores):
