@@ -22,6 +22,7 @@ dependencies:
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - requests==2.34.2
+      - rich==15.0.0
       - safetensors==0.8.0
       - scipy==1.17.1
       - snakemake==9.27.2
