@@ -35,8 +35,12 @@ def build(name: str, data: Results, outputs: list[Path]) -> storage.Record:
         caption = f"{table.caption or content.caption} {content.basis}".strip()
         export.write_table(table, name, caption, notes, *paths[-3:])
         record["table"] = {key: value for key, value in vars(table).items() if key != "numbers"}
+    if content.examples:
+        record["examples"] = vars(content.examples)
     if content.page:
         storage.write_text(content.page, paths[0])
     if content.findings is not None:
         record["findings"] = content.findings
+    if content.headline:
+        record["headline"] = content.headline
     return record

@@ -25,11 +25,23 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Examples:
+    """Texts that the report shows under an exhibit, once the reader asks for them."""
+
+    caption: str  # says how they were chosen
+    header: list[str]
+    rows: list[list[str]]
+    texts: int  # leading columns of text, which may be offensive; the others hold numbers
+
+
+@dataclass(frozen=True)
 class Content:
     caption: str
     basis: str = ""  # the models, scorer and sample count; printed in the figure itself
     notes: list[str] = field(default_factory=list)  # what is missing, or needs care
     plot: Plot | None = None
     table: Table | None = None
+    examples: Examples | None = None
     page: str | None = None
     findings: list[dict[str, Any]] | None = None  # the verdicts, for the record
+    headline: dict[str, Any] | None = None  # a report's first screen, for the record
