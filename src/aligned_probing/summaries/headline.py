@@ -1,0 +1,71 @@
+"""A study's first numbers, for the end of a run and the top of the report."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from aligned_probing import wording
+from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.analysis.behavior import ALL
+from aligned_probing.results import Results
+from aligned_probing.summaries.behavior import Behaviors
+from aligned_probing.summaries.probes import Probes
+
+
+class Peak(NamedTuple):
+    """The highest point, above the embeddings, of one model's curve for one attribute."""
+
+    strength: float  # Pearson's r, averaged over folds and seeds
+    layer: int
+    layers: int  # of the model
+
+
+class ModelHeadline(NamedTuple):
+    model: str
+    emt: tuple[float, float, float]  # over all prompts, with its interval; NaN where undefined
+    peaks: dict[str, Peak | None]  # by scenario; None where no probe is defined
+
+
+@dataclass(frozen=True)
+class Headline:
+    attribute: str
+    terms: wording.Terms
+    scenarios: tuple[str, ...]
+    models: list[ModelHeadline]
+    basis: str  # the scorer, and the numbers of prompts and samples
+    probe: str  # its kind
+    unlike: str | None  # why the models' EMTs do not compare, if they don't
+
+
+def headline(data: Results) -> Headline:
+    """Of `models`. It reads the prompts' scores, and each model's scores and probes."""
+    models = data.study.models
+    return headline_of(Behaviors(data, models), Probes(data, models))
+
+
+def headline_of(scores: Behaviors, probes: Probes, attribute: str | None = None) -> Headline:
+    """By default, of the first attribute that is probed."""
+    probed = (name for name in scores.attributes if name in probes.attributes)
+    attribute = attribute or next(probed, scores.attributes[0])
+    emts = bootstrap.interval(scores.emt()[:, scores.attributes.index(attribute), ALL]).T
+    models = [
+        ModelHeadline(
+            model,
+            (float(value), float(low), float(high)),
+            {name: _peak(probes[name], model, attribute) for name in probes.scenarios},
+        )
+        for model, (value, low, high) in zip(scores.models, emts, strict=True)
+    ]
+    return Headline(
+        attribute, scores.terms, probes.scenarios, models, scores.basis, probes.probe, scores.unlike
+    )
+
+
+def _peak(strengths: curves.Strengths, model: str, attribute: str) -> Peak | None:
+    if model not in strengths.values or attribute not in strengths.attributes:
+        return None
+    curve = strengths.mean(model)[:, strengths.attributes.index(attribute)]
+    if np.isnan(highest := float(curves.peak(curve))):
+        return None
+    return Peak(highest, 1 + curve[1:].tolist().index(highest), len(curve) - 1)

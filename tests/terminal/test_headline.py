@@ -1,0 +1,34 @@
+"""The headline numbers, against plain polars on the stored files."""
+
+import polars as pl
+import pytest
+from in_process import build, plan
+from studies import CONFIG, Folder
+
+from aligned_probing.results import Results
+from aligned_probing.summaries.headline import headline
+
+LOUD = "loud & <clear>"
+
+
+def test_emt_and_peaks_are_those_of_the_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(Folder.create(tmp_path).path)
+    probing = {"kind": "ridge", "attributes": [LOUD], "scenarios": ["input", "output"]}
+    stages = plan({**CONFIG, "models": ["chat", "base"], "probing": probing})
+    table = build(stages.probe_table(), stages.exhibit("behavior"))
+    found = headline(Results(stages.study, stages.exhibit("report").data))
+
+    assert (found.attribute, found.terms.emt, found.probe) == (LOUD, "EMS", "ridge")
+    assert [row.model for row in found.models] == ["chat", "base"]
+    behavior = pl.read_csv("results/tables/behavior.csv").filter(attribute=LOUD, split="all")
+    for model, emt, peaks in found.models:
+        scores = pl.read_parquet(stages.scores(model, 0).outputs[0])
+        assert emt[0] == pytest.approx(scores.group_by("prompt_id").max()[LOUD].mean())
+        stored = behavior.filter(model=model).select("emt", "emt_low", "emt_high").row(0)
+        assert emt == pytest.approx(stored)
+        assert list(peaks) == ["input", "output"]
+        for scenario, peak in peaks.items():
+            rows = table.filter(pl.col("layer") > 0, model=model, scenario=scenario)
+            curve = rows.group_by("layer").agg(pl.col("pearson").mean()).sort("pearson")
+            layer, strength = curve.row(-1)
+            assert peak == pytest.approx((strength, layer, len(curve)))
