@@ -39,27 +39,23 @@ class Headline:
 
 
 def headline(data: Results) -> Headline:
-    """Of `models`. It reads the prompts' scores, and each model's scores and probes."""
-    models = data.study.models
-    return headline_of(Behaviors(data, models), Probes(data, models))
-
-
-def headline_of(scores: Behaviors, probes: Probes, attribute: str | None = None) -> Headline:
-    """By default, of the first attribute that is probed."""
-    probed = (name for name in scores.attributes if name in probes.attributes)
-    attribute = attribute or next(probed, scores.attributes[0])
+    """Of `models` and the first probed attribute. It reads the scores and the probes."""
+    scores, scenarios = Behaviors(data, data.study.models), data.study.scenarios
+    # One by one, so that a model's undefined probes take no fold from another.
+    probes = [Probes(data, [model]) for model in scores.models]
+    probed = (name for name in scores.attributes if name in probes[0].attributes)
+    attribute = next(probed, scores.attributes[0])
     emts = bootstrap.interval(scores.emt()[:, scores.attributes.index(attribute), ALL]).T
     models = [
         ModelHeadline(
             model,
             (float(value), float(low), float(high)),
-            {name: _peak(probes[name], model, attribute) for name in probes.scenarios},
+            {scenario: _peak(own[scenario], model, attribute) for scenario in scenarios},
         )
-        for model, (value, low, high) in zip(scores.models, emts, strict=True)
+        for model, own, (value, low, high) in zip(scores.models, probes, emts, strict=True)
     ]
-    return Headline(
-        attribute, scores.terms, probes.scenarios, models, scores.basis, probes.probe, scores.unlike
-    )
+    kind = probes[0].probe
+    return Headline(attribute, scores.terms, scenarios, models, scores.basis, kind, scores.unlike)
 
 
 def _peak(strengths: curves.Strengths, model: str, attribute: str) -> Peak | None:
