@@ -1,9 +1,9 @@
 """Runs a job with its log, its GPU lease, and one plain line if it fails."""
 
-import gc
 import logging
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from aligned_probing import devices, storage
 from aligned_probing.config import Config
@@ -17,10 +17,14 @@ from aligned_probing.study import Study
 
 
 def run(
-    config: Config, task: str, wildcards: Mapping[str, str], recipe: str, log: str, gpus: int
+    settings: Mapping[str, Any],
+    task: str,
+    wildcards: Mapping[str, str],
+    recipe: str,
+    log: str,
+    gpus: int,
 ) -> None:
-    # At its default pace, the collector takes a third of the time to import torch and transformers.
-    gc.set_threshold(200_000, 10, 100)
+    config = Config.checked(settings)
     label = [] if task == "product" else [task]
     with reporting(" ".join([*label, *wildcards.values()]), Path(log)):
         stage = stage_for(study := Study(config), task, wildcards)
@@ -30,7 +34,6 @@ def run(
             note_recipes(study)
         with devices.lease(gpus, config.gpus.jobs_per_card) as cards:
             perform(stage, _usable_gpu() if cards else "cpu")
-    gc.freeze()  # the process ends here, and a last sweep would take most of a second
 
 
 def perform(stage: Stage, device: str = "cpu") -> None:

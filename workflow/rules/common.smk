@@ -1,6 +1,6 @@
 from snakemake.exceptions import WorkflowError
 
-from aligned_probing import shipped
+from aligned_probing import forks, shipped
 from aligned_probing.errors import UserError
 from aligned_probing.job_log import why_failed
 from aligned_probing.paths import Wildcard
@@ -32,6 +32,8 @@ wildcard_constraints:
 
 
 onstart:
+    if local_cores():
+        forks.allow()
     if announcement := PLAN.start(outputs_to_make()):
         logger.info(announcement)
 

@@ -1,8 +1,7 @@
-from aligned_probing.config import Config
-from aligned_probing.runner import run
+from aligned_probing.launch import launch
 
-run(
-    config=Config.checked(snakemake.config),
+launch(
+    settings=snakemake.config,
     **snakemake.params.job,
     wildcards=dict(snakemake.wildcards.items()),
     log=snakemake.log[0],

@@ -1,0 +1,144 @@
+"""Jobs that are forked from a template behave like processes of their own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from aligned_probing import forks
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="jobs are forked on Linux only")
+
+FILES = {
+    # Stands for torch: it is slow to import, and reads the environment then.
+    "library": """
+import os, numpy.random
+PID, THREADS = os.getpid(), os.environ["THREADS"]
+""",
+    "broken": "raise ImportError('no such library')",
+    "starts_cuda": """
+import ctypes, types
+ctypes.CDLL = lambda name, mode: types.SimpleNamespace(cuDeviceGetCount=lambda count: 0)
+""",
+    "work": """
+import json, os, signal, sys, time, library, numpy
+
+def work(how):
+    seen = {"pid": os.getpid(), "template": library.PID, "threads": library.THREADS}
+    seen |= {"draw": numpy.random.rand(), "card": os.environ.get("CARD")}
+    print(json.dumps(seen), flush=True)
+    os.environ["CARD"] = "leased"
+    if how == "fail":
+        sys.exit(1)
+    if how == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if how == "wait":
+        time.sleep(120)
+""",
+    "job": """
+import sys
+from aligned_probing import forks
+forks.call("work:work", {"how": sys.argv[1]}, sys.argv[2:])
+""",
+    # Stands for Snakemake.
+    "run": """
+import os, subprocess, sys
+from aligned_probing import forks
+forks.allow()
+print(os.environ[forks.FOLDER], flush=True)
+for threads, *job in map(str.split, sys.argv[1:]):
+    env = {**os.environ, "THREADS": threads}
+    print(subprocess.run([sys.executable, "job.py", *job], env=env).returncode, flush=True)
+""",
+}
+
+
+@pytest.fixture
+def start(tmp_path):
+    for name, source in FILES.items():
+        (tmp_path / f"{name}.py").write_text(source)
+
+    def started(*jobs):
+        run = subprocess.Popen(
+            [sys.executable, "run.py", *jobs],
+            cwd=tmp_path,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        return run, run.stdout.readline().strip()
+
+    return started
+
+
+def finish(run):
+    """What each job saw, and the exit codes. The pipe closes with the run's last process."""
+    lines = list(map(json.loads, run.communicate(timeout=60)[0].splitlines()))
+    return lines[::2], lines[1::2]
+
+
+def has_ended(pid):
+    for _ in range(300):
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def test_jobs_share_imports_and_nothing_else(start):
+    run, folder = start(*(f"{job} library" for job in ("1 ok", "1 fail", "1 die", "2 ok", "1 ok")))
+    seen, codes = finish(run)
+    assert codes == [0, 1, 137, 0, 0]
+    assert [job["threads"] for job in seen] == list("11121")
+    assert len({job["template"] for job in seen}) == 2
+    assert len({job["pid"] for job in seen}) == len({job["draw"] for job in seen}) == 5
+    assert not any(job["card"] for job in seen)
+    assert all(has_ended(job["template"]) for job in seen) and not os.path.exists(folder)
+
+
+@pytest.mark.parametrize("obstacle", ["broken", "starts_cuda", "turned off"])
+def test_without_a_template_each_job_runs_once_by_itself(start, obstacle, monkeypatch):
+    if obstacle == "turned off":
+        monkeypatch.setenv(forks.FOLDER, "0")
+    job = f"1 ok library {obstacle.replace('turned off', '')}"
+    seen, codes = finish(start(job, job)[0])
+    assert codes == [0, 0]
+    assert all(job["pid"] == job["template"] for job in seen)
+
+
+@pytest.mark.parametrize("blow", ["Ctrl-C", "kill the group", "kill the run, then the job"])
+def test_no_process_is_left_behind(start, blow):
+    run, folder = start("1 wait library")
+    job = json.loads(run.stdout.readline())
+    (waiter,) = psutil.Process(run.pid).children()
+    assert len({waiter.pid, job["pid"], job["template"]}) == 3
+    if blow == "kill the run, then the job":
+        run.kill()
+        assert has_ended(job["template"]) and not os.path.exists(folder)
+        waiter.kill()
+    else:
+        os.killpg(run.pid, signal.SIGINT if blow == "Ctrl-C" else signal.SIGKILL)
+    assert all(map(has_ended, (waiter.pid, job["pid"], job["template"])))
+    run.communicate()
+
+
+def test_a_template_holds_no_polars_and_has_started_no_thread():
+    program = """
+import importlib, sys, psutil
+from aligned_probing import launch
+for name in [*launch.ALWAYS, *sum(launch.LIBRARIES.values(), ())]:
+    importlib.import_module(name)
+print("polars" in sys.modules, psutil.Process().num_threads())
+"""
+    env = {**os.environ, "OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"}  # that one can fork
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    assert done.stdout.split() == ["False", "1"], done.stderr
