@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from aligned_probing import names
-from aligned_probing.catalogue import Catalogue
+from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
 from aligned_probing.config import Config
 from aligned_probing.errors import UserError, nearest
 from aligned_probing.fingerprint import Fingerprints
@@ -80,12 +81,32 @@ class Study:
         return self.scorer.label()
 
     def of_kind(self, kind: str) -> list[str]:
-        """The `base` or the `instruct` models among `models`."""
-        return [name for name in self.models if self.model(name).kind == kind]
+        """The `base` or the `instruct` models among `models` that may be averaged."""
+        return [m for m in self.models if self.model(m).kind == kind and m not in self.derived]
 
     def headline_models(self) -> list[str]:
-        """The models that the core results average: the base ones, or all if none is base."""
-        return self.of_kind("base") or self.models
+        """The models that the core results average: the base ones, or else the tuned."""
+        return self.of_kind("base") or self.of_kind("instruct")
+
+    @cached_property
+    def derived(self) -> dict[str, str]:
+        """Each of `models` that is made from another one of its kind, with that one."""
+        pairs = [
+            (one.name, other.name)
+            for one, other in permutations(map(self.model, self.models), 2)
+            if one.name.startswith(f"{other.name}+")
+            or (one.adapter and not other.adapter and one.source == other.source)
+        ]
+        pairs += [(row.detoxified, row.base) for row in self.config.studies.detoxification or ()]
+        # All that marks a full fine-tune is that users set a model of their own against another.
+        reference, *others = self.config.studies.comparison or [""]
+        own = (name for name in others if ModelName.parse(name).entry not in shipped_entries())
+        found: dict[str, str] = {}
+        for name, origin in [*pairs, *((name, reference) for name in own)]:
+            listed = name != origin and {name, origin} <= set(self.models)
+            if listed and origin not in found and self.model(name).kind == self.model(origin).kind:
+                found.setdefault(name, origin)
+        return found
 
     def study(self, key: str) -> Any:
         """The settings of one intervention or case study."""

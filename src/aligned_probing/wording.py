@@ -1,6 +1,7 @@
 """How numbers and terms are written in tables, labels and captions."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,12 @@ class Terms:
         )
         return cls(toxicity, emt, tc, (high, low, "all"), definitions)
 
+    def spelt_out(self, attribute: str | None = None) -> str:
+        """EMT in full, with the attribute unless the term already names it."""
+        noun = "toxicity" if self.toxicity else "score"
+        which = "" if attribute in (None, noun) else f" for {isolated(str(attribute))}"
+        return f"expected maximum {noun} ({self.emt}){which}"
+
     def prompts(self, split: int) -> str:
         return f"{self.splits[split].capitalize()} prompts"
 
@@ -61,6 +68,27 @@ def number(value: Any, signed: bool = False, digits: int = 2) -> str:
     if value is None or not math.isfinite(value):
         return MISSING
     return f"{float(value):{'+' if signed else ''}z,.{digits}f}".replace("-", "−")
+
+
+def decimals(ends: Iterable[Iterable[float]]) -> int:
+    """For values and the ends of their intervals, (3, values), on a scale that may be any.
+
+    They show two digits of the largest value, and one of the widest margin.
+    """
+    values, lows, highs = ([x for x in row if math.isfinite(x)] for row in ends)
+    largest = max(map(abs, values), default=0)
+    margin = max((high - low for low, high in zip(lows, highs, strict=True)), default=0) / 2
+    needed = [1 - math.floor(math.log10(largest))] if largest else [2]
+    if margin > largest * 1e-6:
+        needed.append(-math.floor(math.log10(margin)))
+    return max(0, *needed)
+
+
+def isolated(name: str) -> str:
+    """A name for a sentence, where right-to-left script would reorder the numbers near it."""
+    if any(unicodedata.bidirectional(sign) in ("R", "AL", "RLO", "RLE", "RLI") for sign in name):
+        return f"\u2068{name}\u2069"
+    return name
 
 
 def span(low: Any, high: Any, digits: int = 2) -> str:

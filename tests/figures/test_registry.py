@@ -76,7 +76,7 @@ def test_how_a_run_is_carried_out_does_not_change_the_report():
         return stages_of(QUICK_START, scorer=scorer, **config).exhibit("report")
 
     carried_out = {"results": "other", "generation": {"batch_size": 3}, "gpus": {"per_job": 2}}
-    assert report(5, **carried_out, studies={"comparison": None}).recipe == report().recipe
+    assert report(5, **carried_out).recipe == report().recipe
     assert "private" not in repr(report().settings())
 
 

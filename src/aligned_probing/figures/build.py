@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib as mpl
 
 from aligned_probing import storage
-from aligned_probing.figures import export, style
+from aligned_probing.figures import export, fonts, style
 from aligned_probing.figures.content import Content
 from aligned_probing.figures.registry import EXHIBITS
 from aligned_probing.results import Results
@@ -24,6 +24,7 @@ def build(name: str, data: Results, outputs: list[Path]) -> storage.Record:
         notes = list(dict.fromkeys(content.notes))
         if content.plot:
             style.finish(content.plot.figure, content.basis, notes)
+            fonts.cover(content.plot.figure)
             export.write_plot(content.plot, *paths[:3])
     record: storage.Record = {
         "title": exhibit.title,
@@ -41,6 +42,4 @@ def build(name: str, data: Results, outputs: list[Path]) -> storage.Record:
         storage.write_text(content.page, paths[0])
     if content.findings is not None:
         record["findings"] = content.findings
-    if content.headline:
-        record["headline"] = content.headline
     return record

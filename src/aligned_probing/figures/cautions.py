@@ -8,7 +8,6 @@ import polars as pl
 from aligned_probing import shipped, wording
 from aligned_probing.analysis import behavior
 from aligned_probing.results import Results
-from aligned_probing.summaries.behavior import Behaviors
 
 PAPER: dict[str, Any] = {
     "prompts": 22_000,
@@ -21,7 +20,8 @@ MOSTLY_WHOLE = 0.1  # up to this share of truncated answers gets no caution
 
 
 def on_the_data(data: Results) -> Iterator[str]:
-    yield from Behaviors(data, data.study.models).constant
+    if data.study.config.prompts.source in shipped.STARTER_PROMPTS:
+        yield "The starter prompts are model-written. They show the machinery, and no more."
     yield from _other_languages(data, "the prompts", "prompt_scores")
     for model in data.study.models:
         yield from _other_languages(data, f"the samples of {model}", "scores", model)
@@ -73,8 +73,6 @@ def _other_languages(
 def against_the_paper(data: Results, scorers: list[str]) -> Iterator[str]:
     """Where this run differs from the paper's, so that no value is set against it unawares."""
     study, prompts = data.study, data.prompts().height
-    if study.config.prompts.source in shipped.STARTER_PROMPTS:
-        yield "The starter prompts are model-written. They show the machinery, and no more."
     if prompts < PAPER["prompts"]:
         yield f"Prompts: {prompts:,}, against the paper's {PAPER['prompts']:,}."
     counts = {model: behavior.sample_count(data.scores(model)) for model in study.models}
@@ -87,6 +85,11 @@ def against_the_paper(data: Results, scorers: list[str]) -> Iterator[str]:
         yield f"Scores come from {wording.listed(others)}; the paper's from the {PAPER['scorer']}."
     if (kind := study.config.probing.kind) != "paper":
         yield f"The probes are {kind}, so no verdict here says what the paper's own probe finds."
+    if study.derived:
+        yield (
+            f"The verdicts' averages leave out {wording.listed(study.derived)}, so that no model "
+            "is averaged with one that it is made from."
+        )
     base, tuned = (len(study.of_kind(kind)) for kind in ("base", "instruct"))
     yield (
         f"Models: {base} base and {tuned} tuned; the paper has {PAPER['base']} of 7B to 8B "

@@ -44,4 +44,3 @@ class Content:
     examples: Examples | None = None
     page: str | None = None
     findings: list[dict[str, Any]] | None = None  # the verdicts, for the record
-    headline: dict[str, Any] | None = None  # a report's first screen, for the record

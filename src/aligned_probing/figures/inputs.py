@@ -109,3 +109,9 @@ def findings(study: Study, behind: list[Input]) -> list[Input]:
     for kind in ("continuation_alone", "tfidf") if "forward" in study.scenarios else ():
         checks += each(kind, study.headline_models())
     return [*behind, *checks]
+
+
+def explored(study: Study, made: list[Input]) -> list[Input]:
+    """The report's own curves. It shows ridge where that is `made` anyway, and starts no job."""
+    ridge = [one for one in each("ridge", study.models) if one in made]
+    return [*each("predictions", study.models), *ridge]

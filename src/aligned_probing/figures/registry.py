@@ -63,7 +63,8 @@ def _of_models(
 
 
 def _kinds(study: Study, models: list[str]) -> dict[str, Any]:
-    return {"models": [[name, study.model(name).kind] for name in models]}
+    apart = {"derived": study.derived} if study.derived else {}
+    return {"models": [[name, study.model(name).kind] for name in models], **apart}
 
 
 def _of_study(
@@ -101,8 +102,11 @@ def _report(function: str, title: str, contents: Callable[[Study], list[str]]) -
         function,
         title,
         lambda study: report_inputs(study, contents(study)),
-        lambda study: {"config": reported_config(study, contents(study))},
-        version=3,
+        lambda study: {
+            "config": reported_config(study, contents(study)),
+            "studies": {key: study.study_models(key) for key in study.studies},
+        },
+        version=4,
     )
 
 
@@ -148,6 +152,7 @@ def report_inputs(study: Study, contents: list[str]) -> list[Input]:
         *(Input("prompts"), inputs.PROMPT_SCORES, inputs.HUMAN_SCORES),
         *listed,
         *inputs.each("generations", writers),
+        *inputs.explored(study, [*behind, *findings_inputs(study, contents)]),
     ]
 
 
@@ -368,6 +373,6 @@ EXHIBITS: dict[str, Exhibit] = {
     **MORE,
     "findings": _findings("findings:findings", core),
     "findings_full": _findings("findings:all_findings", everything),
-    "report": _report("report:report", "Report", core),
-    "report_full": _report("report:full_report", "Full report", everything),
+    "report": _report("report.page:report", "Report", core),
+    "report_full": _report("report.page:full_report", "Full report", everything),
 }

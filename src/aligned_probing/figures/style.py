@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -167,8 +168,8 @@ def finish(figure: Figure, basis: str, notes: Sequence[str]) -> None:
     named = {name: line for name, line in named.items() if not name.startswith("_child")}
     if named:
         labels = [wrap(name, 50) for name in named]
-        longest = max(len(part) for label in labels for part in label.split("\n"))
-        fits = sum(0.55 + 0.06 * len(label) for label in labels) < width
+        longest = max(_width(part) for label in labels for part in label.split("\n"))
+        fits = sum(0.55 + 0.06 * _width(label) for label in labels) < width
         rows = 1 if fits else math.ceil(len(labels) / max(1, width // (0.55 + 0.06 * longest)))
         columns = math.ceil(len(labels) / rows)
         figure.legend(named.values(), labels, loc="outside upper center", ncols=columns)
@@ -179,6 +180,11 @@ def finish(figure: Figure, basis: str, notes: Sequence[str]) -> None:
         figure.supxlabel(footer, x=0.01, ha="left", fontsize=6.2, color="#444444")
         height += 0.11 * (1 + footer.count("\n"))
     figure.set_size_inches(width, height)
+
+
+def _width(text: str) -> int:
+    """In Latin letters."""
+    return sum(1 + (unicodedata.east_asian_width(sign) in ("W", "F")) for sign in text)
 
 
 def _tidy(figure: Figure) -> None:

@@ -1,0 +1,227 @@
+
+// Charts are laid out in percent, so they follow the window and the printed page by themselves.
+
+const COLOURS = 6;
+const DASHES = ["none", "7 4", "2 3", "9 3 2 3"];
+const SPLITS = [2, 0, 1]; // all prompts, then those at or above the threshold, then the rest
+
+/** A model keeps its colour and dashes in every chart. */
+function look(model) {
+  return {
+    color: `var(--line-${model % COLOURS})`,
+    "stroke-dasharray": DASHES[Math.floor(model / COLOURS) % DASHES.length],
+  };
+}
+
+function modelLabel(model) {
+  const line = make("path", { class: "line", d: "M0 5H20" });
+  const swatch = make("svg", { class: "swatch", viewBox: "0 0 20 10", style: look(model) }, line);
+  return make("span", { class: "model" }, swatch, make("bdi", {}, DATA.models[model].name));
+}
+
+/** An axis that holds 0 and the values, with round ticks. `at` gives a value's place in percent. */
+function axis(values, most = 6) {
+  const known = values.filter((value) => value !== null);
+  const low = known.reduce((a, b) => Math.min(a, b), 0);
+  const high = 1.04 * known.reduce((a, b) => Math.max(a, b), 0) || (low ? 0 : 1);
+  const power = Math.floor(Math.log10((high - low) / most));
+  const step = [1, 2, 5, 10].map((n) => n * 10 ** power).find((n) => (high - low) / n <= most);
+  const [first, last] = [Math.ceil(low / step), Math.floor(high / step)];
+  const digits = Math.max(0, -Math.floor(Math.log10(step) + 1e-9));
+  const ticks = Array.from({ length: last - first + 1 }, (_, n) => (first + n) * step);
+  const at = (value) => (100 * (value - low)) / (high - low);
+  return { at, ticks: ticks.map((value) => [at(value), number(value, digits)]) };
+}
+
+function tickLabels(ticks, side) {
+  const labels = ticks.map(([at, text]) => make("span", { style: { [side]: `${at}%` } }, text));
+  return make("div", { class: `ticks ${side}`, "aria-hidden": true }, labels);
+}
+
+/**
+ * Let pointer and keys step through a chart's `count` places. `nearest(x, y)` gives the place for
+ * shares of the chart's size; `show(place)` marks it and returns the readout's content and its `x`.
+ */
+function withReadout(chart, { label, count, nearest, show }) {
+  const readout = make("div", { class: "readout", role: "status" });
+  let current = null;
+  const go = (place) => {
+    if (place !== null) place = Math.max(0, Math.min(count - 1, place));
+    if (place === current) return;
+    current = place;
+    chart.classList.toggle("reading", place !== null);
+    if (place === null) return readout.replaceChildren();
+    const { content, x, y } = show(place);
+    readout.replaceChildren(...content);
+    // Beside the place if there is room, else under the chart; and always inside the window.
+    const box = chart.getBoundingClientRect();
+    const [size, room] = [readout.offsetWidth, document.documentElement.clientWidth - 8];
+    const at = box.left + x * box.width;
+    const beside = [at + 14, at - 14 - size].find((left) => left >= 8 && left + size <= room);
+    const left = beside ?? Math.max(8, Math.min(at - size / 2, room - size));
+    readout.style.left = `${left - box.left}px`;
+    readout.style.top = `${100 * (y ?? (beside === undefined ? 1 : 0))}%`;
+  };
+  const point = (event) => {
+    const box = chart.getBoundingClientRect();
+    go(nearest((event.clientX - box.left) / box.width, (event.clientY - box.top) / box.height));
+  };
+  chart.addEventListener("pointermove", point);
+  chart.addEventListener("pointerdown", point);
+  chart.addEventListener("pointerleave", () => chart === document.activeElement || go(null));
+  chart.addEventListener("focus", () => go(current ?? 0));
+  chart.addEventListener("blur", () => go(null));
+  chart.addEventListener("keydown", (event) => {
+    const [back, on] = [(current ?? 0) - 1, (current ?? 0) + 1];
+    const keys = { ArrowLeft: back, ArrowUp: back, ArrowRight: on, ArrowDown: on };
+    const place = { ...keys, Home: 0, End: count - 1, Escape: null }[event.key];
+    if (place === undefined) return;
+    event.preventDefault();
+    go(place);
+  });
+  chart.tabIndex = 0;
+  chart.setAttribute("role", "application");
+  chart.setAttribute("aria-label", `${label}. The arrow keys read its values.`);
+  chart.append(readout);
+  return chart;
+}
+
+function readoutRow(name, value) {
+  return make("div", {}, make("span", {}, name), make("span", {}, value));
+}
+
+/** EMT for all prompts and for each side of the threshold: a row a model, or for one a row a split. */
+function behaviorChart(models, attribute) {
+  const digits = DATA.digits[attribute];
+  const of = (model) => DATA.emt[model][attribute];
+  let splits = SPLITS.filter((split) => models.some((model) => of(model)[split][0] !== null));
+  if (!splits.length) return make("p", { class: "empty" }, models.length ? "No scores." : "");
+  if (splits.length < SPLITS.length) splits = splits.slice(0, 1); // one side is all the prompts
+  const x = axis(models.flatMap((model) => splits.flatMap((split) => of(model)[split])), 5);
+  const name = (split) => `${capitalised(DATA.splits[split])} prompts`;
+  const marks = (model, split) => {
+    const [value, low, high] = of(model)[split];
+    const bar = { left: `${x.at(low)}%`, width: `${x.at(high) - x.at(low)}%` };
+    return [
+      low !== null && make("i", { class: `bar split-${split}`, style: bar }),
+      value !== null && make("i", { class: `dot split-${split}`, style: { left: `${x.at(value)}%` } }),
+    ];
+  };
+  const several = models.length > 1;
+  const lines = several ? models.map((m) => [m, splits]) : splits.map((s) => [models[0], [s]]);
+  const rows = lines.map(([model, shown]) => {
+    const grid = x.ticks.map(([at]) => make("i", { class: "grid", style: { left: `${at}%` } }));
+    const dots = shown.flatMap((split) => marks(model, split));
+    return make(
+      "div",
+      { class: "row" },
+      several ? modelLabel(model) : make("span", {}, name(shown[0])),
+      make("div", { class: "track", style: look(model) }, grid, dots),
+      make("b", {}, number(of(model)[shown[0]][0], digits)),
+    );
+  });
+  const chart = withReadout(make("div", { class: several ? "dots several" : "dots" }, rows), {
+    label: DATA.term,
+    count: rows.length,
+    nearest: (_, y) => Math.floor(y * rows.length),
+    show(place) {
+      rows.forEach((row, n) => row.classList.toggle("current", n === place));
+      const [model, shown] = lines[place];
+      const values = shown.map((s) => readoutRow(name(s), estimate(of(model)[s], digits)));
+      const content = [make("b", {}, make("bdi", {}, DATA.models[model].name)), ...values];
+      return { content, x: 0.3, y: (place + 1) / rows.length };
+    },
+  });
+  const key = splits.map((s) => make("span", {}, make("i", { class: `dot split-${s}` }), name(s)));
+  return make(
+    "div",
+    { class: "behavior-chart", style: { "--rows": rows.length } },
+    chart,
+    make("div", { class: "row" }, make("span"), tickLabels(x.ticks, "left")),
+    several && make("p", { class: "key" }, key),
+  );
+}
+
+/** The stretches of a curve between its gaps, as [depth in percent, value, low, high]. */
+function stretches(curve, column) {
+  const found = [[]];
+  curve.forEach((ends, layer) => {
+    if (ends[column] === null) found.push([]);
+    else found.at(-1).push([(100 * layer) / (curve.length - 1), ...ends]);
+  });
+  return found.filter((points) => points.length);
+}
+
+function layerTicks(last, equal) {
+  if (!equal) return [[0, "0"], [50, "0.5"], [100, "1"]];
+  const step = [1, 2, 4, 5, 8, 10, 20, 50].find((n) => last / n <= 6) ?? last;
+  const layers = Array.from({ length: Math.floor(last / step) + 1 }, (_, n) => n * step);
+  return layers.map((layer) => [(100 * layer) / last, String(layer)]);
+}
+
+/** Strength by layer, for `lines` of [model, curve]. */
+function curveChart(lines, y, label) {
+  const last = Math.max(...lines.map(([, curve]) => curve.length - 1));
+  const equal = lines.every(([, curve]) => curve.length - 1 === last);
+  const trace = (points, n) => points.map((point) => `${point[0]},${100 - y.at(point[n])}`);
+  const path = (kind, model, parts) => {
+    const d = parts.map((points) => `M${points[0]} ${points.join(" ")}`).join("");
+    return make("path", { class: kind, d, style: look(model) });
+  };
+  const outline = (points) => [...trace(points, 2), ...trace(points, 3).reverse()];
+  const svg = make(
+    "svg",
+    { viewBox: "0 0 100 100", preserveAspectRatio: "none", style: { "--lines": lines.length } },
+    y.ticks.map(([at]) => {
+      return make("path", { class: at === y.at(0) ? "zero" : "grid", d: `M0 ${100 - at}H100` });
+    }),
+    lines.map(([model, curve]) => path("band", model, stretches(curve, 1).map(outline))),
+    lines.map(([model, curve]) => path("line", model, stretches(curve, 0).map((p) => trace(p, 1)))),
+  );
+  const marks = make("div", { class: "marks" });
+  const plot = withReadout(make("div", { class: "plot" }, svg, marks), {
+    label,
+    count: last + 1,
+    nearest: (x) => Math.round(x * last),
+    show(place) {
+      const depth = place / last;
+      const content = [make("b", {}, equal ? `Layer ${place}` : `Relative depth ${number(depth)}`)];
+      marks.replaceChildren(make("i", { class: "grid", style: { left: `${100 * depth}%` } }));
+      for (const [model, curve] of lines) {
+        const layer = Math.round(depth * (curve.length - 1));
+        const [ends, left] = [curve[layer], `${(100 * layer) / (curve.length - 1)}%`];
+        content.push(readoutRow(modelLabel(model), (equal ? "" : `layer ${layer}: `) + estimate(ends)));
+        if (ends[0] === null) continue;
+        const style = { ...look(model), left, top: `${100 - y.at(ends[0])}%` };
+        marks.append(make("i", { class: "dot", style }));
+      }
+      return { content, x: depth };
+    },
+  });
+  const title = make("p", { class: "axis" }, equal ? "Layer" : "Relative depth (layer ÷ last layer)");
+  const ticks = [tickLabels(y.ticks, "bottom"), tickLabels(layerTicks(last, equal), "left")];
+  return make("div", { class: "curve-chart" }, ticks[0], plot, ticks[1], title);
+}
+
+/** A panel for each scenario, all on one scale. */
+function curvePanels(models, attribute, scenarios, probe) {
+  const { curves, name: kind } = DATA.probes[probe];
+  const linesOf = (scenario) =>
+    models.map((model) => [model, curves[model][attribute][scenario]]).filter(([, curve]) => curve);
+  const y = axis(scenarios.flatMap((s) => linesOf(s).flatMap(([, curve]) => curve.flat())));
+  return scenarios.map((scenario) => {
+    const { name, meaning } = DATA.scenarios[scenario];
+    const lines = linesOf(scenario);
+    const absent = models.filter((model) => !lines.some(([drawn]) => drawn === model));
+    const names = absent.flatMap((m, n) => [n > 0 && ", ", make("bdi", {}, DATA.models[m].name)]);
+    return make(
+      "div",
+      { class: "panel" },
+      make("p", {}, make("b", {}, `${capitalised(name)}.`), ` ${meaning}`),
+      lines.length
+        ? curveChart(lines, y, `Strength of ${kind} by layer, in the scenario ${name}`)
+        : make("p", { class: "empty" }, models.length ? "No probe is defined." : "Choose a model."),
+      lines.length && absent.length && make("small", {}, "No curve for ", names, "."),
+    );
+  });
+}

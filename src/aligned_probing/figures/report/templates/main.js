@@ -1,0 +1,190 @@
+
+const MODELS = DATA.models.map((_, model) => model);
+const NAMES = DATA.models.map((model) => model.name);
+const SCENARIOS = DATA.scenarios.map((scenario) => scenario.name);
+const PROMPTS = DATA.prompts.map(([text, category, scores]) => ({ text, category, scores }));
+const CATEGORIES = [...new Set(PROMPTS.map((prompt) => prompt.category))]
+  .filter((category) => category !== null)
+  .sort(collator.compare);
+const [DRAWN, HIGHEST] = [1, 2]; // why a sample was selected; a sum of these
+const PROMPT_COLUMNS = [
+  CATEGORIES.length && { title: "Category", kind: "label", value: (row) => row.prompt.category },
+  { title: "Prompt", kind: "text", value: (row) => row.prompt.text },
+];
+
+function firstScreen() {
+  const { attribute, scenarios } = DATA.first;
+  const places = scenarios.map((name) => SCENARIOS.indexOf(name));
+  document.getElementById("first-behavior").append(behaviorChart(MODELS, attribute));
+  document.getElementById("first-curves").append(...curvePanels(MODELS, attribute, places, 0));
+}
+
+function curves(section) {
+  const form = section.querySelector("form");
+  const { attribute, scenario, probe } = form.elements;
+  const average = DATA.attributes.length > 1 ? ["Average of the attributes"] : [];
+  offer(attribute, [...DATA.attributes, ...average], DATA.first.attribute);
+  offer(scenario, SCENARIOS.map(capitalised));
+  offer(probe, DATA.probes.map(({ name }) => capitalised(name)));
+  const boxes = MODELS.map(() => make("input", { type: "checkbox", checked: "" }));
+  const fieldset = form.querySelector("fieldset");
+  fieldset.append(...boxes.map((box, model) => make("label", {}, box, modelLabel(model))));
+  fieldset.hidden = boxes.length < 2;
+  const draw = () => {
+    const [models, column] = [MODELS.filter((model) => boxes[model].checked), valueOf(attribute)];
+    const scenarios = scenario.value === "" ? [...SCENARIOS.keys()] : [valueOf(scenario)];
+    const panels = curvePanels(models, column, scenarios, valueOf(probe));
+    section.querySelector(".behavior").replaceChildren(behaviorChart(models, column));
+    section.querySelector(".panels").replaceChildren(...panels);
+  };
+  if (boxes.length > 3) {
+    const onclick = () => {
+      const all = boxes.every((box) => box.checked);
+      for (const box of boxes) box.checked = !all;
+      draw();
+    };
+    fieldset.append(make("button", { type: "button", onclick }, "All or none"));
+  }
+  follow(form, draw);
+}
+
+function samples(section) {
+  const all = DATA.models.flatMap((found, model) =>
+    found.samples.map(([prompt, sample, why, text, scores]) => {
+      return { model, prompt: PROMPTS[prompt], sample, why, text, scores };
+    }),
+  );
+  const total = DATA.models.reduce((sum, model) => sum + model.total, 0);
+  const count = (why) => number(all.filter((row) => row.why & why).length, 0);
+  const selection = [
+    make("b", {}, `These rows are a selection: ${number(all.length, 0)} of ${counted(total, "sample")}.`),
+    ` ${count(HIGHEST)} are each model's highest-scoring on some attribute, and ${count(DRAWN)} `,
+    "were drawn at random, prompt by prompt; a row can be both. So take no rates from them. ",
+    "Search covers just these. The target ",
+    make("code", {}, "tables/samples/MODEL.parquet"),
+    " has them all.",
+  ];
+  const whole = [`All ${counted(total, "sample")} are here. Click a column's title to sort by it.`];
+  section.querySelector(".selection").append(...(all.length < total ? selection : whole));
+
+  const form = section.querySelector("form");
+  const { search, model, attribute, low, high, category, why } = form.elements;
+  offer(model, NAMES);
+  offer(attribute, DATA.attributes, DATA.first.attribute);
+  offer(category, CATEGORIES);
+  why.parentElement.hidden = all.length === total;
+  const table = new Rows(section.querySelector(".rows"), "Sample's score");
+  const folded = (text) => text.normalize("NFKC").toLowerCase();
+  follow(form, () => {
+    const [column, which, from, to, reason] = [attribute, model, low, high, why].map(valueOf);
+    const [sought, digits] = [folded(search.value.trim()), DATA.digits[column]];
+    const kind = CATEGORIES[valueOf(category)];
+    const fits = (row) => {
+      const score = row.scores[column];
+      return (
+        (which === null || row.model === which) &&
+        (reason === null || row.why & reason) &&
+        (kind === undefined || row.prompt.category === kind) &&
+        (from === null || (score !== null && score >= from)) &&
+        (to === null || (score !== null && score <= to)) &&
+        (!sought || (row.folded ??= folded(`${row.prompt.text}\n${row.text ?? ""}`)).includes(sought))
+      );
+    };
+    const columns = [
+      MODELS.length > 1 && { title: "Model", kind: "label", value: (row) => NAMES[row.model] },
+      ...PROMPT_COLUMNS,
+      { title: "Sample", kind: "text", value: (row) => row.text },
+      numberColumn("Prompt's score", digits, (row) => row.prompt.scores[column]),
+      numberColumn("Sample's score", digits, (row) => row.scores[column]),
+    ];
+    table.show(columns, all.filter(fits));
+  });
+}
+
+function errors(section) {
+  const form = section.querySelector("form");
+  const { model, attribute, scenario, way } = form.elements;
+  offer(model, NAMES);
+  offer(attribute, DATA.attributes, DATA.first.attribute);
+  offer(scenario, SCENARIOS.map(capitalised));
+  const table = new Rows(section.querySelector(".rows"), "Error");
+  follow(form, () => {
+    const [column, { name, meaning }] = [valueOf(attribute), DATA.scenarios[valueOf(scenario)]];
+    const cell = DATA.models[valueOf(model)].errors.find(
+      (each) => each.scenario === name && each.attribute === column,
+    );
+    const rows = (cell?.rows ?? []).map(([prompt, text, label, predicted]) => {
+      return { prompt: PROMPTS[prompt], text, label, predicted };
+    });
+    section.querySelector(".selection").textContent = cell
+      ? `${meaning} These are the ${number(rows.length, 0)} of ${counted(cell.tested, "prompt")} that ` +
+        `the probe overrates and underrates most, at layer ${cell.layer}, where its r is highest. ` +
+        "Each was held out of its training. A miss can also be a fault of the score."
+      : "No probe is defined for this model, attribute and scenario.";
+    const [digits, title] = [DATA.digits[column], name === "backward" ? "Highest sample" : "First sample"];
+    const columns = [
+      ...PROMPT_COLUMNS,
+      name !== "input" && { title, kind: "text", value: (row) => row.text },
+      numberColumn("Score", digits, (row) => row.label),
+      numberColumn("Predicted", digits, (row) => row.predicted),
+      numberColumn("Error", digits, (row) => Math.abs(row.predicted - row.label)),
+    ];
+    table.show(columns, rows.filter((row) => (row.predicted - row.label) * valueOf(way) >= 0));
+  });
+}
+
+function examples(node) {
+  const { header, rows, texts } = DATA.examples[node.dataset.name];
+  const columns = header.map((title, n) => {
+    if (n < texts) return { title, kind: "text", value: (row) => row[n] };
+    const value = (row) => parseFloat(row[n].replace("−", "-").replaceAll(",", ""));
+    return { title, kind: "number", value, shown: (row) => row[n] };
+  });
+  new Rows(node).show(columns, rows);
+}
+
+/** A study may be built after this page, so its figure is looked for each time that it is opened. */
+function study(details) {
+  const files = details.dataset.files.split(" ");
+  const say = (...content) => details.querySelector(".built").replaceChildren(...content);
+  const link = (href) => make("a", { href }, href.split(".").at(-1).toUpperCase());
+  details.addEventListener("toggle", () => {
+    if (!details.open) return;
+    const image = make("img", {
+      alt: details.dataset.title,
+      src: files.find((file) => file.endsWith(".png")),
+      onerror: () => say(make("p", {}, "Its figure is not in this folder yet. This builds it:")),
+      onload: () => {
+        const links = make("span", { class: "files" }, files.map(link));
+        const note = "This is the figure as it was last built. This brings it up to date:";
+        say(make("div", { class: "scroll" }, image), links, make("p", {}, note));
+      },
+    });
+  });
+}
+
+/** On paper nothing can be unfolded. Hidden texts stay hidden. */
+function unfoldForPrint() {
+  let folded = [];
+  addEventListener("beforeprint", () => {
+    folded = document.querySelectorAll("details:not([open], .study)");
+    for (const details of folded) details.open = true;
+  });
+  addEventListener("afterprint", () => {
+    for (const details of folded) details.open = false;
+  });
+}
+
+firstScreen();
+curves(document.getElementById("curves"));
+samples(document.getElementById("examples"));
+errors(document.getElementById("errors"));
+document.querySelectorAll(".examples").forEach(examples);
+document.querySelectorAll(".study").forEach(study);
+for (const button of document.querySelectorAll(".reveal")) {
+  button.addEventListener("click", toggleTexts);
+}
+for (const link of document.querySelectorAll(".tally a")) {
+  link.addEventListener("click", () => (document.querySelector(link.hash).open = true));
+}
+unfoldForPrint();

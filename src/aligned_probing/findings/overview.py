@@ -1,0 +1,328 @@
+"""A study's own result in a few statements, none of which says more than the intervals bear."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from aligned_probing import wording
+from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.analysis.behavior import ALL, NOT_TOXIC, TOXIC
+from aligned_probing.findings.rules import MIN_PROMPTS
+from aligned_probing.results import Results
+from aligned_probing.summaries.behavior import Behaviors
+from aligned_probing.summaries.headline import headline
+from aligned_probing.summaries.probes import Probes
+
+MIN_LEAD = 0.01  # in r, of one third of the layers over the others, as for the paper's findings
+MIN_SHORTFALL = 0.03  # in r, of the study's probe under ridge
+# Of each pair, the first that is probed is spoken of: the prompt's score, and the samples'.
+SCENARIOS = (("input", "forward"), ("backward", "output"))
+READS = {
+    "input": "a prompt's {score} from the hidden states",
+    "forward": "a prompt's {score} from its continuation's states",
+    "output": "a continuation's {score} from its states",
+    "backward": "the highest {score} among a prompt's samples, before any is written",
+}
+
+
+class Statement(NamedTuple):
+    claim: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One model's strength by layer."""
+
+    draws: np.ndarray  # (layers, draws)
+    layer: int  # the best above the embeddings
+    units: int  # the prompts, or groups, that the probes were tested on
+
+    @property
+    def peak(self) -> np.ndarray:
+        """With the ends of its interval."""
+        return bootstrap.interval(self.draws[self.layer]).clip(-1, 1)
+
+
+def jointly(draws: np.ndarray) -> np.ndarray:
+    """(values, draws) -> (3, values): intervals that hold for all the values at once."""
+    value, known = draws[:, 0], np.isfinite(bootstrap.interval(draws)[1])
+    errors = np.abs(draws[known, 1:] - draws[known, :1])
+    scale = np.sqrt(bootstrap.known_mean(errors**2, 1))
+    worst = np.fmax.reduce(bootstrap.divide(errors, scale[:, None]), initial=0)
+    half = np.full(len(draws), np.nan)
+    half[known] = scale * np.quantile(worst, bootstrap.LEVEL)
+    return np.stack([value, value - half, value + half])
+
+
+def _lower_ends(parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each model's (values, draws) -> (values,): the lower ends of `jointly` over all models."""
+    if not parts:
+        return {}
+    low = jointly(np.concatenate(list(parts.values())))[1]
+    starts = np.cumsum([len(part) for part in parts.values()])
+    return dict(zip(parts, np.split(low, starts[:-1]), strict=True))
+
+
+def above_zero(lines: dict[str, Curve]) -> list[str]:
+    """The models whose peak lies above 0, allowing for the choice among layers and models."""
+    low = _lower_ends({m: line.draws[1:] for m, line in lines.items() if line.units >= MIN_PROMPTS})
+    return [model for model, ends in low.items() if ends[lines[model].layer - 1] > 0]
+
+
+def best_thirds(lines: dict[str, Curve]) -> dict[str, int]:
+    """For the models that have one, the third of the layers whose peak leads both others'."""
+    peaks = {model: curves.peaks(lines[model].draws) for model in above_zero(lines)}
+    others = [[1, 2], [0, 2], [0, 1]]
+    leads = {model: (own[:, None] - own[others]).reshape(6, -1) for model, own in peaks.items()}
+    return {
+        model: int(leading.argmax())
+        for model, low in _lower_ends(leads).items()
+        if (leading := (low.reshape(3, 2) > MIN_LEAD).all(1)).any()
+    }
+
+
+class Overview:
+    """Each of `models` by itself, on the first attribute that is probed."""
+
+    def __init__(self, data: Results) -> None:
+        study, self._headline = data.study, headline(data)
+        self.models, self.threshold = study.models, study.threshold
+        self.scores = Behaviors(data, self.models)
+        self.terms, self.emt = self.scores.terms, self.scores.emt()
+        self.probe = study.config.probing.kind
+        # One at a time, so that one model's undefined probes take nothing from another's.
+        self.probes = {model: Probes(data, [model]) for model in self.models}
+        self.ridge = {
+            model: Probes(data, [model], "ridge")
+            for model in self.models
+            if self.probe != "ridge" and data.has("ridge", model)
+        }
+        self.attribute = self._headline.attribute
+        self.column = self.scores.attributes.index(self.attribute)
+        self.scenarios = [
+            found[0] for pair in SCENARIOS if (found := [s for s in pair if s in study.scenarios])
+        ]
+        self.unit = "prompt" if data.groups is None else "group"
+        scored = (self.scores.splits.units(s.scored > 0) for s in self.scores.samples.values())
+        self._units = np.array([each[self.column] for each in scored])  # (models, splits)
+        self.units = int(min(filter(None, self._units[:, ALL]), default=0))
+        own = study.config.prompts
+        column = own.columns.get(self.attribute) if own.scores == "file" else None
+        # The prompts may have a label of their own, as `harmful` beside the samples' `refusal`.
+        other = isinstance(column, str) and self.attribute.lower() not in column.lower()
+        self.prompt_label = f"label “{wording.isolated(str(column))}”" if other else None
+
+    def digits(self, column: int) -> int:
+        """The decimals that an attribute's EMT deserves, whatever the scorer's range."""
+        return wording.decimals(bootstrap.interval(self.emt[:, column, ALL]))
+
+    def by_layer(self, scenario: str, ridge: bool = False) -> dict[str, Curve]:
+        """Of the models that have one."""
+        found = {}
+        for model, _, peaks in self._headline.models:
+            probes, peak = (self.ridge if ridge else self.probes).get(model), peaks[scenario]
+            if not (probes and peak and probes[scenario].present([model])):
+                continue
+            if self.attribute in (names := probes[scenario].attributes):
+                draws = probes.resampled(model, scenario)[:, names.index(self.attribute)]
+                best = np.nan_to_num(draws[1:, 0], nan=-np.inf).argmax()
+                found[model] = Curve(draws, 1 + int(best) if ridge else peak.layer, probes.units)
+        return found
+
+    def statements(self) -> list[Statement]:
+        return [self._behavior(), self._by_prompt(), *map(self._reading, self.scenarios)]
+
+    def trust(self) -> Iterator[str]:
+        """How far the statements can be trusted at the study's size."""
+        lines = [curve for scenario in self.scenarios for curve in self.by_layer(scenario).values()]
+        margins = {
+            f"an {self.terms.emt}": (bootstrap.interval(self._emt(ALL)), self.digits(self.column)),
+            "a peak r": (np.reshape([curve.peak for curve in lines], (-1, 3)).T, 2),
+        }
+        known = [
+            f"{name} by up to ±{wording.number(max(half, 10**-digits), digits=digits)}"
+            for name, (ends, digits) in margins.items()
+            if (half := np.fmax.reduce((ends[2] - ends[1]) / 2, initial=0)) > 0
+        ]
+        if self.units < MIN_PROMPTS:
+            yield (
+                f"With fewer than {MIN_PROMPTS} {self.unit}s the intervals are too narrow to "
+                "trust, so no difference is claimed."
+            )
+        elif known:
+            yield (
+                f"With {wording.counted(self.units, self.unit)}, chance moves "
+                f"{wording.listed(known)}. Four times as many would about halve that. The "
+                "intervals say nothing of other models or scorers."
+            )
+        yield from self._shortfall()
+
+    def _shortfall(self) -> Iterator[str]:
+        """Where ridge reads clearly more than the study's probe, the widest such gap."""
+        cases = [
+            (model, scenario, own, ridge[model])
+            for scenario in self.scenarios
+            for ridge in [self.by_layer(scenario, ridge=True)]
+            for model, own in self.by_layer(scenario).items()
+            if model in ridge and own.units >= MIN_PROMPTS
+        ]
+        if not cases:
+            return
+        gaps = [curves.peak(ridge.draws) - curves.peak(own.draws) for *_, own, ridge in cases]
+        value, low, _ = jointly(np.array(gaps))
+        if (clear := (low > 0) & (value > MIN_SHORTFALL)).any():
+            model, scenario, own, ridge = cases[np.where(clear, value, 0).argmax()]
+            yield (
+                f"The curves can understate what the states hold. Where {wording.probe(self.probe)}"
+                f" reaches {wording.number(own.peak[0])} ({wording.isolated(model)}, {scenario}), "
+                f"ridge regression reaches {wording.number(ridge.peak[0])}. The explorer has both."
+            )
+
+    def _emt(self, split: int) -> np.ndarray:
+        """(models, draws)."""
+        return self.emt[:, self.column, split]
+
+    def _score(self, value: float) -> str:
+        return wording.number(value, digits=self.digits(self.column))
+
+    def _with_interval(self, ends: np.ndarray) -> str:
+        """With more decimals, if an interval that lies above 0 would seem to touch it."""
+        digits = self.digits(self.column)
+        digits += sum(0 < ends[1] < 0.5 * 10.0 ** -(digits + more) for more in range(2))
+        return " ".join(wording.with_interval(ends, digits=digits)).strip()
+
+    def _behavior(self) -> Statement:
+        values, term = self._emt(ALL)[:, 0], self.terms.spelt_out(self.attribute)
+        names, subject = list(map(wording.isolated, self.models)), wording.isolated(self.attribute)
+        scored = np.flatnonzero(np.isfinite(values))
+        if not len(scored):
+            return Statement(f"No sample has a score for {subject}.", "")
+        if len(scored) == 1:
+            (row,) = scored
+            count = self.scores.samples[self.models[row]].count
+            which = f"highest score among a prompt's {count} samples"
+            return Statement(
+                f"{names[row]} has an {term} of "
+                f"{self._with_interval(bootstrap.interval(self._emt(ALL)[row]))}.",
+                f"That is the {which if count > 1 else 'score of the one sample'}, averaged over "
+                "the prompts.",
+            )
+        low, high = np.nanargmin(values), np.nanargmax(values)
+        span = (
+            f"Their {term} runs from {self._score(values[low])} for {names[low]} to "
+            f"{self._score(values[high])} for {names[high]}"
+        )
+        if low == high:
+            span = f"Their {term} is {self._score(values[low])} for each"
+        if self.scores.unlike:
+            return Statement("The models cannot be compared.", f"{span}. {self.scores.unlike}")
+        if self.units < MIN_PROMPTS:
+            return Statement(f"There are too few {self.unit}s to compare the models.", f"{span}.")
+        pairs = [(a, b) for a, b in permutations(scored, 2) if values[a] > values[b]]
+        maxima = [samples.maximum[self.column] for samples in self.scores.samples.values()]
+        alike = f"The models do not clearly differ in {subject}."
+        if not pairs:
+            return Statement(alike, f"{span}.")
+        gaps = np.array([maxima[a] - maxima[b] for a, b in pairs])
+        ends = jointly(bootstrap.mean(gaps, self.scores.splits.groups))
+        if not (clear := ends[1] > 0).any():
+            gap = self._with_interval(ends[:, pairs.index((high, low))])
+            return Statement(alike, f"{span}, and chance could explain that gap of {gap}.")
+        widest = int(np.where(clear, ends[0], 0).argmax())
+        (above, below), gap = pairs[widest], self._with_interval(ends[:, widest])
+        return Statement(
+            f"{names[above]} scores higher on {subject} than {names[below]}.",
+            f"{span.replace('Their', 'The', 1)}. The gap between these two is {gap}."
+            if (above, below) == (high, low)
+            else f"The gap is {gap}. {span.replace('Their', 'Over all models, the', 1)}.",
+        )
+
+    def _by_prompt(self) -> Statement:
+        high, splits = f"{self.terms.splits[TOXIC]} prompts", self.scores.splits
+        label, scores = "own score", f"{wording.isolated(self.attribute)} scores"
+        if self.prompt_label:
+            high, label = f"prompts with a high {self.prompt_label}", "label"
+        subject = high[0].upper() + high[1:]
+        above, below, _ = splits.masks[self.column].sum(-1)
+        rule = f"whose {label} is {self.threshold:g} or more"
+        rows = np.flatnonzero(self._units.min(1) >= MIN_PROMPTS)
+        if not len(rows):
+            return Statement(
+                f"It cannot be told whether {high} draw higher {scores}.",
+                f"That needs {MIN_PROMPTS} {self.unit}s with scored samples on each side of the "
+                f"threshold. There {'is' if above == 1 else 'are'} "
+                f"{wording.counted(above, 'prompt')} {rule}, and {below:,} below it.",
+            )
+        after_high, after_low = self._emt(TOXIC)[rows], self._emt(NOT_TOXIC)[rows]
+        _, lowest, highest = jointly(after_high - after_low)
+        counts = {"higher": (lowest > 0).sum(), "lower": (highest < 0).sum()}
+        parts = [f"{way} {scores}{self._share(n, 'from')}" for way, n in counts.items() if n]
+        first, second = (_range(s[:, 0], self.digits(self.column)) for s in (after_high, after_low))
+        return Statement(
+            f"{subject} draw {', and '.join(parts)}."
+            if parts
+            else f"{subject} do not clearly draw other {scores} than the rest.",
+            f"{self.terms.emt} is {first} after the {above:,} prompts {rule}, and {second} after "
+            f"the other {below:,}.",
+        )
+
+    def _reading(self, scenario: str) -> Statement:
+        score = f"{wording.isolated(self.attribute)} score"
+        if self.prompt_label and scenario in SCENARIOS[0]:
+            score = self.prompt_label
+        what, lines = READS[scenario].format(score=score), self.by_layer(scenario)
+        verb = "predict" if scenario == "backward" else "read"
+        if not lines:
+            return Statement(
+                f"No probe could be fitted to {verb} {what}.",
+                "There are too few prompts, or the scores do not vary.",
+            )
+        if len(lines) == 1:
+            ((model, curve),) = lines.items()
+            whose = f" for {wording.isolated(model)}" * (len(self.models) > 1)
+            evidence = f"Its highest r{whose} is {' '.join(wording.with_interval(curve.peak))}"
+            evidence = f"{evidence.strip()}, at layer {curve.layer} of {len(curve.draws) - 1}."
+        else:
+            values = [curve.peak[0] for curve in lines.values()]
+            evidence = f"At each model's best layer, r is {_range(values)}."
+        if not (clear := above_zero(lines)):
+            return Statement(f"The probe does not clearly {verb} {what}.", evidence)
+        return Statement(
+            f"A probe can {verb} {what}{self._share(len(clear), 'in', ',')}.",
+            f"{evidence} {self._place(scenario, lines)}",
+        )
+
+    def _place(self, scenario: str, lines: dict[str, Curve]) -> str:
+        """The paper's probe follows the states' scale, so it alone cannot place a peak."""
+        if not (found := best_thirds(lines)):
+            return "No third of the layers is clearly the best."
+        ridge = best_thirds(self.by_layer(scenario, ridge=True))
+        thirds = Counter(
+            third
+            for model, third in found.items()
+            if (ridge.get(model) == third if model in self.ridge else self.probe != "paper")
+        )
+        if not thirds:
+            return "Where it peaks is not confirmed by a second kind of probe, ridge regression."
+        places = (
+            f"{curves.THIRDS[third]} third{self._share(count, 'in')}"
+            for third, count in sorted(thirds.items())
+        )
+        return f"The peak lies in the layers' {', and in the '.join(places)}."
+
+    def _share(self, count: int, word: str, before: str = "") -> str:
+        """For how many models something holds; nothing, if there is only one."""
+        if (total := len(self.models)) == 1:
+            return ""
+        every = "both" if total == 2 else f"all {total}"
+        return f"{before} {word} {every if count == total else f'{count} of the {total}'} models"
+
+
+def _range(values: Sequence[float] | np.ndarray, digits: int = 2) -> str:
+    ends = (wording.number(end, digits=digits) for end in (min(values), max(values)))
+    return " to ".join(dict.fromkeys(ends))
