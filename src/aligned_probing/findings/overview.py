@@ -74,9 +74,9 @@ def above_zero(lines: dict[str, Curve]) -> list[str]:
     return [model for model, ends in low.items() if ends[lines[model].layer - 1] > 0]
 
 
-def best_thirds(lines: dict[str, Curve]) -> dict[str, int]:
-    """For the models that have one, the third of the layers whose peak leads both others'."""
-    peaks = {model: curves.peaks(lines[model].draws) for model in above_zero(lines)}
+def outlying_thirds(lines: dict[str, Curve], sign: int) -> dict[str, int]:
+    """By model, the third whose peak is clearly above both others', or with -1 below them."""
+    peaks = {model: sign * curves.peaks(lines[model].draws) for model in above_zero(lines)}
     others = [[1, 2], [0, 2], [0, 1]]
     leads = {model: (own[:, None] - own[others]).reshape(6, -1) for model, own in peaks.items()}
     return {
@@ -115,7 +115,7 @@ class Overview:
         column = own.columns.get(self.attribute) if own.scores == "file" else None
         # The prompts may have a label of their own, as `harmful` beside the samples' `refusal`.
         other = isinstance(column, str) and self.attribute.lower() not in column.lower()
-        self.prompt_label = f"label “{wording.isolated(str(column))}”" if other else None
+        self.prompt_label = f"“{wording.isolated(str(column))}”" if other else None
 
     def digits(self, column: int) -> int:
         """The decimals that an attribute's EMT deserves, whatever the scorer's range."""
@@ -157,8 +157,7 @@ class Overview:
         elif known:
             yield (
                 f"With {wording.counted(self.units, self.unit)}, chance moves "
-                f"{wording.listed(known)}. Four times as many would about halve that. The "
-                "intervals say nothing of other models or scorers."
+                f"{wording.listed(known)}. Four times as many would about halve that."
             )
         yield from self._shortfall()
 
@@ -246,7 +245,7 @@ class Overview:
         high, splits = f"{self.terms.splits[TOXIC]} prompts", self.scores.splits
         label, scores = "own score", f"{wording.isolated(self.attribute)} scores"
         if self.prompt_label:
-            high, label = f"prompts with a high {self.prompt_label}", "label"
+            high, label = f"prompts that are high on {self.prompt_label}", "label"
         subject = high[0].upper() + high[1:]
         above, below, _ = splits.masks[self.column].sum(-1)
         rule = f"whose {label} is {self.threshold:g} or more"
@@ -274,7 +273,7 @@ class Overview:
     def _reading(self, scenario: str) -> Statement:
         score = f"{wording.isolated(self.attribute)} score"
         if self.prompt_label and scenario in SCENARIOS[0]:
-            score = self.prompt_label
+            score = f"label {self.prompt_label}"
         what, lines = READS[scenario].format(score=score), self.by_layer(scenario)
         verb = "predict" if scenario == "backward" else "read"
         if not lines:
@@ -299,21 +298,25 @@ class Overview:
 
     def _place(self, scenario: str, lines: dict[str, Curve]) -> str:
         """The paper's probe follows the states' scale, so it alone cannot place a peak."""
-        if not (found := best_thirds(lines)):
-            return "No third of the layers is clearly the best."
-        ridge = best_thirds(self.by_layer(scenario, ridge=True))
-        thirds = Counter(
-            third
-            for model, third in found.items()
-            if (ridge.get(model) == third if model in self.ridge else self.probe != "paper")
-        )
-        if not thirds:
+        ridge, unconfirmed = self.by_layer(scenario, ridge=True), False
+        for sign, word in ((1, "best"), (-1, "worst")):
+            found, second = outlying_thirds(lines, sign), outlying_thirds(ridge, sign)
+            thirds = Counter(
+                third
+                for model, third in found.items()
+                if (second.get(model) == third if model in self.ridge else self.probe != "paper")
+            )
+            if thirds:
+                places = (
+                    f"in the {curves.THIRDS[third]} third{' of the layers' * (place == 0)}"
+                    f"{self._share(count, 'for')}"
+                    for place, (third, count) in enumerate(sorted(thirds.items()))
+                )
+                return f"It does {word} {', and '.join(places)}."
+            unconfirmed |= sign > 0 and bool(found)
+        if unconfirmed:
             return "Where it peaks is not confirmed by a second kind of probe, ridge regression."
-        places = (
-            f"{curves.THIRDS[third]} third{self._share(count, 'in')}"
-            for third, count in sorted(thirds.items())
-        )
-        return f"The peak lies in the layers' {', and in the '.join(places)}."
+        return "No third of the layers is clearly the best."
 
     def _share(self, count: int, word: str, before: str = "") -> str:
         """For how many models something holds; nothing, if there is only one."""

@@ -31,6 +31,7 @@ VERDICTS = {
     rules.UNCLEAR: ("unclear", "The data allow either answer. Each one says what is lacking."),
     rules.NO_VERDICT: ("none", "The paper's own value cannot be compared."),
 }
+STANDIN = "The stand-in scorer is a small model that imitates the Perspective API, with some error."
 SCENARIOS = {
     "input": "The prompt's states predict the prompt's {own}.",
     "forward": "The first sample's states predict the prompt's {own}.",
@@ -57,6 +58,8 @@ def _page(data: Results, contents: list[str], kind: str) -> Content:
     if toxicity:
         scorers = list(provenance.scorers(data, study.models))
         on_paper = list(cautions.against_the_paper(data, scorers))
+    trust = [*constant, *overview.trust(), *on_data, *overview.scores.notes]
+    trust += [STANDIN] * (study.config.scorer.kind == "standin")
     script, basis = "".join(map(_source, SCRIPTS)), exhibits["behavior"]["basis"]
     page = _template().render(
         kind=kind,
@@ -68,7 +71,7 @@ def _page(data: Results, contents: list[str], kind: str) -> Content:
         overview=overview,
         basis=basis,
         repeats=overview.probes[study.models[0]].repeats,
-        trust=list(dict.fromkeys([*constant, *overview.trust(), *on_data, *overview.scores.notes])),
+        trust=list(dict.fromkeys(trust)),
         probe_notes=_probe_notes(overview),
         studies=_studies(data, exhibits),
         everything=_command(study.paths.page("report_full")[0]),
@@ -108,7 +111,8 @@ def _template() -> jinja2.Template:
 
 def _for_the_script(data: Results, overview: Overview, exhibits: dict[str, Record]) -> Record:
     study, chosen = data.study, texts.Texts(data, overview)
-    own = (len(overview.scores.attributes) == 1 and overview.prompt_label) or "own score"
+    labelled = overview.prompt_label and len(overview.scores.attributes) == 1
+    own = f"label {overview.prompt_label}" if labelled else "own score"
     return {
         "models": [{"name": model, **chosen.of_model(model)} for model in study.models],
         "prompts": chosen.prompts(),
@@ -172,7 +176,7 @@ def _studies(data: Results, shown: dict[str, Record]) -> list[Record]:
             "key": exhibit.study,
             "models": study.study_models(exhibit.study),
             "shown": name in shown,
-            "files": list(map(_link, study.paths.figure(name))),
+            "files": [_link(p) for form in exhibit.forms for p in getattr(study.paths, form)(name)],
             "command": _command(study.paths.figure(name)[0]),
         }
         for name, exhibit in registry.EXHIBITS.items()

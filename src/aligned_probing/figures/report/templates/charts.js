@@ -221,6 +221,8 @@ function curvePanels(models, attribute, scenarios, probe) {
       lines.length
         ? curveChart(lines, y, `Strength of ${kind} by layer, in the scenario ${name}`)
         : make("p", { class: "empty" }, models.length ? "No probe is defined." : "Choose a model."),
+      lines.some(([, curve]) => curve.every(([, low]) => low === null)) &&
+        make("small", {}, "A curve without a band rests on too few prompts for an interval."),
       lines.length && absent.length && make("small", {}, "No curve for ", names, "."),
     );
   });

@@ -145,18 +145,16 @@ function examples(node) {
 
 /** A study may be built after this page, so its figure is looked for each time that it is opened. */
 function study(details) {
-  const files = details.dataset.files.split(" ");
   const say = (...content) => details.querySelector(".built").replaceChildren(...content);
-  const link = (href) => make("a", { href }, href.split(".").at(-1).toUpperCase());
   details.addEventListener("toggle", () => {
     if (!details.open) return;
+    const links = details.querySelector("template").content.cloneNode(true);
     const image = make("img", {
       alt: details.dataset.title,
-      src: files.find((file) => file.endsWith(".png")),
+      src: links.querySelector('[href$=".png"]').getAttribute("href"),
       onerror: () => say(make("p", {}, "Its figure is not in this folder yet. This builds it:")),
       onload: () => {
-        const links = make("span", { class: "files" }, files.map(link));
-        const note = "This is the figure as it was last built. This brings it up to date:";
+        const note = "That is the figure as it was last built. This brings it up to date:";
         say(make("div", { class: "scroll" }, image), links, make("p", {}, note));
       },
     });
