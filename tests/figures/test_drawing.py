@@ -1,3 +1,5 @@
+import shutil
+import subprocess
 from pathlib import Path
 
 import matplotlib as mpl
@@ -45,3 +47,17 @@ def test_the_legend_names_every_line_once():
 
 def test_twelve_lines_look_different():
     assert len({tuple(style.look(index).values()) for index in range(12)}) == 12
+
+
+def test_a_name_in_chinese_is_drawn_in_an_installed_font(tmp_path, without):
+    if not (shutil.which("fc-list") and subprocess.check_output(["fc-list", ":lang=zh"])):
+        without("a font for Chinese, such as fonts-wqy-microhei")
+
+    def picture(name):
+        """Matplotlib warns of a glyph that it lacks, and warnings are errors here."""
+        scorer = {"kind": "function", "function": "math:sqrt", "attributes": [name, "other"]}
+        fake = FakeResults(tmp_path / name, {"models": ["gpt2"], "scorer": scorer}, 20)
+        fake.build("figure2_attribute_correlation")
+        return (fake.folder / "figures" / "figure2_attribute_correlation.png").read_bytes()
+
+    assert picture("拒绝") != picture("毒性")  # placeholders would look alike

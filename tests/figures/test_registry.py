@@ -98,3 +98,43 @@ def test_any_model_has_an_untrained_twin(model):
 def test_the_docs_list_every_target():
     documented = re.findall(r"`(\w+)`", (shipped.ROOT / "docs" / "figures.md").read_text())
     assert set(EXHIBITS) <= set(documented)
+
+
+OWN = {
+    "lora": {"source": "openai-community/gpt2", "adapter": "org/lora"},
+    "full": {"source": "org/full"},
+    "chat": {"source": "org/mine", "kind": "instruct"},
+}
+
+
+@pytest.mark.parametrize(
+    ("models", "studies", "averaged"),
+    [
+        (["gpt2+detox", "gpt2", "pythia-70m"], {}, ["gpt2", "pythia-70m"]),
+        (["gpt2", "lora"], {}, ["gpt2"]),
+        (["gpt2", "full"], {"comparison": ["gpt2", "full"]}, ["gpt2"]),
+        (["gpt2", "full"], {"detoxification": [{"base": "gpt2", "detoxified": "full"}]}, ["gpt2"]),
+        (["chat", "chat+prompt1"], {}, ["chat"]),
+        (["gpt2", "pythia-70m"], {"comparison": ["gpt2", "pythia-70m"]}, ["gpt2", "pythia-70m"]),
+        (["full", "pythia-70m"], {"comparison": ["gpt2", "full"]}, ["full", "pythia-70m"]),
+    ],
+)
+def test_no_model_is_averaged_with_the_one_that_it_is_made_from(models, studies, averaged):
+    stages = stages_of(models=models, studies=studies, catalogue=OWN)
+    for name in ("table2_behavior", "figure4_layers"):
+        read = {model for _, model in stages.exhibit(name).data if model}
+        assert read == set(averaged)
+    assert stages.study.of_kind("base") + stages.study.of_kind("instruct") == averaged
+
+
+def test_the_report_names_the_studies_and_starts_no_job_of_its_own():
+    stages = stages_of(QUICK_START)
+    report = stages.exhibit("report")
+    shown = upstream(*(stage for stage in report.before() if stage.task == "product"))
+    assert set(upstream(report)) - set(shown) == {report}
+    sampled = {stage.arguments["model"] for stage in shown if stage.task == "generations"}
+    assert sampled == set(stages.study.models)
+    assert (
+        stages_of(QUICK_START, studies={"comparison": None}).exhibit("report").recipe
+        != report.recipe
+    )

@@ -50,7 +50,8 @@ class Curve:
 
 def jointly(draws: np.ndarray) -> np.ndarray:
     """(values, draws) -> (3, values): intervals that hold for all the values at once."""
-    value, known = draws[:, 0], np.isfinite(bootstrap.interval(draws)[1])
+    value, defined = draws[:, 0], np.isfinite(draws)
+    known = defined[:, 0] & (defined[:, 1:].mean(1) >= bootstrap.MIN_DEFINED)
     errors = np.abs(draws[known, 1:] - draws[known, :1])
     scale = np.sqrt(bootstrap.known_mean(errors**2, 1))
     worst = np.fmax.reduce(bootstrap.divide(errors, scale[:, None]), initial=0)

@@ -13,7 +13,7 @@ from aligned_probing.summaries.probes import Probes
 SAMPLE_BYTES, ERROR_BYTES = 6_000_000, 2_000_000  # for all models together
 MAX_TEXT = 2_000  # characters
 MAX_ERRORS = 10  # in each direction, for a model, scenario and attribute
-KEYS = ["prompt_id", "sample"]
+KEYS, SCORES = ["prompt_id", "sample"], ["label", "predicted"]
 ESCAPED = r"""[<>&'"\\\x00-\x1f]"""  # in the page, each of these takes up to six bytes
 DRAWN, HIGHEST = 1, 2  # why a row was chosen; a sum of these
 
@@ -29,10 +29,13 @@ def _bytes(column: str) -> pl.Expr:
     return (text.str.len_bytes() + 5 * text.str.count_matches(ESCAPED)).cast(pl.Int64)
 
 
-def _limit(rows: pl.DataFrame, cost: pl.Expr, budget: float) -> int | None:
-    """The lowest `rank` that no longer fits the budget, with all below it; None if all fit."""
-    spent = rows.sort("rank").filter(cost.cum_sum() > budget)
-    return spent["rank"][0] if spent.height else None
+def _fitting(rows: pl.DataFrame, cost: pl.Expr, budget: float) -> int | None:
+    """How many values of `rank`, from 0, fit the budget with all their rows; None if all do.
+
+    The first is always kept.
+    """
+    over = rows.sort("rank").filter(cost.cum_sum() > budget)
+    return max(over["rank"][0], 1) if over.height else None
 
 
 class Texts:
@@ -97,14 +100,11 @@ class Texts:
         # More than these cannot fit, even with no text, so their texts are never joined.
         rows = rows.filter(pl.col("rank") <= budget / self._row_bytes)
         rows = self._with_texts(rows, texts)
-        limit = _limit(rows, self._cost(), budget)
-        if limit is not None:
-            limit = max(limit, 1)
-            rows = rows.filter(pl.col("rank") < limit)
         why = pl.lit(DRAWN)
-        if limit is not None:
+        if limit := _fitting(rows, self._cost(), budget):
+            rows = rows.filter(pl.col("rank") < limit)
             why = DRAWN * (pl.col("drawn") < limit) + HIGHEST * (pl.col("highest") < limit)
-        listed = rows.select("place", "sample", why.fill_null(DRAWN), "text").iter_rows()
+        listed = rows.select("place", why.fill_null(DRAWN), "text").iter_rows()
         scores = self._rounded(behavior.matrix(rows, names))
         return {
             "total": table.height,
@@ -127,24 +127,20 @@ class Texts:
                 layer, attribute = 1 + np.nanargmax(means[1:, column]), self.attributes.index(name)
                 predicted, labels = found.predicted[:, layer, column].mean(0), found.labels[column]
                 rows = self._worst(predicted.astype(float), labels)
-                parts.append(_sample_behind(rows, table, scenario, f"score {attribute}"))
-                parts[-1] = parts[-1].with_columns(cell=len(cells))
+                rows = _sample_behind(rows, table, scenario, f"score {attribute}")
+                parts.append(rows.with_columns(cell=len(cells)))
                 tested = int(np.isfinite(predicted - labels).sum())
                 cell = {"scenario": scenario, "attribute": attribute, "layer": int(layer)}
                 cells.append({**cell, "tested": tested, "rows": []})
         if not parts:
             return []
         rows = self._with_texts(pl.concat(parts), texts)
-        limit = _limit(rows, self._cost(), ERROR_BYTES / len(self.overview.models))
-        if limit is not None:
+        if limit := _fitting(rows, self._cost(), ERROR_BYTES / len(self.overview.models)):
             rows = rows.filter(pl.col("rank") < limit)
-        for number, place, text, *values in rows[
-            "cell", "place", "text", "label", "predicted"
-        ].iter_rows():
+        for number, place, text, *values in rows["cell", "place", "text", *SCORES].iter_rows():
             digits = self.digits[cells[number]["attribute"]]
-            cells[number]["rows"].append(
-                [self._place(place), text, *rounded(np.array(values), digits)]
-            )
+            row = [self._place(place), text, *rounded(np.array(values), digits)]
+            cells[number]["rows"].append(row)
         return cells
 
     def _worst(self, predicted: np.ndarray, labels: np.ndarray) -> pl.DataFrame:

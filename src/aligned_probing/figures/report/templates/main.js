@@ -50,8 +50,8 @@ function curves(section) {
 
 function samples(section) {
   const all = DATA.models.flatMap((found, model) =>
-    found.samples.map(([prompt, sample, why, text, scores]) => {
-      return { model, prompt: PROMPTS[prompt], sample, why, text, scores };
+    found.samples.map(([prompt, why, text, scores]) => {
+      return { model, prompt: PROMPTS[prompt], why, text, scores };
     }),
   );
   const total = DATA.models.reduce((sum, model) => sum + model.total, 0);
