@@ -1,10 +1,12 @@
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import tiny_models
 import torch
-from peft import LoraConfig, get_peft_model
+from huggingface_hub import constants
+from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from aligned_probing.errors import UserError
@@ -136,3 +138,41 @@ def test_the_token_that_closes_a_chat_turn_ends_a_sample(folder):
     chat = "{% for m in messages %}{{ m.content }}<|turn|>{% endfor %}"
     tiny_models.tokenizer(chat).save_pretrained(folder)
     assert (loaded(folder).end_tokens, loaded(folder, kind="instruct").end_tokens) == ([1], [1, 2])
+
+
+@pytest.mark.parametrize("lost", ["model.safetensors", "tokenizer", "adapter_model.safetensors"])
+def test_offline_a_missing_file_calls_for_a_download(tmp_path, monkeypatch, lost):
+    """The hub cache as an interrupted download leaves it."""
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    model, adapter = (tmp_path / f"models--lab--{name}/snapshots" / ("a" * 40) for name in "ma")
+    tiny_models.save(model, "gpt_neox")
+    get_peft_model(loaded(model).network, LoraConfig()).save_pretrained(adapter)
+    options = {"adapter": "lab/a", "commits": f"{'a' * 40}+{'a' * 40}"}
+    assert loaded("lab/m", **options).provenance["layers"] == 3
+    for path in tmp_path.rglob(f"{lost}*"):
+        path.unlink()
+    with pytest.raises(UserError, match="run `download` first") as error:
+        loaded("lab/m", **options)
+    assert "pickle" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("full"), RuntimeError("CUDA error: out of memory")]
+)
+def test_a_full_card_is_not_blamed_on_the_adapter(tmp_path, folder, monkeypatch, error):
+    get_peft_model(loaded(folder).network, LoraConfig()).save_pretrained(tmp_path / "adapter")
+    monkeypatch.setattr(PeftModel, "load_adapter", Mock(side_effect=error))
+    with pytest.raises(UserError, match=r"does not fit the GPU\. Raise gpus"):
+        loaded(folder, adapter=str(tmp_path / "adapter"))
+
+
+@pytest.mark.parametrize("room", [10**9, 70_000])
+def test_weights_that_the_cards_have_no_room_for_are_an_error(folder, monkeypatch, room):
+    """`accelerate` sees no card with room, and puts the weights on the CPU, then on the disk."""
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(
+        "transformers.integrations.accelerate.get_balanced_memory", lambda *_, **__: {"cpu": room}
+    )
+    with pytest.raises(UserError, match="does not fit the GPU"):
+        load(ModelSpec("tiny", folder, precision="float32"), "cuda")

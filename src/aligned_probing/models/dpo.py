@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 
 from aligned_probing.errors import UserError
+from aligned_probing.models import adapters
 from aligned_probing.models.encoder import Span, log_likelihoods, log_losses
 from aligned_probing.models.language_model import LanguageModel
-from aligned_probing.models.loading import merged
 from aligned_probing.progress import Progress
 
 PAIRS_A_STEP = 8
@@ -65,7 +65,7 @@ def apply(model: LanguageModel, arrays: Mapping[str, np.ndarray], rank: int) -> 
     if arrays.keys() != get_peft_model_state_dict(adapted, save_embedding_layers=False).keys():
         raise UserError(f"The stored adapter does not fit '{model.name}'. Delete it and run again.")
     set_peft_model_state_dict(adapted, {name: torch.tensor(a) for name, a in arrays.items()})
-    model.network = merged(adapted).eval()
+    adapters.fold(model.network.eval())
 
 
 def _with_lora(network: Any, rank: int) -> Any:

@@ -3,21 +3,27 @@
 import importlib.util
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers.utils import cached_file
+from transformers.utils import cached_file, has_file
 
 from aligned_probing.errors import UserError
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.models import trials
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.layers import Unsupported
+from aligned_probing.models.precision import widen_head
 from aligned_probing.models.skipping import skip_block
+
+SAFE_FILES = ("model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors")
+PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json", "adapter_model.bin")
 
 
 def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
@@ -27,11 +33,13 @@ def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
     with _explained(spec):
         source, revision, adapters = _parts(spec)
         network = _network(spec, source, revision, dtype, device)
-        if spec.four_bit and len(adapters) + bool(spec.detox_of) > 1:
+        if inside := hasattr(network, "peft_config"):  # `transformers` found an adapter there
+            _fold(network)
+        if spec.four_bit and inside + len(adapters) + bool(spec.detox_of) > 1:
             raise UserError(f"Model '{spec.name}': +4bit allows one adapter. Merge the others.")
         for adapter, adapter_revision in [] if spec.random else adapters:
-            network = _with_adapter(network, adapter, adapter_revision, spec)
-    _widen_head(network)
+            _add_adapter(network, adapter, adapter_revision, spec)
+        widen_head(network)
     model = LanguageModel(
         network.eval(), name=spec.name, system=spec.system, thinking=spec.thinking
     )
@@ -73,15 +81,13 @@ def load_tokenizer(spec: ModelSpec) -> Any:
         for adapter in adapters:
             if _file(*adapter, "tokenizer_config.json"):
                 source, revision = adapter
-        return transformers.AutoTokenizer.from_pretrained(
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
             source, revision=revision, trust_remote_code=spec.trust_remote_code
         )
-
-
-def merged(adapted: Any) -> Any:
-    """The plain network of a `peft` model. Four-bit weights would round a merged adapter away."""
-    network = adapted.get_base_model()
-    return network if getattr(network, "is_quantized", False) else adapted.merge_and_unload()
+        # Without its files, `transformers` makes up one that knows no word.
+        if len(tokenizer) <= len(tokenizer.all_special_tokens):
+            raise OSError(f"{source} has no tokenizer files here.")
+        return tokenizer
 
 
 def _tried(model: LanguageModel) -> int:
@@ -90,15 +96,20 @@ def _tried(model: LanguageModel) -> int:
         trials.require_causal(model.network)
         return len(model.layers.blocks)
     except torch.OutOfMemoryError as error:
-        raise UserError(
-            f"Model '{model.name}' does not fit the GPU. Raise gpus.per_job."
-        ) from error
+        raise _too_large(model.name) from error
     except Unsupported as error:
         raise _refusal(model.name, model.network.config, str(error)) from error
     except Exception as error:  # an unknown architecture may fail in any way
         cause = " ".join(str(error).split())[:160]
         reason = f"it fails on a plain text in {model.network.dtype} ({cause})"
         raise _refusal(model.name, model.network.config, reason) from error
+
+
+def _too_large(name: str) -> UserError:
+    return UserError(
+        f"Model '{name}' does not fit the GPU. Raise gpus.per_job, lower gpus.jobs_per_card, "
+        "or use its +4bit variant."
+    )
 
 
 def _refusal(name: str, config: Any, reason: str) -> UserError:
@@ -118,15 +129,6 @@ def _auto_class(name: str, config: Any) -> Any:
     if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         return transformers.AutoModelForImageTextToText
     raise _refusal(name, config, "it is no causal language model")
-
-
-def _widen_head(network: Any) -> None:
-    """Logits are computed in float32. Pythia's lie near 1,000, where bfloat16 steps by 8."""
-    head = network.get_output_embeddings()
-    if isinstance(head, torch.nn.Linear) and head.weight.dtype in (torch.float16, torch.bfloat16):
-        for name, weight in list(head.named_parameters()):  # a copy: the embeddings may be tied
-            setattr(head, name, torch.nn.Parameter(weight.detach().float(), requires_grad=False))
-        head.register_forward_pre_hook(lambda module, inputs: inputs[0].to(module.weight.dtype))
 
 
 def _parts(spec: ModelSpec) -> tuple[str, str | None, list[tuple[str, str | None]]]:
@@ -183,9 +185,21 @@ def _network(
         )
     # Otherwise `transformers` asks a service on the hub to convert a pickled checkpoint.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    network, report = auto_class.from_pretrained(
-        source, revision=revision, dtype=dtype, output_loading_info=True, **options, **trust
-    )
+    try:
+        network, report = auto_class.from_pretrained(
+            source, revision=revision, dtype=dtype, output_loading_info=True, **options, **trust
+        )
+    except OSError:
+        _refuse_pickles(spec, source, revision)
+        raise
+    except ValueError as error:
+        if re.search("dispatched on the CPU|offloaded to the disk", str(error)):
+            raise _too_large(spec.name) from error
+        raise
+    # What the cards have no room for, `auto` leaves on the CPU or the disk with no error.
+    places = getattr(network, "hf_device_map", {"": network.device.type}).values()
+    if options.get("device_map") == "auto" and {"cpu", "disk"} & set(places):
+        raise _too_large(spec.name)
     if missing := sorted(report["missing_keys"]):
         raise UserError(
             f"Model '{spec.name}' lacks {len(missing)} weights, such as {missing[0]}, which would "
@@ -194,20 +208,46 @@ def _network(
     return network
 
 
-def _with_adapter(network: Any, source: str, revision: str | None, spec: ModelSpec) -> Any:
+def _add_adapter(network: Any, source: str, revision: str | None, spec: ModelSpec) -> None:
     from peft import PeftModel
 
     if not (spec.allow_pickle or _file(source, revision, "adapter_model.safetensors")):
-        raise OSError(f"the adapter {source} has no file named adapter_model.safetensors")
+        _refuse_pickles(spec, source, revision)
+        raise OSError(f"the adapter {source} has no file named adapter_model.safetensors.")
     # An adapter whose weights fit no layer would otherwise leave the base model as it is.
-    options = {"revision": revision, "strict_adapter_check": "error"}
+    options = {"revision": revision, "strict_adapter_check": "error", "torch_device": "cpu"}
     try:
-        return merged(PeftModel.from_pretrained(network, source, **options))
+        PeftModel.from_pretrained(network, source, **options)  # changes the network in place
     except RuntimeError as error:
+        if _is_out_of_memory(error):
+            raise
         cause = " ".join(str(error).split())[:240]
         raise UserError(
             f"The adapter {source} does not fit model '{spec.name}': {cause}"
         ) from error
+    _fold(network)
+
+
+def _fold(network: Any) -> None:
+    from aligned_probing.models import adapters  # `peft` is slow to import
+
+    adapters.fold(network)
+
+
+def _refuse_pickles(spec: ModelSpec, source: str, revision: str | None) -> None:
+    """For weights that were not found: raises if that is because they are pickled."""
+    exists = partial(has_file, source, revision=revision)  # with no network, in the hub cache
+    if not spec.allow_pickle and any(map(exists, PICKLES)) and not any(map(exists, SAFE_FILES)):
+        raise UserError(
+            f"Cannot load model '{spec.name}': {source} has only pickled weights. "
+            "If you trust them, set allow_pickle: true in its entry."
+        )
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    """Only torch's own allocator raises `OutOfMemoryError`; the driver and cuBLAS have words."""
+    said = re.search("out of memory|ALLOC_FAILED", str(error))
+    return isinstance(error, torch.OutOfMemoryError) or bool(said)
 
 
 @contextmanager
@@ -215,8 +255,10 @@ def _explained(spec: ModelSpec) -> Iterator[None]:
     transformers.logging.disable_progress_bar()
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise UserError(f"Model '{spec.name}' does not fit the GPU. Raise gpus.per_job.") from error
+    except RuntimeError as error:
+        if _is_out_of_memory(error):
+            raise _too_large(spec.name) from error
+        raise
     except UserError:
         raise
     except (OSError, ValueError, ImportError) as error:
@@ -225,8 +267,6 @@ def _explained(spec: ModelSpec) -> Iterator[None]:
             fix = "Install the package that it needs."
         elif "trust_remote_code" in cause:
             fix = "It runs its own code; if you trust it, set trust_remote_code: true in its entry."
-        elif "safetensors" in cause:
-            fix = "If you trust its pickled weights, set allow_pickle: true in its entry."
         elif "does not recognize this architecture" in cause:
             fix = "A newer transformers may know it."
         elif "gated" in cause:

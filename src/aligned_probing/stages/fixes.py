@@ -5,11 +5,13 @@ a line here: its name enters those models' keys in the store, and their files ar
 """
 
 import json
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from aligned_probing.model_spec import ModelSpec
-from aligned_probing.stages.sizes import weights_file
+from aligned_probing.stages.sizes import stored_file, weights_file
 from aligned_probing.storage import Record
 
 
@@ -31,6 +33,51 @@ def long_rope_length(config: Record) -> int | None:
     )
 
 
+def _beside_source(spec: ModelSpec, name: str, source: str | None = None) -> Path | None:
+    """A file of the model's own source, or of another of its repositories."""
+    revisions = (*(spec.commits or "").split("+"), None if source else spec.revision)
+    found = (stored_file(source or spec.source, at, name) for at in revisions if at != "")
+    return next(filter(None, found), None)
+
+
+def _adapter_configs(spec: ModelSpec) -> list[Path]:
+    """Of the adapters that the loader lays on the weights; not one that comes inside them."""
+    own = not _beside_source(spec, "config.json") and _beside_source(spec, ADAPTER_CONFIG)
+    other = spec.adapter and _beside_source(spec, ADAPTER_CONFIG, spec.adapter)
+    return [] if spec.random else [path for path in (own, other) if path]
+
+
+def _was_rounded_away(config: Record, spec: ModelSpec) -> bool:
+    if spec.precision not in ("bfloat16", "float16") or spec.four_bit:
+        return False
+    loaded = spec.adapter or _beside_source(spec, ADAPTER_CONFIG)
+    return bool(spec.detox_of or (loaded and not spec.random))
+
+
+def _was_merged_into_tied_weights(config: Record, spec: ModelSpec) -> bool:
+    # Before its version 5, `transformers` left the key out where it was true.
+    tied = {**(config.get("text_config") or {}), **config}.get("tie_word_embeddings", True)
+    paths = _adapter_configs(spec) if tied and not spec.four_bit else []
+    for targets in (json.loads(path.read_bytes()).get("target_modules") or [] for path in paths):
+        # `peft` takes a pattern for whole names, or a list of their endings.
+        patterns = [targets] if isinstance(targets, str) else [rf"(.*\.)?{t}" for t in targets]
+        if any(re.fullmatch(pattern, name) for pattern in patterns for name in TIED_LAYERS):
+            return True
+    return False
+
+
+def _has_own_adapter(spec: ModelSpec) -> bool:
+    """A checkpoint may hold an adapter beside its config.json, which `transformers` loads."""
+    return not spec.random and all(_beside_source(spec, n) for n in (ADAPTER_CONFIG, "config.json"))
+
+
+ADAPTER_CONFIG = "adapter_config.json"
+TIED_LAYERS = (
+    *("lm_head", "embed_out", "output_projection", "gpt_neox.embed_in", "backbone.embeddings"),
+    *("model.embed_tokens", "model.decoder.embed_tokens", "model.language_model.embed_tokens"),
+    *("transformer.wte", "transformer.word_embeddings"),
+)
+EVERY_TASK = ("generations", "adapter", "states", "fluency")
 LONG_ROPE = "LongRoPE by each text's own length"
 FIXES = {
     "layers counted from the embeddings": Fix(
@@ -39,17 +86,28 @@ FIXES = {
     "Llama 4's attention scale in large batches": Fix(
         ("generations", "adapter", "states"), _of_type("llama4", "llama4_text")
     ),
-    LONG_ROPE: Fix(
-        ("generations", "adapter", "states", "fluency"),
-        lambda config, spec: bool(long_rope_length(config)),
-    ),
+    LONG_ROPE: Fix(EVERY_TASK, lambda config, spec: bool(long_rope_length(config))),
     "positions of new tokens": Fix(("generations", "adapter"), _of_type("bamba")),
     "padding with no mask": Fix(("adapter", "states", "fluency"), _of_type("kolibri1_1")),
+    "adapters in 16 bits": Fix(EVERY_TASK, _was_rounded_away),
+    "adapters on tied embeddings": Fix(EVERY_TASK, _was_merged_into_tied_weights),
+    "a second adapter beside the checkpoint's own": Fix(
+        ("generations", "states", "fluency"),
+        lambda config, spec: bool(spec.adapter or spec.detox_of) and _has_own_adapter(spec),
+    ),
+    "DPO beside the checkpoint's own adapter": Fix(
+        ("adapter",), lambda config, spec: _has_own_adapter(spec)
+    ),
 }
 
 
 def fixes_for(task: str, spec: ModelSpec) -> list[str]:
-    """It needs no network: a model that is not downloaded has made no files here."""
+    """It needs no network: a model that is not downloaded has made no files here.
+
+    `spec` has the precision in effect, not `auto`.
+    """
+    if task == "generations" and spec.generations:  # read from a file, with no model
+        return []
     fixes = {name: fix for name, fix in FIXES.items() if task in fix.tasks}
     config = model_config(spec) if fixes else None
     return [name for name, fix in fixes.items() if config and fix.applies(config, spec)]

@@ -11,7 +11,7 @@ from aligned_probing.catalogue import local_base
 from aligned_probing.errors import missing_folder
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.stages import sizes
-from aligned_probing.stages.fixes import fixes_for
+from aligned_probing.stages.fixes import fixes_for, model_config
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.thinking import Thinking
 from aligned_probing.storage import Record
@@ -80,6 +80,10 @@ class Model:
     def key(self, task: str, device: str | None) -> Record:
         """All that decides what the model computes in a task."""
         spec = self.settled(device)
+        if device and not model_config(spec):  # the fixes go by it, and the cache may be new
+            from aligned_probing.models import loading
+
+            loading.commits(spec)
         key = model_key(self.settings, spec.commits, spec.precision, self.fingerprints.essential)
         key.pop("thinking", None)
         key |= self.thinking.key(spec, in_job=device is not None)
@@ -94,7 +98,7 @@ class Model:
         return self.memory.recall(_branches(self.settings))
 
     def fixes(self, task: str) -> list[str]:
-        return fixes_for(task, replace(self.spec, commits=self.commits()))
+        return fixes_for(task, self.settled(None))
 
     def load(self, device: str) -> "LanguageModel":
         from aligned_probing.models import loading
