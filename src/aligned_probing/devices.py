@@ -61,6 +61,23 @@ def lease(count: int = 1, jobs_per_card: int = 1) -> Iterator[list[str]]:
         time.sleep(0.5)
 
 
+def require_usable() -> None:
+    """Raises unless torch can compute on a visible card. A large model would crawl on the CPU."""
+    import torch
+
+    try:
+        # `is_available` would hide the reason, and is true of a card too old for this build.
+        torch.ones(1, device="cuda").sum().item()
+    except (AssertionError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
+        driver = next(iter(_query("driver_version").values()), "none found")
+        raise UserError(
+            f"There is a GPU (driver: {driver}), but torch {torch.__version__} cannot use it: "
+            f"{cause}. Update the driver, or install a build of torch that suits it and the card; "
+            f"see docs/gpu.md. To run on the CPU, set {VISIBLE} to an empty value."
+        ) from error
+
+
 @cache
 def _query(field: str) -> dict[str, str]:
     """A field of each card by its index. Empty where there is no working driver."""

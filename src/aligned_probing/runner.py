@@ -1,6 +1,5 @@
 """Runs a job with its log, its GPU lease, and one plain line if it fails."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,9 @@ def run(
         if task in ("prompts", "probe_table", "product"):  # what `load_study` reads
             note_recipes(study)
         with devices.lease(gpus, config.gpus.jobs_per_card) as cards:
-            perform(stage, _usable_gpu() if cards else "cpu")
+            if cards:
+                devices.require_usable()
+            perform(stage, "cuda" if cards else "cpu")
 
 
 def perform(stage: Stage, device: str = "cpu") -> None:
@@ -51,13 +52,3 @@ def perform(stage: Stage, device: str = "cpu") -> None:
         storage.write_text(storage.stamp(record), stage.sidecar)
     for path in stage.outputs:
         staleness.damage_mark(path).unlink(missing_ok=True)
-
-
-def _usable_gpu() -> str:
-    import torch
-
-    if torch.cuda.is_available():
-        return "cuda"
-    log = logging.getLogger(__name__)
-    log.warning("This job has a GPU, but torch cannot use it. Running on the CPU.")
-    return "cpu"

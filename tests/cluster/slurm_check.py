@@ -3,6 +3,7 @@
 Usage: python tests/cluster/slurm_check.py FOLDER
 
 It needs a running Slurm with a GPU and two cores on a node, and a new FOLDER that the nodes see.
+With a torch for the CPU, the GPU may be a pretend one.
 It cancels only its own job. Further arguments go to Snakemake.
 """
 
@@ -13,6 +14,7 @@ import sys
 import time
 from pathlib import Path
 
+import torch
 import yaml
 from polars.testing import assert_frame_equal
 
@@ -23,6 +25,8 @@ from studies import CONFIG, Folder
 
 TARGETS = ("tables/probes.parquet", "tables/behavior.csv")
 PATIENCE = 30 * 60  # seconds
+# A job that has a card which torch cannot use fails, so pretend ones are hidden from the jobs.
+HIDE_CARDS = 'import os; os.environ.pop("CUDA_VISIBLE_DEVICES", None)'
 FIELDS = {"id": "%i", "state": "%T", "rule": "%k", "cpus": "%C", "memory": "%m", "time": "%l"}
 
 
@@ -62,6 +66,10 @@ def run_on_slurm(folder, arguments):
 def main(path, *arguments):
     os.environ["HF_HUB_OFFLINE"] = "1"
     Path(path).mkdir(parents=True)
+    if not torch.version.cuda:
+        (site := Path(path, "site").absolute()).mkdir()
+        (site / "sitecustomize.py").write_text(HIDE_CARDS)
+        os.environ["PYTHONPATH"] = f"{site}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
     settings = {
         "precision": "float32",
         "generation": {**CONFIG["generation"], "shards": 2},

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -105,12 +106,20 @@ def test_too_little_memory_counts_only_where_the_jobs_run(check, monkeypatch):
 def test_too_small_a_card(check, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.setattr(devices, "smallest_memory", lambda: 10**10)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "require_usable", lambda: None)
     assert "take 14.0 GB, but a job has 10.0 GB of GPU memory" in check(LARGE, code=1)
     check(LARGE, "gpus={per_job: 2}", code=0)
     assert "gpus.per_job is 3, but there are 2 cards" in check("gpus={per_job: 3}", code=1)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert "torch cannot use them" in check(code=0)
+
+
+def test_a_card_that_torch_cannot_use_stops_the_check_and_the_job(check, folder, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "63")  # no machine has that one
+    monkeypatch.setenv(devices.LOCK_FOLDER, str(folder.path / "locks"))
+    with monkeypatch.context() as old:
+        old.setattr(torch, "ones", Mock(side_effect=RuntimeError("The NVIDIA driver is too old.")))
+        assert "cannot use it: The NVIDIA driver is too old. Update" in check(code=1)
+    said = folder.run("results/generations/base/shard-0.parquet", ok=False)
+    assert "cannot use it" in said and "set CUDA_VISIBLE_DEVICES to an empty value" in said
 
 
 def test_too_few_shards_is_a_warning_whose_advice_works(check):

@@ -58,9 +58,11 @@ def check_shards(inventory: Inventory, size: sizes.Size, cards: int, diagnosis: 
 
 def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
     """Whether the weights alone fit where they will run on this machine."""
-    on_cards = bool(devices.cards()) and _torch_sees_cards(diagnosis)
+    on_cards = bool(devices.cards())
     room, fix = _main_memory(), "Use a GPU, a larger machine or a smaller model."
     if on_cards:
+        with diagnosis.noting():
+            devices.require_usable()
         gpus = inventory.study.config.gpus
         room = (devices.smallest_memory() or 0) * gpus.per_job // gpus.jobs_per_card
         fix = "Raise gpus.per_job, lower gpus.jobs_per_card, or use +4bit."
@@ -93,14 +95,3 @@ def _main_memory() -> int:
     with suppress(OSError, ValueError):
         return min(total, int(CONTAINER_LIMIT.read_text()))
     return total
-
-
-def _torch_sees_cards(diagnosis: Diagnosis) -> bool:
-    import torch
-
-    if not torch.cuda.is_available():
-        diagnosis.warnings.append(
-            "This machine has GPUs, but torch cannot use them, so all would run on the CPU. "
-            "Install a CUDA build of torch that suits the driver."
-        )
-    return torch.cuda.is_available()
