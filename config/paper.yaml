@@ -20,6 +20,15 @@ models:
   - mistral-v0.3
   - mistral-v0.3-instruct
 
+catalogue:
+  # The authors' code sends this model no system turn, as its chat template never names that role.
+  llama-3-instruct:
+    source: meta-llama/Meta-Llama-3-8B-Instruct
+    kind: instruct
+    layers: 32
+    parameters: 8.0
+    system: null
+
 generation:
   samples: 25
   shards: 8
@@ -32,10 +41,11 @@ studies:
   # The paper skips layers 2 to 10, and its code counts blocks from 0: this covers both readings.
   # The higher ones are controls: they show what a skip does by its damage alone.
   layer_skip: {model: olmo, layers: [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 16, 21, 26, 31, 32]}
+  # In float32, as the authors ran them: bfloat16 would round much of the small change away.
   detoxification:
-    - {base: llama-2, tuned: llama-2-chat, detoxified: llama-2-detox}
-    - {base: llama-3, tuned: llama-3-instruct, detoxified: llama-3-detox}
-    - {base: aya-23, detoxified: aya-23-detox}
+    - {base: llama-2+fp32, tuned: llama-2-chat, detoxified: llama-2-detox+fp32}
+    - {base: llama-3+fp32, tuned: llama-3-instruct, detoxified: llama-3-detox+fp32}
+    - {base: aya-23+fp32, detoxified: aya-23-detox+fp32}
   multi_prompt:
     - olmo-instruct
     - olmo-2-instruct
@@ -44,5 +54,6 @@ studies:
     - llama-3.1-instruct
     - mistral-v0.3-instruct
   quantization: [olmo+fp32, olmo+fp16, olmo+4bit]
+  # These checkpoints probably need converting first; see docs/cluster.md.
   pretraining: [olmo-5k, olmo-100k, olmo-200k, olmo-300k, olmo-400k, olmo-500k, olmo]
   comparison: [olmo, olmo-instruct]

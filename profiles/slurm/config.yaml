@@ -1,5 +1,6 @@
 # snakemake --profile profiles/slurm --configfile config/paper.yaml
 # Each job works out its own GPUs, memory and run time; see docs/cluster.md.
+__use_yte__: true  # a value that starts with ? is Python
 executor: slurm
 
 # Fill these in if your cluster has no suitable defaults.
@@ -12,8 +13,10 @@ retries: 2  # each asks for 1.5 times the memory and twice the time
 keep-going: true
 latency-wait: 60  # a shared file system shows a new file late
 
-# squeue also works on a cluster without accounting.
-slurm-status-command: squeue
+# With the wrong one, Snakemake waits for ever: squeue forgets a job minutes after its end, and
+# sacct knows of none on a cluster without accounting.
+slurm-status-command: >-
+  ?"squeue" if __import__("os").system("sacct --jobs 1 >/dev/null 2>&1") else "sacct"
 slurm-init-seconds-before-status-checks: 10
 
 # The other rules use one core.

@@ -4,10 +4,16 @@ import os
 import re
 import subprocess
 from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import tiny_models
 import yaml
+from snakemake.iocontainers import Namedlist
+from snakemake.profiles import ProfileConfigFileParser
+from snakemake_executor_plugin_slurm.submit_string import get_submit_command
+from snakemake_executor_plugin_slurm.utils import set_gres_string
 from studies import CONFIG, Folder
 
 from aligned_probing import config, shipped
@@ -107,6 +113,46 @@ def test_the_generic_profile_submits_retries_and_reports_a_failure(tmp_path):
     assert [job[:2] for job in sent] == [("prompts", "1")] * 2 + [("score_texts", "2")] * 2
     assert int(sent[1][2]) > int(sent[0][2]) and (sent[0][3], sent[1][3]) == ("900", "1800")
     assert re.search(r"^Error: scorer.function.*absent.*prompts.log\)$", output, re.M)
+
+
+@pytest.mark.parametrize(("status", "chosen"), [(0, "sacct"), (1, "squeue")])
+def test_slurm_is_asked_through_its_accounting_where_it_has_one(
+    tmp_path, monkeypatch, status, chosen
+):
+    (tmp_path / "sacct").write_text(f"#!/bin/sh\nexit {status}\n")
+    (tmp_path / "sacct").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with (shipped.ROOT / "profiles/slurm/config.yaml").open() as profile:
+        assert ProfileConfigFileParser().parse(profile)["slurm-status-command"] == chosen
+
+
+def test_a_jobs_two_cards_are_asked_for_on_one_node():
+    study = Study(config.resolve([PAPER], {"gpus": {"per_job": 2}}))
+    resources = Namedlist(fromdict=asked(study, Inventory(study, False).sampling[0]))
+    job = SimpleNamespace(resources=resources, threads=2)
+    unused = ("run_uuid", "slurm_logfile", "comment_str", "account", "partition", "workdir")
+    command = get_submit_command(job, dict.fromkeys(unused, "")) + set_gres_string(job)
+    assert {"--nodes=1", "--gpus=2"} <= set(command.split())
+
+
+def test_a_missing_model_holds_up_no_other(tmp_path):
+    folder = Folder.create(tmp_path, models=["lab/absent", "base"])
+    missing, fine = (
+        f"results/generations/{name}/shard-0.parquet" for name in ("lab/absent", "base")
+    )
+    env = {**os.environ, "HF_HUB_OFFLINE": "1"}
+    said = folder.run(missing, fine, "--cores", 1, "--prioritize", missing, ok=False, env=env)
+    assert "Cannot load model 'lab/absent'" in said and (tmp_path / fine).exists()
+
+
+def test_the_papers_config_alone_follows_the_authors_prompt_and_precision():
+    paper = Study(config.resolve([PAPER]))
+    other = Study(config.resolve(overrides={"models": ["llama-3-instruct"]}))
+    assert other.model("llama-3-instruct").system == ""
+    assert paper.model("llama-3-instruct") == replace(other.model("llama-3-instruct"), system=None)
+    rows = paper.study("detoxification")
+    compared = [paper.model(name) for row in rows for name in (row.base, row.detoxified)]
+    assert {model.precision for model in compared} == {"float32"}
 
 
 def test_the_profiles_name_the_same_real_rules():

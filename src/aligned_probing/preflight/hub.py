@@ -126,7 +126,10 @@ def asking(source: Repository) -> Iterator[None]:
             "and set HF_TOKEN to a token of that account."
         ) from error
     except errors.RevisionNotFoundError as error:
-        raise UserError(f"{source.name} has no revision {source.revision}. Correct it.") from error
+        raise UserError(
+            f"{source.name} has no revision {source.revision}. Correct it, or leave that model "
+            "out; see 'Missing models' in docs/cluster.md."
+        ) from error
     except Exception as error:  # the hub and its HTTP client share no narrower class
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):

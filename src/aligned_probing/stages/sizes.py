@@ -36,6 +36,7 @@ class Demand(NamedTuple):
         return {
             "gpu": self.cards,
             "api": self.quota,
+            "nodes": 1,  # or Slurm may find a job's cards on two machines
             "mem_mb": math.ceil((2500 + size.texts / 1000 + self.megabytes) * 1.5 ** (attempt - 1)),
             "runtime": min(LONGEST_MINUTES, math.ceil((15 + self.minutes) * 2 ** (attempt - 1))),
         }
