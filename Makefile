@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: run test lint install benchmark
 
 run: $(INSTALLED)
-	$(BIN)/snakemake --cores all --resources gpu=20
+	@$(BIN)/aligned-probing run --resources gpu=20
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     if argv[:1] == ["run"]:  # all that follows is Snakemake's, even --help
-        command = snakemake_command(argv[1:])
+        command = snakemake_command(argv[1:], "snakemake_logger_plugin_aligned_probing")
         os.execv(command[0], command)
     arguments = _parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
 
 
-def snakemake_command(arguments: Sequence[str]) -> list[str]:
+def snakemake_command(arguments: Sequence[str], module: str = "snakemake") -> list[str]:
     """Snakemake on the packaged workflow; shipped configs and profiles are found by their names."""
 
     def located(argument: str) -> str:
@@ -48,7 +48,7 @@ def snakemake_command(arguments: Sequence[str]) -> list[str]:
     sized = any(word.startswith(("--cores", "-c", "--jobs", "-j")) for word in arguments)
     cores = [] if elsewhere or sized else ["--cores", "all"]
     snakefile = ["--snakefile", str(shipped.ROOT / "Snakefile")]
-    return [sys.executable, "-m", "snakemake", *cores, *snakefile, *map(located, arguments)]
+    return [sys.executable, "-m", module, *cores, *snakefile, *map(located, arguments)]
 
 
 def _parser() -> argparse.ArgumentParser:

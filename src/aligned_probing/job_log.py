@@ -1,59 +1,124 @@
-"""A job's log, and the one plain line that says why it failed."""
+"""A job's log: how it is written, how it is read back, and the line that says why a job failed."""
 
 import errno
 import logging
 import os
 import re
+import socket
 import sys
+import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from aligned_probing.errors import UserError
 
-ERROR_LINE = re.compile(r"^[\d-]+ [\d:,]+ (Error: .*)$", re.MULTILINE)
+# Set while the terminal's display reads the logs. Jobs then print nothing themselves.
+WATCHED = "ALIGNED_PROBING_WATCHED"
+# It may begin within a line, which a progress bar or a scorer has left open.
+LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3} (.*)")
+LIBRARY = "[library "
+STARTED, WARNING, ERROR = "Started on ", "Warning: ", "Error: "
+NO_MESSAGE = (
+    "The job ended without a message: it was killed, or ran out of memory, time or disk space."
+)
+REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
+
+class _Lines(logging.Formatter):
+    """One line for each of our messages, whatever text it quotes."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        if record.name.partition(".")[0] != "aligned_probing":
+            record.message = f"{LIBRARY}{record.name}] {record.message}"
+        else:
+            kind = WARNING if record.levelno == logging.WARNING else ""
+            record.message = kind + printable(record.message)
+        return super().formatMessage(record)
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that no text can steer a terminal."""
+
+    def steers(char: str) -> bool:
+        kind = unicodedata.category(char)
+        return kind in ("Cc", "Cs", "Zl", "Zp") or unicodedata.bidirectional(char) in REORDERING
+
+    return "".join(ascii(char)[1:-1] if steers(char) else char for char in text)
 
 
 @contextmanager
 def reporting(label: str, path: Path) -> Iterator[None]:
     """Our own messages go to the terminal and the log; tracebacks and warnings to the log alone."""
     ours, everything = logging.getLogger("aligned_probing"), logging.getLogger()
-    terminal = logging.StreamHandler()
-    terminal.setFormatter(logging.Formatter("[%(job)s] %(message)s", defaults={"job": label}))
-    ours.addHandler(terminal)
     ours.setLevel(logging.INFO)
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # a full disk stops the log too
-    file: logging.Handler = logging.NullHandler()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = logging.FileHandler(path, "w", encoding="utf-8")
-        file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        everything.addHandler(file)
-        yield
-    except (KeyboardInterrupt, GeneratorExit):
-        raise
-    except BaseException as error:  # a panic in polars is no Exception, nor is a scorer's exit()
-        everything.addHandler(file)  # with no handler, logging would turn to the terminal
-        everything.exception("Traceback:")
-        ours.error(f"Error: {_one_line(error)} (log: {path})")
-        sys.exit(1)
-    finally:
-        ours.removeHandler(terminal)
-        everything.removeHandler(file)
-        with suppress(OSError):
-            file.close()
+    terminal = logging.StreamHandler()
+    terminal.setFormatter(_Lines("[%(job)s] %(message)s", defaults={"job": printable(label)}))
+    with ExitStack() as stack:
+        # With no handler, logging would turn to the terminal.
+        stack.enter_context(_handled(everything, logging.NullHandler()))
+        watched = WATCHED in os.environ
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(b"")
+            file = logging.FileHandler(path, "a", encoding="utf-8", errors="backslashreplace")
+            file.setFormatter(_Lines("%(asctime)s %(message)s"))
+            stack.enter_context(_handled(everything, file))
+            ours.info(f"{STARTED}{socket.gethostname()}.")
+            with _printing_to(path) if watched else _handled(ours, terminal):
+                yield
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # a panic in polars is no Exception, nor a scorer's exit()
+            everything.exception("Traceback:")
+            ours.error(line := f"{ERROR}{_one_line(error)} (log: {path})")
+            if not watched or why_failed(path) != printable(line):
+                print(printable(f"[{label}] {line}"), file=sys.stderr)
+            sys.exit(1)
+
+
+def messages(log: str) -> list[str]:
+    """Our own, from some whole lines of a log."""
+    return [line for line in LINE.findall(log) if not line.startswith(LIBRARY)]
 
 
 def why_failed(path: Path | str) -> str:
     """A failed job's line, from its log: a cluster job has no terminal of its own."""
     with suppress(OSError):
-        if lines := ERROR_LINE.findall(Path(path).read_text("utf-8", errors="replace")):
+        said = messages(Path(path).read_text("utf-8", errors="replace"))
+        if lines := [line for line in said if line.startswith(ERROR)]:
             return lines[-1]
-    return (
-        "Error: The job ended without a message: it was killed, or ran out of memory, time or "
-        f"disk space. (log: {path})"
-    )
+    return f"{ERROR}{NO_MESSAGE} (log: {path})"
+
+
+@contextmanager
+def _handled(logger: logging.Logger, handler: logging.Handler) -> Iterator[None]:
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+@contextmanager
+def _printing_to(path: Path) -> Iterator[None]:
+    """Whatever a library or a user's scorer prints, from Python or not, goes to the log."""
+    kept = {stream: os.dup(stream.fileno()) for stream in (sys.stdout, sys.stderr)}
+    with path.open("ab") as file:
+        for stream in kept:
+            os.dup2(file.fileno(), stream.fileno())
+    try:
+        yield
+    finally:
+        for stream, original in kept.items():
+            with suppress(OSError):
+                stream.flush()
+            os.dup2(original, stream.fileno())
+            os.close(original)
 
 
 def _one_line(error: BaseException) -> str:

@@ -1,10 +1,12 @@
 """The package away from its checkout: from a wheel, from a git URL, and as a Snakemake module."""
 
+import re
 import subprocess
 import sys
 import sysconfig
 import venv
 
+import polars as pl
 import pytest
 import yaml
 from studies import CONFIG, Folder
@@ -40,7 +42,12 @@ def test_a_wheel_does_the_main_job_off_the_path(tmp_path):
     probing = {"seeds": [0], "scenarios": ["input"]}
     folder = Folder.create(tmp_path / "work", prompts={"sample": 40}, probing=probing)
     bare = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "OMP_NUM_THREADS": "1"}
-    call(command, "run", "--configfile", "study.yaml", cwd=folder.path, env=bare)
+    output = call(command, "run", "--configfile", "study.yaml", cwd=folder.path, env=bare)
+    assert len(output.splitlines()) <= 80 and "\x1b" not in output
+    behavior = pl.read_csv(folder.path / "results/tables/behavior.csv")
+    emt = behavior.filter(attribute="vowels", split="all")["emt"].item()
+    assert re.search(rf"^base +{emt:.2f} \[", output, re.M)
+    assert output.endswith("The report is results/report.html\n")
     assert "Figure 4" in (folder.path / "results/report.html").read_text()
 
 

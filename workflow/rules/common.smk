@@ -1,23 +1,21 @@
-from snakemake.exceptions import WorkflowError
-
 from aligned_probing import forks, shipped
-from aligned_probing.errors import UserError
 from aligned_probing.job_log import why_failed
 from aligned_probing.paths import Wildcard
 from aligned_probing.planning.folder import Folder
 from aligned_probing.planning.plan import CONSTRAINTS, Plan, Snakemake
+from aligned_probing.terminal import handover
 
 
 include: "internals.smk"
 
 
-try:
-    PLAN = Plan(
-        Folder(*config_layers()),
-        Snakemake(force if IS_MAIN_PROCESS else None, ancient, local_cores),
-    )
-except UserError as error:
-    raise WorkflowError(str(error)) from None
+logger.addFilter(handover.shorten_user_error)
+
+PLAN = Plan(
+    Folder(*config_layers()),
+    Snakemake(force if IS_MAIN_PROCESS else None, ancient, local_cores),
+)
+handover.of_study(logger, PLAN.study, asked_for)
 
 config.clear()
 config.update(PLAN.study.config.model_dump())
@@ -34,8 +32,7 @@ wildcard_constraints:
 onstart:
     if local_cores():
         forks.allow()
-    if announcement := PLAN.start(outputs_to_make()):
-        logger.info(announcement)
+    handover.of_jobs(logger, PLAN, jobs_to_run())
 
 
 onsuccess:

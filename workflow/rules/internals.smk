@@ -22,8 +22,12 @@ def outputs():
     return [path for job in workflow.dag.jobs for path in job.output]
 
 
-def outputs_to_make():
-    return {str(path) for job in workflow.dag.needrun_jobs() for path in job.output}
+def asked_for():
+    return [str(path) for job in workflow.dag.targetjobs for path in job.output or job.input]
+
+
+def jobs_to_run():
+    return {workflow.dag.jobid(job): job for job in workflow.dag.needrun_jobs()}
 
 
 def failed_logs():

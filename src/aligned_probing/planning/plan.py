@@ -70,6 +70,11 @@ class Plan:
         self.folder.note_config()
         return announcement(to_run, self.folder.staleness)
 
+    def expected(self, outputs: Collection[str]) -> dict[str, tuple[str, float]]:
+        """For each job with these files, by its first file: its task and its estimated minutes."""
+        stages = (stage for stage in self._planned if stage.outputs[0] in outputs)
+        return {stage.outputs[0]: (stage.task, self._demands(stage).minutes) for stage in stages}
+
     def exhibits(self, *forms: str) -> str:
         """A pattern of the names of the exhibits with just these forms."""
         return "|".join(name for name, found in registry.EXHIBITS.items() if found.forms == forms)

@@ -1,0 +1,1 @@
+"""What `aligned-probing run` shows. The logger plugin beside this package feeds it."""

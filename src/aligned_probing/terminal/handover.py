@@ -1,0 +1,41 @@
+"""What the workflow tells the display. It travels with Snakemake's log records, in their order."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from aligned_probing.errors import UserError
+from aligned_probing.job_log import ERROR, WATCHED, printable
+from aligned_probing.planning.plan import Plan
+from aligned_probing.study import Study
+from aligned_probing.terminal.jobs import Job
+
+
+def of_study(logger: logging.Logger, study: Study, asked_for: Callable[[], list[str]]) -> None:
+    if WATCHED in os.environ:
+        logger.info("", extra={"study": study, "asked_for": asked_for})
+
+
+def of_jobs(logger: logging.Logger, plan: Plan, to_run: Mapping[int, Any]) -> None:
+    """Announce the run. `to_run` are Snakemake's jobs, none of which has started."""
+    outputs = {str(path) for job in to_run.values() for path in job.output}
+    expected, jobs = plan.expected(outputs), {}
+    for number, job in to_run.items():
+        if job.log:  # `all` has none, and does nothing
+            known = (expected[path] for path in map(str, job.output) if path in expected)
+            task, minutes = next(known, (job.name, 0.0))
+            jobs[number] = Job(task, dict(job.wildcards.items()), str(job.log[0]), minutes)
+    logger.info(plan.start(outputs) or "", extra={"jobs_to_run": jobs})
+
+
+def shorten_user_error(record: logging.LogRecord) -> bool:
+    """A filter for Snakemake's logger: a user's mistake gets its message, and no traceback."""
+    error = sys.exception() if record.levelno >= logging.ERROR else None
+    while error and not isinstance(error, UserError):
+        error = error.__cause__ or error.__context__
+    if error:
+        record.user_error = True
+        record.msg = ERROR + "\n".join(map(printable, str(error).split("\n")))
+    return True
