@@ -14,6 +14,16 @@ from studies import CONFIG, Folder
 from aligned_probing import shipped
 
 OVERRIDE = "\n\nuse rule probe from probing as probing_probe with:\n    priority: 7\n"
+HOST = """
+module ours:
+    snakefile: "{}"
+    config: config
+
+use rule {}
+
+rule own_prompts:
+    output: "results/prompts.parquet"
+"""
 
 
 def call(*command, cwd=None, env=None):
@@ -70,6 +80,15 @@ def test_another_workflow_uses_ours_as_a_module(tmp_path):
     output = call(sys.executable, "-m", "snakemake", *arguments, cwd=tmp_path)
     assert "rule probing_probe" in output and "priority: 7" in output
     assert folder.table(target.removeprefix("results/"))["n_test"].sum() == 80
+
+
+@pytest.mark.parametrize("taken", ["* from ours exclude prompts, figure", "score_texts from ours"])
+def test_a_module_may_leave_rules_out(tmp_path, taken):
+    Folder.create(tmp_path)
+    (tmp_path / "Snakefile").write_text(HOST.format(shipped.ROOT / "Snakefile", taken))
+    arguments = ["results/scores/prompts.parquet", "-n", "--configfile", "study.yaml"]
+    output = call(sys.executable, "-m", "snakemake", *arguments, cwd=tmp_path)
+    assert re.findall(r"^rule (\w+):", output, re.M) == ["own_prompts", "score_texts"]
 
 
 def test_conda_and_pip_pin_the_same_versions():

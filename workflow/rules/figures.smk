@@ -3,8 +3,8 @@ CSV, MARKDOWN, LATEX = PATHS.table("{name}")
 LABELS = {"name": "{name}"}
 
 
-# Draw a figure, with its numbers beside it.
-use rule prompts as figure with:
+rule figure:
+    """Draw a figure, with its numbers beside it."""
     input:
         unpack(PLAN.inputs("product")),
     output:
@@ -16,23 +16,45 @@ use rule prompts as figure with:
         PATHS.log("figures", "{name}"),
     wildcard_constraints:
         name=PLAN.exhibits("figure"),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
     params:
         job=PLAN.job("product"),
+    script:
+        "../scripts/run_job.py"
 
 
-# Write a table as CSV, Markdown and LaTeX.
-use rule figure as table with:
+rule table:
+    """Write a table as CSV, Markdown and LaTeX."""
+    input:
+        unpack(PLAN.inputs("product")),
     output:
         report(CSV, caption="../report/table.rst", category="Tables", labels=LABELS),
         MARKDOWN,
         LATEX,
         PATHS.record("{name}"),
+    log:
+        PATHS.log("figures", "{name}"),
     wildcard_constraints:
         name=PLAN.exhibits("table"),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
+    params:
+        job=PLAN.job("product"),
+    script:
+        "../scripts/run_job.py"
 
 
-# Draw a figure that comes with a behaviour table.
-use rule figure as case_study with:
+rule case_study:
+    """Draw a figure that comes with a behaviour table."""
+    input:
+        unpack(PLAN.inputs("product")),
     output:
         report(PNG, caption="../report/figure.rst", category="Figures", labels=LABELS),
         PDF,
@@ -41,14 +63,38 @@ use rule figure as case_study with:
         MARKDOWN,
         LATEX,
         PATHS.record("{name}"),
+    log:
+        PATHS.log("figures", "{name}"),
     wildcard_constraints:
         name=PLAN.exhibits("figure", "table"),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
+    params:
+        job=PLAN.job("product"),
+    script:
+        "../scripts/run_job.py"
 
 
-# Gather tables, figures and findings on one page.
-use rule figure as report_page with:
+rule report_page:
+    """Gather tables, figures and findings on one page."""
+    input:
+        unpack(PLAN.inputs("product")),
     output:
         PATHS.page("{name}"),
         PATHS.record("{name}"),
+    log:
+        PATHS.log("figures", "{name}"),
     wildcard_constraints:
         name=PLAN.exhibits("page"),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
+    params:
+        job=PLAN.job("product"),
+    script:
+        "../scripts/run_job.py"

@@ -1,4 +1,4 @@
-# The other rules inherit `conda`, `threads`, `resources` and `script` from this one.
+# No rule inherits from another: a workflow that uses ours as a module may leave any of them out.
 rule prompts:
     """Read the prompt file and draw the sample."""
     input:
@@ -18,13 +18,20 @@ rule prompts:
         "../scripts/run_job.py"
 
 
-# Read each prompt's group or category.
-use rule prompts as prompt_column with:
+rule prompt_column:
+    """Read each prompt's group or category."""
     input:
         unpack(PLAN.inputs("prompt_column")),
     output:
         PATHS.prompt_column("{column}"),
     log:
         PATHS.log("prompt_column", "{column}"),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
     params:
         job=PLAN.job("prompt_column"),
+    script:
+        "../scripts/run_job.py"

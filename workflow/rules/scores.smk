@@ -1,29 +1,43 @@
-# Score the prompts, their words, their human continuations, or a reference file.
-use rule prompts as score_texts with:
+rule score_texts:
+    """Score the prompts, their words, their human continuations, or a reference file."""
     input:
         unpack(PLAN.inputs("text_scores")),
     output:
         PATHS.text_scores("{texts}"),
     log:
         PATHS.log("score", "{texts}"),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
     params:
         job=PLAN.job("text_scores"),
+    script:
+        "../scripts/run_job.py"
 
 
-# Score one shard's continuations.
-use rule prompts as score_generations with:
+rule score_generations:
+    """Score one shard's continuations."""
     input:
         unpack(PLAN.inputs("scores")),
     output:
         PATHS.scores(MODEL, SHARD),
     log:
         PATHS.log("score", MODEL, SHARD),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
     params:
         job=PLAN.job("scores"),
+    script:
+        "../scripts/run_job.py"
 
 
-# Score them with one of `other_scorers`.
-use rule prompts as score_again with:
+rule score_again:
+    """Score them with one of `other_scorers`."""
     input:
         unpack(PLAN.inputs("other_scores")),
     output:
@@ -32,12 +46,19 @@ use rule prompts as score_again with:
         PATHS.log("score_again", "{scorer}", MODEL, SHARD),
     wildcard_constraints:
         scorer="[^/]+",
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
     params:
         job=PLAN.job("other_scores"),
+    script:
+        "../scripts/run_job.py"
 
 
-# Train a stand-in scorer on files of scored texts.
-use rule prompts as train_standin with:
+rule train_standin:
+    """Train a stand-in scorer on files of scored texts."""
     input:
         unpack(PLAN.inputs("standin")),
     output:
@@ -45,5 +66,12 @@ use rule prompts as train_standin with:
         PATHS.record("standin"),
     log:
         PATHS.log("standin"),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
     params:
         job=PLAN.job("standin"),
+    script:
+        "../scripts/run_job.py"

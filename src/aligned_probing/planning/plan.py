@@ -80,7 +80,7 @@ class Plan:
         return "|".join(name for name, found in registry.EXHIBITS.items() if found.forms == forms)
 
     def inputs(self, task: str) -> Callable[[Wildcards], dict[str, list[str]]]:
-        """The files under the task's name, by which the inherited directives know the task."""
+        """The files under the task's name, by which `threads` and `resources` know the task."""
 
         def files(wildcards: Wildcards) -> dict[str, list[str]]:
             staleness = self._staleness()
