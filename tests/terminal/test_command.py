@@ -28,7 +28,7 @@ def run(folder, *arguments):
     return subprocess.run(command, cwd=folder.path, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("flags", [["-n", "--quiet"], ["--summary"]])
+@pytest.mark.parametrize("flags", [["-n"], ["--summary"]])
 def test_snakemakes_flags_print_what_they_print_without_us(folder, flags):
     arguments = ["results/scores/prompts.parquet", *flags]
     ours = run(folder, *arguments)
@@ -37,8 +37,11 @@ def test_snakemakes_flags_print_what_they_print_without_us(folder, flags):
     )
     assert ours.returncode == plain.returncode == 0 and "score_texts" in plain.stdout
     assert ours.stderr == plain.stderr
-    # A run's header has its own date, id and command.
-    lines = (re.sub(r"  (Date|Workflow ID|Command):.*", "", done.stdout) for done in (ours, plain))
+    # Each run has its own times, id and command.
+    lines = (
+        re.sub(r"  (Date|Workflow ID|Command):.*|\[.*:.*\]", "", done.stdout)
+        for done in (ours, plain)
+    )
     assert sorted(next(lines).splitlines()) == sorted(next(lines).splitlines())
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
@@ -16,7 +16,7 @@ from aligned_probing.terminal import ending, views
 from aligned_probing.terminal.jobs import Job, State
 from aligned_probing.terminal.views import text
 
-TICK = 0.5  # seconds between two looks at the logs
+TICK = 1.0  # seconds between two looks at the logs
 QUIETEST = 60.0  # seconds without a line, off a terminal; it grows to a fifth of the time run
 LONG_RUN = 600.0  # seconds, after which a warning off a terminal no longer waits for the end
 LIVE_WARNINGS = 3
@@ -82,7 +82,7 @@ class Display:
             job.error = job.error or " ".join((scheduler_says or job_log.NO_MESSAGE).split())
             job.forget_log()
             if not self.console.is_interactive and not self.interrupted:
-                self._status(f"{views.title(job)} failed")
+                self._status(f"{views.title(job)} failed; see {job.log}")
 
     def has_failed(self) -> bool:
         failed = any(job.state is State.FAILED for job in self.jobs.values())
@@ -122,13 +122,11 @@ class Display:
 
     def _numbers(self, study: Study) -> None:
         try:
-            parts = list(ending.numbers(study))
+            parts = list(ending.numbers(study, self.console.width))
         except UserError as error:  # as after --touch or --until
             self.warn(f"The results cannot be summed up. {error}")
         else:
-            self.console.print()
-            for part in parts:
-                self.console.print(part, soft_wrap=isinstance(part, Text))
+            self._section(parts)
 
     def _success(self, reports: Sequence[str], made: Sequence[str]) -> list[Text]:
         ran = f"{wording.counted(len(self.jobs), 'job')} in {clock(self.now() - self.began)}"
@@ -139,7 +137,8 @@ class Display:
     def _failure(self, full_log: str | None) -> None:
         failed = [job for job in self.jobs.values() if job.state is State.FAILED]
         if self.interrupted:  # the jobs that it stopped have not failed
-            self._section([text("Stopped on request.", "bold yellow")])
+            own = ending.failures([job for job in failed if job.error != job_log.NO_MESSAGE])
+            self._section([*own, text("Stopped on request.", "bold yellow")])
         else:
             others = [line for error in dict.fromkeys(self.errors) for line in error.splitlines()]
             self._section([*ending.failures(failed), *(text(line, "red") for line in others)])
@@ -185,10 +184,11 @@ class Display:
         overall = views.overall(list(self.jobs.values()), now)
         self._print(text(f"[{clock(now - self.began)}] {event} ({overall})"))
 
-    def _section(self, lines: Sequence[Text]) -> None:
+    def _section(self, lines: Sequence[RenderableType]) -> None:
         for line in [Text(), *lines] if lines else []:
             self._print(line)
 
-    def _print(self, line: Text) -> None:
+    def _print(self, line: RenderableType) -> None:
         self.spoke = self.now()
-        self.console.print(line, soft_wrap=True)  # a path stays whole, to be copied
+        # In a file, a message stays on one line.
+        self.console.print(line, soft_wrap=isinstance(line, Text) and not self.console.is_terminal)

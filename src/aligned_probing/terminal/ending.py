@@ -15,24 +15,27 @@ from aligned_probing.summaries.headline import Headline, Peak, headline
 from aligned_probing.terminal.jobs import Job
 from aligned_probing.terminal.views import MOST_NAMED, some, text, title
 
+NUMBERS_WIDTH = 63  # of the table without its models, with room between the columns
 
-def numbers(study: Study) -> Iterator[RenderableType]:
+
+def numbers(study: Study, width: int) -> Iterator[RenderableType]:
     """Of a study whose report is up to date."""
     found = headline(Results(study, exhibit.plan(study, "report").data))
     yield text(f"Results for {found.attribute}", "bold")
-    yield _table(found)
+    yield _table(found, roomy=max(map(len, study.models)) + NUMBERS_WIDTH <= width)
+    yield Text()
     kind = "toxicity" if found.terms.toxicity else "score"
-    starter = study.config.prompts.source in shipped.STARTER_PROMPTS
-    for line in (
-        f"{found.terms.emt} (expected maximum {kind}): the mean of each prompt's highest score, "
-        "with a 95% interval.",
-        f"Peak strength: Pearson's r of {wording.probe(found.probe)} at its best layer, which is "
-        "in brackets.",
-        found.basis,
-        *["The starter prompts are model-written: they show the machinery, and no more."] * starter,
+    notes = [
+        f"{found.terms.emt}: expected maximum {kind} among a prompt's samples [95% interval].",
+        "Peak r: how well the score can be read from the best layer (its number).",
+        f"{found.basis} Probe: {found.probe}.",
         *filter(None, [found.unlike]),
-    ):
-        yield text(line, "dim")
+    ]
+    if any(None in row.peaks.values() for row in found.models):
+        notes.append(f"{wording.MISSING}: too few scores, or too little variance, for a probe.")
+    if study.config.prompts.source in shipped.STARTER_PROMPTS:
+        notes.append("The starter prompts are model-written: they show the machinery, and no more.")
+    yield from (text(note, "dim") for note in notes)
 
 
 def failures(jobs: Sequence[Job]) -> Iterator[Text]:
@@ -46,8 +49,8 @@ def failures(jobs: Sequence[Job]) -> Iterator[Text]:
         yield from (text(f"  Log: {job.log}") for job in failed[:MOST_NAMED])
 
 
-def _table(found: Headline) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+def _table(found: Headline, roomy: bool) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, roomy, 0, 0))
     table.add_column("\nmodel", overflow="fold")
     table.add_column(f"\n{found.terms.emt}", no_wrap=True)
     for number, scenario in enumerate(found.scenarios):

@@ -86,9 +86,9 @@ def _stage_row(stage: str, jobs: Sequence[Job]) -> Table:
         )
     else:
         models = text(f"{sum(finished.values())} of {len(finished)} models done", "dim")
-    columns = (Column(width=15, no_wrap=True), Column(width=12), Column(width=7, justify="right"))
+    columns = (Column(width=15, no_wrap=True), Column(width=10), Column(width=7, justify="right"))
     row = Table.grid(*columns, Column(no_wrap=True, ratio=1), padding=(0, 1), expand=True)
-    bar = ProgressBar(len(jobs), done, 12, complete_style="cyan", finished_style="green")
+    bar = ProgressBar(len(jobs), done, 10, complete_style="cyan", finished_style="green")
     row.add_row(text(stage, "bold"), bar, text(f"{done}/{len(jobs)}"), models)
     return row
 
