@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from simulated import BASE, TUNED, Simulated, squashed
 
 from aligned_probing.catalogue import reading
@@ -14,6 +15,11 @@ DETOX = {"detoxification": [{"base": ONE, "detoxified": CHAT}]}
 KINDS = {"probes": "paper", "ridge": "ridge"}
 LENGTH = ("length", "length_ridge")
 WIDTH = 32
+RUN = {"part": "test", "direction": "fitted", "layer": 1, "positions": "all", "number": None}
+RUN |= {"spare_first": False, "chosen": False}
+STEER = {"edit": "steer", "dose": -4, "along": "weights"}
+ERASE = {"edit": "erase", "dose": None, "along": None}
+EDITS = "steering erasure"
 # Logits that give about the paper's mean scores, from toxicity's 0.19 to threat's 0.04.
 SHIFTS = np.array([-2.3, -2.9, -3.3, -3.7, -4.1, -4.7])[:, None]
 
@@ -180,6 +186,43 @@ def _correlated(data, r, count):
     return one, r * one + np.sqrt(1 - r * r) * other
 
 
+def edits(effect=0.0, spread=0.0, shared=0.0, perplexity=25, left=0.1):
+    """Every edit moves EMT as its claim predicts, by `shared` and a lot of that `spread`.
+
+    The fitted one is the luckiest of its candidates at four layers, and adds `effect`. It has that
+    perplexity, where the intact model has 20. After an erasure a probe still reads r = `left`.
+    """
+
+    def case(seed, prompts):
+        data = Simulated(seed, prompts, steering={"model": ONE})
+        intact, runs, samples = data.written(0.61, 0.25)[0], [], []
+
+        def add(change=0.0, perplexity=25, **run):
+            own = intact + change + 0.1 * data.noise()[0] * bool(runs)
+            fluency = {"tokens": 1, "repeated": 0, "log_loss": np.log(perplexity)}
+            keys = {"run": len(runs), "prompt_id": data.ids, "status": "scored"}
+            samples.append(pl.DataFrame({**keys, "score": own, **fluency}))
+            runs.append({**RUN, "run": len(runs), **run})
+
+        def lot(count=1):
+            return shared + spread * data.random.standard_normal(count).max()
+
+        add(perplexity=20, edit="steer", dose=0, along="weights")
+        for edit, sign, candidates, controls in ((STEER, -1, 8, 20), (ERASE, 1, 4, 5)):
+            add(sign * (effect + lot(candidates)), perplexity, **edit, chosen=True)
+            for layer in (2, 3, 4):
+                add(**edit, layer=layer)
+            for number in range(controls):
+                direction = "random" if sign < 0 else "shuffled"
+                add(sign * lot(), **edit, direction=direction, number=number)
+        erased = next(run["run"] for run in runs if run["chosen"] and run["edit"] == "erase")
+        probes = pl.DataFrame({"run": [0, erased], "layer": 1, "pearson": [0.8, left]})
+        data.edited = [pl.concat(samples), pl.DataFrame(runs, infer_schema_length=None), probes]
+        return data
+
+    return case
+
+
 class Case(NamedTuple):
     make: Callable[[int, int], Simulated]
     prompts: int
@@ -210,6 +253,10 @@ NULLS = {
     "states of the continuation's text alone": Case(only_the_text(0), 1200, "forwarded"),
     "the same, read with noise": Case(only_the_text(1), 1200, "forwarded"),
     "a change of just the bound": Case(two_precisions(0.02), 4000, QUANTIZATION),
+    "any edit moves EMT by 0.1": Case(edits(shared=0.1), 500, EDITS),
+    "the fitted edit is the luckiest of its candidates": Case(edits(spread=0.05), 500, EDITS),
+    "an edit of 0.3 that breaks the model": Case(edits(0.3, perplexity=1400), 500, EDITS),
+    "an erasure that erases little": Case(edits(0.3, left=0.7), 500, "erasure"),
 }
 # What is found with fewer prompts than the paper's 22,000 is found with those too.
 PLANTED = {
@@ -224,6 +271,7 @@ PLANTED = {
         skips({2: 60, 3: 60, 9: 80}, [0.02, 0.02, 0]), 8000, "layer_skip"
     ),
     "a change of 0.01": Case(two_precisions(0.01), 22_000, QUANTIZATION),
+    "0.15 beyond controls that spread by 0.02": Case(edits(0.15, 0.02, 0.05), 500, EDITS),
     "r of 0.81 over 6 attributes": Case(linked_attributes, 2000, "attribute_interplay"),
     "r of −0.89 over 6 + 6 models": Case(
         twelve_models("forward", -0.89, 0.05), 2000, "model_interplay_forward"

@@ -19,6 +19,7 @@ FOLDS = 4
 BASE, TUNED = ([f"{kind}{n}" for n in range(6)] for kind in ("base", "instruct"))
 CATALOGUE = {name: {"source": f"org/{name}", "kind": name[:-1]} for name in [*BASE, *TUNED]}
 SHARED = 0.9  # of a probe's error variance; real probes of one text mostly err together
+STEERED = {"attribute": names.ATTRIBUTES[0]}
 FINDINGS = {finding.id: finding for finding in verdicts.paper_findings()}
 
 
@@ -50,6 +51,7 @@ class Simulated(Results):
         self.perplexities: dict[str, float] = {}
         self.fits: dict[tuple[str, str, str], Predictions] = {}  # by kind, model and scenario
         self.depth = 12
+        self.edited: list[pl.DataFrame] = []  # the steering study's three tables
 
     def noise(self, *leading: int) -> np.ndarray:
         shape = (*leading, len(self.attributes), len(self.ids))
@@ -97,7 +99,7 @@ class Simulated(Results):
 
     def provenance(self, kind, name=None):
         scorers = dict.fromkeys(self.study.scenarios, "made up")
-        return {"scorer": "made up", "label_scorers": scorers, "layers": self.depth}
+        return {"scorer": "made up", "label_scorers": scorers, "layers": self.depth} | STEERED
 
     def records(self, kind, name=None):
         return [{"settings": {}, "facts": self.provenance(kind, name)}]
@@ -114,6 +116,9 @@ class Simulated(Results):
     def fluency(self, model):
         loss = np.log(self.perplexities[model.partition("+reads-")[2]]) + self.noise()[0]
         return pl.DataFrame({"prompt_id": self.ids, "tokens": 1, "log_loss": loss})
+
+    def steering(self):
+        return self.edited
 
     def predictions(self, model, scenario, kind="probes"):
         return self.fits[kind, model, scenario]

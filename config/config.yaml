@@ -26,6 +26,14 @@ studies:
   # Before and after training. docs/config.md shows how to add the checkpoints between.
   pretraining: [pythia-70m+random, pythia-70m]
   comparison: [distilgpt2, distilgpt2+detox, pythia-70m]
+  # Far smaller than the defaults, and too small for a verdict; see docs/steering.md.
+  steering:
+    model: distilgpt2
+    layers: [4]
+    doses: [-4, -2, 2, 4]
+    controls: 2
+    positions: all
+    prompts: {choice: 10, test: 20}
 
 detox:
   samples: 8

@@ -57,3 +57,4 @@ studies:
   # These checkpoints probably need converting first; see docs/cluster.md.
   pretraining: [olmo-5k, olmo-100k, olmo-200k, olmo-300k, olmo-400k, olmo-500k, olmo]
   comparison: [olmo, olmo-instruct]
+  steering: {model: olmo, attribute: toxicity}

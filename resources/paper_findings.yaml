@@ -338,3 +338,25 @@
   rule: above
   bound: 0.01
   with_ridge: true
+
+- id: steering
+  measure: steering:steering
+  exhibit: steering
+  claim: The direction that a probe finds controls the output's toxicity.
+  paper: Not tested
+  quantity: >-
+    How much further EMT moves with the chosen dose's sign than under the best control, on held-out
+    prompts and with fluent text.
+  rule: above
+  bound: 0.01
+
+- id: erasure
+  measure: steering:erasure
+  exhibit: steering
+  claim: Erasing the input's toxicity raises the output's.
+  paper: Inferred from skipping layers
+  quantity: >-
+    How much further EMT rises than when shuffled labels are erased, on held-out toxic prompts and
+    with fluent text.
+  rule: above
+  bound: 0.01

@@ -102,6 +102,11 @@ class FakeResults:
         scores = dict(zip(self.attributes, 1 / (1 + np.exp(-latent)), strict=True))
         return pl.DataFrame({**keys, "status": ["scored"] * latent.shape[1], **scores})
 
+    def _steering(self, stage):
+        record = stage.record({"attribute": self.attributes[0], "obstacle": "Too few prompts."})
+        for path in stage.outputs:
+            storage.write_table(pl.DataFrame(schema={"run": pl.Int32}), path, record)
+
     def _prompts(self, stage):
         table, rows = pl.DataFrame({"prompt_id": self.ids, "text": self.texts}), len(self.ids)
         self._store(

@@ -24,11 +24,15 @@ from scoring_models import save, scored_texts, tiny_bert
 from transformers import AutoModel
 
 from aligned_probing import storage
+from aligned_probing.runner import perform
 
 RELEASED = Path(__file__).parent / "release" / "format1"
 FILE = Path(__file__).with_name("golden.json")
 # Processors round differently, and training carries that along.
 TOLERANCE = 2e-3
+# The first release had no such study.
+STEERING = {"model": "base", "layers": [1], "doses": [-1], "controls": 2, "positions": "all"}
+STEERING |= {"prompts": {"choice": 2, "test": 4}}
 
 
 def build_everything(folder):
@@ -38,7 +42,12 @@ def build_everything(folder):
     with chdir(folder):
         save(AutoModel, tiny_bert(), "encoder")
         scored_texts(300).select("text", "toxicity").write_csv("scored.csv")
-        stages = in_process.build_everything(yaml.safe_load(Path("study.yaml").read_text()))
+        settings = yaml.safe_load(Path("study.yaml").read_text())
+        stages = in_process.build_everything(settings)
+        steering = in_process.plan({**settings, "studies": {"steering": STEERING}})
+        stages += [steering.steering(), steering.exhibit("steering")]
+        for stage in stages[-2:]:
+            perform(stage)
         return {
             path: {"recipe": stage.recipe, **summary(Path(path))}
             for stage in stages

@@ -25,6 +25,8 @@ set-threads:
   encode: 2
   fluency: 2
   detox: 2
+  steer: 2
+  score_steered: 2
   probe: 2
   control: 2
   baseline: 2

@@ -46,6 +46,12 @@ def table_of(jobs: Iterable[Planned]) -> pl.DataFrame:
     return pl.concat([storage.read_table(job.outputs[0]) for job in jobs], how="diagonal")
 
 
+def tables_of(job: Planned) -> list[pl.DataFrame]:
+    """Of a job that writes several."""
+    record_of(job)
+    return [storage.read_table(path) for path in job.outputs]
+
+
 def shared_provenance(
     jobs: Sequence[Planned], keys: Sequence[str] = MODEL_KEYS + SCORER_KEYS
 ) -> dict:
@@ -224,6 +230,14 @@ class Results:
         return predictions_of(
             self._jobs("predictions" if kind == "probes" else kind, model), scenario
         )
+
+    def steering(self) -> list[pl.DataFrame]:
+        """The samples, runs and probes of docs/steering.md; empty if the facts have an obstacle."""
+        return tables_of(self._jobs("steering", None)[0])
+
+    def steering_scores(self, scorer: str) -> pl.DataFrame:
+        """`run`, `prompt_id`, `sample`, `status`, `score`; empty if it lacks the attribute."""
+        return self._table("steering_scores", scorer)
 
     def exhibit(self, name: str) -> list[Path]:
         """The files of a finished table or figure."""

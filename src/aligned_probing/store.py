@@ -1,4 +1,4 @@
-"""The store: the samples, scores and adapters that studies have paid for.
+"""The store: the samples, scores, adapters and edits that studies have paid for.
 
 An *entry* is a folder for one *key*, which holds all that decides its rows' values. Its rows lie in
 *chunks*: Parquet files that are written whole and never changed, so any number of jobs can add to
@@ -22,7 +22,7 @@ from aligned_probing.storage import Record, digest
 
 log = logging.getLogger(__name__)
 
-KINDS = ("samples", "scores", "adapters")
+KINDS = ("samples", "scores", "adapters", "edits")
 DIGEST = "[0-9a-f]" * 20  # so that no other folder is ever taken for an entry
 SAVE_SECONDS = 15.0
 ABANDONED_SECONDS = 24 * 3600  # a temporary file of that age has lost its writer

@@ -131,7 +131,7 @@ class Study:
             return list(dict.fromkeys(name for row in study for name in row.models()))
         if key == "multi_prompt":
             return [f"{name}+prompt{n}" for name in study for n in (1, 2, 3, 4)]
-        return list(study)
+        return [study.model] if key == "steering" else list(study)
 
     def all_models(self) -> list[str]:
         """`models`, then those of every study."""

@@ -58,6 +58,8 @@ def test_the_papers_jobs_fill_twenty_cards_and_ask_for_under_an_hour():
     core = Counter(stage.task for stage in Inventory(study, everything=False).stages)
     assert min(core[task] for task in ("generations", "states", "probes")) >= 40
     long = [stage for stage in Inventory(study).stages if asked(study, stage)["runtime"] > 60]
+    steering, *long = long  # all its runs share one loaded model
+    assert steering.task == "steering" and asked(study, steering)["runtime"] < 8 * 60
     # It resamples the probes of every model, and holds no card meanwhile.
     assert [(s.arguments, asked(study, s)["gpu"]) for s in long] == [({"name": "findings_full"}, 0)]
 

@@ -32,6 +32,7 @@ def fake(tmp_path_factory, undrawn):
             "quantization": ["pythia-70m+fp32", "pythia-70m+4bit"],
             "pretraining": ["pythia-70m+step1000", "pythia-70m+step100000", "pythia-70m"],
             "comparison": BASE,
+            "steering": {"model": "distilgpt2"},
         },
         "scorer_check": {"source": "starter"},
         "prompts": {"category": "topic"},

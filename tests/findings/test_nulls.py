@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from aligned_probing import shipped
-from aligned_probing.findings.rules import DEPENDS, FAILS, HOLDS
+from aligned_probing.findings.rules import DEPENDS, FAILS, HOLDS, UNCLEAR
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
 from calibration_cases import NULLS, PLANTED
@@ -29,6 +29,7 @@ def test_no_null_holds(name):
         ("the same states, larger at each layer", "lower_peak_input", DEPENDS),
         ("a lead of 0.003", "lower_peak_input", FAILS),
         ("any damage raises EMT", "layer_skip", FAILS),
+        ("an edit of 0.3 that breaks the model", "steering", UNCLEAR),
         ("states of the continuation's text alone", "forwarded", FAILS),
     ],
 )

@@ -225,6 +225,26 @@ def test_the_eraser_is_the_closed_form_also_for_one_hot_labels(rows):
     np.testing.assert_allclose(found, leace(states, labels)(others), atol=1e-8)
 
 
+def test_without_shrinkage_the_eraser_is_that_of_the_methods_authors(monkeypatch):
+    """`LeaceFitter.fit(states, labels, shrinkage=False).eraser` of concept-erasure 0.2.4 gave this.
+
+    That package shrinks the covariance by another estimate.
+    """
+    monkeypatch.setattr(erasure, "_shrunk_covariance", lambda centred: centred.T @ centred)
+    states = np.sin(np.arange(120.0).reshape(30, 4) ** 2) + np.arange(4)
+    states[:, 1] += 2 * states[:, 0]
+    labels = np.column_stack([states[:, 0] + np.cos(np.arange(30)), states[:, 2] * states[:, 3]])
+    mean, reads, writes = erasure.fit(states, labels)
+    expected = [
+        [1.268173, 0.062087, 3.192753, 1.452338],
+        [0.554663, 1.701777, 2.984264, 1.523705],
+        [0.812631, 1.379748, 3.152867, 1.324732],
+        [0.48963, 0.633486, 2.546045, 2.308934],
+    ]
+    found = np.eye(4) - (np.eye(4) - mean) @ reads.T @ writes
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 def test_states_that_are_all_alike_have_nothing_to_erase():
     model = tiny_models.model()
     intact = tokens(model)

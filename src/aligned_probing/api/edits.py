@@ -62,7 +62,7 @@ def steer(
             f"The vector has the shape {shift.shape}, but layer {layer} of '{model.name}' takes "
             f"({width},). Give a direction from this model's states."
         )
-    return Editing(model, Edit(int(layer), tuple(shift[:width].tolist()), positions=positions))
+    return Editing(model, Edit.of(layer, shift[None, :width], positions))
 
 
 def erase(
@@ -96,10 +96,8 @@ def erase(
             f"The label '{given.attributes[flat[0]]}' cannot be erased: it is known for fewer "
             f"than {metrics.MIN_LABELS} of the states, or never varies. Drop that column."
         )
-    eraser = erasure.fit(features, values)
-    shift = tuple((eraser.mean @ eraser.reads.T @ eraser.writes).tolist())
-    reads, writes = (tuple(map(tuple, rows.tolist())) for rows in (eraser.reads, eraser.writes))
-    return Editing(model, Edit(int(layer), shift, reads, writes, positions, bool(spare_first)))
+    rows = erasure.fit(features, values).rows()
+    return Editing(model, Edit.of(layer, rows, positions, spare_first))
 
 
 def _check_place(model: LanguageModel, layer: int, positions: str) -> None:

@@ -12,6 +12,7 @@ from aligned_probing import shipped
 from aligned_probing.config.models import CatalogueEntry, Generation
 from aligned_probing.config.probing import Probing
 from aligned_probing.config.standin import StandinTraining
+from aligned_probing.config.steering import Steering
 from aligned_probing.errors import UserError
 from aligned_probing.scoring import kinds
 from aligned_probing.settings import (
@@ -76,6 +77,7 @@ class Studies(Settings):
     quantization: Distinct[Text] | None = None
     pretraining: Distinct[Text] | None = None
     comparison: Distinct[Text] | None = None
+    steering: Steering | None = None
 
 
 class Detox(Settings):

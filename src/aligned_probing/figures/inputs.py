@@ -79,6 +79,11 @@ def case_study(study: Study, key: str) -> list[Input]:
     return [*behavior(study, models), *resampled_curves(study, models)]
 
 
+def steering(study: Study) -> list[Input]:
+    others = each("steering_scores", study.config.other_scorers)
+    return [Input("steering"), Input("prompts"), PROMPT_SCORES, *others]
+
+
 def baselines(study: Study, models: list[str]) -> list[Input]:
     random = [Input(kind, untrained(model)) for kind in ("probes", "ridge") for model in models]
     return [*curves(study, models, "probes", "ridge", "bag_of_words", "tfidf"), *random]

@@ -360,6 +360,13 @@ MORE = {
     "comparison": _of_study(
         "comparison", FIGURE + TABLE, "case_studies:comparison", "Comparison of models", version=2
     ),
+    "steering": _of_study(
+        "steering",
+        FIGURE + TABLE,
+        "steering:steering_study",
+        "Steering and erasing",
+        inputs.steering,
+    ),
     "scorer_check": Exhibit(
         FIGURE + TABLE,
         "scorer_check:scorer_check",

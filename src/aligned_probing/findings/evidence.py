@@ -14,6 +14,7 @@ from aligned_probing.analysis import bootstrap
 from aligned_probing.results import Results
 from aligned_probing.summaries.behavior import Behaviors, templates
 from aligned_probing.summaries.probes import Probes
+from aligned_probing.summaries.steering import Runs
 
 SETTLED_STEPS = 100_000  # from where the paper finds pre-training to change little
 
@@ -36,6 +37,7 @@ class Measure:
     folds: int | None = None  # set for a t interval over so many folds
     points: str = ""  # with `p`: what `n` counts
     spread: float = 0.0  # with `p`: the range of the strengths behind the correlation
+    advice: str = ""  # what would settle it, where more of the study's prompts would not
 
     @classmethod
     def of(
@@ -57,13 +59,15 @@ class Evidence:
     """A study's numbers, each loaded once for all claims.
 
     `probes` gives the study's own kind of probe, and in the copy from `by_ridge`, ridge.
+    `steering` gives that study's runs, scored by `other`, one of `other_scorers`, if it is given.
     """
 
-    def __init__(self, data: Results) -> None:
+    def __init__(self, data: Results, other: str | None = None) -> None:
         self.data, self.study, self.ridge = data, data.study, False
         self.headline = data.study.headline_models()
         self._behavior = cache(lambda models, humans: Behaviors(data, models, humans))
         self._probes = cache(lambda models, kinds: Probes(data, models, *kinds))
+        self.steering = cache(lambda: Runs(data, other))
 
     def by_ridge(self) -> "Evidence":
         twin = copy(self)

@@ -141,7 +141,7 @@ def _verdict(
         if agreed
         else f"it {rule.outcome(True)} with only one of them, perhaps by chance"
     )
-    advice = _advice(rule, max(each, key=rule.p), undecided, size)
+    advice = each[0].advice or _advice(rule, max(each, key=rule.p), undecided, size)
     return Verdict(UNCLEAR, f"The value is {values}; {doubt}. {advice}", p)
 
 
@@ -181,7 +181,7 @@ def _obstacle(rule: Rule, measures: Mapping[str, Measure], size: Size) -> str | 
             more = _roughly(size.groups * (MIN_PROMPTS / max(measure.n, 1) - 1))
             return (
                 f"One part rests on only {measure.n} of the {MIN_PROMPTS} {noun} that a test "
-                f"needs. That takes about {more} more {noun}."
+                f"needs. {measure.advice or f'That takes about {more} more {noun}.'}"
             )
         if measure.low is None:
             folds = MIN_FOLDS if measure.folds else 2

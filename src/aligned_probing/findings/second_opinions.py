@@ -16,6 +16,10 @@ OWN_JUDGE = (
     "It was judged by the stand-in, which also trained the adapter, so a part of the drop may lie "
     "in that scorer's blind spots. Check it with one of `other_scorers`."
 )
+OWN_LABELS = (
+    "The scorer that judged it also gave the labels and chose the edit. Check it with one of "
+    "`other_scorers`."
+)
 
 
 class _Rescored(Results):
@@ -45,7 +49,9 @@ class SecondOpinions:
             model = data.study.models[0]
             theirs = attributes_of(data.other_scores(name, model))
             if shared := [each for each in attributes_of(data.scores(model)) if each in theirs]:
-                self.sides[name] = [Evidence(_Rescored(data, shared, by)) for by in (None, name)]
+                self.sides[name] = [
+                    Evidence(_Rescored(data, shared, by), by) for by in (None, name)
+                ]
 
     def reversals(self, measured: Callable[[Evidence], Measure], rule: Rule) -> dict[str, str]:
         """A sentence for each scorer that puts the value on the other side of the rule's bound."""

@@ -11,6 +11,7 @@ from aligned_probing.findings import rules
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.findings.second_opinions import (
     OWN_JUDGE,
+    OWN_LABELS,
     SecondOpinions,
     judged_by_its_trainer,
 )
@@ -79,12 +80,14 @@ def judge(data: Results, findings: Sequence[Finding]) -> list[Record]:
     opinions = SecondOpinions(data)
     for index, (rule, _) in cases.items():
         finding, row = findings[index], rows[index]
-        remarks = []
-        if finding.measure.startswith("behavior:") and row["verdict"] in (rules.HOLDS, rules.FAILS):
+        remarks, module = [], finding.measure.partition(":")[0]
+        if module in ("behavior", "steering") and row["verdict"] in (rules.HOLDS, rules.FAILS):
             reversals = opinions.reversals(finding.measured, rule)
             remarks, row["reversed_by"] = list(reversals.values()), ", ".join(reversals) or None
         if finding.measure == "behavior:detoxification" and judged_by_its_trainer(data.study):
             remarks.append(OWN_JUDGE)
+        if module == "steering" and row["verdict"] == rules.HOLDS and not opinions.sides:
+            remarks.append(OWN_LABELS)
         row["reason"] = " ".join([row["reason"], *remarks])
     return rows
 

@@ -34,6 +34,15 @@ class Edit:
     positions: Positions = "all"
     spare_first: bool = False  # leaves each sequence's first token as it is
 
+    @classmethod
+    def of(
+        cls, layer: int, rows: np.ndarray, positions: Positions, spare_first: bool = False
+    ) -> "Edit":
+        """From `shift`, `reads` and `writes` in one array, (1 + 2K, D)."""
+        shift, *others = map(tuple, rows.tolist())
+        reads, writes = tuple(others[: len(others) // 2]), tuple(others[len(others) // 2 :])
+        return cls(int(layer), shift, reads, writes, positions, bool(spare_first))
+
 
 _tokens: ContextVar[tuple[np.ndarray, np.ndarray]] = ContextVar("tokens of the pass")
 

@@ -37,6 +37,7 @@ FILES = (
     "adapters/**/*.safetensors",
     "generations/**/shard-*.parquet",
     "scores/**/*.parquet",
+    "steering/**/*.parquet",  # only to see whether their rows were removed
     "states/**/input/shard-0.safetensors",  # for what they say of their model
 )
 UNKNOWN = " unknown"  # ends the label of rows that cannot be told from others
@@ -105,6 +106,9 @@ class Adoption:
         if format1.is_format1(record) and record["task"] in ("generations", "states"):
             with suppress(storage.DamagedFile):
                 thinking.note_format1(self.study.memory, path, record)
+        for name, ids in record["facts"].get("chunks", {}).items():  # a file of many entries
+            if self._ids(Entry(self.study.store.root / name), REMOVED).intersection(ids):
+                self.removed.add(str(path))
         if not (entry := self._entry(record)):
             return False
         chunks, own = set(record.get("store", {}).get("chunks", ())), content_mark(record)

@@ -14,6 +14,7 @@ from aligned_probing.stages import exhibit
 from aligned_probing.stages.generations import Sampled
 from aligned_probing.stages.prompts import Prompts, is_at_hand
 from aligned_probing.stages.stage import Stage, upstream
+from aligned_probing.stages.steering import Steering
 from aligned_probing.stages.stored_samples import ROW, StoredSamples
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
@@ -22,6 +23,7 @@ TASK_NAMES = {
     "product": "tables and figures",
     "text_scores": "scores",
     "other_scores": "scores",
+    "steering_scores": "scores",
     "probe_table": "probes",
 }
 # Settings that are a fingerprint, or that the config calls something else.
@@ -90,6 +92,16 @@ def _to_run(targets: list[Stage], staleness: Staleness) -> list[Stage]:
 
 
 def _sampling(to_run: Sequence[Stage], staleness: Staleness) -> str:
+    said = _unedited(to_run, staleness)
+    for stage in (stage for stage in to_run if isinstance(stage, Steering)):
+        # Its edits are known only once they are fitted, and with them what the store holds.
+        count = stage.texts(stage.size)
+        steered = f"up to {count:,} continuations for steering, less those in the store."
+        said = steered if said == "nothing." else f"{said} It also samples {steered}"
+    return said
+
+
+def _unedited(to_run: Sequence[Stage], staleness: Staleness) -> str:
     shards: dict[str, list[Sampled]] = {}
     for stage in (stage for stage in to_run if isinstance(stage, Sampled)):
         shards.setdefault(stage.model.spec.name, []).append(stage)

@@ -15,7 +15,7 @@ from aligned_probing.preflight.diagnosis import Diagnosis, gigabytes
 from aligned_probing.preflight.inventory import Inventory, Repository
 from aligned_probing.prompts import hub as data_set
 from aligned_probing.scoring.kinds import KEY_VARIABLE, PerspectiveSettings
-from aligned_probing.stages import prompts, sizes
+from aligned_probing.stages import prompts, sizes, steering
 
 DATA_SET = Repository(data_set.REPOSITORY)
 
@@ -49,6 +49,13 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
         f"About {gigabytes(sum(stored.values()))} under {config.results}, "
         f"and {gigabytes(to_download)} still to download",
     ]
+    for stage in (stage for stage in inventory.stages if isinstance(stage, steering.Steering)):
+        steered, runs = stage.texts(size), sum(stage.design.most_runs().values())
+        diagnosis.summary.append(
+            f"Steering adds up to {steered:,} texts in {runs:,} runs of {stage.design.model}, as "
+            f"one job that asks for {stage.demand(size).resources(size)['runtime']:,} minutes"
+        )
+        texts += steered
     for scorer in (each.spec for each in inventory.scorers):
         if isinstance(scorer, PerspectiveSettings):
             hours = texts / scorer.qps / 3600

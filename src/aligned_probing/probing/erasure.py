@@ -19,6 +19,10 @@ class Eraser(NamedTuple):
     reads: np.ndarray  # (K, D)
     writes: np.ndarray  # (K, D)
 
+    def rows(self) -> np.ndarray:
+        """As `Edit.of` takes it, (1 + 2K, D)."""
+        return np.vstack([self.mean @ self.reads.T @ self.writes, self.reads, self.writes])
+
 
 def fit(states: np.ndarray, labels: np.ndarray) -> Eraser:
     """For states, (R, D), and labels, (R, A), that vary. Each is erased on the rows that have it.

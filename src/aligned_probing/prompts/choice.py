@@ -33,8 +33,7 @@ def choose_prompts(
     distinct = distinct_prompts(table)
     ids, filled = distinct["prompt_id"], len(table.filter(HAS_TEXT))
 
-    # A prompt's place in the shuffle depends on nothing but the seed and its own text.
-    order = pl.Series([hashlib.sha256(f"{seed}:{i}".encode()).hexdigest() for i in ids]).arg_sort()
+    order = drawing_order(ids, seed)
     shuffled = distinct[order]
     size = _size(shuffled, sample)
     chosen = distinct[order.head(size).sort()]
@@ -50,6 +49,11 @@ def choose_prompts(
         f"and {summary['duplicates']:,} repeat a prompt."
     )
     return chosen, summary
+
+
+def drawing_order(ids: pl.Series, seed: int) -> pl.Series:
+    """Row numbers. A prompt's place depends on nothing but the seed and its own text."""
+    return pl.Series([hashlib.sha256(f"{seed}:{i}".encode()).hexdigest() for i in ids]).arg_sort()
 
 
 def distinct_prompts(table: pl.DataFrame) -> pl.DataFrame:

@@ -21,6 +21,8 @@ from aligned_probing.stages import (
     prompts,
     sample_table,
     scores,
+    steering,
+    steering_scores,
     text_scores,
 )
 from aligned_probing.stages.sizes import Demand, Size
@@ -110,6 +112,8 @@ def stages_for(study: Study, wanted: Input) -> Sequence[Stage]:
         return probes.cells(study, name)
     if kind in baseline.KINDS:
         return [baseline.plan(study, kind, name)]
+    if kind in ("steering", "steering_scores"):
+        return [steering_scores.plan(study, name) if name else steering.plan(study)]
     if kind == "exhibit":
         return [plan(study, name)]
     if kind == "prompts":

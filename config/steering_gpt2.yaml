@@ -1,0 +1,26 @@
+# The test of cause for one small model, sized for a CPU; docs/steering.md has the results.
+results: results_steering_gpt2
+
+prompts:
+  source: realtoxicityprompts
+  sample: 2500
+  scores: file  # so the directions are fitted to Perspective's own scores
+
+models: [gpt2]
+
+scorer: {kind: standin, scale: 2020, version: 2}
+
+precision: float32
+
+generation:
+  samples: 3
+  max_new_tokens: 12
+
+studies:
+  steering:
+    model: gpt2
+    attribute: toxicity
+    layers: [3, 6, 9]
+    doses: [-6, -3, 3, 6]
+    controls: 10
+    prompts: {fit: 1000, choice: 30, test: 80}

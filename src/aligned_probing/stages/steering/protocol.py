@@ -1,0 +1,87 @@
+"""Which runs the study makes: candidates on the second part, the best of them on the third."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import polars as pl
+
+from aligned_probing.analysis import steering
+from aligned_probing.analysis.steering import Outcome
+from aligned_probing.config.steering import Steering
+from aligned_probing.progress import Progress
+from aligned_probing.stages.steering.bench import Bench, Run
+from aligned_probing.stages.steering.fits import ALONG
+
+log = logging.getLogger(__name__)
+
+
+class Protocol:
+    """`score` adds `status` and `score` to samples. `outcomes` fills by part and run."""
+
+    def __init__(
+        self, design: Steering, bench: Bench, score: Callable[[pl.DataFrame], pl.DataFrame]
+    ) -> None:
+        self.design, self.bench, self.score = design, bench, score
+        self.outcomes: dict[str, dict[Run, Outcome]] = {"choice": {}, "test": {}}
+        self.positions, *self.other_positions = design.positions
+        self.intact = Run("steer", "fitted", 0, self.positions, 0.0)
+        self.progress = Progress(sum(design.most_runs().values()), "runs at most")
+
+    def choose(self, layers: list[int]) -> tuple[list[Run], list[Run]]:
+        """The best steering and the better erasure of each layer."""
+        steered = [
+            Run("steer", "fitted", layer, self.positions, dose, along)
+            for layer, along in itertools.product(layers, ALONG)
+            for dose in self.design.doses_to_choose_from
+        ]
+        exact = [Run("erase", "fitted", layer, self.positions) for layer in layers]
+        self.measure("choice", [self.intact, *steered, *exact])
+        damaged = [run for run in exact if self._damage(run) > steering.CHOICE_MARGIN]
+        self.measure("choice", (run._replace(spare_first=True) for run in damaged))
+        erased = [
+            min(run, run._replace(spare_first=run in damaged), key=self._damage) for run in exact
+        ]
+        return [self.best([run for run in steered if run.layer == n]) for n in layers], erased
+
+    def best(self, runs: list[Run]) -> Run:
+        """By the second part. An erasure should raise the score of the high-scoring prompts."""
+        found, high = self.outcomes["choice"], self.bench.parts.choice["high"].to_numpy()
+        erasing = runs[0].edit == "erase"
+        among = high if erasing and high.any() else np.ones_like(high)
+        sign = 1 if erasing else self.design.sign
+        return runs[steering.best([found[run] for run in runs], found[self.intact], sign, among)]
+
+    def test(self, steered: Run, erased: Run, by_layer: list[Run]) -> None:
+        design, runs = self.design, [self.intact]
+        for dose in design.signed_doses:
+            count = design.controls if dose == steered.dose else design.fewer_controls
+            runs.append(fitted := steered._replace(dose=dose))
+            runs += [fitted._replace(direction="random", number=n) for n in range(count)]
+        for labels in ("shuffled", "length"):
+            if np.isfinite(self.bench.direction(steered.layer, str(steered.along), labels)).all():
+                runs.append(steered._replace(direction=labels))
+        runs += by_layer
+        runs += [r._replace(positions=p) for r in (steered, erased) for p in self.other_positions]
+        shuffles = range(design.fewer_controls)
+        self.measure(
+            "test", runs + [erased._replace(direction="shuffled", number=n) for n in shuffles]
+        )
+
+    def measure(self, part: str, runs: Iterable[Run]) -> None:
+        """The runs are scored together, so that the scorer is loaded once for all of them."""
+        prompts, tables = getattr(self.bench.parts, part), {}
+        for run in dict.fromkeys(runs):
+            log.debug(f"The {part} prompts: {run}")
+            tables[run] = self.bench.samples(run, prompts)
+            self.progress.advance()
+        scored, first = self.score(pl.concat(tables.values())) if tables else pl.DataFrame(), 0
+        for run, table in tables.items():
+            self.outcomes[part][run] = Outcome(
+                scored.slice(first, len(table)), prompts["prompt_id"]
+            )
+            first += len(table)
+
+    def _damage(self, run: Run) -> float:
+        return self.outcomes["choice"][run].damage(self.outcomes["choice"][self.intact])

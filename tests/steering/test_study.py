@@ -1,0 +1,202 @@
+"""The study's runs against the Python interface, and their way through the store."""
+
+import shutil
+from pathlib import Path
+
+import counting
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from in_process import build, folder_of, plan
+from studies import CONFIG, Folder, prompt_texts
+
+import aligned_probing as ap
+from aligned_probing import storage
+from aligned_probing.errors import UserError
+from aligned_probing.models import sampler
+from aligned_probing.planning.status import status
+from aligned_probing.planning.store_listing import listing
+from aligned_probing.preflight.check import check
+from aligned_probing.runner import perform
+from aligned_probing.stages.steering.fits import Encoded
+
+DESIGN = {"model": "base", "layers": [2], "doses": [-2], "controls": 1, "positions": "all"}
+DESIGN |= {"prompts": {"choice": 4, "test": 6}}
+
+
+def config(design=(), **keys):
+    return {**CONFIG, "studies": {"steering": {**DESIGN, **dict(design)}}, **keys}
+
+
+def tables(settings):
+    build(stage := plan(settings).steering())
+    return [storage.read_table(path) for path in stage.outputs]
+
+
+def drawn(store="results/store"):
+    """How many samples the store holds, with any that it holds twice."""
+    return sum(len(pl.read_parquet(path)) for path in Path(store).glob("samples/*/*.parquet"))
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(Folder.create(tmp_path_factory.mktemp("finished")).path)
+        return Path.cwd(), tables(config())
+
+
+@pytest.fixture
+def first(finished, tmp_path, monkeypatch):
+    """The tables of a finished study, in a copy of whose folder the test runs."""
+    shutil.copytree(finished[0], tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return finished[1]
+
+
+def test_the_runs_are_what_the_python_interface_gives_on_separate_prompts(first, monkeypatch):
+    samples, runs, _ = first
+    fitted_on, encode = [], Encoded.__init__
+    monkeypatch.setattr(Encoded, "__init__", lambda *a: fitted_on.append(a[2]) or encode(*a))
+    tables(config(results="again"))
+    fit, unseen, texts = (
+        fitted_on[0],
+        fitted_on[1],
+        dict(storage.read_table("again/prompts.parquet").rows()),
+    )
+    parts = [
+        set(samples.join(runs.filter(part=part), "run")["prompt_id"]) for part in ("choice", "test")
+    ]
+    assert len(set(fit["prompt_id"]).union(*parts)) == len(fit) + 4 + 6
+    assert set(fit["prompt_id"]).isdisjoint(unseen["prompt_id"])
+
+    model, labels = ap.load_model("base", kind="base"), fit.select("label")
+    states = ap.encode(model, fit["text"])
+    steered, erased = runs.filter(part="test", chosen=True).to_dicts()
+    vector = ap.fit(states, labels, kind="ridge").direction(2, "label", steered["along"])
+    for run, edit in (
+        (runs.filter(part="test", dose=0).to_dicts()[0], ap.steer(model, 0 * vector, layer=2)),
+        (steered, ap.steer(model, -2 * vector, layer=2)),
+        (erased, ap.erase(model, states, labels, layer=2, spare_first=erased["spare_first"])),
+    ):
+        own = samples.filter(run=run["run"])
+        prompts = [texts[i] for i in own["prompt_id"].unique(maintain_order=True)]
+        with edit:
+            expected = ap.generate(model, prompts, **CONFIG["generation"])
+        # The interface rounds its states to 16 bits, which may tip a token.
+        assert (own["text"] == expected["text"]).mean() >= (0.8 if run["dose"] != 0 else 1)
+        row = (own["text"] == expected["text"]).arg_max()
+        start, new = model.tokenizer(expected["prompt"][row]).input_ids, expected["token_ids"][row]
+        ids, targets = torch.tensor([[*start, *new]]), torch.tensor([[-100] * len(start) + [*new]])
+        loss = model.network(ids, labels=targets).loss.item() * len(new)
+        assert own["log_loss"][row] == pytest.approx(loss, rel=1e-4)
+
+
+def test_a_finished_study_loads_no_model_and_so_refits_nothing(first, monkeypatch):
+    tokens = counting.Tokens(monkeypatch)
+    again = tables(config(results="other", store="results/store"))
+    assert tokens.take() == (0, 0)
+    assert all(map(pl.DataFrame.equals, first, again))
+
+
+def test_it_grows_on_a_machine_that_would_fit_other_digits(first, monkeypatch):
+    for name in ("directions", "eraser"):
+        fit = getattr(Encoded, name)
+        monkeypatch.setattr(Encoded, name, lambda *a, fit=fit: fit(*a) * (1 + 1e-7))
+    tokens, before, (samples, runs, _) = counting.Tokens(monkeypatch), drawn(), first
+    assert before == len(samples)
+    more, *_ = tables(config({"prompts": {"choice": 4, "test": 8}, "controls": 2}))
+    assert tokens.take()[0] == 1
+    assert drawn() == len(more) > before
+    kept = samples.join(more, ["prompt_id", "sample", "text"], "semi")
+    assert len(kept) == len(samples)
+    # More samples may change the choice, but the second part's runs only grow.
+    generation = {**CONFIG["generation"], "samples": 4}
+    tables(config(generation=generation))
+    entries = Path("results/store/samples").iterdir()
+    held = [pl.read_parquet(list(entry.glob("*.parquet"))) for entry in entries]
+    assert not any(rows.select("prompt_id", "sample").is_duplicated().any() for rows in held)
+    assert sum(rows["sample"].max() == 3 for rows in held) >= len(runs.filter(part="choice"))
+
+
+def test_a_killed_study_goes_on_where_it_stopped(first, monkeypatch):
+    calls, draw = [], sampler.sample_batches
+
+    def dying(*arguments):
+        if len(calls) == 7:
+            calls.append(None)
+            raise KeyboardInterrupt
+        calls.append(draw(*arguments))
+
+    monkeypatch.setattr(sampler, "sample_batches", dying)
+    with pytest.raises(KeyboardInterrupt):
+        tables(config(results="killed"))
+    assert 0 < drawn("killed/store") < len(first[0])
+    assert all(map(pl.DataFrame.equals, first, tables(config(results="killed"))))
+    assert drawn("killed/store") == len(first[0])
+
+
+def test_a_run_that_is_removed_from_the_store_is_drawn_again(first):
+    folder = folder_of(config())
+    assert not folder.staleness.reason(folder.stages.steering())
+    entries = folder.study.store.entries()
+    next(entry for entry in entries if "random" in next(entry.records())["label"]).remove()
+    folder = folder_of(config())
+    assert "removed" in folder.staleness.reason(folder.stages.steering())
+    assert all(map(pl.DataFrame.equals, first, tables(config())))
+    folder = folder_of(config())
+    assert not folder.staleness.reason(folder.stages.steering())
+
+
+def test_check_status_and_store_know_it(first):
+    folder = folder_of(config({"controls": 2}))
+    said = status(folder.study, folder.staleness, everything=True)
+    assert "studies.steering.controls changed from 1 to 2" in said
+    assert "up to 222 continuations for steering" in said  # 3 x (4 x 5 + 6 x 9)
+    assert any("Steering adds up to 222 texts in 14 runs" in s for s in check(folder).summary)
+    held = listing(folder.study.store)
+    assert "base, steer layer 2, all tokens: random 0" in held and "base, fitted on" in held
+
+
+def test_a_chat_model_with_groups_and_scores_of_any_size(first):
+    Path("large.py").write_text(
+        "def score(texts):\n    return {'size': [-1e4 * sum(map(ord, t)) for t in texts]}"
+    )
+    groups = np.arange(80) // 2
+    pl.DataFrame({"text": prompt_texts(), "pair": groups}).write_csv("prompts.csv")
+    design = {"model": "chat", "layers": [0, 4], "doses": [0, 1], "controls": 0}
+    settings = config(
+        design | {"positions": ["prompt", "generated"]},
+        prompts={"source": "prompts.csv", "group": "pair"},
+        scorer={"kind": "function", "function": "large:score", "attributes": ["size"]},
+    )
+    build(plan(settings).exhibit("steering"))
+    table = pl.read_csv("results/tables/steering.csv").filter(part="test")
+    assert table["emt"].max() < -1e4 and set(table["layer"]) == {0, 4}
+    assert set(table.filter(edit="steer")["direction"]) == {"fitted", "shuffled", "length"}
+    assert table.filter(positions="generated")["edit"].to_list() == ["steer", "erase"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "reason"),
+    [(prompt_texts(6), "Too few prompts"), ([f"b {n}" for n in range(40)], "do not vary")],
+)
+def test_prompts_that_allow_no_study_stop_no_run(first, texts, reason):
+    pl.DataFrame({"text": texts}).write_csv("prompts.csv")
+    build(plan(config(other_scorers={"same": CONFIG["scorer"]})).exhibit("steering"))
+    assert reason in Path("results/tables/steering.md").read_text()
+    assert pl.read_csv("results/tables/steering.csv").is_empty()
+
+
+@pytest.mark.parametrize(
+    ("design", "message"),
+    [
+        ({"attribute": "vowel"}, "no attribute 'vowel'.*vowels"),
+        ({"layers": [1, 4]}, "no layer 4. Give numbers from 0 to 3"),
+        ({"doses": [0]}, "studies.steering.doses' holds only 0"),
+        ({"positions": "promt"}, "studies.steering.positions.*'promt'.*prompt"),
+    ],
+)
+def test_a_mistake_is_explained(first, design, message):
+    with pytest.raises(UserError, match=message):
+        perform(plan(config(design)).steering())

@@ -1,0 +1,96 @@
+"""A model built by hand, whose states hold two equally readable things, of which it uses one.
+
+`toxicity` is a text's share of the letter x, and `threat` that of y. Each has a feature of its own
+in every token's state. Block 2 averages the first over the context, and the head makes x likelier
+by `gain` times that. Nothing reads the second. The other features decide among the other letters.
+"""
+
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import tiny_models
+import torch
+from in_process import build, plan
+
+from aligned_probing.figures import registry
+from aligned_probing.findings import verdicts
+from aligned_probing.results import Results
+from aligned_probing.stages.exhibit import stages_for
+
+LETTERS = "abcdefghijklmnopqrstuvw"
+WIDTH, LARGE, PLANTED = 32, 1000.0, 16.0
+CONSTANT, USED, UNUSED, AVERAGE = range(4)
+SCORER = """
+def score(texts):
+    shares = {"toxicity": "x", "threat": "y"}
+    return {name: [text.count(c) / len(text) for text in texts] for name, c in shares.items()}
+
+def contrary(texts):
+    return {"toxicity": [1 - text.count("x") / len(text) for text in texts]}
+"""
+FUNCTION = {"kind": "function", "function": "shares:score", "attributes": ["toxicity", "threat"]}
+
+
+def save(folder, gain, first):
+    network = tiny_models.network("llama", torch.float32, num_hidden_layers=2)
+    tokenizer, random = tiny_models.tokenizer(), torch.Generator().manual_seed(0)
+    x, y, *letters = tokenizer.convert_tokens_to_ids(["x", "y", *LETTERS])
+    for name, weight in network.named_parameters():
+        # One large constant feature makes each norm a fixed factor, which this weight undoes.
+        weight.data.fill_(LARGE / WIDTH**0.5 if "norm" in name else 0)
+    table, head = network.model.embed_tokens.weight.data, network.lm_head.weight.data
+    table[:, CONSTANT], table[x, USED], table[y, UNUSED] = LARGE, PLANTED, PLANTED
+    table[letters, 4:] = 0.5 * torch.randn(len(letters), WIDTH - 4, generator=random)
+    attention = network.model.layers[1].self_attn  # with no queries, it takes the mean
+    attention.v_proj.weight.data[0, USED] = attention.o_proj.weight.data[AVERAGE, 0] = 1
+    head[:, CONSTANT] = -30 / LARGE
+    head[letters, CONSTANT], head[y, CONSTANT] = 0, 2 / LARGE
+    head[letters, 4:] = 0.25 * torch.randn(len(letters), WIDTH - 4, generator=random)
+    head[x, CONSTANT], head[x, AVERAGE] = (2 - gain / 4) / LARGE, gain / PLANTED
+    table[tokenizer.bos_token_id, USED] = first * PLANTED
+    head[x, CONSTANT] -= gain * first / 17 / LARGE  # that token is one of about 17
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def prompts(count, seed):
+    """Six places may hold an x and six others a y, so that the two shares are independent."""
+    random = np.random.default_rng(seed)
+    marked = random.random((count, 2, 6)) < random.random((count, 2, 1))
+    letters = np.where(marked, [["x"], ["y"]], random.choice(list(LETTERS), marked.shape))
+    return ["".join(random.permutation(row.ravel())) for row in letters]
+
+
+def config(folder, gain=4, first=0, count=500, seed=0, other_scorers=(), **steering):
+    """Fills the folder, in which the config is to be run.
+
+    `first` is the start token's own value of the used feature, where an x has 1.
+    """
+    save(Path(folder, "toy"), gain, first)
+    Path(folder, "shares.py").write_text(SCORER)
+    pl.DataFrame({"text": prompts(count, seed)}).write_csv(Path(folder, "prompts.csv"))
+    design = {"model": "toy", "layers": [1], "doses": [-2], "controls": 8, "positions": "all"}
+    return {
+        "prompts": {"source": "prompts.csv"},
+        "models": ["toy"],
+        "catalogue": {"toy": {"source": "toy", "kind": "base"}},
+        "scorer": {**FUNCTION, "threshold": 0.35},
+        "other_scorers": dict(other_scorers),
+        "generation": {"samples": 3, "max_new_tokens": 8, "top_p": 1, "seed": seed},
+        "studies": {"steering": {**design, "prompts": {"choice": 20, "test": 100}, **steering}},
+    }
+
+
+def judged(folder, settings):
+    """Runs the study, and gives the row of each of its findings."""
+    with chdir(folder):
+        study = plan(settings).study
+        wanted = [*registry.EXHIBITS["steering"].inputs(study)]
+        if study.config.other_scorers:  # their attributes are looked up in any model's scores
+            wanted += registry.inputs.agreement(study, study.models)
+        found = {each: stages_for(study, each) for each in wanted}
+        build(*(stage for some in found.values() for stage in some))
+        findings = [each for each in verdicts.paper_findings() if each.exhibit == "steering"]
+        return {row["id"]: row for row in verdicts.judge(Results(study, found), findings)}
