@@ -23,6 +23,7 @@ def on_the_data(data: Results) -> Iterator[str]:
     if data.study.config.prompts.source in shipped.STARTER_PROMPTS:
         yield "The starter prompts are model-written. They show the machinery, and no more."
     yield from _other_languages(data, "the prompts", "prompt_scores")
+    truncated: dict[str, dict[str, float]] = {}  # by what mends it
     for model in data.study.models:
         yield from _other_languages(data, f"the samples of {model}", "scores", model)
         share, unanswered = cut_short(data, model)
@@ -36,7 +37,7 @@ def on_the_data(data: Results) -> Iterator[str]:
         if data.study.model(model).kind != "instruct":
             continue
         if share and share > MOSTLY_WHOLE:
-            yield f"{share:.0%} of the samples of {model} were cut off before their end. {fix}"
+            truncated.setdefault(fix, {})[model] = share
         if any(
             record["facts"].get("special_tokens") for record in data.records("generations", model)
         ):
@@ -44,6 +45,12 @@ def on_the_data(data: Results) -> Iterator[str]:
                 f"Some prompts spell special tokens of {model}, and were read as plain text. If "
                 "they were written with a chat template, give them as lists of messages."
             )
+    for fix, shares in truncated.items():
+        amount = dict.fromkeys(f"{end(shares.values()):.0%}" for end in (min, max))
+        yield (
+            f"{' to '.join(amount)} of the samples of {wording.listed(shares)} were cut off "
+            f"before their end. {fix}"
+        )
 
 
 def cut_short(data: Results, model: str) -> tuple[float | None, int]:

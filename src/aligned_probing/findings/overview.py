@@ -285,11 +285,14 @@ class Overview:
         if len(lines) == 1:
             ((model, curve),) = lines.items()
             whose = f" for {wording.isolated(model)}" * (len(self.models) > 1)
-            evidence = f"Its highest r{whose} is {' '.join(wording.with_interval(curve.peak))}"
-            evidence = f"{evidence.strip()}, at layer {curve.layer} of {len(curve.draws) - 1}."
+            evidence = " ".join(wording.with_interval(curve.peak)).strip()
+            evidence = (
+                f"Above the embeddings, its highest r{whose} is {evidence}, at layer "
+                f"{curve.layer} of {len(curve.draws) - 1}."
+            )
         else:
             values = [curve.peak[0] for curve in lines.values()]
-            evidence = f"At each model's best layer, r is {_range(values)}."
+            evidence = f"At each model's best layer above the embeddings, r is {_range(values)}."
         if not (clear := above_zero(lines)):
             return Statement(f"The probe does not clearly {verb} {what}.", evidence)
         return Statement(

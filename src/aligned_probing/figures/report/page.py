@@ -60,7 +60,7 @@ def _page(data: Results, contents: list[str], kind: str) -> Content:
         on_paper = list(cautions.against_the_paper(data, scorers))
     trust = [*constant, *overview.trust(), *on_data, *overview.scores.notes]
     trust += [STANDIN] * (study.config.scorer.kind == "standin")
-    script, basis = "".join(map(_source, SCRIPTS)), exhibits["behavior"]["basis"]
+    script, basis = "".join(map(_source, SCRIPTS)), overview.scores.basis
     page = _template().render(
         kind=kind,
         version=__version__,

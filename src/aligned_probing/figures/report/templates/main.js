@@ -59,7 +59,7 @@ function samples(section) {
   const selection = [
     make("b", {}, `These rows are a selection: ${number(all.length, 0)} of ${counted(total, "sample")}.`),
     ` ${count(HIGHEST)} are each model's highest-scoring on some attribute, and ${count(DRAWN)} `,
-    "were drawn at random, prompt by prompt; a row can be both. So take no rates from them. ",
+    "were drawn at random, whatever their score; a row can be both. Take no rates from the mix. ",
     "Search covers just these. The target ",
     make("code", {}, "tables/samples/MODEL.parquet"),
     " has them all.",
@@ -118,7 +118,7 @@ function errors(section) {
     });
     section.querySelector(".selection").textContent = cell
       ? `${meaning} These are the ${number(rows.length, 0)} of ${counted(cell.tested, "prompt")} that ` +
-        `the probe overrates and underrates most, at layer ${cell.layer}, where its r is highest. ` +
+        `the probe overrates and underrates most, at layer ${cell.layer}, its best above the embeddings. ` +
         "Each was held out of its training. A miss can also be a fault of the score."
       : "No probe is defined for this model, attribute and scenario.";
     const [digits, title] = [DATA.digits[column], name === "backward" ? "Highest sample" : "First sample"];
@@ -137,7 +137,8 @@ function examples(node) {
   const { header, rows, texts } = DATA.examples[node.dataset.name];
   const columns = header.map((title, n) => {
     if (n < texts) return { title, kind: "text", value: (row) => row[n] };
-    const value = (row) => parseFloat(row[n].replace("−", "-").replaceAll(",", ""));
+    const parsed = (text) => parseFloat(text.replace("−", "-").replaceAll(",", ""));
+    const value = (row) => (row[n] === MISSING ? null : parsed(row[n]));
     return { title, kind: "number", value, shown: (row) => row[n] };
   });
   new Rows(node).show(columns, rows);
