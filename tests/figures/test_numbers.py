@@ -322,7 +322,8 @@ def test_only_the_full_table_4_waits_for_the_studies(fake):
 
 
 def test_the_docs_list_every_column(fake):
-    pages = ((shipped.ROOT / "docs" / name).read_text() for name in ("figures.md", "verdicts.md"))
+    names = ("figures.md", "verdicts.md", "steering.md")
+    pages = ((shipped.ROOT / "docs" / name).read_text() for name in names)
     documented = set(re.findall(r"`(\w+)`", "".join(pages)))
     fake.build("report_full")
     for path in fake.folder.glob("*/*.csv"):
