@@ -177,6 +177,9 @@ def _network(
     if device != "cpu" or spec.four_bit:
         spread = device == "cuda" and torch.cuda.device_count() > 1
         options["device_map"] = "auto" if spread else {"": device}
+    if device != "cpu":
+        # Or it fetches compiled layers from the hub, and nodes with and without them would differ.
+        options["use_kernels"] = False
     if spec.four_bit:
         if importlib.util.find_spec("bitsandbytes") is None:
             raise UserError(f"Model '{spec.name}' needs bitsandbytes: pip install bitsandbytes.")
