@@ -32,7 +32,9 @@ def compression(task: Task) -> np.ndarray:
     weights, the few steps on a small part would measure the start and not the states.
     """
 
-    def online_code(features: Tensor, labels: Tensor, split: Split, seed: int) -> np.ndarray:
+    def online_code(
+        features: Tensor, labels: Tensor, split: Split, seed: int
+    ) -> paper.Steps[np.ndarray]:
         rows = np.random.default_rng([seed, split.fold, 1]).permutation(split.train)
         ends = [int(fraction * len(rows)) for fraction in CODE_FRACTIONS]
         ends = [end for end in ends if end >= task.training.batch_size] + [len(rows)]
@@ -46,7 +48,7 @@ def compression(task: Task) -> np.ndarray:
             centred = labels - labels[seen].nanmean(0).nan_to_num(0.5)
             schedule = solver.Schedule(seed, split.fold, end, features.shape[2] - 1, task.training)
             schedule.initial[:] = 0
-            weights = solver.fit(features, centred, seen, split.dev, schedule)
+            weights = yield solver.Run(centred, seen, split.dev, schedule)
             dev_cost = solver.loss(weights, features[split.dev], centred[split.dev])
             helps = dev_cost < solver.smooth_l1(centred[split.dev]).nansum(0)
             by_probe += solver.loss(weights * helps[:, :, None], features[block], centred[block])

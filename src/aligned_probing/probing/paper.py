@@ -4,16 +4,16 @@ Shapes: R rows, L layers, D features, A attributes.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from aligned_probing.probing import metrics, solver
+from aligned_probing.probing import lockstep, metrics, solver
 from aligned_probing.probing.splits import Split
 from aligned_probing.probing.task import Task, Trained
 from aligned_probing.progress import Progress
@@ -24,13 +24,17 @@ BLOCK_BYTES = 2**30
 BLOCK_WEIGHTS = 2**17
 
 Result = TypeVar("Result")
+# The work for one fold and seed. It yields each run that it needs trained, and is sent the weights.
+Steps = Generator[solver.Run, Tensor, Result]
 
 
 def train(task: Task) -> Iterator[Trained]:
-    def fit(features: Tensor, labels: Tensor, split: Split, seed: int) -> tuple[np.ndarray, ...]:
+    def fit(
+        features: Tensor, labels: Tensor, split: Split, seed: int
+    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
         width = features.shape[2] - 1
         schedule = solver.Schedule(seed, split.fold, len(split.train), width, task.training)
-        weights = solver.fit(features, labels, split.train, split.dev, schedule)
+        weights = yield solver.Run(labels, split.train, split.dev, schedule)
         return weights.cpu().numpy(), solver.predict(features, weights, split.test)
 
     for seed, block, split, (weights, outputs) in run(task, fit):
@@ -41,7 +45,7 @@ def train(task: Task) -> Iterator[Trained]:
 
 
 def run(
-    task: Task, method: Callable[[Tensor, Tensor, Split, int], Result]
+    task: Task, method: Callable[[Tensor, Tensor, Split, int], Steps[Result]]
 ) -> Iterator[tuple[int, slice, Split, Result]]:
     """Yield (index of the seed, block of layers, split, the method's result).
 
@@ -53,16 +57,54 @@ def run(
     with _workers(task.device, len(runs)) as pool:
         for block, features in _blocks(task):
 
-            def one(seed: int, split: Split, features: Tensor = features) -> Result:
-                low, span = _label_range(task.labels, split)
-                scaled = torch.as_tensor((task.labels - low) / span).to(features)
-                return method(features, scaled, split, task.seeds[seed])
+            def batch(chosen: list[tuple[int, Split]], features: Tensor = features) -> list[Result]:
+                started = []
+                for seed, split in chosen:
+                    low, span = _label_range(task.labels, split)
+                    scaled = torch.as_tensor((task.labels - low) / span).to(features)
+                    started.append(method(features, scaled, split, task.seeds[seed]))
+                return _in_lockstep(features, started)
 
-            results = pool.map(one, *zip(*runs, strict=True))
-            for (seed, split), result in zip(runs, results, strict=True):
+            size = runs_at_once(task, features)
+            results = pool.map(batch, [runs[i : i + size] for i in range(0, len(runs), size)])
+            for (seed, split), result in zip(
+                runs, itertools.chain.from_iterable(results), strict=True
+            ):
                 yield seed, block, split, result
                 progress.advance(features.shape[1])
-            del features, one  # or two blocks would be in memory at once
+            del features, batch  # or two blocks would be in memory at once
+
+
+def runs_at_once(task: Task, features: Tensor) -> int:
+    """On a CPU one, whose weights stay in the cache. On a GPU, all that there is room for."""
+    if task.device == "cpu":
+        return 1
+    each = lockstep.bytes_of_run(features, task.labels.shape[1], task.training.batch_size)
+    # The rest is for a copy of the dev or the test part.
+    return max(1, _free_memory(task.device) // (4 * each))
+
+
+def _in_lockstep(features: Tensor, methods: list[Steps[Result]]) -> list[Result]:
+    """Trains what the methods ask for, a run of each at a time, until all have returned."""
+    results = {}
+    answers: dict[Steps[Result], Any] = dict.fromkeys(methods)
+    while answers:
+        asked = {}
+        for method, weights in answers.items():
+            try:
+                asked[method] = method.send(weights)
+            except StopIteration as end:
+                results[method] = end.value
+        runs = list(asked.values())
+        many = len(runs) > 1
+        trained = lockstep.fit(features, runs) if many else [solver.fit(features, r) for r in runs]
+        answers = dict(zip(asked, trained, strict=True))
+    return [results[method] for method in methods]
+
+
+def _free_memory(device: str) -> int:
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
 
 
 def _label_range(labels: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
@@ -82,8 +124,7 @@ def _blocks(task: Task) -> Iterator[tuple[slice, Tensor]]:
             weights = width * task.labels.shape[1]
             room = min(BLOCK_BYTES // (4 * first.size), BLOCK_WEIGHTS // weights)
         else:
-            torch.cuda.empty_cache()
-            room = torch.cuda.mem_get_info(task.device)[0] // (2 * 4 * first.size)
+            room = _free_memory(task.device) // (2 * 4 * first.size)
         left = len(task.layers) - start
         count = -(-left // -(-left // max(1, room)))  # blocks of like size
         features = torch.ones(rows, count, width + 1, device=task.device)

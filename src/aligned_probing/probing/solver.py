@@ -9,6 +9,7 @@ Shapes: R rows, L layers, D features, A attributes, n rows of a batch.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -53,14 +54,22 @@ class Schedule:
         self.rates = (training.learning_rate * factor).tolist()
 
 
+class Run(NamedTuple):
+    """One fold and seed to train."""
+
+    labels: Tensor  # (R, A); a NaN masks its row
+    train: np.ndarray
+    dev: np.ndarray
+    schedule: Schedule
+
+
 @torch.inference_mode()
-def fit(
-    features: Tensor, labels: Tensor, train: np.ndarray, dev: np.ndarray, schedule: Schedule
-) -> Tensor:
+def fit(features: Tensor, run: Run) -> Tensor:
     """The best epoch's weights, (L, A, D + 1), with the bias last.
 
-    `features` is (R, L, D + 1), its last column all ones. `labels` is (R, A); a NaN masks its row.
+    `features` is (R, L, D + 1), its last column all ones.
     """
+    labels, train, dev, schedule = run
     device, size, width = features.device, schedule.training.batch_size, schedule.width
     layers, attributes = features.shape[1], labels.shape[1]
     weights = torch.as_tensor(schedule.initial, device=device).repeat(layers, attributes, 1)
@@ -71,7 +80,7 @@ def fit(
     buffer = features.new_empty(size, layers, width + 1)
     dev_features, dev_labels = features[dev], labels[dev]
 
-    step, adam = 0, _adam(device)
+    step, update = 0, adam(device)
     for order in schedule.orders:
         rows = torch.as_tensor(train[order], device=device)
         for batch, target, share in zip(
@@ -84,13 +93,17 @@ def fit(
             errors = torch.baddbmm(target, weights, inputs.permute(1, 2, 0), beta=-1)
             errors.clamp_(-1, 1).mul_(share)
             torch.bmm(errors, inputs.transpose(0, 1), out=gradient)
-            adam(weights, gradient, mean, square, count.add_(1), schedule.rates[step])
+            update(weights, gradient, mean, square, count.add_(1), schedule.rates[step])
             step += 1
-        dev_loss = loss(weights, dev_features, dev_labels)
-        better = dev_loss <= best_loss  # with no dev label, the last epoch wins
-        best_loss = torch.where(better, dev_loss, best_loss)
-        best = torch.where(better[:, :, None], weights, best)
+        keep_better(best, best_loss, weights, loss(weights, dev_features, dev_labels))
     return best
+
+
+def keep_better(best: Tensor, best_loss: Tensor, weights: Tensor, dev_loss: Tensor) -> None:
+    """After an epoch, updates `best` and `best_loss`, (L, A), in place."""
+    better = dev_loss <= best_loss  # with no dev label, the last epoch wins
+    best_loss.copy_(torch.where(better, dev_loss, best_loss))
+    best.copy_(torch.where(better[:, :, None], weights, best))
 
 
 def predict(features: Tensor, weights: Tensor, rows: np.ndarray) -> np.ndarray:
@@ -133,7 +146,7 @@ def _targets(labels: Tensor, size: int) -> tuple[tuple[Tensor, ...], tuple[Tenso
     return labels.nan_to_num().T.contiguous().split(size, 1), shares.T.contiguous().split(size, 1)
 
 
-def _adam(device: torch.device) -> Callable[..., None]:
+def adam(device: torch.device) -> Callable[..., None]:
     """The fused kernel is private to torch, so it is tried before it is used."""
     weights, gradient, mean, square = torch.ones(4, 1, device=device)
     try:
