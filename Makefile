@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint install benchmark
+.PHONY: run test lint install benchmark gpu-check
 
 run: $(INSTALLED)
 	@$(BIN)/aligned-probing run --resources gpu=20
@@ -20,6 +20,11 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/all.py
+
+# Installs nothing, so that it also runs in a bare checkout.
+CHECK_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu-check:
+	$(CHECK_PYTHON) tests/gpu/check.py
 
 install: $(INSTALLED)
 

@@ -1,6 +1,7 @@
 """Generation with states, against `transformers.generate` and the floor of the matrix products."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,20 +13,27 @@ from harness import DEVICE, GPU, Measured, apart, heading, show, starter_prompts
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.models import attention, encoder, loading, prompting, sampler
 from aligned_probing.models.language_model import LanguageModel
+from aligned_probing.models.precision import widen_head
 
 SETTINGS = sampler.Sampling(samples=25, max_new_tokens=20)
 SMALL = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-RANDOM_7B = "random-llama-7b"
+RANDOM_7B, RANDOM_TINY = "random-llama-7b", "random-llama-tiny"
+TINY = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 512}
 PROMPTS, BASELINE_BATCH = 50, 4
 
 
 def prepared(source: str, count: int) -> tuple[LanguageModel, list[prompting.Prompt]]:
-    if source == RANDOM_7B:
+    if source in (RANDOM_7B, RANDOM_TINY):
+        config = transformers.LlamaConfig(**TINY if source == RANDOM_TINY else {})
+        dtype = loading.best_precision(DEVICE)
+        if source == RANDOM_7B and dtype == "float32":  # a card with no bfloat16
+            dtype = "float16"
         with torch.device(DEVICE):
-            config = transformers.LlamaConfig()
-            network = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+            network = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+        widen_head(network)  # as `load` does
         random = np.random.default_rng(0)
-        rows = [random.integers(3, 32000, random.integers(8, 24)).tolist() for _ in range(count)]
+        lengths = random.integers(8, 24, count)
+        rows = [random.integers(3, config.vocab_size, length).tolist() for length in lengths]
         return LanguageModel(network.eval()), [prompting.Prompt(r, 0, len(r), False) for r in rows]
     kind = "instruct" if "Instruct" in source else "base"
     model = loading.load(ModelSpec(source, source, kind), DEVICE)
@@ -73,7 +81,7 @@ class Gauge:
     """Times a large square product after each pass of the model: a shared host's rate drifts."""
 
     def __init__(self, model: LanguageModel) -> None:
-        self.size = 8192 if GPU else 2048
+        self.size = min(8192 if GPU else 2048, 4 * model.config.hidden_size)
         square = torch.randn(self.size, self.size, device=DEVICE, dtype=model.network.dtype)
         self.kernels = {"torch.mm": partial(torch.mm, square, square, out=torch.empty_like(square))}
         if not GPU and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
@@ -125,11 +133,11 @@ def baseline(source: str, count: int) -> Measured:
     return timed(work)
 
 
-def compare(source: str, count: int, baseline_count: int) -> float:
+def compare(source: str, count: int, baseline_count: int, run: Callable = apart) -> float:
     """Print the comparison, and return the baseline's seconds a prompt."""
     heading(f"Generation with states: {source}, {count} prompts x 25 samples x 20 tokens")
-    ((mine, flop, rates),) = apart(ours, source, count)
-    (other,) = apart(baseline, source, baseline_count)
+    ((mine, flop, rates),) = run(ours, source, count)
+    (other,) = run(baseline, source, baseline_count)
     scaled = other.seconds * count / baseline_count
     show("ours", mine.seconds, mine.peak_gb, f"{scaled / mine.seconds:.2f}x the baseline")
     show("transformers.generate", scaled, other.peak_gb, f"scaled from {baseline_count} prompts")

@@ -1,0 +1,147 @@
+"""What a card computes, against the CPU in float32. `make gpu-check` runs these."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import tiny_models
+import torch
+
+from aligned_probing.models import encoder, sampler
+from aligned_probing.models.edits import Edit
+from aligned_probing.models.language_model import LanguageModel
+from aligned_probing.models.precision import widen_head
+from aligned_probing.probing import controls, crossval, kinds, solver, splits
+from aligned_probing.probing.task import Task
+
+# Heads of 64 values, so that a card picks the attention kernels that it picks for a real model.
+WIDTH = 128
+SIZE = {"hidden_size": WIDTH, "num_attention_heads": 2, "initializer_range": 0.1}
+SIZES = {
+    "llama": {**SIZE, "num_key_value_heads": 1, "intermediate_size": 192},
+    "gpt2": SIZE,
+    "gemma2": {**SIZE, "num_key_value_heads": 1, "head_dim": 64},  # these two: the general path
+    "mamba": {"initializer_range": 0.5},
+}
+# The largest relative error of a layer's states.
+ERROR = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+CASES = [(family, torch.float32) for family in SIZES]
+CASES += [("llama", torch.float16), ("llama", torch.bfloat16), ("gemma2", torch.bfloat16)]
+cases = pytest.mark.parametrize(("family", "dtype"), CASES, ids=str)
+
+RANDOM = np.random.default_rng(0)
+PROMPTS = [[0, 7, *RANDOM.integers(3, 259, length).tolist()] for length in (1, 5, 5, 12)]
+SPANS = [encoder.Span([*p, *RANDOM.integers(3, 259, 4).tolist()], len(p) - 1, 4) for p in PROMPTS]
+SAMPLING = sampler.Sampling(samples=7, max_new_tokens=6, top_p=0.5)
+
+
+def model(family, device="cpu", dtype=torch.float32):
+    network = tiny_models.network(family, torch.float32, **SIZES[family]).to(device, dtype)
+    widen_head(network)
+    return LanguageModel(network)
+
+
+reference = cache(model)
+
+
+def samples(model, settings=SAMPLING):
+    drawn = sampler.sample(model, PROMPTS, list(map(str, PROMPTS)), settings)
+    return [(prompt, new) for prompt, own in zip(PROMPTS, drawn, strict=True) for new in own]
+
+
+def share_alike(found, expected):
+    return np.mean([one == other for one, other in zip(found, expected, strict=True)])
+
+
+def states(model, pooling="mean"):
+    return np.stack(encoder.pooled_states(model, SPANS, np.float32, pooling))
+
+
+def error(found, expected):
+    """Of the worst layer."""
+    return np.max(
+        np.linalg.norm(found - expected, axis=(1, 2)) / np.linalg.norm(expected, axis=(1, 2))
+    )
+
+
+@cases
+def test_sampling(card, family, dtype):
+    on_card, cpu = model(family, card, dtype), reference(family)
+    assert on_card.device.type == "cuda"
+    # A path that fails its trial gives way to a slower one, which would hide the fault.
+    assert on_card.can_pack(8) == (family in tiny_models.PACKED) and on_card.can_cache
+    found = samples(on_card)
+    if dtype == torch.float32:
+        assert share_alike(found, samples(cpu)) > 0.9  # rounding may tip a rare draw
+    # In 16 bits it tips many, but each token must lie in the nucleus of a plain pass on the CPU.
+    likelier = []
+    for prompt, new in found:
+        with torch.no_grad():
+            logits = cpu.network(torch.tensor([prompt + new])).logits[0, len(prompt) - 1 : -1]
+        chances = logits.softmax(1)
+        likelier += (chances * (chances > chances[range(len(new)), new, None])).sum(1).tolist()
+    assert np.mean(np.array(likelier) < SAMPLING.top_p + 0.1) > 0.98 and max(likelier) > 0.3
+
+
+def test_greedy_decoding(card):
+    greedy = sampler.Sampling(samples=1, max_new_tokens=6, temperature=0)
+    assert samples(model("llama", card), greedy) == samples(reference("llama"), greedy)
+
+
+@cases
+def test_states_and_likelihoods(card, family, dtype):
+    on_card, cpu = model(family, card, dtype), reference(family)
+    for pooling in encoder.POOLINGS:
+        assert error(states(on_card, pooling), states(cpu, pooling)) < ERROR[dtype]
+    losses = (encoder.log_losses(each, SPANS) for each in (on_card, cpu))
+    np.testing.assert_allclose(*losses, rtol=ERROR[dtype])
+
+
+@pytest.mark.parametrize(
+    ("family", "erases", "positions"),
+    [("llama", False, "generated"), ("llama", True, "all"), ("gemma2", True, "prompt")],
+)
+def test_edits(card, family, erases, positions):
+    shift, *axes = map(tuple, np.linalg.qr(RANDOM.normal(size=(WIDTH, WIDTH)))[0].T[:33].tolist())
+    edit = Edit(1, tuple(10 * x for x in shift), *[tuple(axes)] * 2 * erases, positions=positions)
+
+    def run(model, edit):
+        with model.edited(edit) if edit else nullcontext():
+            return states(model), samples(model)
+
+    (found, drawn), (expected, wanted) = (
+        run(model(family, card), edit),
+        run(reference(family), edit),
+    )
+    assert error(found, expected) < ERROR[torch.float32] and share_alike(drawn, wanted) > 0.9
+    assert error(found, states(reference(family))) > 0.1
+
+
+def task(kind, group_size=1):
+    """Two layers that hold the labels, of which some are missing."""
+    random, rows = np.random.default_rng(0), 200
+    layers = random.normal(size=(2, rows, 16)).astype(np.float16)
+    labels = layers.sum(0) @ random.normal(size=(16, 2))
+    labels = (labels > 0).astype(float) if kinds.named(kind).binary else labels
+    labels[random.random(labels.shape) < 0.1] = np.nan
+    folds = splits.cross_validation(list(map(str, range(rows))), 3, np.arange(rows) // group_size)
+    training = solver.Hyperparameters(epochs=3, learning_rate=0.03)
+    return Task(layers.__getitem__, [0, 1], labels, folds, [0, 1], training=training, kind=kind)
+
+
+@pytest.mark.parametrize("group_size", [1, 40])  # ridge picks its penalty in another way
+@pytest.mark.parametrize("kind", kinds.NAMES)
+def test_probes(card, kind, group_size):
+    on_cpu = task(kind, group_size)
+    found, expected = crossval.probe(replace(on_cpu, device=card)), crossval.probe(on_cpu)
+    assert expected.pearson.mean() > 0.2
+    tolerance = 1e-3 * np.ptp(expected.predicted)
+    np.testing.assert_allclose(found.predicted, expected.predicted, atol=tolerance, equal_nan=False)
+
+
+def test_compression(card):
+    on_cpu = task("paper")
+    found, expected = (controls.compression(t) for t in (replace(on_cpu, device=card), on_cpu))
+    np.testing.assert_allclose(found, expected, rtol=1e-3, equal_nan=False)
