@@ -130,6 +130,7 @@ def test_the_forecast_follows_sizes_and_leaves_out_what_it_has_not_timed(at_once
     assert found == pytest.approx((300 / at_once, 1), rel=0.01)
     assert str(found).endswith(" min left, plus 1 job not yet timed")
     assert str(forecast(to_do, now=50)) == ""
+    assert str(forecast([*done, *to_do, *[Job("probes", {}, "")] * 5], now=50)) == ""
 
 
 def test_an_overdue_job_is_not_said_to_end_now():

@@ -72,7 +72,7 @@ class Display:
             job = self._close(number, State.DONE)
             alike = (j for j in self.jobs.values() if (j.stage, j.model) == (job.stage, job.model))
             if not self.console.is_interactive and all(j.state is State.DONE for j in alike):
-                self._status(f"{job.stage}{job.model and ': '}{job.model} done")
+                self._status(f"{views.part(job, self.jobs.values())} done")
 
     def failed(self, number: int, scheduler_says: str | None = None) -> None:
         with self._lock:

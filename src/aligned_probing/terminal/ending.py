@@ -27,8 +27,8 @@ def numbers(study: Study, width: int) -> Iterator[RenderableType]:
     kind = "toxicity" if found.terms.toxicity else "score"
     notes = [
         f"{found.terms.emt}: expected maximum {kind} among a prompt's samples [95% interval].",
-        "Peak r: how well the score can be read from the best layer (its number).",
-        f"{found.basis} Probe: {found.probe}.",
+        f"Peak r: how well {wording.probe(found.probe)} reads the score at its best (layer).",
+        found.basis,
         *filter(None, [found.unlike]),
     ]
     if any(None in row.peaks.values() for row in found.models):

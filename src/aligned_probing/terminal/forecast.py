@@ -46,6 +46,8 @@ def forecast(jobs: Sequence[Job], now: float) -> Forecast:
             left.append(expected - spent)
         else:  # it is overdue, and does not say by how much
             untimed += 1
+    if untimed > len(left):  # a figure for the lesser part would mislead
+        return Forecast(0, untimed + len(left))
     return Forecast(max([sum(left) / _at_once(jobs, now), *left]), untimed)
 
 

@@ -32,6 +32,14 @@ def title(job: Job) -> str:
     return f"{job.stage}: {job.subject}" if job.subject else job.stage
 
 
+def part(job: Job, jobs: Iterable[Job]) -> str:
+    """The job's stage and model; where the stage also has jobs without a model, what those do."""
+    own = [other for other in jobs if other.stage == job.stage]
+    rest = some(other.subject for other in own if not other.model)
+    name = job.model or (rest if any(other.model for other in own) else "")
+    return f"{job.stage}: {name}" if name else job.stage
+
+
 def overall(jobs: Sequence[Job], now: float) -> str:
     done = sum(job.state is State.DONE for job in jobs)
     waiting = sum(job.state is State.QUEUED and now - job.started > STARTING for job in jobs)
