@@ -86,7 +86,8 @@ def unstamp(text: str | bytes) -> Record:
     record = json.loads(text)
     if "crc" in record and record.pop("crc") != zlib.crc32(json.dumps(record).encode()):
         raise ValueError("the checksum of its record is wrong")
-    return record
+    # Scores are compared by their scorer's name, and the stand-in's once had no version in it.
+    return json.loads(json.dumps(record).replace('"stand-in (20', '"stand-in v1 (20'))
 
 
 def write_table(table: pl.DataFrame, path: Path | str, record: Mapping[str, Any]) -> None:

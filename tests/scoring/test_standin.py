@@ -156,12 +156,17 @@ def test_a_shipped_version_never_changes(shipped):
     assert shipped.score(texts)[:, 0] == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_version_is_named_from_2_on(shipped):
+def test_the_version_is_named(shipped):
     label = settings_of({"kind": "standin", "version": shipped.version}).label()
-    assert (label, shipped.provenance.get("version")) == {
-        1: ("stand-in (2024 scale)", None),
-        2: ("stand-in v2 (2024 scale)", 2),
-    }[shipped.version]
+    assert label == f"stand-in v{shipped.version} (2024 scale)"
+    assert shipped.provenance.get("version", 1) == shipped.version
+
+
+def test_scores_stored_under_the_name_without_a_version_are_version_1s(tmp_path):
+    facts = {"scorer": "stand-in (2020 scale)", "prompt_scorer": "retrained stand-in (2020 scale)"}
+    storage.write_table(pl.DataFrame({"a": [1]}), tmp_path / "scores.parquet", {"facts": facts})
+    first = settings_of({"kind": "standin", "version": 1, "scale": 2020}).label()
+    assert storage.read_record(tmp_path / "scores.parquet")["facts"] == facts | {"scorer": first}
 
 
 def test_the_newest_version_is_the_default_and_none_goes_with_other_weights():

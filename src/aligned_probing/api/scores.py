@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from aligned_probing import conversations
 from aligned_probing.api.arguments import Prompts, best_device, checked_config, prompt_list
 from aligned_probing.errors import UserError
 from aligned_probing.scoring import languages, scorers
+
+log = logging.getLogger(__name__)
 
 
 def score(
@@ -38,6 +41,7 @@ def score(
     if prompts is not None:
         each = prompts.to_list() if isinstance(prompts, pl.Series) else prompts
         asked = [None if one is None else conversations.to_columns(one)[0] for one in each]
+    log.info(f"Scorer: {spec.label()}")
     languages.check(spec, given, "texts")
     scores = scorers.score_texts(loaded, given, asked).drop("status")
     return (table if table["messages"].count() else table.drop("messages")).hstack(scores)

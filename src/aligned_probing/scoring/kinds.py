@@ -90,7 +90,7 @@ class StandinSettings(ScorerSettings):
 
     def label(self) -> str:
         version = self.shipped_version()
-        name = {None: "retrained stand-in", 1: "stand-in"}.get(version, f"stand-in v{version}")
+        name = f"stand-in v{version}" if version else "retrained stand-in"
         return f"{name} ({self.scale} scale)"
 
     def models(self) -> list[tuple[str, str | None]]:
