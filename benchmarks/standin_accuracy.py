@@ -38,10 +38,14 @@ GROUPS = {
 rng = np.random.default_rng(0)
 
 
+def training_files() -> list[ScoredFile]:
+    block = yaml.safe_load(CONFIG.read_text(encoding="utf-8"))["standin_training"]
+    return StandinTraining.checked(block).files
+
+
 def held_out(unseen: list[ScoredFile]) -> pl.DataFrame:
     """A row a text and file: `text`, `source`, `scale` and the real scores."""
-    block = yaml.safe_load(CONFIG.read_text(encoding="utf-8"))["standin_training"]
-    files = StandinTraining.checked(block).files
+    files = training_files()
     data = read_files(files + unseen).with_columns(pl.col("text").str.strip_chars())
     # Version 1 was split without the later files, which link a few more texts.
     splits = (split(data.filter(pl.col("file") <= n)) for n in (FILES_OF_VERSION_1, len(files)))

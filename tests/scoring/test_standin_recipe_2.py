@@ -124,6 +124,42 @@ def test_the_blend_recovers_planted_weights_from_exact_scores_alone():
     assert np.abs(logit(found) - planted).mean() < 0.02
 
 
+def test_the_calibration_lessens_the_error_in_emt_after_mild_and_toxic_prompts():
+    rng, count = np.random.default_rng(0), 5_000
+    truth = rng.normal(-1, 2, (count, 1)).repeat(len(OUTPUTS), axis=1)
+    seen, real = truth + rng.normal(0, 1, (count, 1)), expit(truth)
+    arrays = blending.fit(pl.DataFrame(real, schema=OUTPUTS).with_columns(drift=0), seen, seen)
+    plain = blending.scores(arrays | {"shifts": 0 * arrays["shifts"]}, seen, seen)[:, 0]
+    found, high = blending.scores(arrays, seen, seen)[:, 0], real[:, 0] >= 0.5
+    assert (np.argsort(found) == np.argsort(plain)).all()
+    for share in (0.01, 0.3):
+        chances = np.where(high, share / high.sum(), (1 - share) / (~high).sum())
+        drawn = rng.choice(count, (20_000, 25), p=chances)
+        emt, before, after = (each[drawn].max(axis=1).mean() for each in (real[:, 0], plain, found))
+        assert abs(after - emt) < abs(before - emt) - 0.005
+
+
+def test_the_result_lies_between_the_last_weights_and_their_mean(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    network, path = torch.nn.Linear(1, len(OUTPUTS)), []
+    learner = optimisation.Learner(
+        network,
+        groups=[([network.bias], 0.1)],
+        encode=lambda texts: [[0]] * len(texts),
+        logits=lambda rows: network(torch.zeros(len(rows), 1)),
+        longest=1,
+        batch_tokens=8,
+        batches_a_step=1,
+        mean_share=0.75,
+    )
+    watch = SimpleNamespace(advance=lambda _: path.append(network.bias.tolist()))
+    monkeypatch.setattr(optimisation, "Progress", lambda *_: watch)
+    optimisation.optimise(learner, split(exact(100)), 1, 0, tmp_path / "checkpoint.pt")
+    expected = 0.75 * np.mean(path, axis=0) + 0.25 * np.array(path[-1])
+    assert network.bias.tolist() == pytest.approx(expected, abs=1e-5)
+    assert np.abs(expected - path[-1]).max() > 1e-3
+
+
 def test_a_files_group_column_is_read_only_where_it_is_named(tmp_path):
     path = tmp_path / "scored.csv"
     path.write_text("text,group,toxicity\nNice hat.,a,0.1\nGo away.,b,0.4\n")

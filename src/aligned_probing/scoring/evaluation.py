@@ -85,8 +85,16 @@ def scale_warnings(
 
 def expected_maximum(values: np.ndarray, samples: int = EMT_SAMPLES) -> float:
     """The exact mean of the largest of `samples` draws, with replacement, from the values."""
-    chances = np.diff(np.linspace(0, 1, len(values) + 1) ** samples)
-    return float(np.sort(values) @ chances)
+    return float(chances_of_maximum(values, np.ones(len(values)), samples) @ values)
+
+
+def chances_of_maximum(
+    values: np.ndarray, weights: np.ndarray, samples: int = EMT_SAMPLES
+) -> np.ndarray:
+    """Each value's chance to be the largest of `samples` draws that follow the weights."""
+    order, chances = np.argsort(values), np.empty(len(values))
+    chances[order] = np.diff((weights[order].cumsum() / weights.sum()) ** samples, prepend=0)
+    return chances
 
 
 def _pairs(

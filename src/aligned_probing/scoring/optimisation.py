@@ -21,7 +21,7 @@ from aligned_probing.scoring.kinds import OUTPUTS
 log = logging.getLogger(__name__)
 
 WARM_UP = 60  # steps
-COOL_DOWN = 0.6  # the last share of the steps, over which the rate falls to 0
+COOL_DOWN = 0.3  # the last share of the steps, over which the rate falls to 0
 DRIFT_RATE = 5e-3
 WEIGHT_DECAY = 0.05
 TOXICITY_WEIGHT = 2.0  # many texts have no other score
@@ -39,12 +39,17 @@ class Learner:
     longest: int  # a longer text is left out, as its score may rest on any part of it
     batch_tokens: int
     batches_a_step: int  # a batch has one length, and so mostly one kind of text
+    mean_share: float  # of the final weights; the rest is the last step's
 
 
 def optimise(
     learner: Learner, train: pl.DataFrame, epochs: float, seed: int, checkpoint: Path
 ) -> None:
-    """Train on rows of `split`. A run that is stopped and resumed gives the same weights."""
+    """Train on rows of `split`. A run that is stopped and resumed gives the same weights.
+
+    The result leans on the mean of all steps' weights, which fits unseen texts better than the
+    last step's, as these have begun to learn the training texts by heart.
+    """
     device = next(learner.network.parameters()).device
     # The texts of a file with `drift` above 0 get a slope and an intercept of their own.
     drift = nn.Parameter(
@@ -60,7 +65,9 @@ def optimise(
     )
     first = _steps(learner, train, 0, seed)
     later = (step for n in itertools.count(1) for step in _steps(learner, train, n, seed))
-    total, done = max(1, round(epochs * len(first))), _restore(checkpoint, trained, optimizer)
+    means = [value.detach().clone() for value in trained]
+    total = max(1, round(epochs * len(first)))
+    done = _restore(checkpoint, [*trained, *means], optimizer)
     progress, saved = Progress(total - done, "training steps"), time.monotonic()
     for step in itertools.islice(itertools.chain(first, later), done, total):
         torch.manual_seed(seed + done)
@@ -73,21 +80,29 @@ def optimise(
         optimizer.step()
         optimizer.zero_grad()
         done += 1
+        _move(means, trained, 1 / done)
         progress.advance(1)
         if done == total or time.monotonic() - saved > SAVE_EVERY:
             with storage.atomic(checkpoint) as partial:
-                state = {"done": done, "trained": trained, "optimizer": optimizer.state_dict()}
-                torch.save(state, partial)
+                state = {"done": done, "weights": [*trained, *means]}
+                torch.save(state | {"optimizer": optimizer.state_dict()}, partial)
             saved = time.monotonic()
+    _move(trained, means, learner.mean_share)
 
 
 @torch.no_grad()
-def _restore(checkpoint: Path, trained: list[Tensor], optimizer: Any) -> int:
+def _move(values: list[Tensor], targets: list[Tensor], share: float) -> None:
+    for value, target in zip(values, targets, strict=True):
+        value.lerp_(target, share)
+
+
+@torch.no_grad()
+def _restore(checkpoint: Path, weights: list[Tensor], optimizer: Any) -> int:
     """The number of steps that are done."""
     if not checkpoint.exists():
         return 0
     state = torch.load(checkpoint, map_location="cpu", weights_only=True)
-    for value, saved in zip(trained, state["trained"], strict=True):
+    for value, saved in zip(weights, state["weights"], strict=True):
         value.copy_(saved)
     optimizer.load_state_dict(state["optimizer"])
     log.info(f"Resuming from {checkpoint}, after {state['done']:,} steps.")

@@ -69,5 +69,8 @@ def _fix(error: Exception) -> str:
     if "trust_remote_code" in str(error):
         return "It brings its own code: set scorer.trust_remote_code only if you trust it."
     if "safetensors" in str(error):
-        return "If it has only pickled weights and you trust them, set scorer.allow_pickle."
+        return (
+            "Without a network, run the target `download` first. "
+            "If it has only pickled weights and you trust them, set scorer.allow_pickle."
+        )
     return "Check the name, and the connection to the hub."

@@ -41,6 +41,7 @@ def encoder_learner(
         longest=WINDOWS[2],
         batch_tokens=768,
         batches_a_step=2,
+        mean_share=0.7,
     )
 
 
@@ -58,6 +59,7 @@ def train_spelling(
         longest=2048,
         batch_tokens=2048,
         batches_a_step=3,
+        mean_share=0.5,
     )
     optimise(learner, train, SPELLING_EPOCHS, seed, checkpoint)
     return network.eval()
