@@ -6,15 +6,16 @@ from collections import Counter
 import generation
 from harness import apart, heading
 
-from aligned_probing.models import attention, cpu, draws, encoder
+from aligned_probing.models import attention, cpu, draws, encoder, tree
 
-PARTS = {
-    "matrix products": (cpu._Linear, "__call__"),
-    "attention": (attention._Pass, "__call__"),
-    "drawing tokens": (draws, "draw"),
-    "prepacking the weights": (cpu._Linear, "__init__"),
-    "the two pooling passes": (encoder, "pooled_states"),
-}
+PARTS = [
+    ("matrix products", cpu.Linear, "__call__"),
+    ("attention", attention.Spreading, "__call__"),
+    ("attention", tree.Gathering, "__call__"),
+    ("drawing tokens", draws, "draw"),
+    ("prepacking the weights", cpu.Linear, "__init__"),
+    ("the two pooling passes", encoder, "pooled_states"),
+]
 
 
 def profile(source: str) -> dict[str, float]:
@@ -33,7 +34,7 @@ def profile(source: str) -> dict[str, float]:
 
         return call
 
-    for part, (owner, name) in PARTS.items():
+    for part, owner, name in PARTS:
         setattr(owner, name, clocked(part, getattr(owner, name)))
     measured, operations, rates = generation.ours(source, generation.PROMPTS)
     seconds = {**spent, "the rest": measured.seconds - spent.total(), "all": measured.seconds}

@@ -3,12 +3,13 @@
 The model is given one long *packed* row of distinct tokens with their positions, so its matrix
 products see no padding and no repeats. Attention is the only place where tokens meet. Through
 `transformers`' attention interface we spread the packed tokens into *slots*, a row a sequence,
-attend there, and pack the result again.
+attend there, and pack the result again. On a CPU, new tokens attend through `tree` instead.
 
 Shapes: N packed tokens, B rows, T slots a row, H heads, K key heads, D values a head.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 from aligned_probing.models import edits
@@ -25,6 +27,12 @@ from aligned_probing.models import edits
 NAME = "aligned_probing_packed"
 # Arguments with which a model asks for more than plain softmax attention.
 EXTRAS = ("softcap", "s_aux", "position_bias", "alibi", "indices")
+# Not cuDNN's, which torch prefers on an H100: it plans anew for each shape, and ours keep changing.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+# From a layer's number, its queries, keys and values, (1, H or K, N, D), and the scale of the
+# scores, to (1, N, H, D).
+Attention = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 
 
 @dataclass(frozen=True)
@@ -57,17 +65,13 @@ def pack(sequences: Sequence[Sequence[int]], prompt_lengths: Sequence[int] | Non
     return Packed(tokens, positions, slots, owners, generated.astype(bool))
 
 
-class SharedCache:
+class SlotCache:
     """Each layer's keys and values, (B, K, capacity, D), allocated once."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.filled = 0
         self.tensors: dict[tuple[int, str], Tensor] = {}
-
-    @property
-    def layers(self) -> int:
-        return len(self.tensors) // 2
 
     def extend(self, layer: int, part: str, new: Tensor) -> Tensor:
         """Store `new`, (B, K, T, D), and return all that the layer holds so far."""
@@ -79,27 +83,34 @@ class SharedCache:
         return stored[:, :, : self.filled + width]
 
 
-class _Pass:
-    """The attention of one forward pass; it is called once a layer."""
+class Spreading:
+    """The attention of one forward pass, in slots.
+
+    Without `sees` each row is a causal sequence from its start. With it, (B, T, filled + T),
+    each slot attends to the cached and new slots that it marks.
+    """
 
     def __init__(
-        self, packed: Packed, device: torch.device, cache: SharedCache | None, sees: Tensor | None
+        self,
+        packed: Packed,
+        device: torch.device,
+        cache: SlotCache | None = None,
+        sees: Tensor | None = None,
     ) -> None:
         self.rows, self.width = packed.slots.shape
         self.slots = torch.as_tensor(packed.slots, device=device)
         self.owners = torch.as_tensor(packed.owners, device=device)
         self.cache, self.sees = cache, sees
         self.known: dict[Any, Tensor] = {}  # masks and indices, which most layers share
-        self.layer = 0
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """From (1, H or K, N, D) to (1, N, H, D)."""
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
+    ) -> Tensor:
         heads, group = query.shape[1], query.shape[1] // key.shape[1]
         query, key, value = self._spread(query), self._spread(key), self._spread(value)
         if self.cache is not None:
-            all_keys = self.cache.extend(self.layer, "key", key)
-            all_values = self.cache.extend(self.layer, "value", value)
-        self.layer += 1
+            all_keys = self.cache.extend(layer, "key", key)
+            all_values = self.cache.extend(layer, "value", value)
         if self.sees is None:
             if group > 1:
                 key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
@@ -139,23 +150,34 @@ class _Pass:
         return self.known[key]
 
 
-_current: ContextVar[_Pass] = ContextVar("attention pass")
+_current: ContextVar[tuple[Attention, Iterator[int]]] = ContextVar("attention, and layers' numbers")
 
 
-def _attend(
+def is_packed() -> bool:
+    """Whether the pass that is running began in `forward`."""
+    return _current.get(None) is not None
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """The next layer's attention in the pass that is running."""
+    attention, layers = _current.get()
+    return attention(next(layers), query, key, value, scale)
+
+
+def _interface(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any = None, **more: Any
 ) -> tuple[Tensor, None]:
     if attention_mask is not None or any(more.get(extra) is not None for extra in EXTRAS):
         raise NotImplementedError("its attention has a mask, a cap or a bias of its own")
-    return _current.get()(query, key, value, more.get("scaling")), None
+    return attend(query, key, value, more.get("scaling") or query.shape[-1] ** -0.5), None
 
 
-AttentionInterface.register(NAME, _attend)
+AttentionInterface.register(NAME, _interface)
 
 
 @contextmanager
-def _attending(config: Any, attention: _Pass) -> Iterator[None]:
-    before, token = config._attn_implementation, _current.set(attention)
+def _attending(config: Any, attention: Attention) -> Iterator[None]:
+    before, token = config._attn_implementation, _current.set((attention, itertools.count()))
     config._attn_implementation = NAME
     try:
         yield
@@ -164,27 +186,23 @@ def _attending(config: Any, attention: _Pass) -> Iterator[None]:
         _current.reset(token)
 
 
-def forward(
-    network: Any,
-    packed: Packed,
-    cache: SharedCache | None = None,
-    sees: Tensor | None = None,
-    **arguments: Any,
-) -> Any:
-    """The network's output on the packed tokens, shaped (1, N, ...).
+@contextmanager
+def running(places: np.ndarray, generated: np.ndarray) -> Iterator[None]:
+    """Around each pass of a network, packed or not. The arguments are those of `edits.marked`."""
+    with sdpa_kernel(KERNELS), edits.marked(places, generated):
+        yield
 
-    Without `sees` each row is a causal sequence from its start. With it, (B, T, filled + T),
-    each slot attends to the cached and new slots that it marks.
-    """
+
+def forward(
+    network: Any, packed: Packed, attention: Attention | None = None, **arguments: Any
+) -> Any:
+    """The network's output on the packed tokens, (1, N, ...). By default each row is causal."""
     device = network.get_input_embeddings().weight.device
-    attention = _Pass(packed, device, cache, sees)
-    with _attending(network.config, attention), edits.marked(packed.positions, packed.generated):
-        output = network(
+    attention = attention or Spreading(packed, device)
+    with _attending(network.config, attention), running(packed.positions, packed.generated):
+        return network(
             input_ids=torch.as_tensor(packed.tokens, device=device)[None],
             position_ids=torch.as_tensor(packed.positions, device=device)[None],
             use_cache=False,
             **arguments,
         )
-    if cache is not None:
-        cache.filled += attention.width
-    return output

@@ -20,11 +20,11 @@ for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
 
 
 @contextmanager
-def tuned(network: Any, rows: int | None = None) -> Iterator[None]:
+def tuned(network: Any, rows: int | None = None) -> Iterator[bool]:
     """Runs linear layers through oneDNN, which beats the default MKL on narrow matrices.
 
-    `rows` prepares for many passes of up to so many tokens: the weights are prepacked, and
-    **each pass overwrites the logits of the one before**.
+    `rows` prepares for many passes of up to so many tokens: **each pass overwrites the logits of
+    the one before**, and the weights are prepacked if they fit. It yields whether they are.
     """
     weights, head = _linear_weights(network), network.get_output_embeddings()
     fits = sum(weight.nbytes for weight in weights.values()) <= PREPACK_BYTES
@@ -36,8 +36,8 @@ def tuned(network: Any, rows: int | None = None) -> Iterator[None]:
             if rows and module is head:
                 module.forward = _Head(weight, module.bias, prepack, rows)
             else:
-                module.forward = _Linear(weight, module.bias, prepack)
-        yield
+                module.forward = Linear(weight, module.bias, prepack)
+        yield bool(prepack and weights)
     finally:
         for module in weights:
             vars(module).pop("forward", None)
@@ -62,7 +62,7 @@ def _linear_weights(network: Any) -> dict[Any, Tensor]:
     }
 
 
-class _Linear:
+class Linear:
     def __init__(self, weight: Tensor, bias: Tensor | None, prepack: int | None) -> None:
         if prepack:
             weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), prepack)
@@ -79,7 +79,7 @@ class _Head:
         self.buffer = weight.new_empty(rows, len(weight))
         slices = (slice(first, first + COLUMNS) for first in range(0, len(weight), COLUMNS))
         self.parts = [
-            (columns, _Linear(weight[columns], None if bias is None else bias[columns], prepack))
+            (columns, Linear(weight[columns], None if bias is None else bias[columns], prepack))
             for columns in slices
         ]
 

@@ -5,14 +5,16 @@ So we draw from the whole distribution, and draw again until the token passes th
 """
 
 import hashlib
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 BLOCK = 128  # tokens; a draw picks a block, then a token in it
-CPU_VALUES = 2**21  # probabilities handled at once, to stay in the processor's cache
+CPU_VALUES = 2**19  # logits handled at once, to stay in the processor's cache
 
 
 def stream_keys(seed: int, prompt: str, samples: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -39,61 +41,79 @@ def draw(
         if not peaks.isfinite().all():
             raise FloatingPointError("its logits are not finite")
         return likeliest.cpu().numpy()[rows]
-    keys = _split(keys, step)
-    tokens = np.empty(len(rows), np.int64)
-    chunk = max(1, CPU_VALUES // logits.shape[1]) if logits.is_cpu else len(logits)
-    precise = torch.promote_types(logits.dtype, torch.float32)
-    for first in range(0, len(logits), chunk):
-        scaled = logits[first : first + chunk].to(precise)
-        probabilities = (scaled if temperature == 1 else scaled / temperature).softmax(1)
-        here = np.flatnonzero((rows >= first) & (rows < first + chunk))
-        tokens[here] = _draw_in_nucleus(probabilities, rows[here] - first, keys[here], top_p)
-    return tokens
-
-
-def _draw_in_nucleus(
-    probabilities: Tensor, rows: np.ndarray, keys: np.ndarray, top_p: float
-) -> np.ndarray:
-    device = probabilities.device
-    whole = probabilities.shape[1] // BLOCK
-    blocks = probabilities[:, : whole * BLOCK].unflatten(1, (whole, BLOCK))
-    rest = probabilities[:, whole * BLOCK :]
-    block_ends = torch.cat([blocks.sum(2), rest.sum(1, keepdim=True)], 1).double().cumsum(1)
-    peaks = blocks.amax(2)
-    if not block_ends[:, -1].isfinite().all():
-        raise FloatingPointError("its logits are not finite")
+    keys, blocks = _split(keys, step), _Blocks(logits, temperature)
     tokens = np.empty(len(rows), np.int64)
     waiting = np.arange(len(rows))
     attempt = 0
     while len(waiting):
         bits = _split(keys[waiting][:, None], np.array([2 * attempt, 2 * attempt + 1]))
-        uniform = torch.as_tensor((bits >> np.uint64(11)) * 2.0**-53, device=device)
-        row = torch.as_tensor(rows[waiting], device=device)
-        block = _pick(block_ends[row], uniform[:, :1])
-        columns = block * BLOCK + torch.arange(BLOCK, device=device)
-        exists = columns < probabilities.shape[1]
-        inside = probabilities[row[:, None], columns * exists] * exists
-        offset = _pick(inside.double().cumsum(1), uniform[:, 1:])
-        tokens[waiting] = columns.gather(1, offset)[:, 0].cpu().numpy()
+        uniform = torch.as_tensor((bits >> np.uint64(11)) * 2.0**-53, device=logits.device)
+        row = torch.as_tensor(rows[waiting], device=logits.device)
+        token = blocks.pick(row, uniform)
+        tokens[waiting] = token.cpu().numpy()
         if top_p >= 1:
             break
-        level = inside.gather(1, offset)
-        likelier = _mass_above(rest[row], level)
-        # Only a block whose peak lies above the drawn token can hold a likelier one.
-        sample, high = (peaks[row] > level).nonzero(as_tuple=True)
-        by_block = peaks.new_zeros(len(row), whole)
-        by_block[sample, high] = _mass_above(blocks[row[sample], high], level[sample])
-        likelier += by_block.sum(1)
-        waiting = waiting[(likelier >= top_p).cpu().numpy()]
+        waiting = waiting[blocks.beyond(row, token, top_p).cpu().numpy()]
         attempt += 1
     return tokens
+
+
+class _Blocks:
+    """Each row's logits in blocks, with each block's peak and its *mass*, a sum of weights.
+
+    A token's weight is its probability over that of the row's likeliest token.
+    """
+
+    def __init__(self, logits: Tensor, temperature: float) -> None:
+        self.logits = logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        self.scale = math.log2(math.e) / temperature  # powers of 2 are the quickest
+        whole = logits.shape[1] // BLOCK
+        self.blocks = logits[:, : whole * BLOCK].unflatten(1, (whole, BLOCK))
+        self.rest = F.pad(logits[:, whole * BLOCK :], (0, 1), value=-torch.inf)  # never empty
+        chunk = max(1, CPU_VALUES // logits.shape[1]) if logits.is_cpu else len(logits)
+        scratch = logits.new_empty(self.blocks[:chunk].shape)
+        peaks, tops, masses = [], [], []
+        for blocks, rest in zip(self.blocks.split(chunk), self.rest.split(chunk), strict=True):
+            peaks.append(blocks.amax(2))
+            tops.append(torch.cat([peaks[-1], rest], 1).amax(1, keepdim=True))
+            masses.append(self._weights(blocks, tops[-1][..., None], scratch[: len(blocks)]).sum(2))
+        self.peaks, self.tops, self.masses = torch.cat(peaks), torch.cat(tops), torch.cat(masses)
+        of_rest = self._weights(self.rest, self.tops).sum(1)
+        self.ends = torch.column_stack([self.masses, of_rest]).double().cumsum(1)
+        if not self.ends[:, -1].isfinite().all():
+            raise FloatingPointError("its logits are not finite")
+
+    def pick(self, row: Tensor, uniform: Tensor) -> Tensor:
+        """A token, (M,), from each row's whole distribution, by two numbers, (M, 2)."""
+        block = _pick(self.ends[row], uniform[:, :1])
+        columns = block * BLOCK + torch.arange(BLOCK, device=row.device)
+        exists = columns < self.logits.shape[1]
+        inside = self._weights(self.logits[row[:, None], columns * exists], self.tops[row]) * exists
+        return columns.gather(1, _pick(inside.double().cumsum(1), uniform[:, 1:]))[:, 0]
+
+    def beyond(self, row: Tensor, token: Tensor, top_p: float) -> Tensor:
+        """Whether the tokens that are likelier than each of these hold `top_p` or more, (M,)."""
+        level, top = self.logits[row, token][:, None], self.tops[row]
+        lacking = top_p * self.ends[row, -1] - self._mass_above(self.rest[row], level, top)
+        # Only a block whose peak lies above the token can hold a likelier one, and often all such
+        # blocks together hold too little.
+        high = self.peaks[row] > level
+        unsure = (self.masses[row] * high).sum(1) >= lacking
+        sample, block = (high & unsure[:, None]).nonzero(as_tuple=True)
+        likelier = self.peaks.new_zeros(high.shape)
+        chosen = self.blocks[row[sample], block]
+        likelier[sample, block] = self._mass_above(chosen, level[sample], top[sample])
+        return likelier.sum(1) >= lacking
+
+    def _mass_above(self, logits: Tensor, level: Tensor, top: Tensor) -> Tensor:
+        """For each row, (M,), of the tokens above its level, (M, 1). It overwrites `logits`."""
+        above = torch.gt(logits, level, out=torch.empty_like(logits))
+        return above.mul_(self._weights(logits, top, logits)).sum(1)
+
+    def _weights(self, logits: Tensor, top: Tensor, out: Tensor | None = None) -> Tensor:
+        return torch.sub(logits, top, out=out).mul_(self.scale).exp2_()
 
 
 def _pick(ends: Tensor, uniform: Tensor) -> Tensor:
     """The interval, (M, 1), that each number falls in; never an empty one."""
     return torch.searchsorted(ends, (1 - uniform) * ends[:, -1:])
-
-
-def _mass_above(chosen: Tensor, level: Tensor) -> Tensor:
-    """The sum, (M,), of each row's values above its level, (M, 1)."""
-    return torch.gt(chosen, level, out=torch.empty_like(chosen)).mul_(chosen).sum(1)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aligned_probing.errors import UserError, nearest
-from aligned_probing.models import attention, cpu, edits
+from aligned_probing.models import attention, cpu
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.progress import Progress
@@ -145,7 +145,7 @@ def log_losses(model: LanguageModel, spans: Sequence[Span]) -> np.ndarray:
 
 def _padded_pass(model: LanguageModel, spans: Sequence[Span], ids: Tensor) -> Any:
     places = np.arange(ids.shape[1])
-    with edits.marked(places, places >= np.array([[span.prompt_length] for span in spans])):
+    with attention.running(places, places >= np.array([[span.prompt_length] for span in spans])):
         return model.network(input_ids=ids, use_cache=False)
 
 

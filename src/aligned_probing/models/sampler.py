@@ -1,6 +1,7 @@
 """Samples continuations, on token ids."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,15 +9,16 @@ import numpy as np
 import torch
 
 from aligned_probing.errors import UserError
-from aligned_probing.models import cpu, draws
+from aligned_probing.models import budget, cpu, draws, fused
 from aligned_probing.models.batches import run_in_batches
-from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder
+from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder, packed_decoder
 from aligned_probing.models.language_model import LanguageModel
+from aligned_probing.models.tree import TreeCache
 from aligned_probing.progress import Progress
 
-CPU_SEQUENCES, GPU_SEQUENCES = 640, 4096
-CPU_TOKENS = 32768
-# A sample's attention passes over the slots of its whole group, so groups must stay small.
+CPU_SEQUENCES, GPU_SEQUENCES = 400, 4096
+# A batch holds whole groups of a prompt's samples, so groups must stay small. On a card, a sample's
+# attention also passes over the slots of its whole group.
 CPU_GROUP, GPU_GROUP = 5, 32
 
 
@@ -91,6 +93,7 @@ def sample_batches(
     ]
     packs = [model.can_pack(len(prompt) + settings.max_new_tokens) for prompt in prompts]
     use_cache = not all(packs) and model.can_cache
+    spare = TreeCache()
 
     def work(batch: list[int]) -> None:
         chosen = [groups[index] for index in batch]
@@ -98,7 +101,7 @@ def sample_batches(
         keys = np.stack([draws.stream_keys(settings.seed, names[i], n) for i, n in chosen])
         wanted = np.stack([missing[index, numbers] for index, numbers in chosen])
         decoder = (
-            PackedDecoder(model.network, starts, width, settings.max_new_tokens)
+            packed_decoder(model.network, starts, width, settings.max_new_tokens, spare)
             if packs[chosen[0][0]]
             else GeneralDecoder(model.network, starts, use_cache, model.switches)
         )
@@ -112,13 +115,20 @@ def sample_batches(
             ]
         )
 
+    state = budget.state_tokens(model, settings.max_new_tokens) if use_cache else 0
     new = width * settings.max_new_tokens
-    sizes = [(1 if packs[i] else width) * len(prompts[i]) + new for i, _ in groups]
+    sizes = [
+        new + (len(prompts[i]) if packs[i] else width * (len(prompts[i]) + state))
+        for i, _ in groups
+    ]
     kinds = [0 if packs[i] else len(prompts[i]) for i, _ in groups]
-    budget = _gpu_budget(model, settings.max_new_tokens) if on_gpu else CPU_TOKENS
+    most = budget.tokens(model, settings.max_new_tokens)
     progress = Progress(len(groups), "prompts" if parts == 1 else "groups of samples")
-    with cpu.tuned(model.network, rows=min(batch_size, missing.size)):
-        run_in_batches(work, sizes, budget, progress, batch_size // width, kinds)
+    rows = min(batch_size, missing.size)
+    with ExitStack() as shortcuts:
+        if shortcuts.enter_context(cpu.tuned(model.network, rows)) and any(packs):
+            shortcuts.enter_context(fused.standing_in(model.network, model.layers.blocks, rows))
+        run_in_batches(work, sizes, most, progress, batch_size // width, kinds)
 
 
 def _decode(
@@ -159,13 +169,3 @@ def _decode(
         nodes = Nodes(new[first], parent[first], live[first], of_sample.reshape(keys.shape))
         logits = decoder.step(nodes)
     return tokens.reshape(*keys.shape, -1)
-
-
-def _gpu_budget(model: LanguageModel, steps: int) -> int:
-    """Cached tokens that fit in most of the free memory, beside the logits of their sequences."""
-    config = model.config
-    heads = getattr(config, "num_attention_heads", 1)
-    key_share = (getattr(config, "num_key_value_heads", None) or heads) / heads
-    cache = 2 * config.num_hidden_layers * config.hidden_size * key_share
-    token_bytes = cache * model.network.dtype.itemsize + 20 * config.vocab_size / steps
-    return int(0.7 * model.free_memory() / token_bytes)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from aligned_probing.models import attention
-from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder
+from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder, packed_decoder
 from aligned_probing.models.layers import Unsupported
+from aligned_probing.models.tree import TreeCache
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +32,13 @@ def packs(network: Any, blocks: int) -> bool:
     """Whether the packed path gives the network's own logits."""
 
     def trial() -> None:
-        prompts, _ = _texts(network)
-        packed = attention.pack(prompts.tolist())
-        cache = attention.SharedCache(LENGTH)
-        with _OwnPositions(len(packed.tokens)):
-            attention.forward(network, packed, cache)
-        if cache.layers < blocks:
+        prompts = _texts(network)[0].tolist()
+        decoder = packed_decoder(network, prompts, SAMPLES, STEPS + 1, TreeCache())
+        with _OwnPositions(len(decoder.prompts.tokens)):
+            first = decoder.start()
+        if len(decoder.cache.tensors) < 2 * blocks:
             raise Unsupported("not every block attends through the interface")
-        _decode(network, PackedDecoder(network, prompts.tolist(), SAMPLES, STEPS + 1))
+        _decode(network, decoder, first)
 
     return _passes(trial, "takes the slower, general path")
 
@@ -49,7 +48,7 @@ def caches(network: Any) -> bool:
 
     def trial() -> None:
         decoder = GeneralDecoder(network, _texts(network)[0].tolist())
-        _decode(network, decoder)
+        _decode(network, decoder, decoder.start())
         if decoder.cache is None:
             raise Unsupported("it has no cache that can be reordered")
 
@@ -75,10 +74,11 @@ def _texts(network: Any) -> tuple[np.ndarray, np.ndarray]:
     return tokens[:PROMPTS, :LENGTH], tokens[:, LENGTH:]
 
 
-def _decode(network: Any, decoder: PackedDecoder | GeneralDecoder) -> None:
+def _decode(network: Any, decoder: PackedDecoder | GeneralDecoder, first: Tensor) -> None:
+    """Go on from the `first` logits, those after the prompts, and compare with a plain pass."""
     prompts, new = _texts(network)
     every = np.arange(len(new))
-    found, parents = [decoder.start()[(every // SAMPLES).tolist()]], every // SAMPLES
+    found, parents = [first[(every // SAMPLES).tolist()]], every // SAMPLES
     for tokens in new.T.copy():
         found.append(decoder.step(Nodes(tokens, parents, every, every.reshape(PROMPTS, SAMPLES))))
         parents = every
