@@ -48,11 +48,14 @@ def call(function: str, arguments: dict[str, Any], libraries: Sequence[str]) -> 
     """Call `module:name` in a fork that has the libraries, or else in this process."""
     # At its default pace, the collector takes a third of the time to import torch and transformers.
     gc.set_threshold(200_000, 10, 100)
-    if os.path.isabs(folder := os.environ.get(FOLDER, "")):
-        with socket.socket(socket.AF_UNIX) as template:
-            if _asked(template, folder, (function, arguments, libraries)):
-                sys.exit(_exit_code(template))
-    _perform(function, arguments)
+    try:
+        if os.path.isabs(folder := os.environ.get(FOLDER, "")):
+            with socket.socket(socket.AF_UNIX) as template:
+                if _asked(template, folder, (function, arguments, libraries)):
+                    sys.exit(_exit_code(template))
+        _perform(function, arguments)
+    except KeyboardInterrupt:  # the run says that it was stopped; no job need add a traceback
+        sys.exit(128 + signal.SIGINT)
 
 
 def _perform(function: str, arguments: dict[str, Any]) -> None:

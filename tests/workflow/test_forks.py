@@ -116,7 +116,7 @@ def test_without_a_template_each_job_runs_once_by_itself(start, obstacle, monkey
 
 
 @pytest.mark.parametrize("blow", ["Ctrl-C", "kill the group", "kill the run, then the job"])
-def test_no_process_is_left_behind(start, blow):
+def test_no_process_is_left_behind(start, blow, capfd):
     run, folder = start("1 wait library")
     job = json.loads(run.stdout.readline())
     (waiter,) = psutil.Process(run.pid).children()
@@ -129,6 +129,7 @@ def test_no_process_is_left_behind(start, blow):
         os.killpg(run.pid, signal.SIGINT if blow == "Ctrl-C" else signal.SIGKILL)
     assert all(map(has_ended, (waiter.pid, job["pid"], job["template"])))
     run.communicate()
+    assert "work.py" not in capfd.readouterr().err  # no traceback of the job
 
 
 def test_a_template_holds_no_polars_and_has_started_no_thread():

@@ -162,7 +162,7 @@ def _changes(stage: Stage, old: Any, new: Any, *path: str) -> Iterator[str]:
         key = ".".join(path).removeprefix("config.")
         if key not in RENAMED and path[0] not in ("model", "scorer", "config") and stage.block:
             key = f"{stage.block}.{key}"
-        if key == "version":
+        if key in ("version", "findings"):  # the second is a hash of a shipped file
             yield "this version of the package shows more in some tables and figures"
         elif key == "prompts.seed" and None in (old, new):  # `sample: all` has none
             return

@@ -13,7 +13,7 @@ from aligned_probing.stages import exhibit
 from aligned_probing.study import Study
 from aligned_probing.summaries.headline import Headline, Peak, headline
 from aligned_probing.terminal.jobs import Job
-from aligned_probing.terminal.views import MOST_NAMED, some, text, title
+from aligned_probing.terminal.views import text, title
 
 NUMBERS_WIDTH = 63  # of the table without its models, with room between the columns
 
@@ -45,8 +45,10 @@ def failures(jobs: Sequence[Job]) -> Iterator[Text]:
         causes.setdefault(job.error or "", []).append(job)
     for cause, failed in causes.items():
         yield text("Error: ", "bold red") + text(cause, "not bold default")
-        yield text(f"  Job: {some(map(title, failed))}")
-        yield from (text(f"  Log: {job.log}") for job in failed[:MOST_NAMED])
+        yield text(f"  Job: {title(failed[0])}")
+        yield text(f"  Log: {failed[0].log}")
+        if len(failed) > 1:
+            yield text(f"  The same cause stopped {wording.counted(len(failed) - 1, 'other job')}.")
 
 
 def _table(found: Headline, roomy: bool) -> Table:
