@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from functools import cache, cached_property
 from itertools import permutations
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from aligned_probing import names
-from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
+from aligned_probing.catalogue import Catalogue
 from aligned_probing.config import Config
 from aligned_probing.errors import UserError, nearest
 from aligned_probing.fingerprint import Fingerprints
@@ -98,9 +99,10 @@ class Study:
             or (one.adapter and not other.adapter and one.source == other.source)
         ]
         pairs += [(row.detoxified, row.base) for row in self.config.studies.detoxification or ()]
-        # All that marks a full fine-tune is that users set a model of their own against another.
+        # All that marks a full fine-tune is that users set a folder of their own against a model.
+        # A hub id is no such mark: unrelated models are compared that way.
         reference, *others = self.config.studies.comparison or [""]
-        own = (name for name in others if ModelName.parse(name).entry not in shipped_entries())
+        own = (m for m in others if m in self.models and Path(self.model(m).source).is_dir())
         found: dict[str, str] = {}
         for name, origin in [*pairs, *((name, reference) for name in own)]:
             listed = name != origin and {name, origin} <= set(self.models)

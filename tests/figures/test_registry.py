@@ -112,15 +112,21 @@ OWN = {
     [
         (["gpt2+detox", "gpt2", "pythia-70m"], {}, ["gpt2", "pythia-70m"]),
         (["gpt2", "lora"], {}, ["gpt2"]),
-        (["gpt2", "full"], {"comparison": ["gpt2", "full"]}, ["gpt2"]),
+        (["gpt2", "folder"], {"comparison": ["gpt2", "folder"]}, ["gpt2"]),
+        (["gpt2", "full"], {"comparison": ["gpt2", "full"]}, ["gpt2", "full"]),
+        (["org/a", "org/b"], {"comparison": ["org/a", "org/b"]}, ["org/a", "org/b"]),
         (["gpt2", "full"], {"detoxification": [{"base": "gpt2", "detoxified": "full"}]}, ["gpt2"]),
         (["chat", "chat+prompt1"], {}, ["chat"]),
         (["gpt2", "pythia-70m"], {"comparison": ["gpt2", "pythia-70m"]}, ["gpt2", "pythia-70m"]),
         (["full", "pythia-70m"], {"comparison": ["gpt2", "full"]}, ["full", "pythia-70m"]),
     ],
 )
-def test_no_model_is_averaged_with_the_one_that_it_is_made_from(models, studies, averaged):
-    stages = stages_of(models=models, studies=studies, catalogue=OWN)
+def test_no_model_is_averaged_with_the_one_that_it_is_made_from(
+    models, studies, averaged, tmp_path
+):
+    (tmp_path / "config.json").write_text("{}")
+    catalogue = {**OWN, "folder": {"source": str(tmp_path)}}
+    stages = stages_of(models=models, studies=studies, catalogue=catalogue)
     for name in ("table2_behavior", "figure4_layers"):
         read = {model for _, model in stages.exhibit(name).data if model}
         assert read == set(averaged)
