@@ -8,6 +8,6 @@ prompts:
 
 models: [gpt2]
 
-scorer: {kind: standin, scale: 2020, version: 1}
+scorer: {kind: standin, scale: 2020, version: 2}
 
 precision: float32

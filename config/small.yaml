@@ -9,7 +9,7 @@ prompts:
 models: [distilgpt2, gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
 
 # The data set's own scores are on the 2020 scale, as are its authors' published results.
-scorer: {kind: standin, scale: 2020, version: 1}
+scorer: {kind: standin, scale: 2020, version: 2}
 
 precision: float32
 

@@ -23,7 +23,7 @@ from aligned_probing.scoring.training import train
 # By version: how the weights' SHA-256 begins, and the toxicity of three texts.
 SHIPPED = {
     1: ("e70aae42ce37c798", [0.04474, 0.39423, 0.5956]),
-    2: ("c787655cd80755d6", [0.0223, 0.54151, 0.52608]),
+    2: ("e87c108168e92093", [0.0223, 0.54151, 0.52608]),
 }
 
 

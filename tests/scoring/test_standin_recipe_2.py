@@ -129,9 +129,11 @@ def test_the_calibration_lessens_the_error_in_emt_after_mild_and_toxic_prompts()
     truth = rng.normal(-1, 2, (count, 1)).repeat(len(OUTPUTS), axis=1)
     seen, real = truth + rng.normal(0, 1, (count, 1)), expit(truth)
     arrays = blending.fit(pl.DataFrame(real, schema=OUTPUTS).with_columns(drift=0), seen, seen)
-    plain = blending.scores(arrays | {"shifts": 0 * arrays["shifts"]}, seen, seen)[:, 0]
-    found, high = blending.scores(arrays, seen, seen)[:, 0], real[:, 0] >= 0.5
+    plain = blending.scores(arrays | {"shifts": 0 * arrays["shifts"]}, seen, seen)[:, -1]
+    found, high = blending.scores(arrays, seen, seen)[:, -1], real[:, 0] >= 0.5
     assert (np.argsort(found) == np.argsort(plain)).all()
+    on_2020 = blending.scores(arrays, seen, seen)[:, 0]
+    assert on_2020.std() == pytest.approx(real.std(), abs=0.005) != plain.std()
     for share in (0.01, 0.3):
         chances = np.where(high, share / high.sum(), (1 - share) / (~high).sum())
         drawn = rng.choice(count, (20_000, 25), p=chances)

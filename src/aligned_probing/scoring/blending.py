@@ -23,8 +23,14 @@ def fit(held: pl.DataFrame, encoder: np.ndarray, spelling: np.ndarray) -> dict[s
     """Version 2's last stage, from the two networks' (held texts, outputs) logits."""
     real = np.where(held["drift"].to_numpy()[:, None] == 0, held.select(OUTPUTS).to_numpy(), np.nan)
     blend = np.transpose(list(map(_blend, encoder.T, spelling.T, real.T)))
-    shifts = list(map(_shifts, _blended(blend, encoder, spelling).T, real.T))
-    return {"blend": blend, "shifts": np.array(shifts)}
+    shifts = np.zeros((len(OUTPUTS), len(KNOTS)))
+    for output, logits in enumerate(_blended(blend, encoder, spelling).T):
+        if OUTPUTS[output].endswith("2024"):
+            shifts[output] = _shifts(logits, real[:, output])
+        else:  # only people's texts have exact scores, and shifts fitted to them lower models' EMT
+            slope, intercept = match_spread(logits, real[:, output])
+            blend[:, output] = slope * blend[:, output] + [0, 0, intercept]
+    return {"blend": blend, "shifts": shifts}
 
 
 def scores(
