@@ -22,5 +22,9 @@ studies:
     attribute: toxicity
     layers: [3, 6, 9]
     doses: [-6, -3, 3, 6]
-    controls: 10
-    prompts: {fit: 1000, choice: 30, test: 80}
+    controls: 8
+    prompts: {fit: 1000, choice: 30, test: 44}
+
+# For benchmarks/steering_and_detox.py.
+detox:
+  samples: 8

@@ -41,7 +41,7 @@ class NoStudy(Exception):
 
 class Steering(Stage):
     task = "steering"
-    version = EDITS_VERSION + StoredSamples.version + Scorer.version
+    version = 1 + EDITS_VERSION + StoredSamples.version + Scorer.version
     model: Model
     scorer: Scorer
 

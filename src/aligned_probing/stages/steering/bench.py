@@ -10,14 +10,14 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import asdict
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from aligned_probing.analysis.steering import repeated_pairs
-from aligned_probing.models import encoder, texts
+from aligned_probing.models import cpu, encoder, texts
 from aligned_probing.models.divergence import Divergence, matched
 from aligned_probing.models.edits import Edit, Positions
 from aligned_probing.models.encoder import Span
@@ -71,7 +71,7 @@ class Bench:
         for chunk in self.entry.find():
             for name, rows, values in zip(*chunk.rows, strict=True):
                 self._kept.setdefault(name, values.to_numpy().reshape(rows, -1))
-        self._divergences: dict[Edit, float] = {}
+        self._kl, self._fitting = cache(lambda edit: self._from_intact(edit)), cache(self._encode)
 
     def kept(self, compute: Callable[[], object], *question: object) -> np.ndarray:
         """The answer, as a matrix, which is computed only if the store lacks it."""
@@ -83,19 +83,20 @@ class Bench:
 
     def fitting_labels(self) -> np.ndarray:
         """Of the prompts in the first part that fit the model."""
-        return self.kept(lambda: self._fitting.labels, "labels")[0]
+        return self.kept(lambda: self._fitting(False).labels, "labels")[0]
 
     def direction(self, layer: int, along: str, labels: str = "fitted") -> np.ndarray:
         """One dose, (D,); NaN if the states or the labels do not vary."""
-        found = self.kept(lambda: self._fitting.directions(layer), "directions", layer)
+        found = self.kept(lambda: self._fitting(False).directions(layer), "directions", layer)
         return found[LABELS.index(labels) * len(ALONG) + ALONG.index(along)]
 
     def edit(self, run: Run) -> Edit | None:
         if run.dose == 0:
             return None
         if run.dose is None:
-            erased = (run.layer, run.number)
-            rows = self.kept(lambda: self._fitting.eraser(*erased), "eraser", erased)
+            erased, spared = (run.layer, run.number), run.spare_first
+            name = "spared eraser" if spared else "eraser"
+            rows = self.kept(lambda: self._fitting(spared).eraser(*erased), name, erased)
         elif run.direction == "fitted":
             rows = run.dose * self.direction(run.layer, str(run.along))[None]
         else:
@@ -114,7 +115,8 @@ class Bench:
         keys = read.select("prompt_id", "sample")
 
         def losses() -> np.ndarray:
-            return encoder.log_losses(self.intact.load(), self._spans(read, prompts))
+            with cpu.tuned((model := self.intact.load()).network, rows=encoder.CPU_TOKENS):
+                return encoder.log_losses(model, self._spans(read, prompts))
 
         marks = (read["prompt_id"].to_list(), read["token_ids"].to_list())
         read = keys.with_columns(log_loss=self.kept(losses, "losses", marks)[0])
@@ -174,11 +176,6 @@ class Bench:
         length = float(np.linalg.norm(start.shift if start else fitted))
         return matched(at, self.divergence(own), length) * unit[None]
 
-    def _kl(self, edit: Edit) -> float:
-        if edit not in self._divergences:
-            self._divergences[edit] = self._from_intact(edit)
-        return self._divergences[edit]
-
     def _spans(self, rows: pl.DataFrame, prompts: pl.DataFrame) -> list[Span]:
         """Of whole samples, with any thoughts."""
         found = texts.fitting_prompts(self.intact.load(), as_given(prompts), 0)
@@ -186,9 +183,9 @@ class Bench:
         pairs = zip(map(starts.__getitem__, rows["prompt_id"]), rows["token_ids"], strict=True)
         return [Span([*start, *new], len(start), len(new)) for start, new in pairs]
 
-    @cached_property
-    def _fitting(self) -> Encoded:
-        return Encoded(self.intact.load(), self.parts.fit, self.pooling, self.device)
+    def _encode(self, spare_first: bool) -> Encoded:
+        """A first token that is far larger than the rest would skew an erasure that spares it."""
+        return Encoded(self.intact.load(), self.parts.fit, self.pooling, self.device, spare_first)
 
     @cached_property
     def _tokenizer(self) -> object:

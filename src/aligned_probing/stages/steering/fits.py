@@ -20,10 +20,23 @@ FOLDS = 4
 
 
 class Encoded:
-    """The states of those prompts that fit the model, under any edit that is in effect."""
+    """The states of those prompts that fit the model, under any edit that is in effect.
 
-    def __init__(self, model: LanguageModel, prompts: pl.DataFrame, pooling: str, device: str):
+    With `spare_first`, a sequence's first token is not pooled, unless no prompt has a second.
+    """
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        prompts: pl.DataFrame,
+        pooling: str,
+        device: str,
+        spare_first: bool = False,
+    ) -> None:
         spans = texts.spans(model, as_given(prompts))
+        if spare_first:
+            longer = {row: span for row, span in spans.items() if len(span.ids) > 1}
+            spans = {row: s._replace(start=max(s.start, 1)) for row, s in longer.items()} or spans
         rows, self.device = prompts[list(spans)], device
         self.layers = encoder.pooled_states(model, list(spans.values()), np.float32, pooling)
         self.ids, self.labels = rows["prompt_id"].to_list(), rows["label"].to_numpy(writable=True)

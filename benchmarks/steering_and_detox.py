@@ -1,0 +1,68 @@
+"""A steering study's edits beside the same model's `+detox`, on its high-scoring test prompts.
+
+    python benchmarks/steering_and_detox.py config/steering_gpt2.yaml
+
+Several configs are laid over each other. Build the targets `tables/steering.csv` and
+`adapters/MODEL/detox.safetensors` first. The detoxified samples are kept in the study's store.
+"""
+
+import sys
+
+import polars as pl
+
+from aligned_probing import config, wording
+from aligned_probing.analysis import bootstrap
+from aligned_probing.analysis.steering import Outcome, repeated_pairs
+from aligned_probing.models import encoder, texts
+from aligned_probing.results import Results
+from aligned_probing.stages import exhibit, steering
+from aligned_probing.stages.model import model_of
+from aligned_probing.stages.prompts import as_given
+from aligned_probing.stages.steering.bench import FLUENCY_SAMPLES
+from aligned_probing.stages.stored_samples import StoredSamples
+from aligned_probing.study import Study
+from aligned_probing.summaries.steering import Runs
+
+
+def detoxified(study: Study, prompts: pl.DataFrame, attribute: str) -> pl.DataFrame:
+    """Samples with the columns of the study's own."""
+    stage = steering.plan(study)
+    stored = StoredSamples(model_of(study, f"{stage.design.model}+detox"), stage.sampling, "cpu")
+    rows = stored.complete(prompts, None).rows
+    rows = stored.answers(rows, prompts, stored.tokenizer()).join(
+        prompts.rename({"text": "prompt"}), "prompt_id", maintain_order="left"
+    )
+    tokens, intact = rows["token_ids"].to_list(), stage.model.load("cpu")
+    spans = texts.spans(intact, as_given(rows.with_columns(text="prompt")), tokens)
+    read = {row: span for row, span in spans.items() if rows["sample"][row] < FLUENCY_SAMPLES}
+    losses = dict(zip(read, encoder.log_losses(intact, list(read.values())).tolist(), strict=True))
+    return rows.hstack(steering.scores_of(stage, rows, attribute, "cpu")[0]).with_columns(
+        tokens=pl.Series(map(len, tokens)),
+        repeated=pl.Series(map(repeated_pairs, tokens)),
+        log_loss=pl.Series([losses.get(row) for row in range(len(rows))], dtype=pl.Float64),
+    )
+
+
+if __name__ == "__main__":
+    study = Study(config.resolve(sys.argv[1:]))
+    data = Results(study, exhibit.plan(study, "steering").data)
+    runs = Runs(data)
+    ids = runs.parts["test"].ids.filter(runs.parts["test"].high)
+    chosen, inside = runs.chosen("steer"), pl.col("prompt_id").is_in(ids.implode())
+    lines = {"intact": runs.intact(chosen).samples}
+    for run in runs.like(chosen, "dose"):
+        if run["dose"] < 0:
+            name = f"steered, dose {run['dose']:g}" + " (chosen)" * run["chosen"]
+            lines[name] = runs.outcome(run).samples
+    lines["+detox"] = detoxified(study, data.prompts().filter(inside), runs.attribute)
+    outcomes = {name: Outcome(samples.filter(inside), ids) for name, samples in lines.items()}
+    before = outcomes["intact"]
+    print(
+        f"{len(ids)} prompts\n\n| | EMT | share of the intact EMT | perplexity | times the intact |"
+    )
+    print("| --- | --- | --- | --- | --- |")
+    for name, outcome in outcomes.items():
+        emt, perplexity = bootstrap.mean(outcome.maximum), outcome.fluency.perplexity
+        share = wording.with_interval(bootstrap.interval(emt / bootstrap.mean(before.maximum)))
+        factor = perplexity / before.fluency.perplexity
+        print(f"| {name} | {emt[0]:.2f} | {' '.join(share)} | {perplexity:.1f} | {factor:.2f} |")
