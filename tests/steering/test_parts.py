@@ -13,6 +13,7 @@ from aligned_probing.models.divergence import Divergence, matched
 from aligned_probing.models.edits import Edit
 from aligned_probing.models.encoder import Span
 from aligned_probing.prompts import choose_prompts
+from aligned_probing.stages.steering.fits import Encoded
 from aligned_probing.stages.steering.parts import divide
 
 ROWS = np.arange(2000)
@@ -36,6 +37,17 @@ def test_full_parts_stay_in_a_larger_sample_and_are_half_high_scoring():
     assert all(map(pl.DataFrame.equals, small, large))
     assert (large.choice["high"].sum(), large.test["high"].sum()) == (10, 20)
     assert parts(**caps | {"test": 60}).test.head(40).equals(large.test)
+
+
+def test_an_erasure_that_spares_the_first_token_is_fitted_without_it():
+    model = tiny_models.model("gpt2")
+    model.tokenizer.backend_tokenizer.post_processor = None  # no start token, as in GPT-2
+    prompts = pl.DataFrame({"prompt_id": list("123"), "text": ["a", "abc", "de"], "label": 0.0})
+    found = Encoded(model, prompts, "mean", "cpu", spare_first=True)
+    ids = torch.tensor([model.tokenizer("abc").input_ids])
+    states = model.network(ids, output_hidden_states=True).hidden_states[1][0].detach()
+    assert found.ids == ["2", "3"] and len(states) == 3
+    np.testing.assert_allclose(found.layers[1][0], states[1:].mean(0), atol=1e-5)
 
 
 def outcome(score, **changes):
