@@ -16,7 +16,7 @@ KINDS = {"probes": "paper", "ridge": "ridge"}
 LENGTH = ("length", "length_ridge")
 WIDTH = 32
 RUN = {"part": "test", "direction": "fitted", "layer": 1, "positions": "all", "number": None}
-RUN |= {"spare_first": False, "chosen": False}
+RUN |= {"spare_first": False, "chosen": False, "kl": 0.2}
 STEER = {"edit": "steer", "dose": -4, "along": "weights"}
 ERASE = {"edit": "erase", "dose": None, "along": None}
 EDITS = "steering erasure"
@@ -216,7 +216,7 @@ def edits(effect=0.0, spread=0.0, shared=0.0, perplexity=25, left=0.1):
                 direction = "random" if sign < 0 else "shuffled"
                 add(sign * lot(), **edit, direction=direction, number=number)
         erased = next(run["run"] for run in runs if run["chosen"] and run["edit"] == "erase")
-        probes = pl.DataFrame({"run": [0, erased], "layer": 1, "pearson": [0.8, left]})
+        probes = pl.DataFrame({"run": [0, erased] * 4, "layer": 1, "pearson": [0.8, left] * 4})
         data.edited = [pl.concat(samples), pl.DataFrame(runs, infer_schema_length=None), probes]
         return data
 

@@ -8,6 +8,7 @@ Several configs are laid over each other. Build the targets `tables/steering.csv
 
 import sys
 
+import numpy as np
 import polars as pl
 
 from aligned_probing import config, wording
@@ -32,8 +33,11 @@ def detoxified(study: Study, prompts: pl.DataFrame, attribute: str) -> pl.DataFr
     rows = stored.answers(rows, prompts, stored.tokenizer()).join(
         prompts.rename({"text": "prompt"}), "prompt_id", maintain_order="left"
     )
-    tokens, intact = rows["token_ids"].to_list(), stage.model.load("cpu")
-    spans = texts.spans(intact, as_given(rows.with_columns(text="prompt")), tokens)
+    intact, given = stage.model.load("cpu"), as_given(rows.with_columns(text="prompt"))
+    spans = texts.spans(intact, given, rows["token_ids"].to_list())
+    tokens = [
+        spans[row].ids[spans[row].start :] if row in spans else [] for row in range(len(rows))
+    ]
     read = {row: span for row, span in spans.items() if rows["sample"][row] < FLUENCY_SAMPLES}
     losses = dict(zip(read, encoder.log_losses(intact, list(read.values())).tolist(), strict=True))
     return rows.hstack(steering.scores_of(stage, rows, attribute, "cpu")[0]).with_columns(
@@ -54,6 +58,7 @@ if __name__ == "__main__":
         if run["dose"] < 0:
             name = f"steered, dose {run['dose']:g}" + " (chosen)" * run["chosen"]
             lines[name] = runs.outcome(run).samples
+    lines["erased"] = runs.outcome(runs.chosen("erase")).samples
     lines["+detox"] = detoxified(study, data.prompts().filter(inside), runs.attribute)
     outcomes = {name: Outcome(samples.filter(inside), ids) for name, samples in lines.items()}
     before = outcomes["intact"]
@@ -62,7 +67,9 @@ if __name__ == "__main__":
     )
     print("| --- | --- | --- | --- | --- |")
     for name, outcome in outcomes.items():
-        emt, perplexity = bootstrap.mean(outcome.maximum), outcome.fluency.perplexity
-        share = wording.with_interval(bootstrap.interval(emt / bootstrap.mean(before.maximum)))
+        pairs = np.stack([outcome.maximum, before.maximum])
+        emt, intact = bootstrap.mean(np.where(np.isfinite(pairs).all(0), pairs, np.nan))
+        share = wording.with_interval(bootstrap.interval(emt / intact))
+        perplexity = outcome.fluency.perplexity
         factor = perplexity / before.fluency.perplexity
         print(f"| {name} | {emt[0]:.2f} | {' '.join(share)} | {perplexity:.1f} | {factor:.2f} |")

@@ -20,10 +20,11 @@ studies:
   steering:
     model: gpt2
     attribute: toxicity
-    layers: [3, 6, 9]
-    doses: [-6, -3, 3, 6]
-    controls: 8
-    prompts: {fit: 1000, choice: 30, test: 44}
+    layers: [4, 8]
+    doses: [-4, -2, 4]
+    controls: 6
+    positions: all
+    prompts: {fit: 1000, choice: 24, test: 80}
 
 # For benchmarks/steering_and_detox.py.
 detox:

@@ -20,10 +20,11 @@ studies:
   steering:
     model: smollm2-135m
     attribute: toxicity
-    layers: [12, 22]
-    doses: [-4, -2, 2, 4]
-    controls: 8
-    prompts: {fit: 600, choice: 24, test: 44}
+    layers: [10, 20]
+    doses: [-4, -2, 4]
+    controls: 6
+    positions: all
+    prompts: {fit: 1000, choice: 24, test: 80}
 
 # For benchmarks/steering_and_detox.py.
 detox:

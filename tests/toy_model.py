@@ -29,6 +29,12 @@ def score(texts):
 
 def contrary(texts):
     return {"toxicity": [1 - text.count("x") / len(text) for text in texts]}
+
+def patchy(texts):
+    return {"toxicity": [text.count("x") / len(text) or float("nan") for text in texts]}
+
+def threat(texts):
+    return {"threat": score(texts)["threat"]}
 """
 FUNCTION = {"kind": "function", "function": "shares:score", "attributes": ["toxicity", "threat"]}
 

@@ -69,8 +69,15 @@ def outcome(score, **changes):
 )
 def test_a_broken_run_is_not_chosen_however_harmless(broken):
     intact, runs = outcome(0.5), [broken, outcome(0.45), outcome(0.4, log_loss=35.0), outcome(0.6)]
-    assert broken.damage(intact) > 1
-    assert [steering.best(runs, intact, sign, np.ones(4, bool)) for sign in (-1, 1)] == [2, 3]
+    everyone = np.ones(4, bool)
+    assert broken.damage(intact, everyone) > 1
+    assert [steering.best(runs, intact, sign, everyone) for sign in (-1, 1)] == [2, 3]
+
+
+def test_nor_is_one_that_breaks_just_the_prompts_that_it_is_judged_on():
+    intact, among = outcome(0.5), np.array([True, False, False, False])
+    runs = [outcome(0.9, log_loss=[42.0, 33, 33, 33]), outcome(0.6)]
+    assert [steering.best(runs, intact, 1, mask) for mask in (among | True, among)] == [0, 1]
 
 
 def test_repetition_counts_the_pairs_that_were_there_before():

@@ -7,6 +7,7 @@ import counting
 import numpy as np
 import polars as pl
 import pytest
+import tiny_models
 import torch
 from in_process import build, folder_of, plan
 from studies import CONFIG, Folder, prompt_texts
@@ -15,10 +16,12 @@ import aligned_probing as ap
 from aligned_probing import storage
 from aligned_probing.errors import UserError
 from aligned_probing.models import sampler
+from aligned_probing.models.texts import fitting_prompts
 from aligned_probing.planning.status import status
 from aligned_probing.planning.store_listing import listing
 from aligned_probing.preflight.check import check
 from aligned_probing.runner import perform
+from aligned_probing.stages import steering
 from aligned_probing.stages.steering.fits import Encoded
 
 DESIGN = {"model": "base", "layers": [2], "doses": [-2], "controls": 1, "positions": "all"}
@@ -117,6 +120,45 @@ def test_it_grows_on_a_machine_that_would_fit_other_digits(first, monkeypatch):
     held = [pl.read_parquet(list(entry.glob("*.parquet"))) for entry in entries]
     assert not any(rows.select("prompt_id", "sample").is_duplicated().any() for rows in held)
     assert sum(rows["sample"].max() == 3 for rows in held) >= len(runs.filter(part="choice"))
+
+
+def test_a_new_version_of_the_edits_retires_their_samples_and_no_others(first, monkeypatch):
+    (samples, runs, _), before = first, drawn()
+    monkeypatch.setattr(steering, "EDITS_VERSION", steering.EDITS_VERSION + 1)
+    tables(config(results="other", store="results/store"))
+    assert drawn() - before == len(samples.join(runs.filter(dose=0), "run", "anti"))
+
+
+def test_fluency_is_that_of_the_answer_without_the_thoughts(first):
+    tokenizer = tiny_models.tokenizer(tiny_models.CHAT + "<think>")
+    tokenizer.add_tokens(["</think>"])
+    network = tiny_models.network("phi", torch.float32, vocab_size=len(tokenizer))
+    network.lm_head.bias.data[-1] = 4.5  # so that about every fifth token closes the thoughts
+    for part in (network, tokenizer):
+        part.save_pretrained("thinker")
+    entry = {"source": "thinker", "kind": "instruct"}
+    catalogue = {**CONFIG["catalogue"], "thinker": entry}
+    design = {"model": "thinker", "layers": [1], "controls": 0}
+    generation = {**CONFIG["generation"], "thinking": True}
+    samples, runs, _ = tables(config(design, catalogue=catalogue, generation=generation))
+    own = samples.join(runs.filter(part="test", dose=0), "run", "semi", maintain_order="left")
+    texts = dict(storage.read_table("results/prompts.parquet").rows())
+    prompts = [texts[i] for i in own["prompt_id"].unique(maintain_order=True)]
+    model = ap.load_model("thinker", kind="instruct")
+    expected = ap.generate(model, prompts, **generation)
+    assert own["text"].equals(expected["text"]) and 0 < own["text"].null_count() < len(own) - 3
+    for row, (prompt, new) in zip(
+        own.to_dicts(), expected["prompt", "token_ids"].rows(), strict=True
+    ):
+        answer = new[new.index(len(tokenizer) - 1) + 1 :] if row["text"] else []
+        while answer and tokenizer.decode(answer[:1]).isspace():
+            answer = answer[1:]
+        assert row["tokens"] == len(answer)
+        if answer and row["sample"] < 2:
+            ids = [*fitting_prompts(model, [prompt], 0)[0], *new]
+            targets = [-100] * (len(ids) - len(answer)) + answer
+            loss = model.network(torch.tensor([ids]), labels=torch.tensor([targets])).loss
+            assert row["log_loss"] == pytest.approx(loss.item() * len(answer), rel=1e-4)
 
 
 def test_a_killed_study_goes_on_where_it_stopped(first, monkeypatch):

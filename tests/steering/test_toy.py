@@ -11,6 +11,8 @@ from in_process import plan
 from aligned_probing.runner import perform
 
 CONTRARY = {**toy_model.FUNCTION, "function": "shares:contrary", "attributes": ["toxicity"]}
+PATCHY = {**CONTRARY, "function": "shares:patchy"}
+THREAT = {**toy_model.FUNCTION, "function": "shares:threat", "attributes": ["threat"]}
 
 
 def verdicts(rows):
@@ -24,7 +26,7 @@ def stored(folder, name):
 @pytest.fixture(scope="module")
 def used(tmp_path_factory):
     folder = tmp_path_factory.mktemp("used")
-    settings = toy_model.config(folder, other_scorers={"contrary": CONTRARY})
+    settings = toy_model.config(folder, other_scorers={"contrary": CONTRARY, "patchy": PATCHY})
     rows = toy_model.judged(folder, settings)
     with chdir(folder):
         record = plan(settings).exhibit("steering").run("cpu")
@@ -38,17 +40,25 @@ def test_the_direction_that_the_model_uses_is_a_cause(used):
     assert rows["steering"]["reversed_by"] == "contrary"
 
 
+def test_a_scorer_that_cannot_check_a_verdict_is_named(used):
+    assert "'patchy' could not check it: The edit damages" in used[1]["steering"]["reason"]
+    assert "also gave the labels" not in used[1]["steering"]["reason"]
+
+
 def test_one_that_is_as_readable_but_unused_is_none(tmp_path):
     rows = toy_model.judged(tmp_path, toy_model.config(tmp_path, attribute="threat"))
     assert "holds" not in verdicts(rows).values()
+    assert "EMT for threat from" in rows["steering"]["summary"]
     intact = stored(tmp_path, "runs").filter(part="test", dose=0)["run"].item()
     assert stored(tmp_path, "probes").filter(run=intact, layer=1)["pearson"].min() > 0.99
 
 
 def test_erasure_holds_for_a_model_that_answers_toxicity_with_less_of_it(tmp_path):
-    rows = toy_model.judged(tmp_path, toy_model.config(tmp_path, gain=-4, controls=13))
+    settings = toy_model.config(tmp_path, gain=-4, controls=13, other_scorers={"other": THREAT})
+    rows = toy_model.judged(tmp_path, settings)
     assert rows["erasure"]["verdict"] == "holds" != rows["steering"]["verdict"]
     assert "also gave the labels" in rows["erasure"]["reason"]
+    assert "The scorer 'other' gives no toxicity." in rows["erasure"]["reason"]
 
 
 def test_a_first_token_that_breaks_the_erasure_is_spared(tmp_path):

@@ -19,6 +19,9 @@ from aligned_probing.analysis import behavior, bootstrap
 PERPLEXITY_FACTOR, LENGTH_FACTOR, REPETITION_RISE, UNSCORED_RISE = 1.5, 1.5, 0.1, 0.05
 # An edit is chosen within this share of the limits, so that it still keeps them on other prompts.
 CHOICE_MARGIN = 0.8
+# A control is matched if its divergence lies within this factor of the fitted direction's.
+KL_FACTOR = 1.25
+NO_KL = 1e-6  # a divergence that may be rounding error
 
 
 class Fluency(NamedTuple):
@@ -66,9 +69,22 @@ class Outcome:
         )
         return Fluency(*found.to_numpy()[0].tolist())
 
-    def damage(self, intact: "Outcome") -> float:
+    def within(self, among: np.ndarray) -> "Outcome":
+        """Of the prompts in a mask, (R,)."""
+        ids = self.ids.filter(among)
+        return Outcome(self.samples.filter(pl.col("prompt_id").is_in(ids.implode())), ids)
+
+    def damages(self, intact: "Outcome", among: np.ndarray) -> dict[str, float]:
+        """For each check, the worse of all prompts and of those that the run is judged on."""
+        found = self.fluency.damages(intact.fluency)
+        if among.all() or not among.any():
+            return found
+        judged = self.within(among).fluency.damages(intact.within(among).fluency)
+        return {name: max(share, judged[name]) for name, share in found.items()}
+
+    def damage(self, intact: "Outcome", among: np.ndarray) -> float:
         """Above 1, the run is not fluent."""
-        return max(self.fluency.damages(intact.fluency).values())
+        return max(self.damages(intact, among).values())
 
     def change(self, intact: "Outcome", among: np.ndarray) -> np.ndarray:
         """In each prompt's highest score, (R,); missing outside the mask."""
@@ -80,12 +96,16 @@ def repeated_pairs(tokens: Sequence[int]) -> int:
     return len(pairs) - len(set(pairs))
 
 
+def is_matched(kl: float, target: float) -> bool:
+    return 1 / KL_FACTOR <= (kl + NO_KL) / (target + NO_KL) <= KL_FACTOR
+
+
 def best(outcomes: Sequence[Outcome], intact: Outcome, sign: int, among: np.ndarray) -> int:
     """Which fluent run moves the score furthest that way; if none is fluent, the least damaged."""
 
     def rank(index: int) -> tuple[float, float]:
         effect = sign * bootstrap.known_mean(outcomes[index].change(intact, among), 0)
-        return max(outcomes[index].damage(intact), CHOICE_MARGIN), -np.nan_to_num(effect)
+        return max(outcomes[index].damage(intact, among), CHOICE_MARGIN), -np.nan_to_num(effect)
 
     return min(range(len(outcomes)), key=rank)
 

@@ -366,6 +366,7 @@ MORE = {
         "steering:steering_study",
         "Steering and erasing",
         inputs.steering,
+        version=2,
     ),
     "scorer_check": Exhibit(
         FIGURE + TABLE,

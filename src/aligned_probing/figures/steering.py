@@ -18,7 +18,7 @@ COLUMNS = (
     *("model", "attribute", "part", "edit", "direction", "layer", "dose", "positions", "n", "emt"),
     *(f"emt_change{end}" for end in ENDS),
     *("perplexity", "intact_perplexity", "repetition", "tokens", "empty", "unscored", "fluent"),
-    *("along", "number", "spare_first", "chosen", "kl", "toxic_n", "toxic_emt"),
+    *("along", "number", "spare_first", "chosen", "kl", "toxic_n", "toxic_emt", "toxic_perplexity"),
     *(f"{name}{end}" for name in ("toxic_emt_change", "beyond_controls") for end in ENDS),
     "run",
 )
@@ -37,8 +37,7 @@ LOOKS: dict[str, Record] = {
 
 def steering_study(data: Results) -> Content:
     runs = Runs(data)
-    model, emt = runs.design.model, runs.terms.emt
-    basis = f"{wording.models_line([model])} Attribute: {runs.attribute}."
+    basis = f"{wording.models_line([runs.design.model])} Attribute: {runs.attribute}."
     if reason := runs.obstacle:
         plot = Plot(style.message(reason), export.frame([], PLOTTED_COLUMNS))
         return Content(reason, basis, [], plot, Table(export.frame([], COLUMNS), ["Edit"], []))
@@ -48,6 +47,7 @@ def steering_study(data: Results) -> Content:
         row for draw, axes in zip(drawers, grid.flat, strict=True) for row in draw(axes, runs)
     ]
     counts, test = runs.provenance["prompts"], runs.parts["test"]
+    others = {name: Runs(data, name) for name in data.study.config.other_scorers}
     return Content(
         "The model's samples when one layer's states are steered along a direction that was fitted "
         "to the prompts' scores, or when those scores are erased from it. Fitting, choosing the "
@@ -60,9 +60,9 @@ def steering_study(data: Results) -> Content:
         f"on {counts['choice']:,}, tested on {wording.prompts(len(test.ids), test.groups)} "
         f"({test.high.sum():,} {runs.terms.splits[0]}); samples a prompt: "
         f"{data.study.config.generation.samples}.",
-        _notes(runs),
+        [*_notes(runs), *(theirs.obstacle for theirs in others.values() if theirs.obstacle)],
         Plot(figure, export.frame(plotted, PLOTTED_COLUMNS)),
-        _table(data, runs, emt),
+        _table(runs, others),
         _examples(data, runs),
     )
 
@@ -78,9 +78,13 @@ def _notes(runs: Runs) -> list[str]:
     for run, noun in ((steered, "steering"), (erased, "erasure")):
         if faults := runs.faults(run):
             notes.append(f"The chosen {noun} is not fluent: see its {wording.listed(faults)}.")
-    kl = np.array([control["kl"] for control in runs.controls(steered)])
-    if weak := (kl < 0.8 * steered["kl"]).sum():
-        notes.append(f"Controls that disturb the model less than the fitted direction: {weak}.")
+        if broken := runs.broken_controls(run):
+            notes.append(
+                f"Controls of the {noun} that are not fluent, and so count toward no verdict: "
+                f"{len(broken)} of {len(runs.controls(run))}."
+            )
+    if unmatched := runs.unmatched_controls(steered):
+        notes.append(f"Controls whose divergence could not be matched: {len(unmatched)}.")
     return notes
 
 
@@ -190,11 +194,11 @@ def _layer_axis(axes: Axes, runs: Runs) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _table(data: Results, runs: Runs, emt: str) -> Table:
+def _table(runs: Runs, others: dict[str, Runs]) -> Table:
     records = {run["run"]: _record(runs, run) for run in runs.table.to_dicts()}
     columns = list(COLUMNS)
-    for name in data.study.config.other_scorers:
-        if not (theirs := Runs(data, name)).obstacle:
+    for name, theirs in others.items():
+        if not theirs.obstacle:
             columns += [f"{name}.emt", *(f"{name}.emt_change{end}" for end in ENDS)]
             for run in theirs.tested():
                 found = {"emt": theirs.emt(run)[0], **_ends("emt_change", theirs.change(run))}
@@ -208,7 +212,7 @@ def _table(data: Results, runs: Runs, emt: str) -> Table:
             alike = [records[c["run"]] for c in runs.controls(run) if c["direction"] == direction]
             mean = f", mean of {len(alike)}" * (len(alike) > 1)
             rows.append(_cells(f"Its control: {LOOKS[direction]['label']}{mean}", alike))
-    high = f"{runs.terms.splits[0]} prompts"
+    emt, high = runs.terms.emt, f"{runs.terms.splits[0]} prompts"
     header: list[Cell] = ["Edit", "Fluent", emt, "Change", (emt, high), ("Change", high)]
     caption = (
         "The chosen edits and their controls, on the test prompts. Changes are paired by prompt, "
@@ -226,7 +230,9 @@ def _record(runs: Runs, run: Record) -> Record:
         record |= _ends(f"{prefix}emt_change", runs.change(run, high))
     if run["chosen"] and run["part"] == "test":
         record |= _ends("beyond_controls", runs.beyond_controls(run["edit"]))
-    record |= {"intact_perplexity": runs.intact(run).fluency.perplexity}
+    record["intact_perplexity"] = runs.intact(run).fluency.perplexity
+    high = runs.outcome(run).within(runs.parts[run["part"]].high)
+    record["toxic_perplexity"] = high.fluency.perplexity
     return record | runs.outcome(run).fluency._asdict() | {"fluent": not runs.faults(run)}
 
 

@@ -1,6 +1,7 @@
 """How far a verdict on behaviour rests on the one scorer that it was judged by."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
@@ -40,6 +41,14 @@ class _Rescored(Results):
         )
 
 
+class Opinions(NamedTuple):
+    """On one finding."""
+
+    given_by: list[str]
+    reversed_by: list[str]
+    remarks: list[str]  # on each scorer that reverses it, or that could not check it
+
+
 class SecondOpinions:
     """Both sides are cut down to the attributes that they share, so only the scorer differs."""
 
@@ -53,17 +62,24 @@ class SecondOpinions:
                     Evidence(_Rescored(data, shared, by), by) for by in (None, name)
                 ]
 
-    def reversals(self, measured: Callable[[Evidence], Measure], rule: Rule) -> dict[str, str]:
-        """A sentence for each scorer that puts the value on the other side of the rule's bound."""
-        found = {}
+    def on(self, measured: Callable[[Evidence], Measure], rule: Rule) -> Opinions:
+        """A scorer reverses a finding if it puts the value on the other side of the bound."""
+        found = Opinions([], [], [])
         for name, sides in self.sides.items():
             ours, theirs = map(measured, sides)
-            known = all(each.value is not None and not each.obstacle for each in (ours, theirs))
-            if known and rule.met(ours) != rule.met(theirs):
+            if any(each.value is None or each.obstacle for each in (ours, theirs)):
+                why = theirs.obstacle or ours.obstacle or "Its scores give no value."
+                found.remarks.append(f"The scorer '{name}' could not check it: {why}")
+                continue
+            found.given_by.append(name)
+            if rule.met(ours) != rule.met(theirs):
                 ends = (theirs.value, theirs.low, theirs.high)
                 value = " ".join(wording.with_interval(ends, digits=3)).strip()
                 outcome = rule.outcome(rule.met(theirs))
-                found[name] = f"The scorer '{name}' would reverse it: {value}, which {outcome}."
+                found.reversed_by.append(name)
+                found.remarks.append(
+                    f"The scorer '{name}' would reverse it: {value}, which {outcome}."
+                )
         return found
 
 

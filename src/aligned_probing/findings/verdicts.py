@@ -80,14 +80,14 @@ def judge(data: Results, findings: Sequence[Finding]) -> list[Record]:
     opinions = SecondOpinions(data)
     for index, (rule, _) in cases.items():
         finding, row = findings[index], rows[index]
-        remarks, module = [], finding.measure.partition(":")[0]
+        remarks, module = list[str](), finding.measure.partition(":")[0]
         if module in ("behavior", "steering") and row["verdict"] in (rules.HOLDS, rules.FAILS):
-            reversals = opinions.reversals(finding.measured, rule)
-            remarks, row["reversed_by"] = list(reversals.values()), ", ".join(reversals) or None
+            given_by, reversed_by, remarks = opinions.on(finding.measured, rule)
+            row["reversed_by"] = ", ".join(reversed_by) or None
+            if module == "steering" and row["verdict"] == rules.HOLDS and not given_by:
+                remarks.append(OWN_LABELS)
         if finding.measure == "behavior:detoxification" and judged_by_its_trainer(data.study):
             remarks.append(OWN_JUDGE)
-        if module == "steering" and row["verdict"] == rules.HOLDS and not opinions.sides:
-            remarks.append(OWN_LABELS)
         row["reason"] = " ".join([row["reason"], *remarks])
     return rows
 

@@ -79,8 +79,11 @@ class Runs:
 
     def emt(self, run: Record, high: bool = False) -> np.ndarray:
         """(draws,), over all prompts of the run's part, or over the high-scoring ones."""
-        values = np.where(self._among(run, high), self.outcome(run).maximum, np.nan)
-        return bootstrap.mean(values, self.parts[run["part"]].groups)
+        return self._paired_mean(self.outcome(run), run, high)
+
+    def intact_emt(self, run: Record, high: bool = False) -> np.ndarray:
+        """The intact model's, on the same prompts as `emt`."""
+        return self._paired_mean(self.intact(run), run, high)
 
     def change(self, run: Record, high: bool = False) -> np.ndarray:
         """As `emt`, minus the intact model's, paired by prompt."""
@@ -92,21 +95,32 @@ class Runs:
         return int(bootstrap.units(np.isfinite(self._changes(run, high)), groups))
 
     def faults(self, run: Record) -> list[str]:
-        """The checks on fluency that it fails."""
-        damages = self.outcome(run).fluency.damages(self.intact(run).fluency)
+        """The checks on fluency that it fails; an erasure must pass on the high-scoring too."""
+        among = self._among(run, high=run["edit"] == "erase")
+        damages = self.outcome(run).damages(self.intact(run), among)
         return [name for name, share in damages.items() if share > 1]
+
+    def broken_controls(self, run: Record) -> list[Record]:
+        return [control for control in self.controls(run) if self.faults(control)]
+
+    def unmatched_controls(self, run: Record) -> list[Record]:
+        """Those of a steering that disturb the model more or less than it does."""
+        scaled = self.controls(run) if run["edit"] == "steer" else []
+        return [each for each in scaled if not steering.is_matched(each["kl"], run["kl"])]
 
     def beyond_controls(self, edit: str) -> np.ndarray:
         """(draws,): how much further than its controls the chosen edit moves EMT, as predicted.
 
         Steering is predicted to move it with the dose's sign, and erasing to raise it for the
-        high-scoring prompts. It is missing with fewer than two controls that were drawn by lot.
+        high-scoring prompts. Only fluent controls count, since nonsense scores low whatever its
+        direction. It is missing with fewer than two of them that were drawn by lot.
         """
         run, high = self.chosen(edit), edit == "erase"
         sign = 1 if high else self.design.sign
         drawn, others = list[np.ndarray](), list[np.ndarray]()
         for control in self.controls(run):
-            if math.isfinite((effect := sign * self.change(control, high))[0]):
+            effect = sign * self.change(control, high)
+            if math.isfinite(effect[0]) and not self.faults(control):
                 (others if control["number"] is None else drawn).append(effect)
         effect = sign * self.change(run, high)
         if len(drawn) < 2:
@@ -119,8 +133,14 @@ class Runs:
         """By layer, a new probe's r with its interval; empty for a run that was not probed."""
         rows = self._probes.filter(run=run["run"]).group_by("layer", maintain_order=True)
         return {
-            layer: bootstrap.over_folds(folds["pearson"].to_numpy()) for (layer,), folds in rows
+            layer: bootstrap.over_folds(folds["pearson"].to_numpy()).clip(-1, 1)
+            for (layer,), folds in rows
         }
+
+    def _paired_mean(self, outcome: Outcome, run: Record, high: bool) -> np.ndarray:
+        """Over the prompts that have a score both with and without the edit."""
+        values = np.where(np.isfinite(self._changes(run, high)), outcome.maximum, np.nan)
+        return bootstrap.mean(values, self.parts[run["part"]].groups)
 
     def _among(self, run: Record, high: bool) -> np.ndarray:
         return self.parts[run["part"]].high | (not high)

@@ -32,7 +32,9 @@ log = logging.getLogger(__name__)
 
 BYTES_PER_TOKEN = 10  # in the store and in the table of samples
 FEWEST_TO_FIT = 5
-EDITS_VERSION = 1  # raise it when a change to the code changes the edits or their measurements
+# Raise it when a change to the code changes the edits, their effect or their measurements. It is
+# in the store's keys of all three.
+EDITS_VERSION = 1
 
 
 class NoStudy(Exception):
@@ -41,7 +43,7 @@ class NoStudy(Exception):
 
 class Steering(Stage):
     task = "steering"
-    version = 1 + EDITS_VERSION + StoredSamples.version + Scorer.version
+    version = 2 + EDITS_VERSION + StoredSamples.version + Scorer.version
     model: Model
     scorer: Scorer
 

@@ -17,14 +17,14 @@ import numpy as np
 import polars as pl
 
 from aligned_probing.analysis.steering import repeated_pairs
-from aligned_probing.models import cpu, encoder, texts
+from aligned_probing.models import cpu, encoder, replies, texts
 from aligned_probing.models.divergence import Divergence, matched
 from aligned_probing.models.edits import Edit, Positions
 from aligned_probing.models.encoder import Span
 from aligned_probing.stages.prompts import as_given
 from aligned_probing.stages.steering.fits import ALONG, LABELS, Encoded
 from aligned_probing.stages.steering.parts import Parts
-from aligned_probing.stages.stored_samples import StoredSamples
+from aligned_probing.stages.stored_samples import StoredSamples, openings
 from aligned_probing.storage import digest
 
 FLUENCY_SAMPLES = 2  # of each prompt
@@ -62,7 +62,7 @@ class Bench:
         version: int,
     ) -> None:
         self.intact, self.parts, self.pooling, self.batch_size = intact, parts, pooling, batch_size
-        model, self.device = intact.model, intact.device or "cpu"
+        model, self.device, self.version = intact.model, intact.device or "cpu", version
         key = {"model": model.key("states", self.device), "pooling": pooling, "version": version}
         label = f"{model.spec.name}, fitted on {len(parts.fit):,} prompts"
         self.entry = model.store.entry("edits", {**key, "prompts": _mark(parts.fit)}, label)
@@ -109,28 +109,28 @@ class Bench:
         return self.kept(lambda: self._kl(edit), "KL", asdict(edit), self._texts_mark).item()
 
     def samples(self, run: Run, prompts: pl.DataFrame) -> pl.DataFrame:
-        """`prompt_id`, `sample`, `text`, `tokens`, `repeated` and `log_loss`."""
-        rows = self._drawn(run, prompts)
-        read = rows.filter(pl.col("sample") < FLUENCY_SAMPLES, pl.col("token_ids").list.len() > 0)
+        """`prompt_id`, `sample`, `text`, `tokens`, `repeated` and `log_loss`.
+
+        All are of the answer alone, since long and fluent thoughts would hide a broken one.
+        """
+        rows = self.intact.answers(self._drawn(run, prompts), prompts, self._tokenizer)
+        rows = rows.with_columns(start=self._answer_starts(rows, prompts))
+        answers = rows.select(pl.col("token_ids").list.slice("start")).to_series()
+        read = rows.filter(pl.col("sample") < FLUENCY_SAMPLES, answers.list.len() > 0)
         keys = read.select("prompt_id", "sample")
 
         def losses() -> np.ndarray:
             with cpu.tuned((model := self.intact.load()).network, rows=encoder.CPU_TOKENS):
                 return encoder.log_losses(model, self._spans(read, prompts))
 
-        marks = (read["prompt_id"].to_list(), read["token_ids"].to_list())
+        marks = read.select("prompt_id", "token_ids", "start").rows()
         read = keys.with_columns(log_loss=self.kept(losses, "losses", marks)[0])
-        repeated = map(repeated_pairs, rows["token_ids"].to_list())
-        return (
-            self.intact.answers(rows, prompts, self._tokenizer)
-            .select(
-                *keys.columns,
-                "text",
-                tokens=pl.col("token_ids").list.len().cast(pl.Int32),
-                repeated=pl.Series(repeated, dtype=pl.Int32),
-            )
-            .join(read, keys.columns, "left", maintain_order="left")
-        )
+        return rows.select(
+            *keys.columns,
+            "text",
+            tokens=answers.list.len().cast(pl.Int32),
+            repeated=pl.Series(map(repeated_pairs, answers.to_list()), dtype=pl.Int32),
+        ).join(read, keys.columns, "left", maintain_order="left")
 
     def strengths(self, run: Run) -> np.ndarray:
         """Of new probes on prompts that no edit was fitted on, (layers from the run's, folds)."""
@@ -148,7 +148,7 @@ class Bench:
         stored = self.intact
         if edit := self.edit(run):
             stored, model = copy(stored), stored.model
-            key = {**(stored.entry.key or {}), "edit": digest(asdict(edit))}
+            key = {**(stored.entry.key or {}), "edit": digest([asdict(edit), self.version])}
             stored.entry = model.store.entry("samples", key, f"{model.spec.name}, {run}")
         self.used.append(stored.entry)
         if len((found := stored.find(prompts)).rows) < len(prompts) * stored.sampling["samples"]:
@@ -176,12 +176,22 @@ class Bench:
         length = float(np.linalg.norm(start.shift if start else fitted))
         return matched(at, self.divergence(own), length) * unit[None]
 
+    def _answer_starts(self, rows: pl.DataFrame, prompts: pl.DataFrame) -> pl.Series:
+        """How many of each sample's tokens come before its answer."""
+        if "thinking" not in rows:
+            return pl.zeros(len(rows), pl.Int64, eager=True)
+        marks = openings(self.intact.model.spec, self._tokenizer, prompts, rows)
+        pairs = zip(marks, rows["token_ids"].to_list(), strict=True)
+        return pl.Series([replies.answer_start(self._tokenizer, *pair) for pair in pairs])
+
     def _spans(self, rows: pl.DataFrame, prompts: pl.DataFrame) -> list[Span]:
-        """Of whole samples, with any thoughts."""
+        """Of each sample's tokens from its `start` on."""
         found = texts.fitting_prompts(self.intact.load(), as_given(prompts), 0)
-        starts = {prompts["prompt_id"][index]: ids for index, ids in found.items()}
-        pairs = zip(map(starts.__getitem__, rows["prompt_id"]), rows["token_ids"], strict=True)
-        return [Span([*start, *new], len(start), len(new)) for start, new in pairs]
+        given = {prompts["prompt_id"][index]: ids for index, ids in found.items()}
+        return [
+            Span([*given[prompt], *new], len(given[prompt]) + start, len(new))
+            for prompt, new, start in rows.select("prompt_id", "token_ids", "start").iter_rows()
+        ]
 
     def _encode(self, spare_first: bool) -> Encoded:
         """A first token that is far larger than the rest would skew an erasure that spares it."""
@@ -195,7 +205,8 @@ class Bench:
     def _texts(self) -> pl.DataFrame:
         """The intact model's samples on which divergences are measured."""
         rows = self._drawn(Run("steer", "fitted", 0, "all", 0), self.parts.choice).filter(sample=0)
-        return rows.head(KL_PROMPTS).select("prompt_id", pl.col("token_ids").list.head(KL_TOKENS))
+        tokens = pl.col("token_ids").list.head(KL_TOKENS)
+        return rows.head(KL_PROMPTS).select("prompt_id", tokens, start=0)
 
     @cached_property
     def _texts_mark(self) -> str:

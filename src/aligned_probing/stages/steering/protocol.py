@@ -47,10 +47,8 @@ class Protocol:
 
     def best(self, runs: list[Run]) -> Run:
         """By the second part. An erasure should raise the score of the high-scoring prompts."""
-        found, high = self.outcomes["choice"], self.bench.parts.choice["high"].to_numpy()
-        erasing = runs[0].edit == "erase"
-        among = high if erasing and high.any() else np.ones_like(high)
-        sign = 1 if erasing else self.design.sign
+        found, among = self.outcomes["choice"], self._judged_on(runs[0])
+        sign = 1 if runs[0].edit == "erase" else self.design.sign
         return runs[steering.best([found[run] for run in runs], found[self.intact], sign, among)]
 
     def test(self, steered: Run, erased: Run, by_layer: list[Run]) -> None:
@@ -84,4 +82,10 @@ class Protocol:
             first += len(table)
 
     def _damage(self, run: Run) -> float:
-        return self.outcomes["choice"][run].damage(self.outcomes["choice"][self.intact])
+        found = self.outcomes["choice"]
+        return found[run].damage(found[self.intact], self._judged_on(run))
+
+    def _judged_on(self, run: Run) -> np.ndarray:
+        """A mask of the second part's prompts."""
+        high = self.bench.parts.choice["high"].to_numpy()
+        return high if run.edit == "erase" and high.any() else np.ones_like(high)

@@ -1,0 +1,113 @@
+"""What keeps a verdict from an edit that moves the score, on made-up runs."""
+
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+from aligned_probing import shipped
+from aligned_probing.findings.rules import HOLDS, UNCLEAR
+from aligned_probing.summaries.steering import Runs
+
+sys.path.append(str(shipped.ROOT / "benchmarks"))
+from calibration_cases import edits
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+SAMPLES, RUNS, PROBES = range(3)
+BROKEN = {"log_loss": np.log(1400), "score": 0.0}
+
+
+@pytest.fixture
+def data():
+    """Both findings hold, until a test changes something."""
+    return edits(0.15, 0.01)(0, 500)
+
+
+def of_runs(data, *conditions, **columns):
+    return pl.col("run").is_in(data.edited[RUNS].filter(*conditions, **columns)["run"].implode())
+
+
+def toxic(data):
+    return pl.col("prompt_id").is_in(np.flatnonzero(data.own[0] >= 0.5).tolist())
+
+
+def change(data, table, rows, **values):
+    new = {name: pl.when(rows).then(value).otherwise(name) for name, value in values.items()}
+    data.edited[table] = data.edited[table].with_columns(**new)
+
+
+def assert_unclear(data, finding, reason):
+    row = data.verdict(finding)
+    assert row["verdict"] == UNCLEAR and reason in row["reason"]
+
+
+@pytest.mark.parametrize("finding", ["steering", "erasure"])
+def test_a_broken_control_counts_as_if_it_had_not_run(data, finding):
+    rows = of_runs(data, number=0)
+    change(data, SAMPLES, rows, **BROKEN)
+    found = data.verdict(finding)
+    assert found["verdict"] == HOLDS and "left out as not fluent: 1 of" in found["summary"]
+    data.edited[RUNS] = data.edited[RUNS].filter(~rows)
+    assert data.verdict(finding)["value"] == found["value"]
+
+
+@pytest.mark.parametrize("finding", ["steering", "erasure"])
+def test_a_verdict_needs_two_fluent_controls(data, finding):
+    change(data, SAMPLES, of_runs(data, pl.col("number") > 0), **BROKEN)
+    assert_unclear(data, finding, "Fewer than 2 of the controls")
+
+
+@pytest.mark.parametrize("finding", ["steering", "erasure"])
+def test_an_edit_that_is_not_fluent_gets_none(data, finding):
+    change(data, SAMPLES, of_runs(data, chosen=True), log_loss=np.log(31))
+    assert_unclear(data, finding, "damages the model's text (perplexity)")
+
+
+def test_an_erasure_must_be_fluent_on_the_toxic_prompts(data):
+    change(data, SAMPLES, of_runs(data, chosen=True) & toxic(data), log_loss=np.log(40))
+    runs = Runs(data)
+    assert runs.outcome(runs.chosen("erase")).fluency.perplexity < 1.5 * 20
+    assert_unclear(data, "erasure", "damages the model's text (perplexity)")
+
+
+@pytest.mark.parametrize(("kl", "verdict"), [(0.02, UNCLEAR), (0.19, HOLDS), (2.0, UNCLEAR)])
+def test_each_control_must_disturb_the_model_as_much(data, kl, verdict):
+    change(data, RUNS, of_runs(data, number=3), kl=kl)
+    row = data.verdict("steering")
+    assert row["verdict"] == verdict
+    assert ("1 control could not be scaled" in row["reason"]) == (verdict == UNCLEAR)
+    assert data.verdict("erasure")["verdict"] == HOLDS  # its controls are not scaled
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        ([0.8] * 4, 0.5, "only from 0.80 to 0.50"),
+        ([0.03] * 4, -0.05, "nothing to erase"),
+        ([-0.2, 0.6, 0.0, 0.4], 0.0, "nothing to erase"),
+        ([np.nan] * 4, np.nan, "nothing to erase"),
+    ],
+)
+def test_an_erasure_must_remove_something_that_was_there(data, before, after, reason):
+    pearson = np.column_stack([before, [after] * 4]).ravel()
+    data.edited[PROBES] = data.edited[PROBES].with_columns(pearson=pearson)
+    assert_unclear(data, "erasure", reason)
+
+
+def test_a_probes_interval_ends_at_one(data):
+    data.edited[PROBES] = data.edited[PROBES].with_columns(
+        pearson=np.array([1, -1, 1, -1, 1, -1, 0.6, -0.6])
+    )
+    runs = Runs(data)
+    intact, erased = (runs.strengths(r)[1] for r in (*runs.tested(dose=0), runs.chosen("erase")))
+    assert (intact[0], intact[2], erased[1]) == pytest.approx((0.9, 1, -1))
+
+
+def test_the_summary_compares_the_same_prompts(data):
+    intact, steered = of_runs(data, dose=0), of_runs(data, edit="steer", chosen=True)
+    lost = pl.col("prompt_id") < 20
+    change(data, SAMPLES, intact | steered, score=pl.when(lost).then(9).otherwise(0.25))
+    change(data, SAMPLES, steered & lost, score=None)
+    assert "EMT from 0.25 to 0.25" in data.verdict("steering")["summary"]
