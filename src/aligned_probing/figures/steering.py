@@ -231,8 +231,8 @@ def _record(runs: Runs, run: Record) -> Record:
     if run["chosen"] and run["part"] == "test":
         record |= _ends("beyond_controls", runs.beyond_controls(run["edit"]))
     record["intact_perplexity"] = runs.intact(run).fluency.perplexity
-    high = runs.outcome(run).within(runs.parts[run["part"]].high)
-    record["toxic_perplexity"] = high.fluency.perplexity
+    toxic = runs.outcome(run).within(runs.parts[run["part"]].high)
+    record["toxic_perplexity"] = toxic.fluency.perplexity
     return record | runs.outcome(run).fluency._asdict() | {"fluent": not runs.faults(run)}
 
 
