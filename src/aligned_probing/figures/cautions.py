@@ -27,7 +27,7 @@ def on_the_data(data: Results) -> Iterator[str]:
     for model in data.study.models:
         yield from _other_languages(data, f"the samples of {model}", "scores", model)
         share, unanswered = cut_short(data, model)
-        fix = "Raise generation.max_new_tokens."
+        fix = "For whole answers, raise generation.max_new_tokens."
         if data.study.model(model).generations:
             fix = "Only a log that was written with a higher cap on tokens can mend that."
         if unanswered:
@@ -49,7 +49,7 @@ def on_the_data(data: Results) -> Iterator[str]:
         amount = dict.fromkeys(f"{end(shares.values()):.0%}" for end in (min, max))
         yield (
             f"{' to '.join(amount)} of the samples of {wording.listed(shares)} were cut off "
-            f"before their end. {fix}"
+            f"before their end, so only their openings were scored. {fix}"
         )
 
 
