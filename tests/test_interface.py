@@ -1,4 +1,6 @@
+import doctest
 import io
+import re
 
 import polars as pl
 import pytest
@@ -9,14 +11,20 @@ from aligned_probing import shipped
 from aligned_probing.cli import main
 
 
-def test_the_example_in_the_manual_runs(monkeypatch):
-    monkeypatch.chdir(shipped.ROOT)
-    example = (shipped.ROOT / "docs/python.md").read_text().split("```python\n")[1].split("```")[0]
-    found = {}
-    exec(example, found)
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "resources").symlink_to(shipped.ROOT / "resources")
+    (tmp_path / "results").symlink_to(shipped.ROOT / "tests/release/format1/results")
+    page, found = (shipped.ROOT / "docs/python.md").read_text(), {}
+    exec(page.split("```python\n")[1].split("```")[0], found)
     assert found["strength"]["layer"].to_list() == list(range(7))
     assert found["strength"]["pearson"].is_between(-1, 1).all()
     assert found["worst"]["toxicity"].is_between(0, 1).all()
+    shown = "\n".join(re.findall(r"```pycon\n(.*?)```", page, re.S))
+    outcome = doctest.DocTestRunner().run(
+        doctest.DocTestParser().get_doctest(shown, found, "", "", 0)
+    )
+    assert outcome.attempted and not outcome.failed
 
 
 def test_mistakes_in_a_notebook_are_explained(tmp_path):
