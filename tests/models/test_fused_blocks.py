@@ -9,7 +9,8 @@ import tiny_models
 import torch
 import transformers
 
-from aligned_probing.models import cpu, fused
+from aligned_probing.model_spec import ModelSpec
+from aligned_probing.models import cpu, fused, loading
 from aligned_probing.models.edits import Edit
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.sampler import Sampling, sample
@@ -64,6 +65,20 @@ def test_only_blocks_like_llamas_are_replaced_and_the_logits_stay(case):
     with standing_in(model) as count:
         assert count == expected
     architecture_checks.samples(model)
+
+
+@pytest.mark.parametrize("options", [{"four_bit": True}, {"precision": "bfloat16"}])
+def test_blocks_that_are_not_in_float32_are_not_even_copied(options, tmp_path, monkeypatch):
+    model = built("qwen2", hidden_size=64, intermediate_size=64)
+    model.network.save_pretrained(tmp_path)
+    model.tokenizer.save_pretrained(tmp_path)
+    model = loading.load(ModelSpec("tiny", str(tmp_path), **options), "cpu")
+    model.end_tokens = []
+    (found,) = sample(model, [[0, 9]], ["a"], Sampling(1, 3, temperature=0))[0]
+    assert found[0] == model.network(torch.tensor([[0, 9]])).logits[0, -1].argmax()
+    monkeypatch.setattr(fused, "Block", lambda *_: pytest.fail("a block was copied"))
+    with standing_in(model) as count:
+        assert count == 0
 
 
 def test_sampling_runs_no_replaced_module(monkeypatch):

@@ -94,7 +94,8 @@ def standing_in(network: Any, blocks: list[Any], rows: int) -> Iterator[list[Blo
     """
     ours: dict[Any, Block] = {}
     for block in blocks:
-        if "forward" not in vars(block) and not _hooked_inside(block):
+        in_float32 = all(weight.dtype == torch.float32 for weight in block.parameters())
+        if in_float32 and "forward" not in vars(block) and not _hooked_inside(block):
             with suppress(AttributeError, TypeError, RuntimeError):  # it has other parts
                 ours[block] = Block(block, rows)
     try:
