@@ -21,8 +21,16 @@ PROBES, BEHAVIOR = "results/tables/probes.parquet", "results/tables/behavior.csv
 SCORES = "results/scores/generations/base/shard-0.parquet"
 # Loaded by every Python process of a run. It strikes while a chosen file is being written.
 SABOTEUR = """
-import errno, os, signal, sys
+import contextlib, errno, os, signal, sys
+from aligned_probing import devices
 
+@contextlib.contextmanager
+def lease_but_use_the_cpu(*arguments, lease=devices.lease):
+    with lease(*arguments) as cards:
+        os.system(f"echo {' '.join(cards)} >> leased")
+        yield []
+
+devices.lease = lease_but_use_the_cpu
 fault, _, victim = os.environ["FAULT"].partition(":")
 
 def strike(event, arguments):
@@ -102,8 +110,9 @@ def test_kill_9_in_one_stage_after_another(finished, tmp_path, monkeypatch):
         if "generations" in victim:
             assert "--unlock" in finished.run(PROBES, ok=False)
         finished.run("--unlock")
-    output = finished.run(PROBES, BEHAVIOR, "--cores", 1)
-    assert "rule generate:" not in output and "This job has a GPU" in output
+    last = sabotaged(finished, "none", PROBES, BEHAVIOR)
+    assert last.returncode == 0 and "rule generate:" not in last.stdout
+    assert (finished.path / "leased").read_text().count("GPU-pretend") > 2
     assert_undisturbed(finished)
 
 
