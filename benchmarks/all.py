@@ -11,6 +11,8 @@ if __name__ == "__main__":
         probes.compare(probes.PAPER)
         ridge.at_the_papers_size()
     else:
+        import edits
+        import peers
         import scaling
         import scoring
         import store
@@ -19,6 +21,8 @@ if __name__ == "__main__":
         per_prompt = [
             generation.compare(source, generation.PROMPTS, 8) for source in generation.SMALL
         ]
+        peers.compare()
+        edits.speed()
         baseline = probes.compare(probes.SMALL)
         ridge.compare_all()
         scoring.compare()
