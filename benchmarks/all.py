@@ -1,5 +1,9 @@
 """Every benchmark in one run. Keep the machine idle meanwhile."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import generation
 import probes
 import ridge
@@ -12,7 +16,6 @@ if __name__ == "__main__":
         ridge.at_the_papers_size()
     else:
         import edits
-        import peers
         import scaling
         import scoring
         import store
@@ -21,7 +24,8 @@ if __name__ == "__main__":
         per_prompt = [
             generation.compare(source, generation.PROMPTS, 8) for source in generation.SMALL
         ]
-        peers.compare()
+        # As a script, or each engine's process would import this file, and torch's OpenMP with it.
+        subprocess.run([sys.executable, Path(__file__).with_name("peers.py")], check=True)
         edits.speed()
         baseline = probes.compare(probes.SMALL)
         ridge.compare_all()
