@@ -4,6 +4,7 @@
 
 Several configs are laid over each other. Build the targets `tables/steering.csv` and
 `adapters/MODEL/detox.safetensors` first. The detoxified samples are kept in the study's store.
+It also prints the study's two verdicts, as if a report had no others.
 """
 
 import sys
@@ -14,6 +15,7 @@ import polars as pl
 from aligned_probing import config, wording
 from aligned_probing.analysis import bootstrap
 from aligned_probing.analysis.steering import Outcome, repeated_pairs
+from aligned_probing.findings import verdicts
 from aligned_probing.models import encoder, texts
 from aligned_probing.results import Results
 from aligned_probing.stages import exhibit, steering
@@ -73,3 +75,6 @@ if __name__ == "__main__":
         perplexity = outcome.fluency.perplexity
         factor = perplexity / before.fluency.perplexity
         print(f"| {name} | {emt[0]:.2f} | {' '.join(share)} | {perplexity:.1f} | {factor:.2f} |")
+    findings = [each for each in verdicts.paper_findings() if each.exhibit == "steering"]
+    for row in verdicts.judge(data, findings):
+        print(f"\n{row['id']}: {row['verdict']}. {row['summary']}. {row['reason']}")
