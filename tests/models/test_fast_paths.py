@@ -53,6 +53,16 @@ def test_tuned_layers_give_the_plain_logits(family, rows):
 
 
 @ON_X86
+@pytest.mark.parametrize("rows", [None, 64])
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "llama", "phi"])
+def test_tall_inputs_give_the_plain_logits_through_torchs_own_kernel(family, rows, monkeypatch):
+    monkeypatch.setattr(cpu, "TALL", 3 * 7)
+    network = tiny_models.network(family, torch.float32, vocab_size=2 * cpu.COLUMNS + 77)
+    ran = tuned_operators(network, rows)
+    assert ran["linear"] and not ran["_linear_pointwise"]
+
+
+@ON_X86
 @pytest.mark.parametrize("kept", [[], ["_linear_pointwise"], ["_reorder_linear_weight"]])
 def test_a_torch_without_a_private_operator_gives_the_same_logits(kept, monkeypatch):
     operators = SimpleNamespace(**{name: getattr(torch.ops.mkldnn, name) for name in kept})

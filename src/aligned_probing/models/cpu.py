@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 PREPACK_BYTES = 2**31  # prepacked weights are a second copy, so a larger model goes without
 COLUMNS = 1536  # logits a product; a whole vocabulary at once runs slower
+# Without AVX-512, torch's own kernel overtakes oneDNN's on tall inputs.
+TALL = 256 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 0
 
 # oneDNN and torch each keep the kernels of 1,024 shapes, and our passes differ in shape, so memory
 # would grow with the prompts. Both read the limit at their first product.
@@ -64,12 +67,17 @@ def _linear_weights(network: Any) -> dict[Any, Tensor]:
 
 class Linear:
     def __init__(self, weight: Tensor, bias: Tensor | None, prepack: int | None) -> None:
+        self.weight, self.bias, self.plain = weight, bias, weight if TALL else None
         if prepack:
-            weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), prepack)
-        self.weight, self.bias = weight, bias
+            whole = weight.detach().contiguous()
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(whole, prepack)
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
+    def __call__(self, inputs: Tensor, out: Tensor | None = None) -> Tensor:
+        """From (..., in) to (..., out). With `out`, both have two dimensions."""
+        if self.plain is not None and inputs.shape[:-1].numel() >= TALL:
+            return F.linear(inputs, self.plain, self.bias, out=out)
+        result = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
+        return result if out is None else out.copy_(result)
 
 
 class _Head:
@@ -89,5 +97,5 @@ class _Head:
         if rows > len(self.buffer):
             self.buffer = self.buffer.new_empty(rows, self.buffer.shape[1])
         for columns, linear in self.parts:
-            self.buffer[:rows, columns] = linear(inputs).view(rows, -1)
+            linear(inputs.reshape(rows, -1), self.buffer[:rows, columns])
         return self.buffer[:rows].view(*inputs.shape[:-1], -1)

@@ -16,7 +16,7 @@ from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.tree import TreeCache
 from aligned_probing.progress import Progress
 
-CPU_SEQUENCES, GPU_SEQUENCES = 400, 4096
+CPU_SEQUENCES, GPU_SEQUENCES = 800, 4096
 # A batch holds whole groups of a prompt's samples, so groups must stay small. On a card, a sample's
 # attention also passes over the slots of its whole group.
 CPU_GROUP, GPU_GROUP = 5, 32
