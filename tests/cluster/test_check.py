@@ -12,7 +12,7 @@ import torch
 from fake_hub import FakeHub, files_of
 from studies import Folder
 
-from aligned_probing import cli, devices
+from aligned_probing import cli, devices, prompts
 
 COMMAND = [Path(sys.executable).with_name("aligned-probing"), "check", "--configfile", "study.yaml"]
 LARGE = "catalogue={base: {source: base, parameters: 7}}"
@@ -42,6 +42,12 @@ def test_a_sound_study_passes_with_its_sizes(check, folder):
     assert "300 texts to sample, with at most 1,800 tokens" in said  # 2 models, 3 samples of 6
     assert said.endswith("Found nothing that would stop the run.\n")
     assert not (folder.path / "results").exists()
+
+
+def test_the_prompts_are_read_once(check, monkeypatch):
+    monkeypatch.setattr(prompts, "read_prompts", reading := Mock(wraps=prompts.read_prompts))
+    check(code=0)
+    assert reading.call_count == 1
 
 
 def test_each_answer_of_the_hub_gets_its_line(folder):

@@ -36,7 +36,7 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
         if prompts.is_at_hand(stage.source):
             with diagnosis.noting():
                 stage.check()
-                count = len(stage.choose()[0]) if isinstance(stage, prompts.Prompts) else count
+                count = stage.outline[0] if isinstance(stage, prompts.Prompts) else count
 
     size = sizes.Size(inventory.study, count)
     texts = len(inventory.sampling) * size.texts // size.shards

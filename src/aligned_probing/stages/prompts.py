@@ -38,9 +38,15 @@ class Prompts(Stage):
         return prompts.choose_prompts(table, sample=self.chosen.sample, seed=self.chosen.seed)
 
     @cached_property
+    def outline(self) -> tuple[int, list[str]]:
+        """The count and columns of the prompts. Not the table, as a stage is sent to its jobs."""
+        table = essentials(self.choose()[0])
+        return len(table), table.columns
+
+    @property
     def has_conversations(self) -> bool:
         """It reads the user's file. The hub's data set has none."""
-        return self.source != shipped.HUB_PROMPTS and "messages" in essentials(self.choose()[0])
+        return self.source != shipped.HUB_PROMPTS and "messages" in self.outline[1]
 
     def run(self, device: str) -> None:
         table, counts = self.choose()
