@@ -8,7 +8,7 @@ run: $(INSTALLED)
 	@$(BIN)/aligned-probing run --resources gpu=20
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

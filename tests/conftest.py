@@ -6,6 +6,13 @@ import pytest
 # The tests' tensors are tiny, and the tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+WITH_REAL_RUNS = {"cluster", "release", "store", "terminal", "workflow"}
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in WITH_REAL_RUNS)
+
 
 @pytest.fixture(autouse=True)
 def _forget_scorer_modules(tmp_path_factory):
