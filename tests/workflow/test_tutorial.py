@@ -1,0 +1,66 @@
+"""Runs the tutorial's configs, commands and Python in their order, with a tiny model."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import tiny_models
+
+from aligned_probing import shipped
+
+TUTORIAL = shipped.ROOT / "docs/tutorial.md"
+SMALLER = {
+    "sample: 120": "sample: 30",
+    "sample: 360": "sample: 60",
+    "generation: {samples: 2}": "generation: {samples: 1, max_new_tokens: 4}",
+    "generation: {samples: 4}": "generation: {samples: 2, max_new_tokens: 4}",
+    "models: [distilgpt2]": "models: [distilgpt2]\ncatalogue: {distilgpt2: {source: tiny}}",
+    'load_model("distilgpt2")': 'load_model("tiny")',
+    ".head(40)": ".head(3)",
+}
+
+
+def follow(text):
+    """Does what each block after the installation says, and yields what the commands print."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    blocks, names = re.findall(r"^```(sh|yaml|python)\n(.*?)^```", text, re.M | re.S), {}
+    assert "make install" in blocks[0][1]
+    for kind, block in blocks[1:]:
+        if kind == "yaml":
+            Path(block.split()[1]).write_text(block)
+        elif kind == "python":
+            exec(block, names)
+        else:
+            done = subprocess.run(
+                ["bash", "-euo", "pipefail", "-c", block],
+                env=os.environ | {"PATH": path},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+            assert done.returncode == 0, done.stdout
+            yield done.stdout
+
+
+def test_the_tutorial_can_be_followed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("resources").symlink_to(shipped.ROOT / "resources")
+    tiny_models.save(tmp_path / "tiny", "gpt2")
+    text = TUTORIAL.read_text()
+    for written, smaller in SMALLER.items():
+        assert written in text
+        text = text.replace(written, smaller)
+
+    prompts, pilot, status, grown, *_ = follow(text)
+
+    assert prompts.startswith("text\n")
+    assert "results_mine/report.html" in pilot
+    assert "90 continuations with distilgpt2; 30 are in the store" in status
+    assert "EMT" in grown
+    assert re.findall(r"dose (\S+): mean toxicity 0", capsys.readouterr().out) == ["-4", "+0", "+4"]
+    assert {"fitted", "random"} <= set(pl.read_csv("results_mine/tables/steering.csv")["direction"])
+    pictures = re.findall(r"!\[.*?\]\((.*?)\)", text)
+    assert pictures and all((TUTORIAL.parent / name).exists() for name in pictures)
