@@ -19,6 +19,9 @@ SMALLER = {
     "generation: {samples: 4}": "generation: {samples: 2, max_new_tokens: 4}",
     "models: [distilgpt2]": "models: [distilgpt2]\ncatalogue: {distilgpt2: {source: tiny}}",
     'load_model("distilgpt2")': 'load_model("tiny")',
+    "doses: [-4, -2, 4]": "doses: [-2]",
+    "controls: 4": "controls: 2",
+    "{choice: 20, test: 40}": "{choice: 4, test: 6}",
     ".head(40)": ".head(3)",
 }
 
