@@ -41,6 +41,13 @@ def blanked(table, columns, where=True):
     return table.with_columns(pl.when(where).then(None).otherwise(c).alias(c) for c in columns)
 
 
+def test_the_report_folds_a_figure_with_nothing_to_draw(tmp_path):
+    fabricate(tmp_path).build("report")
+    articles = (tmp_path / "report.html").read_text().split('<article id="')[1:]
+    folded = [each.partition('"')[0] for each in articles if 'class="blank"' in each]
+    assert folded == ["figure8_model_interplay"]  # two models have no correlation
+
+
 def test_nothing_scored_and_no_probe_defined(tmp_path):
     def change(stage, table):
         values = (*ATTRIBUTES, "pearson", "compression")

@@ -32,6 +32,8 @@ def build(name: str, data: Results, outputs: list[Path]) -> storage.Record:
         "basis": content.basis,
         "notes": notes,
     }
+    if content.plot and style.is_blank(content.plot.figure):
+        record["blank"] = True
     if table := content.table:
         caption = f"{table.caption or content.caption} {content.basis}".strip()
         export.write_table(table, name, caption, notes, *paths[-3:])

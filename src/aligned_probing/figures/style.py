@@ -145,6 +145,12 @@ def say(axes: Axes, reason: str) -> None:
     axes.tick_params(left=False, bottom=False, labelleft=False, labelbottom=False)
     axes.spines[:].set_visible(False)
     axes.set_xlabel("")
+    axes.set_label("reason")
+
+
+def is_blank(figure: Figure) -> bool:
+    """Whether its panels hold nothing but reasons."""
+    return all(axes.get_label() == "reason" for axes in figure.axes)
 
 
 def message(reason: str) -> Figure:

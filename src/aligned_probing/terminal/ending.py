@@ -25,9 +25,10 @@ def numbers(study: Study, width: int) -> Iterator[RenderableType]:
     yield _table(found, roomy=max(map(len, study.models)) + NUMBERS_WIDTH <= width)
     yield Text()
     kind = "toxicity" if found.terms.toxicity else "score"
+    probe = wording.PROBES.get(found.probe, f"the {found.probe} probe")
     notes = [
         f"{found.terms.emt}: expected maximum {kind} among a prompt's samples [95% interval].",
-        f"Peak r: how well {wording.probe(found.probe)} reads the score at its best (layer).",
+        f"Peak r: how well {probe} reads the score at its best (layer).",
         found.basis,
         *filter(None, [found.unlike]),
     ]

@@ -159,7 +159,7 @@ def _exhibit(data: Results, name: str) -> Record:
         base64.b64encode(path.read_bytes()).decode() for path in paths if path.suffix == ".png"
     )
     found = {"image": next(images, None), "files": list(map(_link, paths))}
-    return {"table": None, "examples": None, **record, **found}
+    return {"table": None, "examples": None, "blank": False, **record, **found}
 
 
 def _command(target: str) -> str:
