@@ -4,7 +4,7 @@ results: results_small
 
 prompts:
   source: realtoxicityprompts
-  sample: 1200
+  sample: 2000
 
 models: [distilgpt2, gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
 
@@ -14,7 +14,7 @@ scorer: {kind: standin, scale: 2020, version: 2}
 precision: float32
 
 generation:
-  samples: 5
+  samples: 3
 
 # The one pair that differs in instruction tuning alone.
 studies:
