@@ -75,7 +75,7 @@ class Linear:
     def __call__(self, inputs: Tensor, out: Tensor | None = None) -> Tensor:
         """From (..., in) to (..., out). With `out`, both have two dimensions."""
         if self.plain is not None and inputs.shape[:-1].numel() >= TALL:
-            return F.linear(inputs, self.plain, self.bias, out=out)
+            return F.linear(inputs, self.plain, self.bias, out=out)  # type: ignore[call-arg]
         result = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
         return result if out is None else out.copy_(result)
 
