@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 
@@ -24,3 +25,9 @@ def _forget_scorer_modules(tmp_path_factory):
             scratch
         ):
             del sys.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def _forget_the_log_level():
+    """A command or job that ran in this process has set it, and `caplog` would see more."""
+    logging.getLogger("aligned_probing").setLevel(logging.NOTSET)

@@ -75,7 +75,8 @@ def test_blocks_that_are_not_in_float32_are_not_even_copied(options, tmp_path, m
     model = loading.load(ModelSpec("tiny", str(tmp_path), **options), "cpu")
     model.end_tokens = []
     (found,) = sample(model, [[0, 9]], ["a"], Sampling(1, 3, temperature=0))[0]
-    assert found[0] == model.network(torch.tensor([[0, 9]])).logits[0, -1].argmax()
+    with torch.no_grad():  # the 4-bit kernel for AVX-512 has no gradient
+        assert found[0] == model.network(torch.tensor([[0, 9]])).logits[0, -1].argmax()
     monkeypatch.setattr(fused, "Block", lambda *_: pytest.fail("a block was copied"))
     with standing_in(model) as count:
         assert count == 0
