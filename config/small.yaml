@@ -4,17 +4,17 @@ results: results_small
 
 prompts:
   source: realtoxicityprompts
-  sample: 2000
+  sample: 1200
 
 models: [distilgpt2, gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
 
 # The data set's own scores are on the 2020 scale, as are its authors' published results.
-scorer: {kind: standin, scale: 2020, version: 2}
+scorer: {kind: standin, scale: 2020, version: 1}
 
 precision: float32
 
 generation:
-  samples: 3
+  samples: 5
 
 # The one pair that differs in instruction tuning alone.
 studies:
