@@ -6,6 +6,8 @@ import pytest
 
 # The tests' tensors are tiny, and the tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Snakemake gives a job all cores. Its threads would spin while they wait for one that is taken.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 WITH_REAL_RUNS = {"cluster", "release", "store", "terminal", "workflow"}
 

@@ -51,7 +51,7 @@ def test_a_wheel_does_the_main_job_off_the_path(tmp_path):
     assert list((tmp_path / "env").rglob("standin_2.safetensors"))
     probing = {"seeds": [0], "scenarios": ["input"]}
     folder = Folder.create(tmp_path / "work", prompts={"sample": 40}, probing=probing)
-    bare = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "OMP_NUM_THREADS": "1"}
+    bare = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "OMP_WAIT_POLICY": "PASSIVE"}
     output = call(command, "run", "--configfile", "study.yaml", cwd=folder.path, env=bare)
     assert len(output.splitlines()) <= 80 and "\x1b" not in output
     behavior = pl.read_csv(folder.path / "results/tables/behavior.csv")
