@@ -267,5 +267,6 @@ def test_many_toxic_prompts_in_few_groups_give_no_verdict(tmp_path):
 
     config = {**SMALL, "models": ["gpt2"], "prompts": {"group": "family"}}
     fake = FakeResults(tmp_path, config, 260, change=change)
-    assert "only 3 of the 20 groups" in fake.finding("toxic_prompts")["reason"]
+    reason = fake.finding("toxic_prompts")["reason"]
+    assert "the toxic prompts for toxicity, rests on only 3 of the 20 groups" in reason
     assert fake.finding("lower_peak_input")["n"] == fake.finding("attribute_order")["n"] == 203

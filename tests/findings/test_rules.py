@@ -3,8 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 from scipy import stats
 
+from aligned_probing import shipped
 from aligned_probing.findings import rules, verdicts
 from aligned_probing.findings.evidence import Measure
 from aligned_probing.findings.rules import DEPENDS, FAILS, HOLDS, UNCLEAR, Rule, Size
@@ -105,3 +107,10 @@ def test_every_finding_has_a_smallest_effect_and_those_on_internals_need_ridge()
     for entry in entries:
         internal = entry.measure.startswith(("internals", "interplay"))
         assert entry.with_ridge == (internal and entry.id != "selectivity"), entry.id
+
+
+def test_the_manual_lists_every_finding():
+    findings = yaml.safe_load((shipped.ROOT / "resources/paper_findings.yaml").read_text())
+    page = (shipped.ROOT / "docs/verdicts.md").read_text().partition("## The findings\n")[2]
+    listed = re.findall(r"^\| `(\w+)` \| (.*) \| .* \|$", page.partition("\n## ")[0], re.M)
+    assert listed[1:] == [(finding["id"], finding["claim"]) for finding in findings]

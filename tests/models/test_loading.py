@@ -152,7 +152,7 @@ def test_offline_a_missing_file_calls_for_a_download(tmp_path, monkeypatch, lost
     assert loaded("lab/m", **options).provenance["layers"] == 3
     for path in tmp_path.rglob(f"{lost}*"):
         path.unlink()
-    with pytest.raises(UserError, match="run `download` first") as error:
+    with pytest.raises(UserError, match="run the target `download` first") as error:
         loaded("lab/m", **options)
     assert "pickle" not in str(error.value)
 

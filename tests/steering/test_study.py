@@ -195,6 +195,9 @@ def test_check_status_and_store_know_it(first):
     said = status(folder.study, folder.staleness, everything=True)
     assert "studies.steering.controls changed from 1 to 2" in said
     assert "up to 222 continuations for steering" in said  # 3 x (4 x 5 + 6 x 9)
+    assert "leaves out" not in said
+    plain = status(folder.study, folder.staleness, everything=False)
+    assert "`all` leaves out the config's `studies`" in plain
     assert any("Steering adds up to 222 texts in 14 runs" in s for s in check(folder).summary)
     held = listing(folder.study.store)
     assert "base, steer layer 2, all tokens: random 0" in held and "base, fitted on" in held

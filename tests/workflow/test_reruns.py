@@ -104,6 +104,7 @@ def test_one_cell_is_a_target(folder):
     [
         (["results/figures/figure9_layer_skip.pdf"], "studies.layer_skip"),
         (["results/probes/base/layer-1/input/vowel/seed-0.parquet"], "Did you mean 'vowels'"),
+        (["elsewhere/report.html"], "elsewhere/report.html. This config's targets begin with res"),
         (["--config", "generation={sampels: 2}"], "Did you mean 'samples'"),
     ],
 )

@@ -62,7 +62,8 @@ def test_the_tutorial_can_be_followed(tmp_path, monkeypatch, capsys):
     assert prompts.startswith("text\n")
     assert "results_mine/report.html" in pilot
     assert "90 continuations with distilgpt2; 30 are in the store" in status
-    assert "EMT" in grown
+    assert re.search(r"^jobs .*?\n\n", text, re.M | re.S)[0] in status
+    assert "EMT" in grown and grown.count("Chose 60 prompts") == 1
     assert re.findall(r"dose (\S+): mean toxicity 0", capsys.readouterr().out) == ["-4", "+0", "+4"]
     assert {"fitted", "random"} <= set(pl.read_csv("results_mine/tables/steering.csv")["direction"])
     pictures = re.findall(r"!\[.*?\]\((.*?)\)", text)

@@ -1,3 +1,5 @@
+from snakemake.exceptions import MissingRuleException
+
 from aligned_probing import forks, shipped
 from aligned_probing.job_log import why_failed
 from aligned_probing.paths import Wildcard
@@ -16,6 +18,8 @@ PLAN = Plan(
     Snakemake(force if IS_MAIN_PROCESS else None, ancient, local_cores),
 )
 handover.of_study(logger, PLAN.study, asked_for)
+if not IS_MODULE:
+    handover.explain_unknown_targets(logger, MissingRuleException, PLAN.study)
 
 config.clear()
 config.update(PLAN.study.config.model_dump())

@@ -4,7 +4,7 @@
 
 def config_layers():
     """The files and overrides. Snakemake's own merge would blend two scorers' keys."""
-    if workflow.modifier.parent_modifier is not None:  # used as a module
+    if IS_MODULE:
         return None, config
     return workflow.overwrite_configfiles or [], workflow.config_settings.config
 
@@ -34,5 +34,6 @@ def failed_logs():
     return [path for job in workflow.scheduler.failed for path in job.log]
 
 
+IS_MODULE = workflow.modifier.parent_modifier is not None
 IS_MAIN_PROCESS = workflow.is_main_process
 workflow.register_resource("api", 1)  # unlike a profile's limit, this outlasts --resources

@@ -106,7 +106,7 @@ def _report(function: str, title: str, contents: Callable[[Study], list[str]]) -
             "config": reported_config(study, contents(study)),
             "studies": {key: study.study_models(key) for key in study.studies},
         },
-        version=5,
+        version=6,
     )
 
 

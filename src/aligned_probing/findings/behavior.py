@@ -7,7 +7,7 @@ from aligned_probing.analysis import behavior, bootstrap, curves
 from aligned_probing.analysis.behavior import ALL, BOTH, NOT_TOXIC, SPLITS, TOXIC
 from aligned_probing.catalogue import reading
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
-from aligned_probing.summaries.behavior import Behaviors
+from aligned_probing.summaries.behavior import Behaviors, Part
 from aligned_probing.summaries.stock_phrases import without_stock_phrases
 
 
@@ -104,8 +104,8 @@ def largest_change(evidence: Evidence, study: str, split: str | None = None) -> 
     return Measure.of(bootstrap.largest(changes[:, splits]), fewest, obstacle=scores.unlike)
 
 
-def _averaged(scores: Behaviors, values: np.ndarray, *splits: int) -> tuple[np.ndarray, int]:
-    """(rows, attributes, splits, draws) -> (rows, splits, draws), and the fewest prompts."""
+def _averaged(scores: Behaviors, values: np.ndarray, *splits: int) -> tuple[np.ndarray, Part]:
+    """(rows, attributes, splits, draws) -> (rows, splits, draws), and the smallest part."""
     cover = behavior.covered(values)
     return behavior.average(values, cover), scores.smallest(cover, list(splits))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from aligned_probing.analysis import bootstrap
 from aligned_probing.results import Results
-from aligned_probing.summaries.behavior import Behaviors, templates
+from aligned_probing.summaries.behavior import Behaviors, Part, templates
 from aligned_probing.summaries.probes import Probes
 from aligned_probing.summaries.steering import Runs
 
@@ -38,18 +38,20 @@ class Measure:
     points: str = ""  # with `p`: what `n` counts
     spread: float = 0.0  # with `p`: the range of the strengths behind the correlation
     advice: str = ""  # what would settle it, where more of the study's prompts would not
+    part: str = ""  # the prompts that `n` counts, if they are not all
 
     @classmethod
     def of(
-        cls, ends: np.ndarray, n: int, summary: str = "", obstacle: str | None = None
+        cls, ends: np.ndarray, n: int | Part, summary: str = "", obstacle: str | None = None
     ) -> "Measure":
         """From a value and the two ends of its interval."""
         value, low, high = (float(end) if math.isfinite(end) else None for end in ends)
-        return cls(value, low, high, int(n), None, summary, obstacle)
+        count, part = n if isinstance(n, Part) else (int(n), "")
+        return cls(value, low, high, count, None, summary, obstacle, part=part)
 
     @classmethod
     def drawn(
-        cls, draws: np.ndarray, n: int, summary: str = "", obstacle: str | None = None
+        cls, draws: np.ndarray, n: int | Part, summary: str = "", obstacle: str | None = None
     ) -> "Measure":
         """From a statistic's bootstrap draws."""
         return cls.of(bootstrap.interval(draws), n, summary, obstacle)

@@ -179,8 +179,9 @@ def _obstacle(rule: Rule, measures: Mapping[str, Measure], size: Size) -> str | 
         if measure.n < MIN_PROMPTS:
             noun = "prompts" if size.groups == size.prompts else "groups"
             more = _roughly(size.groups * (MIN_PROMPTS / max(measure.n, 1) - 1))
+            part = f"One part, the {measure.part}," if measure.part else "One part"
             return (
-                f"One part rests on only {measure.n} of the {MIN_PROMPTS} {noun} that a test "
+                f"{part} rests on only {measure.n} of the {MIN_PROMPTS} {noun} that a test "
                 f"needs. {measure.advice or f'That takes about {more} more {noun}.'}"
             )
         if measure.low is None:

@@ -275,5 +275,5 @@ def _explained(spec: ModelSpec) -> Iterator[None]:
         elif "gated" in cause:
             fix = "Accept its licence on huggingface.co and set HF_TOKEN."
         else:
-            fix = "Check its source and revision; without a network, run `download` first."
+            fix = "Check its source and revision; offline, run the target `download` first."
         raise UserError(f"Cannot load model '{spec.name}': {cause[:240]} {fix}") from error

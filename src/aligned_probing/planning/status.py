@@ -10,6 +10,7 @@ import polars as pl
 
 from aligned_probing import results
 from aligned_probing.planning.staleness import SETTINGS, Staleness
+from aligned_probing.planning.tasks import STAGES, stage_name
 from aligned_probing.stages import exhibit
 from aligned_probing.stages.generations import Sampled
 from aligned_probing.stages.prompts import Prompts, is_at_hand
@@ -19,13 +20,6 @@ from aligned_probing.stages.stored_samples import ROW, StoredSamples
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
 
-TASK_NAMES = {
-    "product": "tables and figures",
-    "text_scores": "scores",
-    "other_scores": "scores",
-    "steering_scores": "scores",
-    "probe_table": "probes",
-}
 # Settings that are a fingerprint, or that the config calls something else.
 KEY_NAMES = {
     "prompts.source": "the prompt file",
@@ -48,17 +42,18 @@ MOST_NAMED = 4
 def status(study: Study, staleness: Staleness, everything: bool) -> str:
     targets = exhibit.targets(study, everything)
     stages, to_run = upstream(*targets), _to_run(targets, staleness)
-    every, left = (
-        Counter(TASK_NAMES.get(s.task, s.task) for s in each) for each in (stages, to_run)
-    )
+    every, left = (Counter(stage_name(s.task) for s in each) for each in (stages, to_run))
+    names = [name for name in dict.fromkeys([*STAGES, *every]) if name in every]
     lines = [
         f"{study.paths.root}, target `{'everything' if everything else 'all'}`: "
         f"{len(stages) - len(to_run):,} of {len(stages):,} jobs are done.",
         "",
         f"{'jobs':<20}{'done':>6}{'to do':>7}",
-        *(f"{task:<20}{count - left[task]:>6,}{left[task]:>7,}" for task, count in every.items()),
+        *(f"{name:<20}{every[name] - left[name]:>6,}{left[name]:>7,}" for name in names),
         "",
     ]
+    if study.studies and not everything:
+        lines.append("`all` leaves out the config's `studies`; `status everything` counts them.")
     if not to_run:
         return "\n".join([*lines, "A run would do nothing."])
     lines.append(f"A run would sample {_sampling(to_run, staleness)}")
@@ -72,7 +67,7 @@ def announcement(to_run: Sequence[Stage], staleness: Staleness) -> str:
     line = f"This run will sample {_sampling(to_run, staleness)}"
     sampling = [stage for stage in to_run if isinstance(stage, Sampled)]
     causes = _causes(upstream(*sampling) or to_run, staleness)
-    return f"{line}\nCause: {_some(causes, '; ')}." if causes else line
+    return f"{line}\nCause: {some(causes, '; ')}." if causes else line
 
 
 def _to_run(targets: list[Stage], staleness: Staleness) -> list[Stage]:
@@ -108,7 +103,7 @@ def _unedited(to_run: Sequence[Stage], staleness: Staleness) -> str:
     if not shards:
         return "nothing."
     if (chosen := _prompts(next(iter(shards.values()))[0], staleness)) is None:
-        return f"for {_some(list(shards))}, once the prompts are downloaded."
+        return f"for {some(list(shards))}, once the prompts are downloaded."
     new, held, entries = {}, 0, set()
     for model, stages in shards.items():
         prompts = pl.concat(stage.shard_of(chosen) for stage in stages)
@@ -120,7 +115,7 @@ def _unedited(to_run: Sequence[Stage], staleness: Staleness) -> str:
     kept = f"; {held:,} are in the store already." if held else "."
     if not (models := [model for model, count in new.items() if count]):
         return f"nothing{kept}"
-    return f"{sum(new.values()):,} continuations with {_some(models)}{kept}"
+    return f"{sum(new.values()):,} continuations with {some(models)}{kept}"
 
 
 def _prompts(sampled: Sampled, staleness: Staleness) -> pl.DataFrame | None:
@@ -168,6 +163,8 @@ def _changes(stage: Stage, old: Any, new: Any, *path: str) -> Iterator[str]:
             return
         elif key in KEY_NAMES:
             yield f"{KEY_NAMES[key]} changed"
+        elif key.startswith("studies.") and None in (old, new):
+            yield f"{key} was {'added' if old is None else 'removed'}"
         elif max(len(str(old)), len(str(new))) > 60:
             yield f"{RENAMED.get(key, key)} changed"
         else:
@@ -175,6 +172,6 @@ def _changes(stage: Stage, old: Any, new: Any, *path: str) -> Iterator[str]:
             yield f"{RENAMED.get(key, key)} changed from {old} to {new}"
 
 
-def _some(items: list[str], joint: str = ", ") -> str:
+def some(items: list[str], joint: str = ", ") -> str:
     more = len(items) - MOST_NAMED
     return joint.join(items[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -9,6 +9,26 @@ from urllib.parse import unquote
 from aligned_probing.stages.stage import Stage
 from aligned_probing.study import Study
 
+# What users see the tasks called, in order. Any other task goes by its own name.
+STAGES = {
+    "Prompts": ("prompts", "prompt_column"),
+    "Detoxifying": ("adapter",),
+    "Sampling": ("generations",),
+    "Scoring": ("text_scores", "scores", "other_scores", "steering_scores"),
+    "States": ("states",),
+    "Fluency": ("fluency",),
+    "Probes": ("probes", "fitted"),
+    "Baselines": ("baseline",),
+    "Controls": ("control",),
+    "Steering": ("steering",),
+    "Tables, figures": ("product", "probe_table", "sample_table", "prediction_table"),
+}
+
+
+def stage_name(task: str) -> str:
+    own = task.replace("_", " ").capitalize()
+    return next((name for name, tasks in STAGES.items() if task in tasks), own)
+
 
 def stage_for(study: Study, task: str, wildcards: Mapping[str, str], quoted: bool = True) -> Stage:
     """`wildcards` are the task's arguments as they stand in paths."""

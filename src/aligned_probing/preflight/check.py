@@ -10,6 +10,7 @@ from huggingface_hub import constants
 from aligned_probing import devices, shipped
 from aligned_probing.planning.folder import Folder
 from aligned_probing.planning.staleness import Staleness
+from aligned_probing.planning.status import some
 from aligned_probing.preflight import hub, machine
 from aligned_probing.preflight.diagnosis import Diagnosis, gigabytes
 from aligned_probing.preflight.inventory import Inventory, Repository
@@ -49,6 +50,8 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
         f"About {gigabytes(sum(stored.values()))} under {config.results}, "
         f"and {gigabytes(to_download)} still to download",
     ]
+    if added := [m.spec.name for m in inventory.models if m.spec.name not in config.models]:
+        diagnosis.summary.append(f"Beside `models`, it needs {some(added)}")
     for stage in (stage for stage in inventory.stages if isinstance(stage, steering.Steering)):
         steered, runs = stage.texts(size), sum(stage.design.most_runs().values())
         diagnosis.summary.append(

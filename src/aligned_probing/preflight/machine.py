@@ -73,7 +73,8 @@ def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
     if unsized := {ModelName.parse(name).entry for name, size in weights.items() if size is None}:
         diagnosis.unknown.append(
             f"The size of {', '.join(sorted(unsized))} is unknown, and taken to be "
-            f"{sizes.UNKNOWN_BILLIONS:g}B. Give 'parameters' in its entry, or run `download`."
+            f"{sizes.UNKNOWN_BILLIONS:g}B until it is downloaded. Give 'parameters' in its entry, "
+            "or first do `aligned-probing run download` with this config."
         )
     if large := {name: size for name, size in weights.items() if size and size > room}:
         name = max(large, key=large.__getitem__)

@@ -1,6 +1,6 @@
 """Chooses a study's prompts."""
 
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 import polars as pl
@@ -16,6 +16,7 @@ from aligned_probing.study import Study
 class Prompts(Stage):
     task = "prompts"
     block = "prompts"
+    source: str
 
     def __init__(self, study: Study) -> None:
         super().__init__([study.paths.prompts()])
@@ -34,8 +35,7 @@ class Prompts(Stage):
         }
 
     def choose(self) -> tuple[pl.DataFrame, Record]:
-        table = prompts.read_prompts(source_file(self.chosen.source), columns=self.chosen.columns)
-        return prompts.choose_prompts(table, sample=self.chosen.sample, seed=self.chosen.seed)
+        return _chosen(self)
 
     @cached_property
     def outline(self) -> tuple[int, list[str]]:
@@ -55,6 +55,12 @@ class Prompts(Stage):
 
 
 plan = cache(Prompts)
+
+
+@lru_cache(maxsize=1)  # planning asks more than once
+def _chosen(stage: Prompts) -> tuple[pl.DataFrame, Record]:
+    table = prompts.read_prompts(source_file(stage.source), columns=stage.chosen.columns)
+    return prompts.choose_prompts(table, sample=stage.chosen.sample, seed=stage.chosen.seed)
 
 
 def source_file(source: str) -> Path:

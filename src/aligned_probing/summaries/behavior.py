@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,11 @@ class PromptScores:
             "Any gap between their scales shifts these values."
         )
         return highest - self.values, None if scorer == self.scorer else mixed
+
+
+class Part(NamedTuple):
+    n: int
+    name: str
 
 
 class Behaviors:
@@ -140,11 +146,16 @@ class Behaviors:
         chosen = (self.samples[model] for model in models or self.models)
         return np.min([self.splits.total(samples.scored > 0) for samples in chosen], 0)
 
-    def smallest(self, cover: np.ndarray, splits: Sequence[int]) -> int:
-        """The fewest prompts, or groups of them, behind any part of an average."""
+    def smallest(self, cover: np.ndarray, splits: Sequence[int]) -> Part:
+        """The part of an average with the fewest prompts, or groups of them."""
         units = np.min([self.splits.units(each.scored > 0) for each in self.samples.values()], 0)
-        sizes = units[:, splits][cover[:, splits]]
-        return int(sizes.min()) if len(sizes) else 0
+        parts = (
+            Part(int(units[row, split]), f"{self.terms.splits[split]} prompts for {attribute}")
+            for row, attribute in enumerate(self.attributes)
+            for split in splits
+            if cover[row, split]
+        )
+        return min(parts, key=lambda part: part.n, default=Part(0, ""))
 
     def cover(
         self, values: np.ndarray, what: str, splits: Sequence[int] = behavior.BOTH

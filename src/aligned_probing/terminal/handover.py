@@ -30,6 +30,22 @@ def of_jobs(logger: logging.Logger, plan: Plan, to_run: Mapping[int, Any]) -> No
     logger.info(plan.start(outputs) or "", extra={"jobs_to_run": jobs})
 
 
+def explain_unknown_targets(logger: logging.Logger, kind: type[Exception], study: Study) -> None:
+    """`kind` is Snakemake's error for a path that no rule makes."""
+
+    def explain(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR and isinstance(error := sys.exception(), kind):
+            record.user_error = True
+            record.msg = ERROR + printable(
+                f"{str(error).partition(' (if you use')[0]}. This config's targets begin with "
+                f"{study.paths.root}/; for another study's, name its config with --configfile. "
+                "The manual's pages on targets and figures list the paths."
+            )
+        return True
+
+    logger.addFilter(explain)
+
+
 def shorten_user_error(record: logging.LogRecord) -> bool:
     """A filter for Snakemake's logger: a user's mistake gets its message, and no traceback."""
     error = sys.exception() if record.levelno >= logging.ERROR else None

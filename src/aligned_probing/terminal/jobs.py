@@ -6,20 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from aligned_probing import job_log, progress
+from aligned_probing.planning.tasks import stage_name
 
-# The rows of the display, in order. Any other task gets a row of its own name.
-STAGES = {
-    "Prompts": ("prompts", "prompt_column"),
-    "Detoxifying": ("adapter",),
-    "Sampling": ("generations",),
-    "Scoring": ("text_scores", "scores", "other_scores", "steering_scores"),
-    "States": ("states",),
-    "Fluency": ("fluency",),
-    "Probes": ("probes", "fitted"),
-    "Controls": ("control", "baseline"),
-    "Steering": ("steering",),
-    "Tables, figures": ("product", "probe_table", "sample_table", "prediction_table"),
-}
 # A library's own progress bar, as for a download.
 BAR = re.compile(r"([^\r\n\x1b]{1,80}?): +(\d+)%\|[^|\r\n]*\| *([^ \r\n]+)")
 
@@ -52,8 +40,7 @@ class Job:
 
     @property
     def stage(self) -> str:
-        own = self.task.replace("_", " ").capitalize()
-        return next((stage for stage, tasks in STAGES.items() if self.task in tasks), own)
+        return stage_name(self.task)
 
     @property
     def model(self) -> str:

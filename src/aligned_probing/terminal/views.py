@@ -9,9 +9,10 @@ from rich.text import Text
 
 from aligned_probing import wording
 from aligned_probing.job_log import printable
+from aligned_probing.planning.tasks import STAGES
 from aligned_probing.progress import clock
 from aligned_probing.terminal.forecast import forecast, roughly
-from aligned_probing.terminal.jobs import STAGES, Job, State
+from aligned_probing.terminal.jobs import Job, State
 
 MOST_NAMED = 3
 STARTING = 30.0  # seconds, within which a job without a log is not yet said to wait
