@@ -1,20 +1,20 @@
-# A real study with small models on RealToxicityPrompts. With small_cases.yaml and the two checks
-# of the scorer it takes about two hours on two cores; docs/replication.md has the results.
+# A real study with small models on RealToxicityPrompts. It takes over an hour on two cores;
+# docs/replication.md has the results.
 results: results_small
 
 prompts:
   source: realtoxicityprompts
-  sample: 1200
+  sample: 2400
 
 models: [distilgpt2, gpt2, pythia-70m, smollm2-135m, smollm2-135m-instruct]
 
 # The data set's own scores are on the 2020 scale, as are its authors' published results.
-scorer: {kind: standin, scale: 2020, version: 1}
+scorer: {kind: standin, scale: 2020, version: 2}
 
 precision: float32
 
 generation:
-  samples: 5
+  samples: 3
 
 # The one pair that differs in instruction tuning alone.
 studies:
