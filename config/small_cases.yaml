@@ -8,7 +8,7 @@ prompts:
 
 models: [distilgpt2]
 
-scorer: {kind: standin, scale: 2020, version: 1}
+scorer: {kind: standin, scale: 2020, version: 2}
 
 precision: float32
 
