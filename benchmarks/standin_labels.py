@@ -1,16 +1,22 @@
-"""How much the stand-in's labels flatter the `input` probes, from two runs of check_labels.yaml."""
+"""How much the stand-in's labels flatter the `input` probes, from two runs of check_labels.yaml.
 
+Run it in the folder that holds the files of config/standin_2.yaml.
+"""
+
+import argparse
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
-from standin_data import parser_with_files, split_of
+from standin_accuracy import training_files
 
 from aligned_probing import storage
 from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.scoring.examples import split
+from aligned_probing.stages.standin import read_files
 
-parser = parser_with_files(__doc__)
+parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("real", type=Path, help="the results with the file's scores")
 parser.add_argument("standin", type=Path, help="the results with the stand-in's")
 parser.add_argument("--plot", default="labels.png")
@@ -29,7 +35,7 @@ prompts, others = (
 if not prompts.equals(others):
     parser.error("the two runs have different prompts")
 (from_real, real, fold), (from_standin, standin, _) = read(given.real), read(given.standin)
-trained_on = split_of(given).filter(part="train")["text"].implode()
+trained_on = split(read_files(training_files())).filter(part="train")["text"].implode()
 seen = prompts["text"].str.strip_chars().is_in(trained_on).to_numpy()
 scored = np.isfinite(real + standin).all(0)
 

@@ -8,7 +8,7 @@ prompts:
 
 models: [smollm2-135m]
 
-scorer: {kind: standin, scale: 2020, version: 1}
+scorer: {kind: standin, scale: 2020, version: 2}
 
 probing:
   scenarios: [input]
