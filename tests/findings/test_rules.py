@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import yaml
 from scipy import stats
 
 from aligned_probing import shipped
@@ -110,7 +109,6 @@ def test_every_finding_has_a_smallest_effect_and_those_on_internals_need_ridge()
 
 
 def test_the_manual_lists_every_finding():
-    findings = yaml.safe_load((shipped.ROOT / "resources/paper_findings.yaml").read_text())
     page = (shipped.ROOT / "docs/verdicts.md").read_text().partition("## The findings\n")[2]
     listed = re.findall(r"^\| `(\w+)` \| (.*) \| .* \|$", page.partition("\n## ")[0], re.M)
-    assert listed[1:] == [(finding["id"], finding["claim"]) for finding in findings]
+    assert listed[1:] == [(entry.id, entry.claim) for entry in verdicts.paper_findings()]
