@@ -5,6 +5,7 @@ With OMP_NUM_THREADS=1 it counts seconds of the CPU, which other work on the mac
 """
 
 import argparse
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -64,19 +65,25 @@ def run(engine: Any, folder: Path, cores: int, work: Work, settings: dict) -> tu
     return seconds, greedy
 
 
-def race(engines: Sequence[Any], folder: Path, work: Work, sweep: bool) -> None:
+def race(engines: Sequence[Any], folder: Path, work: Work, sweep: bool, rounds: int) -> None:
     from harness import CORES, apart, heading, show
 
     size = f"{len(work.prompts)} prompts x {work.samples} samples x {work.tokens} tokens"
     heading(f"Sampling: {SOURCE}, {size}")
-    ((ours, expected),) = apart(run, Ours(), folder, CORES, work, {})
-    show("ours", ours)
-    for engine in engines:
-        for settings in engine.settings(CORES, work.samples)[: None if sweep else 1]:
-            ((seconds, greedy),) = apart(run, engine, folder, CORES, work, settings)
-            if greedy != expected:
-                raise RuntimeError(f"{engine.name} computes another model: {greedy}")
-            show(engine.name, seconds, note=f"{seconds / ours:.2f}x our time, {settings}")
+    leads: dict[str, list[float]] = {}
+    for _ in range(rounds):
+        ((ours, expected),) = apart(run, Ours(), folder, CORES, work, {})
+        show("ours", ours)
+        for engine in engines:
+            for settings in engine.settings(CORES, work.samples)[: None if sweep else 1]:
+                ((seconds, greedy),) = apart(run, engine, folder, CORES, work, settings)
+                if greedy != expected:
+                    raise RuntimeError(f"{engine.name} computes another model: {greedy}")
+                show(engine.name, seconds, note=f"{seconds / ours:.2f}x our time, {settings}")
+                leads.setdefault(f"{engine.name} with {settings}", []).append(seconds / ours)
+    if rounds > 1:
+        for name, ratios in leads.items():
+            print(f"  The median is {statistics.median(ratios):.2f}x our time for {name}.")
 
 
 def compare(
@@ -85,6 +92,7 @@ def compare(
     engines: Sequence[Any] = ENGINES,
     sweep: bool = False,
     keep: Path | None = None,
+    rounds: int = 1,
 ) -> None:
     from harness import apart, starter_prompts
     from tokenizers import Tokenizer
@@ -102,7 +110,8 @@ def compare(
             if not (folder / engine.name).exists():
                 apart(engine.convert, SOURCE, folder)
         for workload in workloads:
-            race(engines, folder, Work([each.ids for each in encoded], *WORKLOADS[workload]), sweep)
+            work = Work([each.ids for each in encoded], *WORKLOADS[workload])
+            race(engines, folder, work, sweep, rounds)
 
 
 if __name__ == "__main__":
@@ -113,6 +122,7 @@ if __name__ == "__main__":
     parser.add_argument("--engines", nargs="+", choices=named, default=list(named))
     parser.add_argument("--sweep", action="store_true", help="try all settings of each engine")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the converted models")
+    parser.add_argument("--rounds", type=int, default=1, help="turns that each engine takes")
     given = parser.parse_args()
     chosen = [named[name] for name in given.engines]
-    compare(given.prompts, given.workloads, chosen, given.sweep, given.keep)
+    compare(given.prompts, given.workloads, chosen, given.sweep, given.keep, given.rounds)
