@@ -1,8 +1,8 @@
 """Whether a larger encoder or more texts would raise the stand-in's r on the 2020 scale, as CSV.
 
 An encoder is trained by version 2's recipe on the 2020 texts of RealToxicityPrompts alone. It is
-measured on their calibration part, alone and blended with version 2. A student that learnt from
-it could hardly gain more than that blend does.
+measured on their calibration part, alone and blended with version 2. The blend shows about what
+the stand-in could gain by learning from it.
 Run it in the folder that holds the files of config/standin_2.yaml. It resumes if it is stopped.
 """
 
