@@ -43,6 +43,11 @@ def training_files() -> list[ScoredFile]:
     return StandinTraining.checked(block).files
 
 
+def source_names(files: list[ScoredFile]) -> dict[int, str]:
+    """Each file's name without its endings, by its number in the column `file`."""
+    return {n: Path(file.source).name.split(".")[0] for n, file in enumerate(files, 1)}
+
+
 def held_out(unseen: list[ScoredFile]) -> pl.DataFrame:
     """A row a text and file: `text`, `source`, `scale` and the real scores."""
     files = training_files()
@@ -50,7 +55,7 @@ def held_out(unseen: list[ScoredFile]) -> pl.DataFrame:
     # Version 1 was split without the later files, which link a few more texts.
     splits = (split(data.filter(pl.col("file") <= n)) for n in (FILES_OF_VERSION_1, len(files)))
     seen = pl.concat(texts.filter(pl.col("part") != "test")["text"] for texts in splits)
-    names = {n: Path(file.source).name.split(".")[0] for n, file in enumerate(files + unseen, 1)}
+    names = source_names(files + unseen)
     key = pl.col("text").str.to_lowercase().str.replace_all(r"\s+", " ")
     return (
         data.filter(~key.is_in(seen.to_frame().select(key).to_series().implode()))

@@ -1,4 +1,4 @@
-"""Whether a larger encoder or more texts would raise the stand-in's r on the 2020 scale, as CSV.
+"""Whether a larger encoder would raise the stand-in's r on the 2020 scale, as CSV.
 
 An encoder is trained by version 2's recipe on the 2020 texts of RealToxicityPrompts alone. It is
 measured on their calibration part, alone and blended with version 2. The blend shows about what
@@ -10,10 +10,9 @@ import argparse
 import logging
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 from scipy.special import expit
-from standin_accuracy import scored, training_files
+from standin_accuracy import scored, source_names, training_files
 from transformers import AutoModel
 
 from aligned_probing.scoring import pretrained
@@ -33,7 +32,7 @@ OLDER = [name for name in OUTPUTS if name.endswith("2020")]
 def texts_of_2020() -> pl.DataFrame:
     """Split with all files, so that version 2 was trained on the same part."""
     files = training_files()
-    names = {n: Path(file.source).name.split(".")[0] for n, file in enumerate(files, 1)}
+    names = source_names(files)
     data = read_files(files).with_columns(pl.col("text").str.strip_chars())
     sources = data.group_by("text").agg(source=pl.col("file").min().replace_strict(names))
     texts = split(data).join(sources, on="text", maintain_order="left").drop_nulls(OLDER)
@@ -53,10 +52,9 @@ def predicted(
     return pl.DataFrame(expit(logits), schema=OUTPUTS, orient="row").select(OLDER)
 
 
-def compare(encoder: str, share: float, epochs: int, precision: str) -> None:
+def compare(encoder: str, epochs: int, precision: str) -> None:
     texts = texts_of_2020()
     train, held = texts.filter(part="train"), texts.filter(part="calibration")
-    train = train.filter(np.random.default_rng(0).random(len(train)) < share)
     new = predicted(encoder, train, epochs, precision, held["text"].to_list())
     shipped = scored(held.select("text"), 2).select(OLDER)
     print("encoder,texts,epochs,its share of the blend,mean r,mean r on the near-uniform draw")
@@ -72,7 +70,6 @@ def compare(encoder: str, share: float, epochs: int, precision: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--encoder", default=DEFAULT_ENCODER, help="on the hub, or a folder")
-    parser.add_argument("--share", type=float, default=1, help="of the training texts")
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     logging.basicConfig(format="%(message)s")
