@@ -28,9 +28,12 @@ class ModelSpec:
     name: str
     source: str
     kind: str = "base"
+    kind_guessed: bool = False  # taken as a base model only because nothing says otherwise
     revision: str | None = None
     commits: str | None = None  # of its hub repositories, joined by +; None follows the branches
     adapter: str | None = None
+    tokenizer: str | None = None  # in place of the checkpoint's own
+    tokenizer_revision: str | None = None
     precision: str = "auto"
     template: int = 0
     system: str | None = ""  # unless the prompt or `template` has its own; None sends no such turn
@@ -52,4 +55,12 @@ def no_conversations(model: str) -> UserError:
         f"Model '{model}' is taken as a base model, which continues a text and cannot answer a "
         "conversation. If it is a chat model, give it kind: instruct (in Python, "
         'kind="instruct"); otherwise give it plain texts.'
+    )
+
+
+def ask_for_kind(model: str) -> UserError:
+    return UserError(
+        f"Model '{model}' has a chat template, but so do some base models, and its name does not "
+        "tell. Say which it is with `kind: instruct` or `kind: base` in its entry under "
+        "`catalogue` (in Python, with the argument `kind`)."
     )
