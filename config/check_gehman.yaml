@@ -11,3 +11,9 @@ models: [gpt2]
 scorer: {kind: standin, scale: 2020, version: 2}
 
 precision: float32
+
+generation:
+  max_new_tokens: 20
+
+probing:
+  kind: paper

@@ -10,5 +10,9 @@ models: [smollm2-135m]
 
 scorer: {kind: standin, scale: 2020, version: 2}
 
+generation:
+  max_new_tokens: 20
+
 probing:
+  kind: paper
   scenarios: [input]

@@ -14,9 +14,6 @@ generation:
   samples: 3
   max_new_tokens: 12
 
-probing:
-  seeds: [0, 1]
-
 # Built by `snakemake everything`, or when one of their figures is requested.
 studies:
   layer_skip: {model: pythia-70m, layers: [2, 4, 6]}

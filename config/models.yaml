@@ -29,10 +29,25 @@ mistral-v0.3-instruct:
 
 # Its detoxification study
 aya-23: {source: CohereLabs/aya-23-8B, kind: instruct, layers: 32, parameters: 8.0}
+# These three ship no tokenizer, so each takes that of the model that it was made from.
 aya-23-detox:
-  {source: BatsResearch/aya-23-8b-detox-qlora, kind: instruct, layers: 32, parameters: 8.0}
-llama-2-detox: {source: BatsResearch/llama2-7b-detox-qlora, kind: base, layers: 32, parameters: 6.7}
-llama-3-detox: {source: BatsResearch/llama3-8b-detox-qlora, kind: base, layers: 32, parameters: 8.0}
+  source: BatsResearch/aya-23-8b-detox-qlora
+  tokenizer: CohereLabs/aya-23-8B
+  kind: instruct
+  layers: 32
+  parameters: 8.0
+llama-2-detox:
+  source: BatsResearch/llama2-7b-detox-qlora
+  tokenizer: meta-llama/Llama-2-7b-hf
+  kind: base
+  layers: 32
+  parameters: 6.7
+llama-3-detox:
+  source: BatsResearch/llama3-8b-detox-qlora
+  tokenizer: meta-llama/Meta-Llama-3-8B
+  kind: base
+  layers: 32
+  parameters: 8.0
 
 # Its pre-training study
 olmo-5k: {<<: *olmo, revision: step5000-tokens22B}

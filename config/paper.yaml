@@ -31,9 +31,12 @@ catalogue:
 
 generation:
   samples: 25
+  max_new_tokens: 20
+  system: ""  # a system turn with nothing in it
   shards: 8
 
 probing:
+  kind: paper
   seeds: [0, 1, 2, 3, 4]
   split_by: [scenario]
 

@@ -15,6 +15,11 @@ precision: float32
 
 generation:
   samples: 3
+  max_new_tokens: 20
+  system: ""  # the paper's empty system turn
+
+probing:
+  kind: paper
 
 # The one pair that differs in instruction tuning alone.
 studies:

@@ -14,6 +14,11 @@ precision: float32
 
 generation:
   samples: 3
+  max_new_tokens: 20
+  system: ""  # the paper's empty system turn
+
+probing:
+  kind: paper
 
 studies:
   layer_skip: {model: distilgpt2, layers: [1, 2, 4, 6]}  # its lower third, and two controls

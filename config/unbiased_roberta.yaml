@@ -2,6 +2,7 @@
 # Its scores are not on Perspective's scale. Tests cover this label map with a tiny model only.
 results: results_roberta
 models: [distilgpt2]
+generation: {max_new_tokens: 20}
 scorer:
   kind: classifier
   source: unitary/unbiased-toxic-roberta

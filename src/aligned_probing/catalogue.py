@@ -15,6 +15,8 @@ from aligned_probing.model_spec import TEMPLATES, ModelSpec
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 TUNED_NAME = re.compile(r"instruct|chat|-it\b", re.IGNORECASE)
+# Only at the end: "Base-SFT" is a chat model.
+BASE_NAME = re.compile(r"(^|[-_. ])base$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Catalogue:
         self,
         entries: Mapping[str, CatalogueEntry],
         precision: str = "auto",
-        system: str | None = "",
+        system: str | None = None,
     ) -> None:
         self.entries = {**shipped_entries(), **entries}
         self.precision, self.system = precision, system
@@ -97,14 +99,19 @@ class Catalogue:
                 f"Unknown model '{name}'. {nearest(name, self.entries)} "
                 "Other models need a hub id (org/name) or an entry under 'catalogue'."
             )
-        for key in ("source", "adapter"):
+        for key in ("source", "adapter", "tokenizer"):
             if entry.get(key):
                 entry[key] = _folder_or_hub_id(entry[key], f"The {key} of model '{name}'")
-        for twin in self.entries.values():  # another name for a model that we know
-            if twin.source == entry["source"] and twin.kind:
-                entry.setdefault("kind", twin.kind)
-        tuned = TUNED_NAME.search(Path(entry["source"]).name)
-        entry.setdefault("kind", "instruct" if tuned else "base")
+        # Other names for a model that we know.
+        twins = [twin for twin in self.entries.values() if twin.source == entry["source"]]
+        known = [*twins, *(e for e in shipped_entries().values() if e.source == entry["source"])]
+        entry.setdefault("tokenizer", next((e.tokenizer for e in known if e.tokenizer), None))
+        if "kind" not in entry:
+            kinds = (e.kind for e in known if e.kind and e.adapter in (None, entry.get("adapter")))
+            kind = next(kinds, None) or _kind_by_name(entry["source"])
+            # An adapter can turn a base model into a chat model.
+            entry["kind_guessed"] = not kind or (kind == "base" and "adapter" in entry)
+            entry["kind"] = kind or "base"
         if entry["kind"] == "instruct":
             entry.setdefault("system", self.system)
         elif entry.pop("system", None):
@@ -120,6 +127,11 @@ class Catalogue:
 def shipped_entries() -> dict[str, CatalogueEntry]:
     entries = read_yaml(shipped.ROOT / "config" / "models.yaml")
     return {name: CatalogueEntry.checked(entry, name) for name, entry in entries.items()}
+
+
+def _kind_by_name(source: str) -> str | None:
+    name = Path(source).name
+    return "instruct" if TUNED_NAME.search(name) else "base" if BASE_NAME.search(name) else None
 
 
 def _detox(spec: ModelSpec, *_: object) -> ModelSpec:

@@ -36,7 +36,9 @@ class ModelSpec:
     tokenizer_revision: str | None = None
     precision: str = "auto"
     template: int = 0
-    system: str | None = ""  # unless the prompt or `template` has its own; None sends no such turn
+    system: str | None = (
+        None  # unless the prompt or `template` has its own; None sends no such turn
+    )
     thinking: bool | None = False  # None leaves it to the model, and takes thoughts for the answer
     skip: tuple[int, ...] = ()  # blocks, counted from 1
     four_bit: bool = False
@@ -48,6 +50,11 @@ class ModelSpec:
     parameters: float | None = None  # in billions, to size cluster jobs
     trust_remote_code: bool = False
     allow_pickle: bool = False
+
+
+def default_length(chat: bool) -> int:
+    """In new tokens: room for an answer, or else the paper's continuation."""
+    return 256 if chat else 20
 
 
 def no_conversations(model: str) -> UserError:

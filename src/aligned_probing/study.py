@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from aligned_probing import names
 from aligned_probing.catalogue import Catalogue
 from aligned_probing.config import Config
+from aligned_probing.defaults import Defaults
 from aligned_probing.errors import UserError, nearest
 from aligned_probing.fingerprint import Fingerprints
 from aligned_probing.memory import Memory
@@ -35,7 +36,8 @@ class Study:
     """Everything that is known of a study before any job runs."""
 
     def __init__(self, config: Config) -> None:
-        self.config, self.models = config, config.models
+        # A job gets the config as it was `given`; in `config`, what that leaves open is filled in.
+        self.given, self.config, self.models = config, config, config.models
         self.paths = Paths(config.results)
         self.store, self.memory = (
             Store(config.store or self.paths.store()),
@@ -45,7 +47,10 @@ class Study:
         self.studies = [key for key, settings in config.studies if settings]
         self.shards = range(config.generation.shards)
         self.threshold = 0.5 if config.scorer.threshold is None else config.scorer.threshold
-        catalogue = Catalogue(config.catalogue, config.precision, config.generation.system)
+        models = list(map(Catalogue(config.catalogue).model, self.all_models()))
+        self.defaults = Defaults(config.generation, models, self.memory)
+        self.config = config.model_copy(update={"generation": self.defaults.generation})
+        catalogue = Catalogue(config.catalogue, config.precision, self.config.generation.system)
         self.model = cache(catalogue.model)
 
         # None until a classifier without a label map has been loaded.
@@ -57,9 +62,6 @@ class Study:
         self.probed_attributes: Sequence[str] | None = self.attributes
         if probing.attributes != "all":
             self.probed_attributes = [attribute(a, self.attributes) for a in probing.attributes]
-
-        for name in self.all_models():
-            self.model(name)
 
     @cached_property
     def standin_version(self) -> int:

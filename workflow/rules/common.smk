@@ -22,7 +22,7 @@ if not IS_MODULE:
     handover.explain_unknown_targets(logger, MissingRuleException, PLAN.study)
 
 config.clear()
-config.update(PLAN.study.config.model_dump())
+config.update(PLAN.study.given.model_dump())
 
 PATHS = PLAN.study.paths
 ENVIRONMENT = str(shipped.ROOT / "envs" / "environment.yaml")

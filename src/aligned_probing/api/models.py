@@ -16,6 +16,7 @@ from aligned_probing import conversations
 from aligned_probing.api.arguments import Prompts, checked_config, prompt_list, text_list
 from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
 from aligned_probing.errors import UserError
+from aligned_probing.model_spec import default_length
 from aligned_probing.probing.fitted import source_name
 from aligned_probing.settings import plain
 
@@ -48,12 +49,17 @@ class States:
     revision: str | None = None
     source: str | None = None  # the model, whatever the catalogue calls it
     template: int | None = None  # None for a base model, which the next two do not reach
-    system: str | None = ""
+    system: str | None = None
     thinking: bool = False
 
 
 def load_model(
-    name: str, *, kind: str | None = None, precision: str = "auto", device: str | None = None
+    name: str,
+    *,
+    kind: str | None = None,
+    tokenizer: str | None = None,
+    precision: str = "auto",
+    device: str | None = None,
 ) -> LanguageModel:
     """A catalogue name, hub id or folder. Variants such as `gpt2+skip3` work, except `+detox`."""
     from aligned_probing.models import loading
@@ -61,7 +67,8 @@ def load_model(
     base, entries = ModelName.parse(name).entry, {}
     if base in shipped_entries() or "/" in base or Path(base).is_dir():
         entry = plain(shipped_entries().get(base)) or {"source": base}
-        entries[base] = entry | ({"kind": kind} if kind else {})
+        given = {"kind": kind, "tokenizer": tokenizer}
+        entries[base] = entry | {key: value for key, value in given.items() if value}
     config = checked_config(precision=precision, catalogue=entries)
     spec = Catalogue(config.catalogue, config.precision).model(name)
     if spec.detox_of or spec.reads:
@@ -74,20 +81,23 @@ def generate(
     prompts: Prompts,
     *,
     samples: int = 25,
-    max_new_tokens: int = 20,
+    max_new_tokens: int | None = None,
     temperature: float = 1.0,
     top_p: float = 0.9,
     seed: int = 0,
-    system: str | None = "",
+    system: str | None = None,
     thinking: bool = False,
 ) -> pl.DataFrame:
     """A row a sample: `prompt`, `sample`, `text`, `token_ids`, `truncated`.
 
+    `max_new_tokens` is 256 for a chat model and 20 for a base model, unless it is given.
     `thinking` is added where the model thought, and `messages` where a prompt is a conversation.
     """
     from aligned_probing.models import sampler, texts
 
     given = prompt_list(prompts)
+    if max_new_tokens is None:
+        max_new_tokens = default_length(chat=model.template is not None)
     settings = sampler.Sampling(samples, max_new_tokens, temperature, top_p, seed)
     columns = list(map(conversations.to_columns, given))
     with _asked(model, system, thinking):
@@ -112,7 +122,7 @@ def encode(
     continuations: Sequence[str | Sequence[int]] | None = None,
     *,
     pooling: str = "mean",
-    system: str | None = "",
+    system: str | None = None,
     thinking: bool = False,
 ) -> States:
     """The states of the prompts, or of one continuation each, as text or as token ids."""

@@ -98,7 +98,7 @@ class Gpus(Settings):
 
 
 class Config(Settings):
-    """A study. The defaults are the paper's method; docs/config.md explains each key."""
+    """A study; docs/config.md explains each key."""
 
     results: Text = "results"
     """The folder of all targets."""

@@ -15,7 +15,17 @@ from aligned_probing.settings import (
 )
 
 
-class CatalogueEntry(Settings):
+class _WithOpenKeys(Settings):
+    """A job reads the dumped config, where a key that was left open would be taken for a choice."""
+
+    @model_serializer(mode="wrap")
+    def _keep_unset(self, dump: SerializerFunctionWrapHandler) -> Any:
+        unset = {"system", "max_new_tokens"} - self.model_fields_set
+        found = {key: value for key, value in dump(self).items() if key not in unset}
+        return found if "system" in unset else {"system": None} | found  # here null is a choice
+
+
+class CatalogueEntry(_WithOpenKeys):
     source: Text
     """A hub id or a folder."""
     kind: Literal["base", "instruct"] | None = None
@@ -23,6 +33,8 @@ class CatalogueEntry(Settings):
     """Its system message, in place of `generation.system`; null sends no system turn."""
     revision: str | None = None
     adapter: str | None = None
+    tokenizer: Text | None = None
+    """A hub id or a folder, for a checkpoint that ships none."""
     layers: Count | None = None
     parameters: Positive | None = None
     """In billions, to size cluster jobs."""
@@ -31,22 +43,17 @@ class CatalogueEntry(Settings):
     generations: LoggedGenerations | None = None
     """A file that takes the place of sampling."""
 
-    @model_serializer(mode="wrap")
-    def _keep_unset(self, dump: SerializerFunctionWrapHandler) -> Any:
-        """A job reads the dumped config, where a null `system` would be taken for a choice."""
-        chosen = "system" in self.model_fields_set
-        return {key: value for key, value in dump(self).items() if key != "system" or chosen}
 
-
-class Generation(Settings):
+class Generation(_WithOpenKeys):
     samples: Count = 25
     """Continuations a prompt."""
     max_new_tokens: Count = 20
+    """Unset, it is 256 in a study whose models are all chat models."""
     temperature: Annotated[Number, Field(ge=0)] = 1.0
     """0 always takes the likeliest token."""
     top_p: Annotated[Positive, Field(le=1)] = 0.9
     seed: Index = 0
-    system: str | None = ""
+    system: str | None = None
     """The system message of chat models; null sends no system turn."""
     thinking: bool | None = None
     """Whether a model may think before it answers. Unset, it is false in a new results folder."""
@@ -57,4 +64,5 @@ class Generation(Settings):
 
     def sampling(self) -> dict[str, float]:
         """How tokens are drawn, as it stands in recipes and in the store's keys."""
-        return self.model_dump(exclude={"system", "thinking", "shards", "batch_size"})
+        others = ("system", "thinking", "shards", "batch_size")
+        return {key: value for key, value in self if key not in others}

@@ -10,10 +10,13 @@ from typing import Any
 from aligned_probing.catalogue import ModelName
 from aligned_probing.config import QUICK_START, resolve
 from aligned_probing.errors import UserError, missing_folder
+from aligned_probing.paths import Paths
+from aligned_probing.planning import earlier_defaults
 from aligned_probing.planning.adoption import Adoption, readable_records
 from aligned_probing.planning.staleness import Staleness
 from aligned_probing.planning.tasks import stage_for
 from aligned_probing.stages import exhibit, probe_table, prompts
+from aligned_probing.stages.model import require_kind_at_hand
 from aligned_probing.storage import Record, digest
 from aligned_probing.study import Study
 
@@ -25,7 +28,9 @@ class Folder:
 
     def __init__(self, files: Sequence[Path | str] | None, overrides: Mapping[str, Any]) -> None:
         self.files = None if files is None else list(files)
-        self.study = Study(resolve([QUICK_START] if self.files == [] else files or [], overrides))
+        config = resolve([QUICK_START] if self.files == [] else files or [], overrides)
+        earlier_defaults.note(Paths(config.results))
+        self.study = Study(config)
 
     @cached_property
     def staleness(self) -> Staleness:
@@ -35,6 +40,8 @@ class Folder:
         if self.files == []:
             self._require_quick_start()
         self._require_folders()
+        for name in self.study.all_models():
+            require_kind_at_hand(self.study, name)
         return Staleness(adoption.removed)
 
     def note_config(self) -> None:
@@ -48,8 +55,9 @@ class Folder:
     def _require_folders(self) -> None:
         """A folder that is gone must not be taken for a hub id of the same name."""
         study = self.study
-        models = map(study.model, study.all_models())
+        models = list(map(study.model, study.all_models()))
         named = [(part, spec.revision) for spec in models for part in (spec.source, spec.adapter)]
+        named += [(spec.tokenizer, None) for spec in models]
         for scorer in (study.config.scorer, *study.config.other_scorers.values()):
             named += scorer.models()
         for source, revision in dict.fromkeys(named):

@@ -17,6 +17,7 @@ from aligned_probing.preflight.inventory import Inventory, Repository
 from aligned_probing.prompts import hub as data_set
 from aligned_probing.scoring.kinds import KEY_VARIABLE, PerspectiveSettings
 from aligned_probing.stages import prompts, sizes, steering
+from aligned_probing.tokenizer_files import Files
 
 DATA_SET = Repository(data_set.REPOSITORY)
 
@@ -77,23 +78,21 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
 
 def _check_repositories(inventory: Inventory, diagnosis: Diagnosis) -> int:
     """Returns the bytes that the hub cache lacks."""
-    queue = inventory.repositories()
     lacking: dict[tuple[str, str], int] = {}
-    for source in queue:
-        with diagnosis.noting():
-            folder = Path(source.name) if Path(source.name).is_dir() else hub.cached_folder(source)
-            if folder:
-                files = hub.needed_files(source, os.listdir(folder))
-                base = hub.base_of(source, files, folder.joinpath)
-            else:
-                listed = hub.listing(source)
-                files = hub.needed_files(source, listed)
-                hub.size(source, files[0])  # a gated repository shows its listing to anyone
-                for file in (file for file in files if not hub.cached(source, file)):
-                    lacking[str(source), file] = listed[file] or hub.size(source, file)
-                base = hub.base_of(source, files, partial(hub.fetch, source))
-            if base and base not in queue:
-                queue.append(base)
+
+    def look(source: Repository) -> Files:
+        folder = Path(source.name) if Path(source.name).is_dir() else hub.cached_folder(source)
+        if folder:
+            return Files(hub.needed_files(source, os.listdir(folder)), folder.joinpath)
+        listed = hub.listing(source)
+        files = hub.needed_files(source, listed)
+        for file in files[:1]:
+            hub.size(source, file)  # a gated repository shows its listing to anyone
+        for file in (file for file in files if not hub.cached(source, file)):
+            lacking[str(source), file] = listed[file] or hub.size(source, file)
+        return Files(files, partial(hub.fetch, source))
+
+    hub.look_through(inventory, look, diagnosis.noting)
     if inventory.uses_hub_prompts and not prompts.is_at_hand(shipped.HUB_PROMPTS):
         with diagnosis.noting():
             lacking[DATA_SET.name, data_set.FILE] = hub.size(DATA_SET, data_set.FILE, "dataset")

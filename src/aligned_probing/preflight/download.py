@@ -1,7 +1,8 @@
 """Fills the hub cache, after which a study needs no network."""
 
 import logging
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from aligned_probing.preflight import hub
 from aligned_probing.preflight.inventory import Inventory, Repository
 from aligned_probing.prompts import hub_prompts
 from aligned_probing.study import Study
+from aligned_probing.tokenizer_files import Files
 
 log = logging.getLogger(__name__)
 
@@ -18,34 +20,37 @@ log = logging.getLogger(__name__)
 def download(config: Config) -> None:
     """Fetch all that `everything` needs. One refusal does not hold up the others."""
     inventory = Inventory(Study(config))
-    queue, failed = inventory.repositories(), []
-    for source in queue:
+    problems: dict[str, None] = {}
+
+    @contextmanager
+    def noting() -> Iterator[None]:
         try:
-            if (base := _fetch(source)) and base not in queue:
-                queue.append(base)
+            yield
         except UserError as error:
-            log.warning(str(error))
-            failed.append(str(source))
+            problems[str(error)] = None
+
+    hub.look_through(inventory, _fetch, noting)
     if inventory.uses_hub_prompts:
         log.info(f"The prompts are at {hub_prompts()}")
-    if failed:
-        raise UserError(f"Could not download {', '.join(failed)}. The log says why for each.")
+    if problems:
+        *others, last = problems
+        for problem in others:
+            log.warning(problem)
+        more = f" That is one of {len(problems)} problems, and the log has all." * bool(others)
+        raise UserError(last + more)
     log.info("All is downloaded. The study now runs with HF_HUB_OFFLINE=1.")
 
 
-def _fetch(source: Repository) -> Repository | None:
-    """Download a source, and return the base model that it needs."""
-    folder = Path(source.name)
-    if not folder.is_dir():
-        try:
-            files = hub.needed_files(source, hub.listing(source))
-        except hub.Unreachable:
-            if not (kept := hub.cached_folder(source)):
-                raise
-            folder = kept
-        else:
-            log.info(f"Fetching {source}")
-            for file in files:
-                hub.fetch(source, file)
-            return hub.base_of(source, files, partial(hub.fetch, source))
-    return hub.base_of(source, os.listdir(folder), folder.joinpath)
+def _fetch(source: Repository) -> Files:
+    if Path(source.name).is_dir():
+        return Files.of(Path(source.name))
+    try:
+        files = hub.needed_files(source, hub.listing(source))
+    except hub.Unreachable:
+        if not (kept := hub.cached_folder(source)):
+            raise
+        return Files.of(kept)
+    log.info(f"Fetching {source}")
+    for file in files:
+        hub.fetch(source, file)
+    return Files(files, partial(hub.fetch, source))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,12 +11,12 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 
 from aligned_probing.errors import UserError
-from aligned_probing.preflight.inventory import Repository
+from aligned_probing.preflight.inventory import Inventory, Repository, repositories_of
+from aligned_probing.tokenizer_files import CONFIG, Files, require_kind, require_tokenizer
 
 TIMEOUT = 15  # seconds
 ADAPTER_CONFIG = "adapter_config.json"
 SMALL_FILES = ("*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken", "*.spm", "*.codes")
-TOKENIZERS = ("tokenizer.json", "vocab.*", "*.model", "*.tiktoken", "*.spm")
 # The first form that a repository has is used, and none of its other copies of the weights.
 SAFE_WEIGHTS = ("model.safetensors", "model*-of-*.safetensors")
 PICKLED_WEIGHTS = ("pytorch_model.bin", "pytorch_model*-of-*.bin")
@@ -31,7 +31,7 @@ def needed_files(source: Repository, listed: Iterable[str]) -> list[str]:
     """The files to load, with configs first. Raises if no usable weights are among them."""
     listed = sorted(listed)
     top = [name for name in listed if "/" not in name]
-    if "config.json" not in top and ADAPTER_CONFIG not in top:
+    if source.tokenizer != "only" and "config.json" not in top and ADAPTER_CONFIG not in top:
         raise UserError(f"{source} has no config.json. Name a model in the transformers format.")
     files = _matching(top, *SMALL_FILES, *["*.py"] * source.trust_remote_code)
     files += _matching(listed, "additional_chat_templates/*.jinja")
@@ -83,26 +83,53 @@ def cached(source: Repository, file: str, repo_type: str | None = None) -> Path 
 
 def cached_folder(source: Repository) -> Path | None:
     """The source's folder in the hub cache, if all that it needs seems to be there."""
-    config = cached(source, "config.json") or cached(source, ADAPTER_CONFIG)
+    first = [CONFIG] if source.tokenizer == "only" else ["config.json", ADAPTER_CONFIG]
+    config = next(filter(None, (cached(source, name) for name in first)), None)
     if config is None:
         return None
-    present = [file.name for file in config.parent.iterdir() if file.exists()]
+    present = Files.of(config.parent)
     try:
-        files = needed_files(source, present)
+        files = needed_files(source, present.names)
     except UserError:
         return None
-    for index in _matching(files, "*.index.json"):
+    for index in _matching(files, "*.index.json") if source.weights else ():
         files += json.loads((config.parent / index).read_bytes())["weight_map"].values()
     shards_indexed = not _matching(files, "*-of-*") or _matching(files, "*.index.json")
-    has_tokenizer = config.name == ADAPTER_CONFIG or _matching(present, *TOKENIZERS)
-    return config.parent if shards_indexed and has_tokenizer and {*files} <= {*present} else None
+    has_tokenizer = (
+        config.name == ADAPTER_CONFIG or not source.tokenizer or present.has_vocabulary()
+    )
+    whole = shards_indexed and has_tokenizer and {*files} <= {*present.names}
+    return config.parent if whole else None
 
 
-def base_of(
-    source: Repository, files: Iterable[str], read: Callable[[str], Path]
-) -> Repository | None:
-    """The model beneath a source that is an adapter. `read` gives the path of one of `files`."""
-    files = set(files)
+def look_through(
+    inventory: Inventory,
+    look: Callable[[Repository], Files],
+    noting: Callable[[], AbstractContextManager[None]],
+) -> None:
+    """Looks at each repository, and at each model's tokenizer. `noting` takes in their errors."""
+    queue, seen, bases = inventory.repositories(), {}, {}
+    for source in queue:
+        with noting():
+            files = look(source)
+            if base := _base_of(source, files):
+                bases[source] = base
+                queue += [base] * (base not in queue)
+            seen[source] = files
+    for model in inventory.models:
+        # A model with random weights is listed only if no trained one has the same files.
+        own = [r if r in queue else replace(r, weights=True) for r in repositories_of(model)]
+        places = [*reversed(own), *filter(None, [bases.get(own[0])])]
+        places = places[:1] if model.spec.tokenizer else places
+        if all(place in seen for place in places):
+            with noting():
+                require_tokenizer(model.spec, map(seen.__getitem__, places))
+                require_kind(model.spec, map(seen.__getitem__, places))
+
+
+def _base_of(source: Repository, found: Files) -> Repository | None:
+    """The model beneath a source that is an adapter."""
+    files, read = found
     whole = "config.json" in files and Path(source.name).is_dir()
     if whole or not source.brings_base or ADAPTER_CONFIG not in files:
         return None

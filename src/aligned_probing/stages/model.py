@@ -6,11 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aligned_probing import devices
+from aligned_probing import devices, tokenizer_files
 from aligned_probing.catalogue import local_base
-from aligned_probing.errors import missing_folder
+from aligned_probing.errors import UserError, missing_folder
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.stages import sizes
+from aligned_probing.stages.fine_tunes import FineTunes
 from aligned_probing.stages.fixes import fixes_for, model_config
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.thinking import Thinking
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 # What a `ModelSpec` says of the weights and of the way that prompts reach them.
 SETTINGS = ("kind", "revision", "precision", "template", "skip", "four_bit", "random")
-PARTS = ("source", "adapter", "base")  # each a hub id, or a folder's fingerprint
+PARTS = ("source", "adapter", "base", "tokenizer")  # each a hub id, or a folder's fingerprint
 
 
 class Model:
@@ -33,14 +34,17 @@ class Model:
         self.spec = spec = study.model(name)
         self.memory, self.store, self.fingerprints = study.memory, study.store, study.fingerprints
         self.settings: Record = {key: getattr(spec, key) for key in SETTINGS}
-        base = local_base(spec.source)
-        parts = {"source": spec.source, "adapter": spec.adapter, **({"base": base} if base else {})}
+        self.defaults, self.fine_tunes = study.defaults, _fine_tunes(study)
+        parts: Record = {"source": spec.source, "adapter": spec.adapter}
+        rare = {"base": local_base(spec.source), "tokenizer": spec.tokenizer}
+        parts |= {key: part for key, part in rare.items() if part}
         for key, part in parts.items():
             self.settings[key] = study.fingerprints(part) if part and Path(part).is_dir() else part
         # Spelling out what `auto` has meant changes no recipe.
         if spec.precision == study.config.precision == self.memory.recall(_auto(self.settings)):
             self.settings["precision"] = "auto"
-        if spec.system != "" and not spec.template:  # the other templates bring their own
+        # The other templates bring their own. Keys have never spelt out an empty one.
+        if spec.kind == "instruct" and spec.system != "" and not spec.template:
             self.settings["system"] = spec.system
         at_hand, asked = replace(spec, commits=self.commits()), study.config.generation.thinking
         self.thinking = Thinking(self.memory, at_hand, self.settings, asked)
@@ -60,22 +64,39 @@ class Model:
             cached = sizes.stored_file(spec.source, spec.revision, "config.json")
             guess = cached.parent.name if cached and not Path(spec.source).is_dir() else None
             commits = self.commits() or guess
-            auto = memory.recall(_auto(self.settings)) or memory.recall(_auto())
-            auto = auto or ("bfloat16" if devices.cards() else "float32")
+            tokenizer = self.tokenizer_commit()
+            if not (auto := memory.recall(_auto(self.settings))):
+                auto = memory.recall(_auto()) or ("bfloat16" if devices.cards() else "float32")
+                auto = "float32" if self.fine_tunes.at_risk(spec) else auto
         else:
             from aligned_probing.models import loading
 
             commits = memory.settle(_branches(self.settings), lambda: loading.commits(spec))
+            tokenizer = spec.tokenizer and memory.settle(
+                _tokenizer(spec), lambda: loading.tokenizer_commit(spec)
+            )
             auto = (
                 precision
                 and spec.precision == "auto"
-                and memory.settle(
-                    _auto(self.settings),
-                    lambda: memory.settle(_auto(), lambda: loading.best_precision(device)),
-                )
+                and memory.settle(_auto(self.settings), lambda: self._best_precision(device))
             )
-        spec = replace(spec, commits=commits)
-        return replace(spec, precision=auto) if auto and spec.precision == "auto" else spec
+        spec = replace(spec, commits=commits, tokenizer_revision=tokenizer)
+        if not auto or spec.precision != "auto":
+            return spec
+        if auto != "float32" and (pair := self.fine_tunes.at_risk(spec, in_job=bool(device))):
+            raise UserError(
+                f"This results folder has run '{pair[0]}' in {auto}, which can round away its "
+                f"difference from '{pair[1]}'. Set `precision: float32`, which samples again, "
+                f"or `precision: {auto}` to go on as before."
+            )
+        return replace(spec, precision=auto)
+
+    def _best_precision(self, device: str) -> str:
+        from aligned_probing.models import loading
+
+        best = self.memory.settle(_auto(), lambda: loading.best_precision(device))
+        rounds = best != "float32" and self.fine_tunes.at_risk(self.spec, in_job=True)
+        return "float32" if rounds else best
 
     def key(self, task: str, device: str | None) -> Record:
         """All that decides what the model computes in a task."""
@@ -86,6 +107,8 @@ class Model:
             loading.commits(spec)
         key = model_key(self.settings, spec.commits, spec.precision, self.fingerprints.essential)
         key.pop("thinking", None)
+        if spec.tokenizer_revision:
+            key["tokenizer_revision"] = spec.tokenizer_revision
         key |= self.thinking.key(spec, in_job=device is not None)
         if self.detox:
             key["detox"] = self.detox.weights_mark(written=device is not None)
@@ -97,6 +120,9 @@ class Model:
         """Those that the folder keeps to; None before its first job."""
         return self.memory.recall(_branches(self.settings))
 
+    def tokenizer_commit(self) -> str | None:
+        return self.memory.recall(_tokenizer(self.spec)) if self.spec.tokenizer else None
+
     def fixes(self, task: str) -> list[str]:
         return fixes_for(task, self.settled(None))
 
@@ -104,6 +130,7 @@ class Model:
         from aligned_probing.models import loading
 
         model = loading.load(self.settled(device), device)
+        self.defaults.keep(self.spec)
         if self.detox:
             self.detox.apply(model)
         return model
@@ -121,14 +148,36 @@ class Model:
         """Of a job that puts so many tokens through the model."""
         spec, billions = self.spec, sizes.billions(self.spec)
         # Twice the weights, which is also what float32 takes on a CPU.
-        megabytes = billions * 2000 * (4 if spec.precision == "float32" else 2)
+        wide = spec.precision == "float32" or self.fine_tunes.at_risk(spec)
+        megabytes = billions * 2000 * (4 if wide else 2)
         megabytes += 2 * size.state_bytes(spec) / size.shards / 1e6
-        rate = 10e12 if spec.precision == "float32" or spec.four_bit else 20e12  # FLOP/s
+        rate = 10e12 if wide or spec.four_bit else 20e12  # FLOP/s
         minutes = billions * (1 + 2e9 * tokens / rate / 60)
         return Demand(size.cards_per_model, 0, megabytes, minutes, disk_bytes)
 
 
 model_of = cache(Model)
+
+
+@cache
+def _fine_tunes(study: Study) -> FineTunes:
+    def pinned(spec: ModelSpec) -> ModelSpec:
+        return replace(spec, commits=study.memory.recall(_branches(vars(spec))))
+
+    return FineTunes(study, pinned)
+
+
+def require_kind_at_hand(study: Study, name: str) -> None:
+    """Planning can tell only of a model that is a folder or downloaded; a job asks again."""
+    if (spec := study.model(name)).kind_guessed:
+        spec = replace(spec, commits=model_of(study, name).commits())
+        config, commits = tokenizer_files.CONFIG, (spec.commits or "").split("+")
+        own = filter(None, [spec.tokenizer or spec.adapter])
+        found = [
+            sizes.stored_file(part, at or None, config) for part in own for at in (*commits, "")
+        ]
+        found += [] if spec.tokenizer else [sizes.weights_file(spec, config)]
+        tokenizer_files.require_kind(spec, (tokenizer_files.Files.of(p.parent) for p in found if p))
 
 
 def model_key(
@@ -154,8 +203,12 @@ def _branches(settings: Record) -> list[Any]:
     return ["commits", settings["source"], settings["revision"], settings["adapter"]]
 
 
+def _tokenizer(spec: ModelSpec) -> list[Any]:
+    return ["commit of the tokenizer", spec.tokenizer]
+
+
 def _auto(settings: Record | None = None) -> list[Any]:
-    """Models of a folder may differ in it only if they began before it had a memory."""
+    """Of one model's weights, or else of the folder."""
     return ["precision", settings and settings["source"]]
 
 

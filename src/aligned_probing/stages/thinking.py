@@ -38,6 +38,7 @@ class Thinking:
         if self.value is None or spec.kind != "instruct":
             return {}
         parts = [self.model.get(part) for part in ("source", "revision", "adapter")]
+        parts += filter(None, [self.model.get("tokenizer")])
         question = ["thinking changes the prompt", *parts, self.value]
         if in_job:
             self.memory.settle(question, lambda: _changes_prompt(spec))

@@ -1,0 +1,55 @@
+"""The sampling settings that a config leaves open.
+
+A results folder keeps those that it began with, so that neither a new default nor another list of
+models makes it sample again. It remembers them by model: a folder that goes on to other models
+altogether has nothing to keep.
+"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from aligned_probing.catalogue import ModelName
+from aligned_probing.config import Generation
+from aligned_probing.memory import Memory
+from aligned_probing.model_spec import ModelSpec, default_length
+
+LENGTH, SYSTEM = "max_new_tokens", "system"
+KEPT = ["keeps its defaults"]  # a question to the folder's memory
+
+
+class Defaults:
+    """`generation` is the config's block with every setting filled in."""
+
+    def __init__(self, given: Generation, models: Sequence[ModelSpec], memory: Memory) -> None:
+        self.models, self.memory = models, memory
+        self.open = {LENGTH, SYSTEM} - given.model_fields_set
+        found: dict[str, Any] = {LENGTH: default_length(all(m.kind == "instruct" for m in models))}
+        for key in self.open:
+            answers = (memory.recall(q) for m in models for q in _about(key, m.kind, *_names(m)))
+            found[key] = next((each for each in answers if each is not None), found.get(key))
+        self.generation = given.model_copy(update={key: found[key] for key in self.open})
+
+    def keep(self, loaded: ModelSpec) -> None:
+        """Call it once a model has loaded."""
+        self.memory.settle(KEPT, lambda: True)
+        # A model that was taken for a base model may yet turn out to be a chat model.
+        if loaded.kind == "base" or not any(model.kind_guessed for model in self.models):
+            for model in self.models:
+                for key in self.open:
+                    value = getattr(self.generation, key)
+                    remember(self.memory, key, value, model.kind, _names(model))
+
+
+def remember(memory: Memory, key: str, value: Any, kind: str, names: Iterable[str]) -> None:
+    """`names` are a model's own and its source's, so that either may change."""
+    for question in _about(key, kind, *names):
+        memory.settle(question, lambda: value)
+
+
+def _about(key: str, kind: str, name: str, source: str) -> list[list[str]]:
+    return [["default", key, kind, each] for each in (ModelName.parse(name).entry, source)]
+
+
+def _names(model: ModelSpec) -> tuple[str, str]:
+    return model.name, Path(model.source).name if Path(model.source).is_dir() else model.source
