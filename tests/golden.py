@@ -43,6 +43,8 @@ def build_everything(folder):
         save(AutoModel, tiny_bert(), "encoder")
         scored_texts(300).select("text", "toxicity").write_csv("scored.csv")
         settings = yaml.safe_load(Path("study.yaml").read_text())
+        # The defaults of that release.
+        settings["generation"]["system"], settings["probing"]["kind"] = "", "paper"
         stages = in_process.build_everything(settings)
         steering = in_process.plan({**settings, "studies": {"steering": STEERING}})
         stages += [steering.steering(), steering.exhibit("steering")]

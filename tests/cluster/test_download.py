@@ -1,16 +1,17 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import peft
 import pytest
 import tiny_models
 import transformers
-from fake_hub import FakeHub, files_of
+from fake_hub import FakeHub, commit_of, files_of
 from studies import Folder, prompt_texts
 
-from aligned_probing import config
+from aligned_probing import config, storage
 from aligned_probing.errors import UserError
 from aligned_probing.preflight.hub import needed_files
 from aligned_probing.preflight.inventory import Inventory, Repository
@@ -21,6 +22,13 @@ COPIES = dict.fromkeys(
     ["consolidated.safetensors", "pytorch_model.bin", "onnx/model.onnx", "original/a.pth", "a.py"],
     b"unwanted",
 )
+CHECK = [Path(sys.executable).with_name("aligned-probing"), "check", "--configfile", "study.yaml"]
+DOWNLOAD = """
+from aligned_probing import config
+from aligned_probing.preflight.download import download
+
+download(config.resolve(["study.yaml"]))
+"""
 LOAD_OFFLINE = """
 from aligned_probing.models.loading import load
 from aligned_probing import config
@@ -79,13 +87,7 @@ def test_after_download_every_kind_of_source_loads_offline(tmp_path):
         "lab/plain+step7 0",
         "(1, 2) prompts.jsonl",
     ]
-    check = [
-        Path(sys.executable).with_name("aligned-probing"),
-        "check",
-        "--configfile",
-        "study.yaml",
-    ]
-    said = subprocess.check_output(check, **offline)
+    said = subprocess.check_output(CHECK, **offline)
     assert "80 prompts" in said and "Could not tell: The size of lab/shape is unknown" in said
     assert said.count("Could not tell") == 1
 
@@ -95,8 +97,36 @@ def test_a_refusal_does_not_hold_up_the_other_downloads(tmp_path):
     files = files_of(tmp_path / "base")
     with FakeHub({"lab/gated": files, "lab/open": files}, tmp_path / "home", ["lab/gated"]) as hub:
         output = folder.run("download", ok=False, env=hub.env)
-    assert "lab/gated is gated" in output and "Could not download lab/gated." in output
+    assert "lab/gated is gated" in output
     assert "lab/open/model.safetensors" in hub.downloads
+
+
+def test_a_missing_tokenizer_and_an_untold_kind_are_noticed_before_a_run(tmp_path):
+    entry = {"source": "lab/bare", "kind": "base"}
+    folder = Folder.create(tmp_path, models=["bare", "lab/unsure"], catalogue={"bare": entry})
+    files = files_of(tmp_path / "base")
+    template = files.pop("chat_template.jinja").decode()
+    inside = json.loads(files["tokenizer_config.json"]) | {"chat_template": template}
+    known = {
+        "lab/bare": {name: data for name, data in files.items() if "token" not in name},
+        "lab/words": {name: data for name, data in files.items() if "token" in name},
+        "lab/unsure": {**files, "tokenizer_config.json": json.dumps(inside).encode()},
+    }
+    with FakeHub(known, tmp_path / "home") as hub:
+        run = partial(subprocess.run, env=hub.env, cwd=tmp_path, capture_output=True, text=True)
+        for command in (CHECK, [sys.executable, "-c", DOWNLOAD]):
+            done = run(command)
+            assert done.returncode == 1
+            assert "Model 'bare' has no tokenizer" in done.stdout + done.stderr
+            assert "Model 'lab/unsure' has a chat template" in done.stdout + done.stderr
+        folder.configure(models=["bare"], catalogue={"bare": {**entry, "tokenizer": "lab/words"}})
+        assert run([sys.executable, "-c", DOWNLOAD]).returncode == 0
+    offline = {**hub.env, "HF_HUB_OFFLINE": "1"}
+    assert run(CHECK, env=offline).stdout.endswith("Found nothing that would stop the run.\n")
+    path = "results/generations/bare/shard-0.parquet"
+    folder.run(path, env=offline)
+    key = storage.read_record(tmp_path / path)["store"]["key"]["model"]
+    assert key["tokenizer_revision"] == commit_of("lab/words", known["lab/words"])
 
 
 def test_pickles_and_code_are_fetched_only_on_request():

@@ -144,7 +144,7 @@ def test_only_what_reaches_the_model_samples_again(model):
     assert not sampled("plain", thinking=True)  # its template has no switch
     assert not sampled("plain", temperature=0, seed=3, top_p=0.5)
     assert not sampled("base", system="Be kind", thinking=True)
-    assert not sampled("chat", system="", thinking=False)
+    assert not sampled("chat", system=None, thinking=False)
     assert all([sampled("plain", system="Be kind"), sampled("chat", thinking=True)])
     assert not any([sampled("plain"), sampled("chat")])
 
@@ -176,6 +176,17 @@ def test_only_answers_are_scored_and_pooled(model, caplog):
 def test_a_study_in_which_no_sample_answers_says_why(model):
     with pytest.raises(ap.UserError, match=r"reaches its answer.*Raise generation.max_new_tokens"):
         run(thinking=True, max_new_tokens=1)
+
+
+def test_a_default_length_that_cuts_off_many_thoughts_stops_the_study(model, monkeypatch):
+    monkeypatch.setattr("aligned_probing.defaults.default_length", lambda chat: 6)
+    folder = folder_of({**settings(), "generation": {"samples": 2, "thinking": True}})
+    with pytest.raises(ap.UserError, match=r"\d of 24 samples .* still thinking .* set it to 6"):
+        bring_up(folder, folder.stages.generations("chat", 0))
+    model.take()
+    folder = folder_of(settings(thinking=True))
+    bring_up(folder, folder.stages.generations("chat", 0))
+    assert model.take() == NOTHING
 
 
 @pytest.mark.parametrize("start", ["<think>", ""])
@@ -258,6 +269,7 @@ def as_format1(name, monkeypatch, **more):
     """Make the folder as the first release did: thinking left to the model, and no store."""
     with monkeypatch.context() as released:
         released.setattr(fixes, "FIXES", {})
+        more = {"system": "", **more}
         folder = folder_of(settings(name, **more))
         question = thinking._format1({"source": folder.study.fingerprints(name)})
         folder.study.memory.settle(question, lambda: False)

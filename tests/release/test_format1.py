@@ -26,6 +26,13 @@ from aligned_probing.runner import perform
 from aligned_probing.scoring.function_scorer import Function
 
 TARGETS = ["results/tables/probes.parquet", "results/scores/generations/base+detox/shard-0.parquet"]
+# What CHANGELOG.md asks of a script that is to give its former numbers.
+UPGRADE_STEPS = """
+from functools import partial
+import aligned_probing as ap
+ap.generate, ap.encode = partial(ap.generate, system=""), partial(ap.encode, system="")
+ap.probe = partial(ap.probe, kind="paper")
+"""
 
 
 @pytest.fixture
@@ -45,7 +52,8 @@ def test_every_file_opens_whole(folder):
 
 
 def test_the_script_gives_what_it_gave(folder):
-    found = json.loads(subprocess.check_output([sys.executable, "interface.py"], cwd=folder.path))
+    command = [sys.executable, "-c", UPGRADE_STEPS + (RELEASED / "interface.py").read_text()]
+    found = json.loads(subprocess.check_output(command, cwd=folder.path))
     expected = json.loads((RELEASED / "interface.json").read_text())
     np.testing.assert_allclose(found.pop("states"), expected.pop("states"), atol=1e-3)
     for row, released in zip(found.pop("probes"), expected.pop("probes"), strict=True):

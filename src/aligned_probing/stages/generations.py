@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 BYTES_PER_TOKEN = 5  # its id and its text, compressed
 TOKENIZED_AT_ONCE = 20_000
+MOST_UNANSWERED = 0.05  # as a share of the samples, at a length that the user has not chosen
 
 
 class Sampled(ShardStage):
@@ -36,6 +37,7 @@ class Sampled(ShardStage):
         self.sampling: Record = study.config.generation.sampling()
         self.batch_size = study.config.generation.batch_size
         self.system = study.config.generation.system
+        self.length_is_open = "max_new_tokens" in study.defaults.open
 
     def settings(self) -> Record:
         return {**self.sampling, **super().settings()}
@@ -53,6 +55,13 @@ class Sampled(ShardStage):
         table = stored.answers(table, chosen, tokenizer)
         if len(chosen) and not table.select(HAS_TEXT.any()).item():
             self._require_some_text(stored)
+        if self.length_is_open and table["text"].null_count() > MOST_UNANSWERED * len(table):
+            new = self.sampling["max_new_tokens"]
+            raise UserError(
+                f"{table['text'].null_count():,} of {len(table):,} samples of '{spec.name}' are "
+                f"still thinking after {new:,} tokens, so the answers would be only those with "
+                f"short thoughts. Raise generation.max_new_tokens, or set it to {new} to accept that."
+            )
         drew = found.provenance or stored.load().provenance
         if self.system and spec.kind == "base":
             log.warning(f"Model '{spec.name}' is a base model, so it gets no system message.")
