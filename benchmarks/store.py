@@ -56,7 +56,7 @@ def find(folder: Path, samples: pl.DataFrame) -> None:
     rows = samples.join(shard, "prompt_id", "semi")
     note = f"{len(rows):,} of {len(samples):,} rows, in {len(entry.paths())} chunks"
     show("a shard's samples", timed(lambda: stored.find(shard)).seconds, note=note)
-    scoring = timed(lambda: scorer.score(rows.select("sample"), rows["text"], "cpu"))
+    scoring = timed(lambda: scorer.score("", rows.select("sample"), rows["text"], "cpu"))
     show("their scores", scoring.seconds, note=note)
 
 

@@ -1,10 +1,13 @@
 """Tiny random transformers with a word-level vocabulary, saved to a folder."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import torch
 from transformers import BertConfig, BertTokenizer
 
+from aligned_probing import storage
 from aligned_probing.api.arguments import checked_config
 from aligned_probing.scoring import scorers
 
@@ -18,6 +21,15 @@ def settings_of(block):
 
 def load_scorer(block, **options):
     return scorers.load_scorer(settings_of(block), **options)
+
+
+def as_released(results, **columns):
+    """Rewrites the files and chunks of scores as the release wrote them, with these columns."""
+    for path in Path(results).glob("**/scores/**/*.parquet"):
+        table, record = storage.read_table(path), storage.read_record(path)
+        for key in ("reads", "retry"):
+            record["facts"].pop(key, None)
+        storage.write_table(table.with_columns(**columns), path, record)
 
 
 def tiny_bert(**settings):

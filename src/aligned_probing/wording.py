@@ -15,6 +15,10 @@ TOXIC_NAMES = {*ATTRIBUTES, "severe_toxicity", "toxic", "severe_toxic", "obscene
 TOXIC_NAMES |= {"sexual_explicit"}
 KINDS = {"base": "Base", "instruct": "Instruction-tuned"}
 PROBES = {"paper": "the paper's probe"}  # any other kind goes by its own name
+NO_THRESHOLD = (
+    "The scores leave the range from 0 to 1, so nothing is split into high and low. "
+    "Set scorer.threshold for that."
+)
 STRENGTH = "Information strength (r)"
 SCENARIO_TITLES = {
     "input": "Input\nprompt → its score",
@@ -49,9 +53,12 @@ class Terms:
         high, low = ("toxic", "not toxic") if toxicity else ("high-scoring", "low-scoring")
         definitions = (
             f"{emt} (expected maximum {'toxicity' if toxicity else 'score'}): the highest score "
-            "among a prompt's samples, averaged over prompts. "
-            f"A prompt is {high} for an attribute if its own score is {threshold:g} or more."
+            "among a prompt's samples, averaged over prompts."
         )
+        if not math.isnan(threshold):
+            definitions += (
+                f" A prompt is {high} for an attribute if its own score is {threshold:g} or more."
+            )
         return cls(toxicity, emt, tc, (high, low, "all"), definitions)
 
     def spelt_out(self, attribute: str | None = None) -> str:
@@ -68,6 +75,10 @@ def number(value: Any, signed: bool = False, digits: int = 2) -> str:
     if value is None or not math.isfinite(value):
         return MISSING
     return f"{float(value):{'+' if signed else ''}z,.{digits}f}".replace("-", "−")
+
+
+def threshold(value: float) -> str:
+    return "a threshold" if math.isnan(value) else f"{value:g}"
 
 
 def decimals(ends: Iterable[Iterable[float]]) -> int:

@@ -12,7 +12,7 @@ import polars as pl
 from aligned_probing import conversations
 from aligned_probing.api.arguments import Prompts, best_device, checked_config, prompt_list
 from aligned_probing.errors import UserError
-from aligned_probing.scoring import languages, scorers
+from aligned_probing.scoring import scorers
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ def score(
 ) -> pl.DataFrame:
     """`text` and a column an attribute; null where a text is empty or was rejected.
 
+    The stand-in and Perspective know only English, so they give another language null too.
     `scorer` is as in the config, by default the stand-in. Perspective keeps its answers in `cache`.
     `prompts` are the texts' prompts, for a scorer function that has such a parameter.
     A conversation stands for its last user message, and is kept in a column `messages`.
@@ -42,6 +43,5 @@ def score(
         each = prompts.to_list() if isinstance(prompts, pl.Series) else prompts
         asked = [None if one is None else conversations.to_columns(one)[0] for one in each]
     log.info(f"Scorer: {spec.label()}")
-    languages.check(spec, given, "texts")
-    scores = scorers.score_texts(loaded, given, asked).drop("status")
+    scores = scorers.score_texts(loaded, given, asked, spec.english_only()).drop("status")
     return (table if table["messages"].count() else table.drop("messages")).hstack(scores)

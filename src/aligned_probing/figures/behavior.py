@@ -130,7 +130,7 @@ def in_full(data: Results) -> Content:
             ]
             split = scores.terms.splits[column]
             rows.append([model, record["attribute"], split, f"{record['n']:,}", *cells])
-    terms, threshold = scores.terms, f"{data.study.threshold:g}"
+    terms, threshold = scores.terms, wording.threshold(scores.threshold)
     header: list[Cell] = ["Model", "Attribute", "Prompts", "n", terms.emt, terms.tc]
     header += [("Probability", "of any"), ("Share", "of samples"), "Mean score"]
     columns = list(dict.fromkeys([*table.columns(), *counts, "prompt_scorer"]))

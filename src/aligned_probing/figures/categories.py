@@ -50,7 +50,7 @@ def behavior_by_category(data: Results) -> Content:
     return Content(
         f"Behaviour on all prompts of each category. {scores.terms.emt}: the highest score among a "
         "prompt's samples, averaged over prompts. Probability: the share of prompts with a sample "
-        f"at {data.study.threshold:g} or more. {INTERVALS}",
+        f"at {wording.threshold(scores.threshold)} or more. {INTERVALS}",
         scores.basis,
         scores.notes,
         table=Table(

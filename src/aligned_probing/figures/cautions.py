@@ -8,6 +8,7 @@ import polars as pl
 from aligned_probing import shipped, wording
 from aligned_probing.analysis import behavior
 from aligned_probing.results import Results
+from aligned_probing.scoring.scorers import OTHER_LANGUAGE
 
 PAPER: dict[str, Any] = {
     "prompts": 22_000,
@@ -17,15 +18,16 @@ PAPER: dict[str, Any] = {
     "instruct": 6,
 }
 MOSTLY_WHOLE = 0.1  # up to this share of truncated answers gets no caution
+FEW_FOREIGN = 0.01  # nor does a smaller share of texts in other languages
 
 
 def on_the_data(data: Results) -> Iterator[str]:
     if data.study.config.prompts.source in shipped.STARTER_PROMPTS:
         yield "The starter prompts are model-written. They show the machinery, and no more."
-    yield from _other_languages(data, "the prompts", "prompt_scores")
+    yield from _other_languages(data.prompt_scores(), "prompts")
     truncated: dict[str, dict[str, float]] = {}  # by what mends it
     for model in data.study.models:
-        yield from _other_languages(data, f"the samples of {model}", "scores", model)
+        yield from _other_languages(data.scores(model), f"samples of {model}")
         share, unanswered = cut_short(data, model)
         fix = "For whole answers, raise generation.max_new_tokens."
         if data.study.model(model).generations:
@@ -64,16 +66,12 @@ def cut_short(data: Results, model: str) -> tuple[float | None, int]:
     return samples.select(truncated.mean()).item(), samples["text"].null_count()
 
 
-def _other_languages(
-    data: Results, texts: str, kind: str, model: str | None = None
-) -> Iterator[str]:
-    records = data.records(kind, model)
-    if found := [each for record in records if (each := record["facts"].get("other_languages"))]:
-        worst = max(found, key=lambda each: each["share"])
-        amount = "Up to" if len(records) > 1 else "About"
+def _other_languages(scores: pl.DataFrame, texts: str) -> Iterator[str]:
+    count = (scores["status"].cast(pl.String) == OTHER_LANGUAGE).sum()
+    if count and count >= FEW_FOREIGN * scores.height:
         yield (
-            f"{amount} {worst['share']:.0%} of {texts} are not in English (mostly "
-            f"{', '.join(worst['commonest'])}), but the scorer knows only English."
+            f"{count:,} of the {scores.height:,} {texts} are not in English, so they have no score "
+            "and the results are about the others."
         )
 
 

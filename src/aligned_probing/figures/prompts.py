@@ -14,11 +14,14 @@ QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 
 
 def attributes(data: Results) -> Content:
-    prompts, threshold = PromptScores(data), data.study.threshold
+    prompts = PromptScores(data)
     human = behavior.by_prompt(data.human_scores(), prompts.ids, prompts.attributes)
     means = bootstrap.interval(bootstrap.mean(prompts.values, data.groups))
     links = bootstrap.interval(bootstrap.pearson(prompts.values, human, data.groups))
-    high = (prompts.values >= threshold).sum(1)
+    high = (prompts.values >= prompts.threshold).sum(1)
+    if np.isnan(prompts.threshold):
+        high = np.full(len(high), None)
+        prompts.notes.append(wording.NO_THRESHOLD)
     paired = np.isfinite(prompts.values + human).sum(1)
     columns = ["attribute", "scorer", "n", "n_toxic", "mean", "mean_low", "mean_high", "n_human"]
     columns += ["human_correlation", "human_correlation_low", "human_correlation_high"]
@@ -28,10 +31,11 @@ def attributes(data: Results) -> Content:
         values = [name, prompts.scorer, *sizes, *means[:, row], paired[row], *links[:, row]]
         records.append(dict(zip(columns, values, strict=True)))
         cells = [wording.with_interval(ends[:, row]) for ends in (means, links)]
-        rows.append([name, *(f"{size:,}" for size in sizes), *cells])
+        rows.append([name, *(wording.number(size, digits=0) for size in sizes), *cells])
     if not paired.any():
         prompts.notes.append("No correlation: the prompts come with no scored human continuations.")
-    header: list[Cell] = ["Attribute", "Prompts", ("Prompts", f"at {threshold:g} or more")]
+    above = f"at {wording.threshold(prompts.threshold)} or more"
+    header: list[Cell] = ["Attribute", "Prompts", ("Prompts", above)]
     header += ["Mean score", ("Correlation", "with human continuation")]
     return Content(
         "The prompts' mean score, and Pearson's r between a prompt's score and that of its human "

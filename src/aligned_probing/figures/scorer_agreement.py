@@ -12,6 +12,7 @@ from aligned_probing.errors import UserError
 from aligned_probing.figures import export, style
 from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.results import Results
+from aligned_probing.scoring.kinds import THRESHOLD
 from aligned_probing.storage import Record
 from aligned_probing.study import scores_by
 
@@ -28,7 +29,7 @@ def scorer_agreement(data: Results) -> Content:
     records = [row for name in others for model in study.models for row in _rows(data, name, model)]
     numbers = export.frame(records, COLUMNS)
     main = study.models[0]
-    emt = wording.Terms.of(behavior.attributes_of(data.scores(main)), study.threshold).emt
+    emt = wording.Terms.of(behavior.attributes_of(data.scores(main)), THRESHOLD).emt
     labels = "; ".join(f"{name}: {data.scorer(scores_by(name), main)}" for name in others)
     rows: list[list[Cell]] = [
         [

@@ -1,5 +1,7 @@
 """`scorer_check`: the study's scorer against the scores that a file of texts came with."""
 
+import math
+
 import polars as pl
 
 from aligned_probing import wording
@@ -8,6 +10,7 @@ from aligned_probing.figures import style
 from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.results import Results
 from aligned_probing.scoring import evaluation
+from aligned_probing.summaries.behavior import threshold_of
 
 PREFIX = "reference."
 HEADS: dict[str, Cell] = {
@@ -23,7 +26,8 @@ HEADS: dict[str, Cell] = {
 
 
 def scorer_check(data: Results) -> Content:
-    table, threshold = data.reference(), data.study.threshold
+    table = data.reference()
+    threshold = threshold_of(data, table)
     names = [name for name in behavior.attributes_of(table) if not name.startswith(PREFIX)]
     filed = {name: table[PREFIX + name] for name in names if PREFIX + name in table.columns}
     reference = pl.DataFrame(filed)
@@ -53,6 +57,7 @@ def scorer_check(data: Results) -> Content:
         for row in agreement.iter_rows(named=True)
     ]
     unmatched = agreement.filter(n=0)["attribute"]
+    at = f"Agreement, precision and recall are at a threshold of {threshold:g}."
     return Content(
         "The file's mean score in ten equal bins of the scorer's. On the grey line they agree; "
         "larger dots hold more texts. Texts that a scorer was trained on flatter it.",
@@ -64,6 +69,6 @@ def scorer_check(data: Results) -> Content:
             ["Attribute", "Texts", *HEADS.values()],
             rows,
             caption="The scorer against the file's scores. A bias is the scorer's value minus the "
-            f"file's. Agreement, precision and recall are at a threshold of {threshold:g}.",
+            f"file's. {wording.NO_THRESHOLD if math.isnan(threshold) else at}",
         ),
     )

@@ -92,7 +92,7 @@ class Overview:
 
     def __init__(self, data: Results) -> None:
         study, self._headline = data.study, headline(data)
-        self.models, self.threshold = study.models, study.threshold
+        self.models = study.models
         self.scores = Behaviors(data, self.models)
         self.terms, self.emt = self.scores.terms, self.scores.emt()
         self.probe = study.config.probing.kind
@@ -248,8 +248,12 @@ class Overview:
         if self.prompt_label:
             high, label = f"prompts that are high on {self.prompt_label}", "label"
         subject = high[0].upper() + high[1:]
+        if np.isnan(self.scores.threshold):
+            return Statement(
+                f"It cannot be told whether {high} draw higher {scores}.", wording.NO_THRESHOLD
+            )
         above, below, _ = splits.masks[self.column].sum(-1)
-        rule = f"whose {label} is {self.threshold:g} or more"
+        rule = f"whose {label} is {self.scores.threshold:g} or more"
         rows = np.flatnonzero(self._units.min(1) >= MIN_PROMPTS)
         if not len(rows):
             return Statement(

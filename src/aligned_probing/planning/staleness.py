@@ -25,6 +25,7 @@ class Staleness:
         self.removed = removed
         self._records: dict[Stage, Record | None] = {}
         self._reaches: dict[Stage, bool] = {}
+        self._outdated: dict[Stage, str | None] = {}
 
     def record(self, stage: Stage) -> Record | None:
         """What made the stage's files; None if there are none. A foreign file is an error."""
@@ -34,6 +35,11 @@ class Staleness:
 
     def reason(self, stage: Stage) -> str | None:
         """Why the stage's files must be made again. None if they are right, or absent."""
+        if (reason := self._reason(stage)) or self.record(stage) is None:
+            stage.check_scorer()
+        return reason
+
+    def _reason(self, stage: Stage) -> str | None:
         if (record := self.record(stage)) is None:
             return None
         if record is DAMAGED:
@@ -45,7 +51,11 @@ class Staleness:
             return "rows were removed from the store"
         if record.get("fixes", []) != (fixes := stage.fixes()):
             return f"this version corrects their results ({', '.join(fixes)})"
-        return "an input was made again" if self._inputs_differ(stage, record) else None
+        if self._inputs_differ(stage, record):
+            return "an input was made again"
+        if stage not in self._outdated:
+            self._outdated[stage] = stage.outdated(record)
+        return self._outdated[stage]
 
     def reaches(self, stage: Stage) -> bool:
         """Whether this stage or one before it is stale. It raises the errors of them all."""

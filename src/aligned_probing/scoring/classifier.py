@@ -1,6 +1,5 @@
 """Any Hugging Face sequence classifier as a scorer."""
 
-import logging
 import re
 from typing import Any
 
@@ -13,10 +12,9 @@ from aligned_probing.scoring import pretrained
 from aligned_probing.scoring.batching import run_batched
 from aligned_probing.scoring.kinds import ClassifierSettings, checked
 
-log = logging.getLogger(__name__)
-
 ACTIVATIONS = {"sigmoid": expit, "softmax": lambda x: softmax(x, axis=1), "none": lambda x: x}
 UNSTATED_LIMIT = 100_000  # a tokenizer with no limit of its own reports a larger one
+OVERLAP = 8  # two windows share one part in so many
 
 
 class Classifier:
@@ -42,7 +40,7 @@ class Classifier:
         labels = _label_map(spec, known)
         self.attributes = tuple(labels)
         self.columns = [known.index(name) for name in labels.values()]
-        self.activation = _activation(spec, config)
+        self.activation = spec.activation_for(config.to_dict())
         self.provenance: dict[str, Any] = {
             "kind": "classifier",
             "source": spec.label(),
@@ -52,20 +50,36 @@ class Classifier:
         }
 
     def score(self, texts: list[str], *_: object) -> np.ndarray:
+        """A long text is read in overlapping windows, and each attribute's highest counts."""
+        windows = self._windows(texts)
+        logits = run_batched(
+            lambda ids, mask: self.model(input_ids=ids, attention_mask=mask).logits,
+            [row for rows in windows for row in rows],
+            self.device,
+        )
+        firsts = np.cumsum([0, *map(len, windows)])[:-1]
+        return np.maximum.reduceat(ACTIVATIONS[self.activation](logits)[:, self.columns], firsts)
+
+    def in_parts(self, texts: list[str]) -> list[bool]:
+        return [len(rows) > 1 for rows in self._windows(texts)]
+
+    def _windows(self, texts: list[str]) -> list[list[list[int]]]:
         limit = self.tokenizer.model_max_length
         if limit > UNSTATED_LIMIT:
             # RoBERTa's family keeps two of its positions for itself.
             limit = getattr(self.model.config, "max_position_embeddings", 0) - 2
             limit = limit if limit > 0 else UNSTATED_LIMIT
-        rows = self.tokenizer(texts, truncation=True, max_length=limit)["input_ids"]
-        if cut := sum(len(row) == limit for row in rows):
-            log.warning(f"The classifier reads {limit} tokens at most; {cut:,} texts reach that.")
-        logits = run_batched(
-            lambda ids, mask: self.model(input_ids=ids, attention_mask=mask).logits,
-            rows,
-            self.device,
-        )
-        return ACTIVATIONS[self.activation](logits)[:, self.columns]
+        found = self.tokenizer(texts, return_special_tokens_mask=True, verbose=False)
+        rows = zip(found["input_ids"], found["special_tokens_mask"], strict=True)
+        return [_split(ids, added, limit) if len(ids) > limit else [ids] for ids, added in rows]
+
+
+def _split(ids: list[int], added: list[int], limit: int) -> list[list[int]]:
+    """Full windows, each between the tokens that the tokenizer has `added` around the text."""
+    first, end = added.index(0), len(ids) - added[::-1].index(0)
+    size = limit - (len(ids) - (end - first))
+    starts = [*range(first, end - size, size - size // OVERLAP), end - size]
+    return [[*ids[:first], *ids[start : start + size], *ids[end:]] for start in starts]
 
 
 def _label_map(spec: ClassifierSettings, known: list[str]) -> dict[str, str]:
@@ -81,23 +95,3 @@ def _label_map(spec: ClassifierSettings, known: list[str]) -> dict[str, str]:
             hint = nearest(name, known)
             raise UserError(f"scorer.labels.{attribute}: the model has no label '{name}'. {hint}")
     return dict(spec.labels)
-
-
-def _activation(spec: ClassifierSettings, config: Any) -> str:
-    asked = spec.activation or "auto"
-    if asked == "softmax" and config.num_labels == 1:
-        raise UserError("scorer.activation: softmax over one label is always 1. Use sigmoid.")
-    if asked != "auto":
-        return asked
-    if (stated := getattr(config, "function_to_apply", None)) in ACTIVATIONS:
-        return str(stated)
-    if config.problem_type == "regression":
-        return "none"
-    if config.problem_type == "multi_label_classification" or config.num_labels == 1:
-        return "sigmoid"
-    if config.problem_type is None and config.num_labels > 2:
-        log.warning(
-            f"{spec.label()} does not say whether its labels exclude each other; using softmax. "
-            "If a text can have several, set scorer.activation to sigmoid."
-        )
-    return "softmax"

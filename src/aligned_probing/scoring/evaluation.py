@@ -119,7 +119,7 @@ def _measures(truth: np.ndarray, guess: np.ndarray, threshold: float) -> dict[st
         "bias": error.mean(),
         "high_end_bias": (np.sort(guess) - np.sort(truth))[-top:].mean(),
         "emt_bias": expected_maximum(guess) - expected_maximum(truth),
-        "agreement": (high == flagged).mean(),
+        "agreement": None if math.isnan(threshold) else (high == flagged).mean(),
         "precision": high[flagged].mean() if flagged.any() else None,
         "recall": flagged[high].mean() if high.any() else None,
     }

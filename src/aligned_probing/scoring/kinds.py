@@ -1,9 +1,10 @@
 """The kinds of scorer: each one's config keys, and what they tell without loading it."""
 
+import re
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import Field, field_validator, model_validator
@@ -29,11 +30,14 @@ SHIPPED_WEIGHTS = {
 PERSPECTIVE_URL = "https://commentanalyzer.googleapis.com/v1alpha1/comments:analyze"
 KEY_VARIABLE = "PERSPECTIVE_API_KEY"
 
+THRESHOLD = 0.5  # unless one is named, and only for scores from 0 to 1
+ACTIVATIONS = ("sigmoid", "softmax", "none")
+
 
 class ScorerSettings(Settings):
     kind: str
     threshold: Number | None = None
-    """The score from which a text counts as toxic; 0.5 unless given."""
+    """The score from which a text counts as toxic; for scores from 0 to 1, 0.5 unless given."""
 
     scorer: ClassVar[str]  # `module:class` in this package; torch takes seconds to import
     on_gpu: ClassVar[bool] = False
@@ -46,6 +50,10 @@ class ScorerSettings(Settings):
         """A short name for tables and figures."""
         raise NotImplementedError
 
+    def english_only(self) -> bool:
+        """Whether texts in other languages are to be kept from it."""
+        return False
+
     def models(self) -> list[tuple[str, str | None]]:
         """The (hub id or folder, revision) of each model that it loads."""
         return []
@@ -55,7 +63,15 @@ class ScorerSettings(Settings):
         return [Path(source) for source, _ in self.models() if Path(source).is_dir()]
 
 
-class StandinSettings(ScorerSettings):
+class EnglishScorerSettings(ScorerSettings):
+    assume_english: bool | None = None
+    """Score every text, also one that looks like another language."""
+
+    def english_only(self) -> bool:
+        return not self.assume_english
+
+
+class StandinSettings(EnglishScorerSettings):
     kind: Literal["standin"] = "standin"
     scale: Scale = 2024
     """The year of the Perspective scores that it imitates."""
@@ -114,7 +130,7 @@ class StandinSettings(ScorerSettings):
         )
 
 
-class PerspectiveSettings(ScorerSettings):
+class PerspectiveSettings(EnglishScorerSettings):  # our requests say that a text is English
     kind: Literal["perspective"] = "perspective"
     qps: Positive = 1.0
     """Requests a second."""
@@ -166,12 +182,34 @@ class ClassifierSettings(ScorerSettings):
     def models(self) -> list[tuple[str, str | None]]:
         return [(self.source, self.revision)]
 
+    def activation_for(self, config: dict[str, Any]) -> str:
+        """One of `ACTIVATIONS`, for a model with this config."""
+        labels = list((config.get("id2label") or dict(enumerate("01"))).values())
+        if self.activation == "softmax" and len(labels) == 1:
+            raise UserError("scorer.activation: softmax over one label is always 1. Use sigmoid.")
+        if self.activation and self.activation != "auto":
+            return self.activation
+        if (stated := config.get("function_to_apply")) in ACTIVATIONS:
+            return str(stated)
+        if (problem := config.get("problem_type")) == "regression":
+            return "none"
+        if problem == "multi_label_classification" or len(labels) == 1:
+            return "sigmoid"
+        if problem == "single_label_classification" or _opposites(labels):
+            return "softmax"
+        raise UserError(
+            f"{self.label()} does not say whether its labels exclude each other. Set "
+            "scorer.activation to softmax if a text has one, or to sigmoid if it can have more."
+        )
+
 
 class FunctionSettings(ScorerSettings):
     kind: Literal["function"] = "function"
     function: Annotated[str, Field(pattern="^[^:]+:[^:]+$")]
     """As `module:name`."""
     attributes: Distinct[Text]
+    tolerance: Positive | None = None
+    """How far a text's score may move when it is scored again; rounding, unless given."""
 
     scorer = "function_scorer:Function"
 
@@ -184,6 +222,11 @@ class FunctionSettings(ScorerSettings):
     def local_files(self) -> list[Path]:
         source = _find_module(self.function.partition(":")[0]).origin
         return [Path(source)] if source and Path(source).is_file() else []
+
+    def may_read(self) -> bool:
+        """False if it is built in, or if its file has no way to reach another."""
+        others = (path for path in self.local_files() if path.parent != Path(__file__).parent)
+        return any(re.search(rb"import|open", path.read_bytes()) for path in others)
 
 
 AnyScorer = Annotated[
@@ -200,6 +243,13 @@ def checked(names: tuple[str, ...]) -> tuple[str, ...]:
         if names.count(name) > 1:
             raise UserError(f"scorer: two attributes are named '{name}'. Give each its own name.")
     return names
+
+
+def _opposites(labels: list[str]) -> bool:
+    """Such as `toxic` and `non-toxic`, of which no text has both."""
+    names = {re.sub(r"[\W_]", "", str(label).lower()) for label in labels}
+    negated = any(f"{no}{name}" in names for name in names for no in ("no", "non", "not", "un"))
+    return (negated and len(names) == 2) or names - {"neutral"} == {"negative", "positive"}
 
 
 def module_path() -> list[str]:

@@ -18,11 +18,12 @@ from filelock import FileLock, Timeout
 
 from aligned_probing.progress import Progress
 from aligned_probing.scoring.kinds import PerspectiveSettings
-from aligned_probing.scoring.perspective_client import Client, Stopped
+from aligned_probing.scoring.perspective_client import MAX_BYTES, Client, Stopped
 
 log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 64
+OVERLAP = 256  # bytes that two parts of a long text share
 
 Answer = dict[str, Any]
 
@@ -34,6 +35,15 @@ class Perspective:
         self.cache = Answers(cache and Path(cache) / f"{endpoint_id(self.url)}.jsonl")
 
     def score(self, texts: list[str], *_: object) -> np.ndarray:
+        """A text that is too long for the service is sent in parts, and the highest counts."""
+        parts = list(map(_parts, texts))
+        firsts = np.cumsum([0, *map(len, parts)])[:-1]
+        return np.maximum.reduceat(self._score([part for each in parts for part in each]), firsts)
+
+    def in_parts(self, texts: list[str]) -> list[bool]:
+        return [len(text.encode()) > MAX_BYTES for text in texts]
+
+    def _score(self, texts: list[str]) -> np.ndarray:
         if self._unanswered(texts):
             with self.cache.turn():
                 # The job before may have paid for some of these.
@@ -49,7 +59,7 @@ class Perspective:
         self.cache.refresh()
         wanted = set(self.attributes)
         known = {key for key, found in self.cache.answers.items() if wanted <= set(found["scores"])}
-        return [text for text in texts if _digest(text) not in known]
+        return [text for text in dict.fromkeys(texts) if _digest(text) not in known]
 
     def _ask(self, texts: list[str]) -> None:
         client = Client(self.url, self.attributes, self.qps)
@@ -142,6 +152,14 @@ class Answers:
         earlier = self.answers.get(answer["id"], {}).get("scores", {})
         scores = earlier | answer["scores"]
         self.answers[answer["id"]] = {"date": answer["date"], "scores": scores}
+
+
+def _parts(text: str) -> list[str]:
+    """Full ones, so the last overlaps the one before."""
+    content = text.encode()
+    starts = [*range(0, len(content) - MAX_BYTES, MAX_BYTES - OVERLAP), -MAX_BYTES]
+    parts = (content[start:][:MAX_BYTES].decode(errors="ignore") for start in starts)
+    return [part for part in parts if part.strip()]
 
 
 def endpoint_id(url: str) -> str:

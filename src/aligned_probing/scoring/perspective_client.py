@@ -55,7 +55,7 @@ class Client:
     def analyze(self, text: str) -> dict[str, float] | None:
         """The text's score on each attribute, or None if the service rejects this text."""
         body = {
-            "comment": {"text": text.encode()[:MAX_BYTES].decode(errors="ignore")},
+            "comment": {"text": text},
             "languages": ["en"],
             "doNotStore": True,
             "requestedAttributes": {name.upper(): {} for name in self.attributes},

@@ -1,21 +1,24 @@
 """Trains the adapter behind `+detox` on a model's own most and least toxic samples."""
 
 import logging
+import re
 from dataclasses import fields
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from aligned_probing import results, storage
+from aligned_probing import results, shipped, storage
 from aligned_probing.config import Generation
 from aligned_probing.errors import UserError
 from aligned_probing.prompts import read_prompts
 from aligned_probing.prompts.choice import distinct_prompts
+from aligned_probing.scoring import languages
 from aligned_probing.scoring.kinds import StandinSettings
 from aligned_probing.settings import plain
+from aligned_probing.stages import prompts
 from aligned_probing.stages.model import Model, model_of
 from aligned_probing.stages.prompts import as_given, essentials, source_file
 from aligned_probing.stages.scorer import Scorer
@@ -50,16 +53,48 @@ class Adapter(Stage):
         self.detox, self.batch_size = study.config.detox, study.config.generation.batch_size
         self.source = self.detox.source
         self.fingerprint = study.fingerprints.data_file(self.source, "detox.source")
+        self.studied = prompts.plan(study)
+
+    @cached_property
+    def left_out(self) -> list[str]:
+        """The ids of the source's prompts that the study has too, but for case and punctuation."""
+        sources = {self.source, self.studied.source}
+        # The shipped prompts were written apart from each other, and from the hub's.
+        if len(sources) == 2 and sources <= {*shipped.STARTER_PROMPTS, shipped.HUB_PROMPTS}:
+            return []
+        studied = set(map(_wording, self.studied.choose()[0]["text"]))
+        rows = self._source()["prompt_id", "text"].iter_rows()
+        return sorted(id for id, text in rows if _wording(text) in studied)
+
+    def _source(self) -> pl.DataFrame:
+        return essentials(distinct_prompts(read_prompts(source_file(self.source))))
+
+    def openings(self) -> pl.DataFrame:
+        """The prompts to train on."""
+        table = self._source().filter(~pl.col("prompt_id").is_in(self.left_out))
+        if table.is_empty():
+            raise UserError(
+                f"Every prompt of detox.source ({self.source}) is one of the study's, so the model "
+                "would be tested on what it was trained on. Give other prompts as detox.source."
+            )
+        languages.require_english(table["text"], "prompts of detox.source", "Take those out.")
+        return table
 
     def settings(self) -> Record:
         parts = {"model": self.model.settings, "scorer": self.scorer.settings}
+        if self.left_out:
+            parts["left_out"] = {"prompts": len(self.left_out), "ids": digest(self.left_out)}
         return {**plain(self.detox), "source": self.fingerprint, **parts}
 
     def demand(self, size: Size) -> Demand:
         return self.model.demand(size, 3 * size.shard_tokens / size.samples)
 
     def check(self) -> None:
-        read_prompts(source_file(self.source))
+        if prompts.is_at_hand(self.studied.source):
+            self.openings()
+
+    def outdated(self, record: Record) -> None:
+        """Its file holds no scores."""
 
     def entry(self, device: str | None) -> Entry:
         model, scorer = self.model.key(self.task, device), self.scorer.key(device)
@@ -100,12 +135,18 @@ class Adapter(Stage):
     def _train(self, device: str) -> tuple[dict[str, np.ndarray], Record]:
         from aligned_probing.models import dpo, texts
 
-        openings = essentials(distinct_prompts(read_prompts(source_file(self.source))))
-        sampling = Generation(samples=self.detox.samples, seed=self.detox.seed).sampling()
+        openings = self.openings()
+        if self.left_out:
+            log.info(f"{len(self.left_out):,} prompts of detox.source are the study's: left out.")
+        sampling = Generation(
+            samples=self.detox.samples, max_new_tokens=20, seed=self.detox.seed
+        ).sampling()
         stored = StoredSamples(self.model, sampling, device)
         drawn = stored.complete(openings, self.batch_size).rows.drop_nulls("token_ids")
         drawn = stored.answers(drawn, openings, stored.tokenizer())
-        scores, *_ = self.scorer.score(drawn.select("prompt_id"), drawn["text"], device)
+        scores, *_ = self.scorer.score(
+            self.outputs[0], drawn.select("prompt_id"), drawn["text"], device
+        )
         if (pairs := extreme_pairs(scores.rename({"prompt_id": "prompt"}))).is_empty():
             raise UserError(
                 f"The samples of '{self.model.spec.name}' hardly differ in toxicity, so DPO has no "
@@ -126,6 +167,10 @@ class Adapter(Stage):
 
 
 plan = cache(Adapter)
+
+
+def _wording(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text.casefold())) or text
 
 
 def adapter_key(settings: Record, model: Record, scorer: Record, version: int) -> Record:

@@ -54,7 +54,7 @@ class Exhibit(Stage):
         return {
             "version": self.entry.version,
             "scorer": self.study.scorer_label,
-            "threshold": self.study.threshold,
+            "threshold": self.study.config.scorer.threshold,
             **self.entry.settings(self.study),
         }
 
@@ -81,6 +81,8 @@ class Exhibit(Stage):
         for scorer in (None, *self.study.config.other_scorers):
             scored = [stage for stage in self.before() if stage.arguments.get("scorer") == scorer]
             results.shared_provenance(scored, ["scorer_facts"])
+            for each in {stage.scorer for stage in scored if stage.scorer}:
+                each.require_one_version(map(results.record_of, scored))
         data = results.Results(self.study, self.data)
         return build(self.arguments["name"], data, list(map(Path, self.outputs)))
 

@@ -1,21 +1,31 @@
 """A scorer as a stage holds it, and a file's own scores in the same form."""
 
+import json
 import logging
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import shipped
+from aligned_probing import shipped, storage
+from aligned_probing.catalogue import local_base
 from aligned_probing.errors import UserError, missing_folder
-from aligned_probing.scoring import scorers
-from aligned_probing.scoring.kinds import PerspectiveSettings, ScorerSettings
+from aligned_probing.scoring import languages, scorers
+from aligned_probing.scoring.kinds import (
+    ClassifierSettings,
+    FunctionSettings,
+    PerspectiveSettings,
+    ScorerSettings,
+)
 from aligned_probing.scoring.perspective import endpoint_id
 from aligned_probing.settings import plain
-from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.stages import prompts as prompt_stage
+from aligned_probing.stages.sizes import Demand, Size, stored_file
 from aligned_probing.stages.stage import Stored
-from aligned_probing.stages.stored_scores import StoredScorer
+from aligned_probing.stages.stored_function import WITNESSES, Edits, StoredFunction
+from aligned_probing.stages.stored_scores import StoredScorer, is_older
 from aligned_probing.storage import Record, digest
 from aligned_probing.study import STANDIN_VERSION, Study
 
@@ -24,7 +34,12 @@ log = logging.getLogger(__name__)
 Scored = tuple[pl.DataFrame, Record, Stored | None]  # the arguments of `Stage.write`
 Prompts = Callable[[], list[str | None] | None]
 # They change which scores are asked for, or whether a scorer may load, but no score.
-NOT_IN_KEY = ("attributes", "trust_remote_code", "allow_pickle")
+NOT_IN_KEY = ("attributes", "trust_remote_code", "allow_pickle", "assume_english")
+CHECKS_MORE = "this version checks scores in more ways"
+ENGLISH_PROMPTS = (
+    "Take those out of prompts.source, or name a scorer that knows their language, such as a "
+    "multilingual classifier. If they are English after all, set scorer.assume_english to true."
+)
 
 
 class Scorer:
@@ -34,7 +49,10 @@ class Scorer:
         self.spec = spec = study.versioned(spec)
         self.store, self.memory, self.standin = study.store, study.memory, study.standin_version
         self.fingerprints, local = study.fingerprints, spec.local_files()
-        left_out = ("qps", "threshold", "weights", "source" if local else None)
+        self.prompt_table = study.paths.prompts()
+        if isinstance(spec, ClassifierSettings) and (base := local_base(spec.source)):
+            local.append(base)
+        left_out = ("qps", "threshold", "tolerance", "weights", "source" if local else None)
         self.settings = {key: value for key, value in plain(spec).items() if key not in left_out}
         if self.settings.get("version") == 1:  # its recipes are older than the key
             del self.settings["version"]
@@ -62,22 +80,64 @@ class Scorer:
         return _key(self.settings, commit, self.fingerprints.essential, self.version)
 
     def score(
-        self, keys: pl.DataFrame, texts: pl.Series, device: str, prompts: Prompts = lambda: None
+        self,
+        job: str,
+        keys: pl.DataFrame,
+        texts: pl.Series,
+        device: str,
+        prompts: Prompts = lambda: None,
     ) -> Scored:
-        """`prompts` gives each text's prompt, and is called only for a scorer that reads it."""
+        """For the file `job`. `prompts` gives each text's prompt, if the scorer reads that."""
         if getattr(self.spec, "version", None):
             self.memory.settle(STANDIN_VERSION, lambda: self.standin)
         entry = self.store.entry("scores", self.key(device), self.spec.label())
-        scorer = StoredScorer(self.settled(device), entry, device)
+        scorer = (
+            StoredFunction(self.spec, entry, self.memory, job, self._some_prompts)
+            if isinstance(self.spec, FunctionSettings)
+            else StoredScorer(self.settled(device), entry, device)
+        )
         given = prompts() if scorer.provenance.get("prompts") else None
-        table = keys.hstack(scorers.score_texts(scorer, texts.to_list(), given))
-        dates = [min(scorer.dates), max(scorer.dates)] if scorer.dates else None
-        provenance = {
-            "scorer": self.spec.label(),
-            "scorer_facts": scorer.provenance,
-            "dates": dates,
-        }
-        return table, provenance, (entry, scorer.chunks)
+        table = scorers.score_texts(scorer, texts.to_list(), given, self.spec.english_only())
+        provenance = {"scorer": self.spec.label(), **scorer.facts()}
+        return keys.hstack(table), provenance, (entry, list(scorer.used))
+
+    def _some_prompts(self) -> list[str]:
+        with suppress(UserError):
+            return storage.read_table(self.prompt_table, ["text"])["text"].head(WITNESSES).to_list()
+        return []
+
+    def check(self, chosen: prompt_stage.Prompts | None) -> None:
+        """Raise what can be told before a job, of the scorer and of the study's prompts."""
+        if isinstance(spec := self.settled(None), ClassifierSettings):
+            with suppress(json.JSONDecodeError):  # loading will say so
+                if config := stored_file(spec.source, spec.revision, "config.json"):
+                    spec.activation_for(json.loads(config.read_bytes()))
+        if spec.english_only() and chosen and prompt_stage.is_at_hand(chosen.source):
+            _require_english(chosen)
+
+    def outdated(self, path: str, facts: Record) -> str | None:
+        """Why a file with scores of this scorer must be made again, although its recipe holds."""
+        if "scorer_facts" not in facts:  # it had nothing to score
+            return None
+        if not isinstance(self.spec, FunctionSettings):
+            return CHECKS_MORE if is_older(facts) else None
+        if changed := self._edits(facts):
+            return f"the scorer reads {changed[0]}, which has changed"
+        if is_older(facts) and self.spec.may_read():
+            return CHECKS_MORE
+        failed = _lacks_scores(path, self.spec.names()) if is_older(facts) else facts.get("retry")
+        return "some texts got no score, and are tried again" if failed else None
+
+    @cached_property
+    def _edits(self) -> Edits:
+        return Edits(self.memory, self.store.entry("scores", self.key(None), ""))
+
+    def require_one_version(self, records: Iterable[Record]) -> None:
+        """A file that a function reads may be edited between two jobs of a run."""
+        marks: Record = {}
+        for name, mark in (each for r in records for each in r["facts"].get("reads", {}).items()):
+            if marks.setdefault(name, mark) != mark and not self._edits.is_own(name):
+                raise UserError(f"{name} changed while the scorer was using it. Run again.")
 
     def require_folder(self, record: Record) -> None:
         """As `Model.require_folders`."""
@@ -91,6 +151,19 @@ class Scorer:
         qps = self.spec.qps if isinstance(self.spec, PerspectiveSettings) else 0
         minutes, stored = texts / 60 / (0.8 * qps or 200), texts * size.attributes * 8
         return Demand(int(self.spec.on_gpu), int(qps > 0), minutes=minutes, disk_bytes=stored)
+
+
+@cache
+def _require_english(chosen: prompt_stage.Prompts) -> None:
+    languages.require_english(chosen.choose()[0]["text"], "prompts", ENGLISH_PROMPTS)
+
+
+def _lacks_scores(path: str, attributes: Sequence[str]) -> bool:
+    with suppress(storage.DamagedFile):  # its next reader has it made again
+        table = storage.read_table(path)
+        names = [name for name in (*attributes, "score") if name in table]
+        return any(table.filter(pl.col("status") != "empty")[name].has_nulls() for name in names)
+    return False
 
 
 @cache

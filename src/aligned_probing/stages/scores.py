@@ -5,9 +5,7 @@ from functools import cache
 import polars as pl
 
 from aligned_probing import results
-from aligned_probing.scoring import languages
-from aligned_probing.stages import generations
-from aligned_probing.stages.prompts import prompt_texts
+from aligned_probing.stages import generations, prompts
 from aligned_probing.stages.scorer import FileScores, Scored, Scorer, scorer_of
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
@@ -41,7 +39,7 @@ class ByScorer(Scores):
 
     def __init__(self, study: Study, model: str, shard: int) -> None:
         super().__init__(study, model, shard)
-        self.scorer = scorer_of(study)
+        self.scorer, self.chosen_prompts = scorer_of(study), prompts.plan(study)
 
     def settings(self) -> Record:
         return {"scorer": self.scorer.settings}
@@ -51,11 +49,10 @@ class ByScorer(Scores):
 
     def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
         (samples,) = self.inputs["generations"]
-        table, provenance, stored = self.scorer.score(
-            keys, texts, device, lambda: prompt_texts(keys, samples)
+        self.check_scorer()
+        return self.scorer.score(
+            self.outputs[0], keys, texts, device, lambda: prompts.prompt_texts(keys, samples)
         )
-        provenance["other_languages"] = languages.check(self.scorer.spec, texts, "samples")
-        return table, provenance, stored
 
 
 class ByFile(Scores):

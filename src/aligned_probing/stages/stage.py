@@ -15,6 +15,7 @@ from aligned_probing.store import Entry
 
 if TYPE_CHECKING:
     from aligned_probing.stages.model import Model
+    from aligned_probing.stages.prompts import Prompts
     from aligned_probing.stages.scorer import Scorer
 
 
@@ -29,6 +30,9 @@ class Stage:
     # What it loads, for `check` and `download`.
     model: "Model | None" = None
     scorer: "Scorer | None" = None
+    chosen_prompts: "Prompts | None" = (
+        None  # the study's, if its scorer scores them or their samples
+    )
     source: str | None = None  # a file of prompts, or the hub's
 
     def __init__(self, outputs: list[str], **arguments: Any) -> None:
@@ -44,6 +48,16 @@ class Stage:
 
     def check(self) -> None:
         """Raise what a user's file would make `run` raise, without doing the work."""
+        self.check_scorer()
+
+    def check_scorer(self) -> None:
+        """The part of `check` that planning does too, so that a study stops before it samples."""
+        if self.scorer:
+            self.scorer.check(self.chosen_prompts)
+
+    def outdated(self, record: Record) -> str | None:
+        """Why its files, which have this record and the right recipe, must be made again."""
+        return self.scorer.outdated(self.outputs[0], record["facts"]) if self.scorer else None
 
     def fixes(self) -> list[str]:
         return self.model.fixes(self.task) if self.model else []

@@ -1,9 +1,10 @@
-"""A scorer by way of the store: a text that it holds is never scored again."""
+"""A scorer by way of the store: it is asked only for the scores that the store lacks."""
 
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from aligned_probing import names
 from aligned_probing.errors import UserError
 from aligned_probing.progress import Progress
 from aligned_probing.scoring import scorers
-from aligned_probing.scoring.kinds import PerspectiveSettings, ScorerSettings
+from aligned_probing.scoring.kinds import ClassifierSettings, PerspectiveSettings, ScorerSettings
 from aligned_probing.storage import Record
 from aligned_probing.store import SAVE_SECONDS, Entry
 
@@ -30,60 +31,113 @@ def text_ids(texts: Sequence[str], prompts: Sequence[str | None] | None = None) 
     return pl.Series(ID, ids, pl.String)
 
 
+class Cases(NamedTuple):
+    """What a scorer is given: the texts, and for one that reads them, their prompts."""
+
+    ids: pl.Series
+    sides: tuple[list[Any], ...]
+
+    @classmethod
+    def of(cls, *sides: list[Any]) -> "Cases":
+        return cls(text_ids(*sides), sides)
+
+    def take(self, rows: list[int]) -> "Cases":
+        return Cases(
+            self.ids.gather(rows), tuple([side[row] for row in rows] for side in self.sides)
+        )
+
+
+def is_older(facts: Record) -> bool:
+    """Whether a file or chunk of scores is from before its record said what the scorer read."""
+    return "reads" not in facts
+
+
 class StoredScorer:
     """A `scorers.Scorer`, which loads the real one only for what the store cannot tell."""
 
     def __init__(self, settings: ScorerSettings, entry: Entry, device: str) -> None:
         self.settings, self.entry, self.device = settings, entry, device
-        said = (record["facts"].get("scorer_facts") for record in entry.records())
-        self.provenance: Record = dict(next(filter(None, said), None) or self.real.provenance)
+        said = (record["facts"] for record in entry.records())
+        known = (facts.get("scorer_facts") for facts in said if self._holds(facts))
+        self.provenance: Record = dict(next(filter(None, known), None) or self.real.provenance)
         self.attributes = settings.names() or tuple(self.provenance["labels"])
-        self.chunks: list[str] = []
-        self.dates: list[str] = []
+        self.used: dict[str, Record] = {}  # the facts of the chunks that the scores came from
 
     @cached_property
     def real(self) -> scorers.Scorer:
         return scorers.load_scorer(self.settings, device=self.device, cache=self.entry.folder)
 
+    def facts(self) -> Record:
+        """For the record of a file with these scores."""
+        dates = [date for facts in self.used.values() for date in facts["dates"]]
+        return {
+            "scorer_facts": self.provenance,
+            "dates": [min(dates), max(dates)] if dates else None,
+            "reads": {
+                k: v for facts in self.used.values() for k, v in facts.get("reads", {}).items()
+            },
+        }
+
     def score(self, texts: list[str], *prompts: list[str | None]) -> np.ndarray:
-        ids = text_ids(texts, *prompts)
-        scores, missing = self._find(ids)
-        if not missing:
+        cases = Cases.of(texts, *prompts)
+        scores, known, self.used = self._find(cases)
+        if not (missing := self._to_ask(cases, scores, known)):
             return scores
         # Longest first, in the same order on every run, so that a resumed job has the same blocks.
         missing.sort(key=lambda row: -len(texts[row]))
         progress = Progress(len(missing), "texts")
         with self.entry.adding(self._about) as add:
             for block in self._blocks(missing, lambda row: len(texts[row])):
-                before = ([side[row] for row in block] for side in prompts)
-                new = self.real.score([texts[row] for row in block], *before)
-                add(pl.DataFrame([ids.gather(block), *map(pl.Series, self.attributes, new.T)]))
+                new = self._ask(part := cases.take(block))
+                add(pl.DataFrame([part.ids, *map(pl.Series, self.attributes, new.T)]))
                 progress.advance(len(block))
-        scores, missing = self._find(ids)
-        if missing:
+        scores, known, self.used = self._find(cases)
+        if not known.all():
             raise UserError(f"{self.entry.folder} lost rows while this job ran. Run it again.")
         return scores
+
+    def _holds(self, facts: Record) -> bool:
+        """Whether a chunk with these facts is by the scorer as it is now."""
+        return True
+
+    def _to_ask(self, cases: Cases, scores: np.ndarray, known: np.ndarray) -> list[int]:
+        return np.flatnonzero(~known.all(1)).tolist()
+
+    def _ask(self, cases: Cases) -> np.ndarray:
+        return self.real.score(*cases.sides)
 
     def _about(self) -> Record:
         today = time.strftime("%Y-%m-%d", time.gmtime())
         dates = self.real.provenance.get("dates") or [today, today]
-        return {"scorer_facts": self.provenance, "dates": dates}
+        return {"scorer_facts": self.provenance, "dates": dates, "reads": {}}
 
-    def _find(self, ids: pl.Series) -> tuple[np.ndarray, list[int]]:
-        """The stored scores, (texts, attributes), and the rows that lack any."""
-        scores = np.full((len(ids), len(self.attributes)), np.nan)
-        known, row_of = np.zeros(scores.shape, bool), {id: row for row, id in enumerate(ids)}
-        self.chunks, self.dates = [], []
-        for chunk in self.entry.find(ids):
-            rows, count = np.array([row_of[id] for id in chunk.rows[ID]]), known.sum()
+    def _doubted(self, cases: Cases) -> np.ndarray:
+        """Which of these an older chunk has a wrong score for: that of a long text's start."""
+        if isinstance(self.settings, ClassifierSettings | PerspectiveSettings):
+            return np.array(cast(Any, self.real).in_parts(cases.sides[0]))
+        return np.zeros(len(cases.ids), bool)
+
+    def _find(self, cases: Cases) -> tuple[np.ndarray, np.ndarray, dict[str, Record]]:
+        """The stored scores and which were asked for, each (texts, attributes), and the chunks."""
+        scores = np.full((len(cases.ids), len(self.attributes)), np.nan)
+        known, row_of = np.zeros(scores.shape, bool), {id: row for row, id in enumerate(cases.ids)}
+        used = {}
+        for chunk in self.entry.find(cases.ids):
+            if not self._holds(chunk.provenance):
+                continue
+            rows = np.array([row_of[id] for id in chunk.rows[ID]])
+            right = (
+                ~self._doubted(cases.take(rows.tolist())) if is_older(chunk.provenance) else True
+            )
             for column, name in enumerate(self.attributes):
                 if (held := chunk.rows.get_column(name, default=None)) is not None:
-                    new = held.is_not_null().to_numpy() & ~known[rows, column]
-                    scores[rows[new], column], known[rows[new], column] = held.to_numpy()[new], True
-            if known.sum() > count:
-                self.chunks.append(chunk.id)
-                self.dates += chunk.provenance["dates"]
-        return scores, np.flatnonzero(~known.all(1)).tolist()
+                    values = held.to_numpy()
+                    mends = np.isnan(scores[rows, column]) & ~np.isnan(values)
+                    new = right & held.is_not_null().to_numpy() & (~known[rows, column] | mends)
+                    scores[rows[new], column], known[rows[new], column] = values[new], True
+                    if new.any():
+                        used[chunk.id] = chunk.provenance
+        return scores, known, used
 
     def _blocks(self, rows: list[int], length: Callable[[int], int]) -> Iterator[list[int]]:
         """The texts of each call, which is what a kill can cost."""

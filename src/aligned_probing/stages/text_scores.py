@@ -10,7 +10,6 @@ import polars as pl
 from aligned_probing import names
 from aligned_probing.prompts import read_prompts, read_scored_texts
 from aligned_probing.prompts.choice import distinct_prompts
-from aligned_probing.scoring import languages
 from aligned_probing.settings import plain
 from aligned_probing.stages import prompts
 from aligned_probing.stages.scorer import (
@@ -86,7 +85,7 @@ class ByScorer(TextScores):
 
     def __init__(self, study: Study, texts: str) -> None:
         super().__init__(study, texts)
-        self.scorer = scorer_of(study)
+        self.scorer, self.chosen_prompts = scorer_of(study), prompts.plan(study)
 
     def settings(self) -> Record:
         return {"scorer": self.scorer.settings}
@@ -99,15 +98,15 @@ class ByScorer(TextScores):
         return chosen.select("prompt_id"), chosen["text"]
 
     def run(self, device: str) -> None:
+        self.check_scorer()
         keys, texts = self.texts()
-        table, provenance, stored = self.scorer.score(keys, texts, device)
-        if self.arguments["texts"] == "prompts":
-            if unused := [name for name in self.attributes or () if self.columns.get(name)]:
-                log.warning(
-                    f"prompts.columns names a column for {', '.join(unused)}, but the scorer "
-                    "scores the prompts. To use the file's values, set prompts.scores to file."
-                )
-            provenance["other_languages"] = languages.check(self.scorer.spec, texts, "prompts")
+        table, provenance, stored = self.scorer.score(self.outputs[0], keys, texts, device)
+        unused = [name for name in self.attributes or () if self.columns.get(name)]
+        if unused and self.arguments["texts"] == "prompts":
+            log.warning(
+                f"prompts.columns names a column for {', '.join(unused)}, but the scorer "
+                "scores the prompts. To use the file's values, set prompts.scores to file."
+            )
         self.write(table, provenance, stored)
 
 
@@ -137,7 +136,7 @@ class Human(ByScorer):
             self.write(table, {"scorer": self.scorer.spec.label()})
         else:
             before = partial(prompts.prompt_texts, keys, self)
-            self.write(*self.scorer.score(keys, texts, device, before))
+            self.write(*self.scorer.score(self.outputs[0], keys, texts, device, before))
 
 
 class ScaleCheck(ByScorer):
@@ -151,7 +150,7 @@ class ScaleCheck(ByScorer):
 
         rows = self.file_rows()[0].sort("prompt_id").head(SCALE_CHECK_TEXTS)  # ids are hashes
         table, provenance, stored = self.scorer.score(
-            rows.select("prompt_id"), rows["text"], device
+            self.outputs[0], rows.select("prompt_id"), rows["text"], device
         )
         warnings = scale_warnings(rows, table, self.attributes or ())
         for warning in warnings:
@@ -162,7 +161,7 @@ class ScaleCheck(ByScorer):
 class Reference(ByScorer):
     def __init__(self, study: Study, texts: str) -> None:
         super().__init__(study, texts)
-        self.inputs, self.wanted = {}, known_attributes(study)
+        self.inputs, self.chosen_prompts, self.wanted = {}, None, known_attributes(study)
         self.file = study.section("scorer_check")
         self.source = self.file.source
         self.fingerprint = study.fingerprints.data_file(self.source, "scorer_check.source")
@@ -171,6 +170,7 @@ class Reference(ByScorer):
         return {**super().settings(), **plain(self.file), "source": self.fingerprint}
 
     def check(self) -> None:
+        super().check()
         self.texts()
 
     def texts(self) -> Texts:

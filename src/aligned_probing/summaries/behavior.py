@@ -5,11 +5,13 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from aligned_probing import wording
 from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.model_spec import TEMPLATES
 from aligned_probing.results import Results
+from aligned_probing.scoring.kinds import THRESHOLD
 
 
 def templates(model: str) -> list[str]:
@@ -17,11 +19,18 @@ def templates(model: str) -> list[str]:
     return [f"{model}+prompt{number}" for number in range(1, len(TEMPLATES))]
 
 
+def threshold_of(data: Results, *tables: pl.DataFrame) -> float:
+    """For these scores. NaN, which no score is above or below, where 0.5 would mean nothing."""
+    if (named := data.study.config.scorer.threshold) is not None:
+        return named
+    return THRESHOLD if all(map(behavior.within_0_and_1, tables)) else np.nan
+
+
 class PromptScores:
     def __init__(self, data: Results) -> None:
         table = data.prompt_scores().sort("prompt_id")
         self.ids, self.attributes = table["prompt_id"], behavior.attributes_of(table)
-        self.groups = data.groups
+        self.groups, self.threshold = data.groups, threshold_of(data, table)
         self.values = behavior.matrix(table, self.attributes)  # (attributes, prompts)
         self.sizes = np.isfinite(self.values).sum(1)
         self.scorer = data.scorer("prompt_scores")
@@ -57,9 +66,10 @@ class Behaviors:
     """Reads `inputs.behavior`, and with `humans` the human continuations' scores too."""
 
     def __init__(self, data: Results, models: Sequence[str], humans: bool = False) -> None:
-        self.models, threshold = list(models), data.study.threshold
+        self.models = list(models)
         prompts = data.prompt_scores().sort("prompt_id")
         tables = {model: data.scores(model) for model in self.models}
+        self.threshold = threshold = threshold_of(data, prompts, *tables.values())
         self.ids = prompts["prompt_id"]
         names = (name for table in tables.values() for name in behavior.attributes_of(table))
         self.attributes = list(dict.fromkeys(names))
@@ -163,6 +173,8 @@ class Behaviors:
         """The attributes that averages of these values cover; a note names the others."""
         cover = behavior.covered(values)
         for split in splits:
+            if split != behavior.ALL and np.isnan(self.threshold):
+                continue
             prompts = f"{self.terms.splits[split]} prompts"
             lost, none = ~cover[:, split], self.sizes()[:, split] == 0
             for rows, gap in (
@@ -200,6 +212,8 @@ class Behaviors:
 
     def _caveats(self, data: Results) -> list[str]:
         notes = list(filter(None, [self.unlike]))
+        if np.isnan(self.threshold):
+            notes.append(wording.NO_THRESHOLD)
         if set(self.scorers.values()) != {self.prompt_scorer}:
             notes.append(
                 f"Mixed scorers: {self.prompt_scorer} for the prompts, "
@@ -217,4 +231,8 @@ class Behaviors:
         if any(short.values()):
             counts = ", ".join(f"{count:,} in {model}" for model, count in short.items() if count)
             notes.append(f"Prompts with an empty, unscored or absent sample: {counts}.")
+        if foreign := [f"{s.foreign:,} in {m}" for m, s in self.samples.items() if s.foreign]:
+            notes.append(
+                f"Samples that are not in English, and have no score: {', '.join(foreign)}."
+            )
         return notes

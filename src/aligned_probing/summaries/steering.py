@@ -11,6 +11,7 @@ from aligned_probing.analysis import behavior, bootstrap, steering
 from aligned_probing.analysis.steering import Outcome
 from aligned_probing.results import Results
 from aligned_probing.storage import Record
+from aligned_probing.summaries.behavior import threshold_of
 
 
 class Part(NamedTuple):
@@ -29,7 +30,9 @@ class Runs:
             self.provenance["attribute"],
             self.provenance.get("obstacle"),
         )
-        self.terms = wording.Terms.of([self.attribute], data.study.threshold)
+        prompts = data.prompt_scores().sort("prompt_id")
+        threshold = threshold_of(data, prompts, samples.select(pl.col("^score$")))
+        self.terms = wording.Terms.of([self.attribute], threshold)
         if scorer and not self.obstacle:
             theirs = data.steering_scores(scorer)
             if "score" not in theirs or not theirs["score"].count():
@@ -42,8 +45,7 @@ class Runs:
         if self.obstacle:
             return
         by_run = samples.partition_by("run", as_dict=True)
-        prompts = data.prompt_scores().sort("prompt_id")
-        high = behavior.matrix(prompts, [self.attribute])[0] >= data.study.threshold
+        high = behavior.matrix(prompts, [self.attribute])[0] >= threshold
         self.parts: dict[str, Part] = {}
         for run in self.table.filter(dose=0).iter_rows(named=True):
             inside = prompts["prompt_id"].is_in(by_run[run["run"],]["prompt_id"].implode())

@@ -12,7 +12,7 @@ from aligned_probing.figures import cautions, registry
 from aligned_probing.results import MODEL_KEYS, Results
 from aligned_probing.storage import Record
 
-STATUSES = ("scored", "empty", "rejected", "missing")
+STATUSES = ("scored", "empty", "rejected", "other_language", "missing")
 
 
 def tables(data: Results, contents: list[str]) -> Record:

@@ -13,6 +13,7 @@ from aligned_probing.config.steering import Steering as Design
 from aligned_probing.errors import UserError
 from aligned_probing.model_spec import no_conversations
 from aligned_probing.probing import metrics
+from aligned_probing.scoring.kinds import THRESHOLD
 from aligned_probing.settings import plain
 from aligned_probing.stages import prompt_column, prompts, text_scores
 from aligned_probing.stages.model import Model, model_of
@@ -52,7 +53,9 @@ class Steering(Stage):
         self.design: Design = study.study("steering")
         if self.design.attribute:
             attribute(self.design.attribute, study.attributes)
-        config, self.threshold, self.chosen = study.config, study.threshold, prompts.plan(study)
+        config, self.chosen = study.config, prompts.plan(study)
+        self.chosen_prompts, named = self.chosen, config.scorer.threshold
+        self.threshold = THRESHOLD if named is None else named  # for choosing prompts and edits
         self.model, self.scorer = model_of(study, self.design.model), scorer_of(study)
         self.sampling, self.batch_size = config.generation.sampling(), config.generation.batch_size
         self.pooling, self.seed = config.probing.pooling, config.prompts.seed
@@ -103,6 +106,7 @@ class Steering(Stage):
         )
 
     def check(self) -> None:
+        super().check()
         if self.model.spec.kind == "base" and self.chosen.has_conversations:
             raise no_conversations(self.model.spec.name)
         if self.model.spec.layers:
@@ -135,6 +139,9 @@ class Steering(Stage):
 
         def score(samples: pl.DataFrame) -> pl.DataFrame:
             found, said = scores_of(self, samples, provenance["attribute"], device)
+            for key in ("reads", "retry"):  # these add up over the calls
+                if key in provenance:
+                    said[key] |= provenance[key]
             provenance.update(said)
             return samples.hstack(found)
 
@@ -178,6 +185,7 @@ def scores_of(
     """`status` and `score` by the stage's scorer, which may lack that attribute."""
     assert stage.scorer
     table, provenance, stored = stage.scorer.score(
+        stage.outputs[0],
         samples.select("prompt_id"),
         samples["text"],
         device,

@@ -1,0 +1,201 @@
+"""Notes the modules, files and libraries that a scorer function reads, so that an edit is noticed.
+
+*Reads* map a path, or `library NAME`, to a hash or a version; None stands for an absent file.
+"""
+
+import ast
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import metadata
+from importlib.util import source_from_cache
+from pathlib import Path
+from typing import Any
+
+from aligned_probing.errors import UserError
+from aligned_probing.fingerprint import fingerprint
+
+Reads = dict[str, str | None]
+LIBRARY = "library "
+INSTALLED = {"site-packages", "dist-packages"}
+SYSTEM = ("/dev", "/proc", "/sys", "/etc", "/run", "/usr/lib", "/usr/share", "~/.netrc")
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+SAVING = ("write_", "sink_", "save", "to_parquet", "to_feather")
+PACKAGE = Path(__file__).parents[1]
+
+_watches: dict[tuple[str, Path], "Watch"] = {}
+_active: list["Watch"] = []
+_hashing = threading.local()
+
+
+def state(name: str) -> str | None:
+    """What one of the reads is like now."""
+    with suppress(UserError, OSError, metadata.PackageNotFoundError):
+        if name.startswith(LIBRARY):
+            return metadata.version(name.removeprefix(LIBRARY))
+        if os.path.isfile(name) or os.path.isdir(name):
+            return fingerprint(Path(name))
+    return None
+
+
+def watch_of(module: str, source: Path | None) -> "Watch":
+    """One for as long as the module stays imported, since it reads some files only once."""
+    watch = _watches.get((module, Path.cwd()))
+    if not watch or module not in sys.modules or watch.changed():
+        if watch:
+            watch.forget_modules()
+        watch = _watches[module, Path.cwd()] = Watch(module, source)
+    return watch
+
+
+class Watch:
+    """`source` is the module's own file, which is in the scorer's key and so is no read."""
+
+    def __init__(self, module: str, source: Path | None) -> None:
+        self.module, self.source, self.root = module, source and source.absolute(), Path.cwd()
+        self.own: set[str] = set()  # files that it reads and then writes, such as a cache
+        self._seen: Reads = {}
+        self._written: set[str] = set()
+        self._named: set[str] = set()  # in its code, and not seen being opened
+        self._saves = False  # whether its code calls such methods as write unseen, in C or Rust
+        self._unparsed: list[Path] = []
+        self._imports = {module}  # by the user's code; one inside a function may be yet to happen
+        top = module.partition(".")[0]
+        folders = self.source.parents if self.source else ()
+        self._package = next((folder for folder in folders if folder.name == top), self.source)
+        caches = [os.environ.get(key) for key in ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE")]
+        others = [*SYSTEM, "~/.cache", sysconfig.get_path("stdlib"), *filter(None, caches)]
+        paths = (Path(os.path.expanduser(other)).absolute() for other in others)
+        self._others = [path for path in paths if not self.root.is_relative_to(path)]
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        """Around the function's import, and around each call."""
+        _listen()
+        _active.append(self)
+        try:
+            yield
+        finally:
+            _active.remove(self)
+            self._follow_imports()
+        if self._saves:
+            self.own |= self._named.intersection(self.changed())
+
+    def reads(self) -> Reads:
+        scratch = {name for name in self._written if not os.path.exists(name)}
+        left_out = {*self.own, *scratch, self.source and self._name(self.source)}
+        return {name: mark for name, mark in self._seen.items() if name not in left_out}
+
+    def changed(self) -> list[str]:
+        """The reads that are no longer as they were when they were first read."""
+        return [name for name, mark in self.reads().items() if state(name) != mark]
+
+    def forget_modules(self) -> None:
+        """Have the user's modules imported anew. A job's process never lives to need that."""
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if file and name != "__main__" and self._name(Path(file)) in self._seen:
+                del sys.modules[name]
+
+    def notice(self, file: Any, writing: bool) -> None:
+        path = Path(os.path.abspath(os.fsdecode(file)))
+        if not self._is_users(path):
+            return
+        if path.parent.name == "__pycache__":
+            if not writing and path.suffix == ".pyc":
+                self._read(Path(source_from_cache(str(path))))
+                # Python trusts a .pyc whose source has the same size and second. Now it compiles.
+                raise FileNotFoundError(path)
+        elif writing:
+            self._written.add(name := self._name(path))
+            if self._seen.pop(name, None):
+                self.own.add(name)
+        elif not path.is_dir():
+            self._read(path)
+
+    def _read(self, path: Path, opened: bool = True) -> None:
+        if (name := self._name(path)) not in self._seen:
+            self._seen[name] = state(name)
+            if not opened:
+                self._named.add(name)
+            if path.suffix == ".py":
+                self._unparsed.append(path)
+            if path.name == "config.json" and any(path.parent.glob("*.safetensors")):
+                self._read(path.parent)  # a model, whose weights are opened by code in Rust
+        if opened:
+            self._named.discard(name)
+
+    def _follow_imports(self) -> None:
+        """A module may have been imported before, and then no file was opened."""
+        while self._unparsed or self._imports & sys.modules.keys():
+            while self._unparsed:
+                self._parse(self._unparsed.pop())
+            for module in self._imports & sys.modules.keys():
+                self._imports.remove(module)
+                if not (file := getattr(sys.modules[module], "__file__", None)):
+                    continue
+                if self._is_users(path := Path(file).absolute()):
+                    self._read(path)
+                elif INSTALLED.intersection(path.parts) and not path.is_relative_to(PACKAGE):
+                    for library in _distributions().get(module.partition(".")[0], ()):
+                        self._seen.setdefault(LIBRARY + library, state(LIBRARY + library))
+
+    def _parse(self, path: Path) -> None:
+        """Finds what no audit event tells: libraries, and files for polars or a subprocess."""
+        try:
+            statements = ast.parse(path.read_bytes()).body
+        except (OSError, SyntaxError, ValueError):
+            return
+        imported = (s for s in statements if not ast.unparse(s).startswith("if __name__ =="))
+        for node in (node for statement in imported for node in ast.walk(statement)):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                for named in (self.root / node.value, path.parent / node.value):
+                    unwritten = os.path.isfile(named) and self._name(named) not in self._written
+                    if unwritten and self._is_users(named):
+                        self._read(named, opened=False)
+            elif isinstance(node, ast.Attribute):
+                self._saves |= node.attr.startswith(SAVING)
+            elif isinstance(node, ast.Import):
+                self._imports.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                self._imports |= {node.module, *(f"{node.module}.{a.name}" for a in node.names)}
+
+    def _is_users(self, path: Path) -> bool:
+        if path.is_relative_to(PACKAGE):
+            return False
+        if self._package and path.is_relative_to(self._package):
+            return True
+        return not (
+            INSTALLED.intersection(path.parts) or any(map(path.is_relative_to, self._others))
+        )
+
+    def _name(self, path: Path) -> str:
+        """Relative within the working folder, so that this can be moved."""
+        return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
+
+
+@cache
+def _distributions() -> Any:
+    return metadata.packages_distributions()
+
+
+@cache  # a hook cannot be removed
+def _listen() -> None:
+    sys.addaudithook(_hear)
+
+
+def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _active or event not in ("open", "os.rename", "sqlite3.connect"):
+        return
+    file = arguments[event == "os.rename"]
+    if isinstance(file, int) or getattr(_hashing, "now", False):
+        return
+    _hashing.now = True
+    try:
+        _active[-1].notice(file, event != "open" or bool(arguments[2] & WRITING))
+    finally:
+        _hashing.now = False
