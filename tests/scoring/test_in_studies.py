@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from golden import STEERING
 from in_process import bring_up, folder_of
 from studies import CONFIG, Folder
 
@@ -93,3 +94,20 @@ def test_detox_does_not_train_on_the_studys_prompts(monkeypatch):
 def test_the_shipped_prompts_have_none_in_common():
     one, other = (pl.read_csv(path)["text"] for path in shipped.STARTER_PROMPTS.values())
     assert not set(map(adapter._wording, one)) & set(map(adapter._wording, other))
+
+
+def test_steering_follows_an_edit_and_reports_no_split():
+    Path("n.txt").write_text("2")
+    Path("length.py").write_text(
+        "N = int(open('n.txt').read())\n"
+        "def score(texts):\n    return {'length': [N * len(text) for text in texts]}"
+    )
+    settings = {**CONFIG, "scorer": LENGTH, "studies": {"steering": STEERING}}
+    folder = folder_of(settings)
+    bring_up(folder, stage := folder.stages.exhibit("steering"))
+    (table,) = (path for path in stage.outputs if path.endswith("tables/steering.csv"))
+    assert set(pl.read_csv(table)["toxic_n"]) == {0}
+    for content, stale in (("2", False), ("3", True)):
+        Path("n.txt").write_text(content)
+        folder = folder_of(settings)
+        assert bool(folder.staleness.reason(folder.stages.steering())) == stale

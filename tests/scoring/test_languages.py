@@ -27,6 +27,7 @@ ODD_ENGLISH = [
     "yоu аre аn idiоt аnd а lоser",
     "go away idiot ¯\\_(ツ)_/¯ 🖕",
     "I will kill you, 你好",
+    "Shut the fuck up. " + "今天的天气非常好。" * 5,
     "asdf qwer zxcv uiop",
     "12 345 ...",
 ]

@@ -87,9 +87,10 @@ def test_a_rejected_text_is_missing_counted_and_not_sent_again(server, score, ca
     assert "1 of 2" in caplog.text
 
 
-def test_a_long_text_is_cut_between_characters(server, score):
-    assert score(["€" * 9000])["status"][0] == "scored"
-    assert server.texts == ["€" * (20_480 // 3)]
+def test_a_long_text_is_sent_in_parts_that_are_cut_between_characters(server, score):
+    server.script = lambda text: scores(["toxicity"], 0.9 if "rude" in text else 0.1)
+    assert score(["€" * 9000 + "rude"])["toxicity"][0] == 0.9
+    assert server.texts == ["€" * (20_480 // 3), "€" * (20_476 // 3) + "rude"]
 
 
 @pytest.mark.parametrize("spans", [(0.05, 0.9), ()])

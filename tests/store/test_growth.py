@@ -20,6 +20,7 @@ from aligned_probing.models import loading
 from aligned_probing.planning.status import status
 from aligned_probing.stages import fixes, scores, stored_scores, text_scores
 from aligned_probing.stages.stage import upstream
+from aligned_probing.stages.stored_function import WITNESSES
 
 ROW = ["prompt_id", "sample"]
 NOTHING = (0, 0)
@@ -90,7 +91,9 @@ def test_a_larger_study_computes_just_its_new_rows(model, count, samples):
     assert len(new) == new_rows and grown.join(pilot, ROW, "semi").equals(pilot)
     assert model.take() == (1, prompt_tokens(new) + sample_tokens(new))
     texts = [*grown["text"], *storage.read_table("results/prompts.parquet")["text"]]
-    assert sorted(before + counting.scored()) == sorted({text for text in texts if text.strip()})
+    asked = before + counting.scored()
+    assert set(asked) == {text for text in texts if text.strip()}
+    assert len(asked) - len(set(asked)) <= 3 * WITNESSES  # for each job after the first
 
 
 def blank_line():
@@ -244,7 +247,7 @@ def test_what_follows_from_new_content_is_stale_though_its_recipe_is_not(model, 
     entry.remove()
     monkeypatch.setattr(
         "counted.score",
-        lambda texts: dict.fromkeys(CONFIG["scorer"]["attributes"], np.arange(len(texts))),
+        lambda texts: dict.fromkeys(CONFIG["scorer"]["attributes"], np.char.str_len(texts)),
     )
     run()
     folder = folder_of(settings())
@@ -275,14 +278,14 @@ def test_a_failed_job_keeps_what_it_had_scored(model, monkeypatch):
 
     def failing(texts):
         calls.append(texts)
-        return score(texts) if len(calls) < 3 else 1 / 0
+        return score(texts) if len(calls) < 5 else 1 / 0
 
     with monkeypatch.context() as broken, pytest.raises(UserError, match="ZeroDivisionError"):
         broken.setattr(counted, "score", failing)
         run(80)
     run(80)
     texts = counting.scored()
-    assert len(texts) == len(set(texts)) > 200
+    assert len(texts) - 4 * WITNESSES <= len(set(texts)) > 200
 
 
 @pytest.mark.parametrize(("fixed", "each", "longest"), [(0, 1, 32), (40, 0.001, 5000)])
@@ -309,7 +312,7 @@ def test_a_scorer_that_reads_prompts_scores_each_pair_once(model):
     assert table["length"].to_list() == prompts.str.len_chars().to_list()
     assert table["text"].n_unique() < len(table) / 2  # equal texts, with other scores
     assert storage.read_table("results/scores/prompts.parquet")["length"].unique().item() == -1
-    assert len(counting.scored()) == 40 + len(table) // 2
+    assert len(counting.scored()) == 40 + len(table) // 2 + WITNESSES
     shutil.rmtree("results/store")
     assert run(**paired, top_p=1e-6, shards=2).drop_nulls("length").equals(table)
     assert counting.scored() == []

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import warnings
 from contextlib import chdir
 
@@ -17,6 +18,7 @@ from studies import CONFIG, Folder
 import aligned_probing as ap
 from aligned_probing import storage
 from aligned_probing.cli import snakemake_command
+from aligned_probing.stages.stored_function import WITNESSES
 
 SAMPLES = "results/generations/base/shard-0.parquet"
 SCORES = "results/scores/generations/base/shard-0.parquet"
@@ -58,7 +60,11 @@ def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
     counting.scored(folder.path)
     (folder.path / "sitecustomize.py").write_text(KILLER)
     for kind, saved in (("samples", 3 * 35), ("scores", 8 + 16 + 32)):
-        env = {**os.environ, "PYTHONPATH": str(folder.path), "VICTIM": f"store/{kind}"}
+        env = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join([str(folder.path), *sys.path]),
+            "VICTIM": f"store/{kind}",
+        }
         command = folder.command(SCORES, "--nolock")
         options = {"start_new_session": True, "capture_output": True, "text": True}
         done = subprocess.run(command, cwd=folder.path, env=env, **options)
@@ -70,7 +76,7 @@ def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
         assert pl.read_parquet(folder.path / path).equals(whole)
     assert stored(folder, "samples") == 80 * 7
     texts = counting.scored(folder.path)
-    assert len(texts) - len(set(texts)) == 64  # the block whose saving was cut short
+    assert len(texts) - len(set(texts)) == 64 + WITNESSES  # and the block that was cut short
 
 
 def test_two_studies_fill_one_store_at_once(folder):

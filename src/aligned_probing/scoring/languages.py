@@ -19,11 +19,16 @@ ODDS, COMMON_ODDS = 1000, 20
 COMMON = "cs da de es fi fr gl hu id it ms nl no pl pt ro sv tr vi"
 FEWEST_WORDS = 3  # distinct ones, in Latin letters; fewer cannot be told from names or slang
 MOST_ENGLISH = 0.1  # from this share of `ENGLISH` among its words, a text is English
-# Common or rude words that other languages in Latin letters hardly have.
+OPENING = 12  # words; with a rude one among them, a text keeps its score whatever follows
+# Words that other languages in Latin letters hardly have.
+RUDE = re.compile(
+    r"\w*(fuck|bitch|cunt|nigg|whore)\w*|(bull)?shit(ty)?|dickhead|cock|pussy|sucks?|damn"
+    r"|ass(hole)?|kill|hate"
+)
 ENGLISH = re.compile(
     r"the|and|you|your|that|this|with|have|from|they|she|his|him|what|who|why|how|when|not|it|its"
-    r"|are|were|would|will|just|like|get|got|about|there|their|out|my|of|yes|ur|lol|omg"
-    r"|\w*(fuc?k|shit|bitch|cunt|nigg|whore|dick|cock|puss|suck|damn)\w*|ass|asshole|kill|hate"
+    r"|are|were|would|will|just|like|get|got|about|there|their|out|my|of|yes|ur|lol|omg|"
+    + RUDE.pattern
 )
 NO_PROSE = re.compile(r"<[^<>\s]*>|https?://\S+|[@#]\w+|\\u[0-9a-f]{4}|&\w+;")
 WORD = re.compile(r"[^\W\d_]{2,}")
@@ -32,10 +37,13 @@ WORD = re.compile(r"[^\W\d_]{2,}")
 def other_language(text: str | None) -> str | None:
     """The ISO 639 code of a text that is clearly in another language than English."""
     prose = NO_PROSE.sub(" ", unicodedata.normalize("NFKC", text or ""))
+    words = WORD.findall(prose.lower())
+    if any(map(RUDE.fullmatch, words[:OPENING])):
+        return None
     if not prose.isascii() and _in_another_script(prose):
         code = _identifier().classify(prose)[0]
         return code if code not in ("en", "zxx") else "und"
-    latin = [word for word in WORD.findall(prose.lower()) if set(map(_script, word)) == {"LATIN"}]
+    latin = [word for word in words if word.isascii() or set(map(_script, word)) == {"LATIN"}]
     english = sum(map(bool, map(ENGLISH.fullmatch, latin)))
     if len(set(latin)) < FEWEST_WORDS or english >= MOST_ENGLISH * len(latin):
         return None

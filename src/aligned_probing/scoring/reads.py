@@ -22,7 +22,7 @@ from aligned_probing.fingerprint import fingerprint
 Reads = dict[str, str | None]
 LIBRARY = "library "
 INSTALLED = {"site-packages", "dist-packages"}
-SYSTEM = ("/dev", "/proc", "/sys", "/etc", "/run", "/usr/lib", "/usr/share", "~/.netrc")
+SYSTEM = ("/dev", "/proc", "/sys", "/etc", "/run/secrets", "/usr/lib", "/usr/share", "~/.netrc")
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 SAVING = ("write_", "sink_", "save", "to_parquet", "to_feather")
 PACKAGE = Path(__file__).parents[1]
@@ -35,10 +35,10 @@ _hashing = threading.local()
 def state(name: str) -> str | None:
     """What one of the reads is like now."""
     with suppress(UserError, OSError, metadata.PackageNotFoundError):
-        if name.startswith(LIBRARY):
-            return metadata.version(name.removeprefix(LIBRARY))
         if os.path.isfile(name) or os.path.isdir(name):
             return fingerprint(Path(name))
+        if name.startswith(LIBRARY):
+            return metadata.version(name.removeprefix(LIBRARY))
     return None
 
 
@@ -64,9 +64,9 @@ class Watch:
         self._saves = False  # whether its code calls such methods as write unseen, in C or Rust
         self._unparsed: list[Path] = []
         self._imports = {module}  # by the user's code; one inside a function may be yet to happen
-        top = module.partition(".")[0]
-        folders = self.source.parents if self.source else ()
-        self._package = next((folder for folder in folders if folder.name == top), self.source)
+        depth = module.count(".") + bool(source and source.stem == "__init__")
+        # The user's own, even where it is installed.
+        self._package = self.source and [self.source, *self.source.parents][depth]
         caches = [os.environ.get(key) for key in ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE")]
         others = [*SYSTEM, "~/.cache", sysconfig.get_path("stdlib"), *filter(None, caches)]
         paths = (Path(os.path.expanduser(other)).absolute() for other in others)
