@@ -46,7 +46,6 @@ class Study:
         self.fingerprints = Fingerprints(self.memory)
         self.studies = [key for key, settings in config.studies if settings]
         self.shards = range(config.generation.shards)
-        self.threshold = 0.5 if config.scorer.threshold is None else config.scorer.threshold
         models = list(map(Catalogue(config.catalogue).model, self.all_models()))
         self.defaults = Defaults(config.generation, models, self.memory)
         self.config = config.model_copy(update={"generation": self.defaults.generation})
