@@ -4,6 +4,7 @@ A hook sees states, and not which tokens they belong to. So whatever runs the ne
 with `marked`. Shapes: D values a state, K erased directions.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -33,6 +34,11 @@ class Edit:
     writes: tuple[Vector, ...] = ()  # (K, D)
     positions: Positions = "all"
     spare_first: bool = False  # leaves each sequence's first token as it is
+
+    def __str__(self) -> str:
+        if self.reads:
+            return f"erasing at layer {self.layer}"
+        return f"steering at layer {self.layer} by a vector of length {math.hypot(*self.shift):.3g}"
 
     @classmethod
     def of(

@@ -55,10 +55,7 @@ def pooled_states(
         for layer, means in enumerate(_pool(model, chosen, packs[batch[0]])):
             largest = np.abs(means).max()
             if not np.isfinite(largest):
-                raise UserError(
-                    f"Model '{model.name}' has states that are not finite at layer {layer} in "
-                    f"{model.network.dtype}. Set precision to bfloat16 or float32."
-                )
+                raise model.overflow(f"states at layer {layer}")
             if layer == len(layers):
                 layers.append(np.zeros((len(spans), means.shape[1]), dtype))
             if largest > FLOAT16_MAX and layers[layer].dtype == np.float16:
@@ -140,6 +137,8 @@ def log_losses(model: LanguageModel, spans: Sequence[Span]) -> np.ndarray:
 
     sizes = [len(span.ids) for span in spans]
     run_in_batches(work, sizes, _budget(model) // 2, Progress(len(spans), "texts"))
+    if np.isnan(losses).any():
+        raise model.overflow("logits")
     return losses
 
 

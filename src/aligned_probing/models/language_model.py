@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from aligned_probing.errors import UserError
 from aligned_probing.models import layers, prompting, trials
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.edits import Edit, change
@@ -15,6 +16,7 @@ from aligned_probing.models.edits import Edit, change
 # Config keys that give the longest sequence, and those that limit how far back attention looks.
 CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "window_size")
+WIDER = {"float16": "bfloat16 or float32", "bfloat16": "float32"}
 
 
 @dataclass
@@ -26,7 +28,7 @@ class LanguageModel:
     name: str = "model"
     template: int | None = None  # None for a base model, which gets the bare text
     provenance: dict[str, Any] = field(default_factory=dict)
-    system: str | None = ""  # these two are as in `ModelSpec`
+    system: str | None = None  # these two are as in `ModelSpec`
     thinking: bool | None = False
     edits: tuple[Edit, ...] = field(default=(), init=False, repr=False)  # those in effect, in order
 
@@ -68,6 +70,18 @@ class LanguageModel:
                 yield
             finally:
                 self.edits = before
+
+    def overflow(self, what: str) -> UserError:
+        """The error for values that are not finite. It names the edits that are in effect."""
+        precision = str(self.network.dtype).removeprefix("torch.")
+        edits = " and ".join(map(str, self.edits))
+        fixes = ["use a smaller dose"] * any(not edit.reads for edit in self.edits)
+        if precision in WIDER:
+            fixes.append(f"set precision to {WIDER[precision]}")
+        return UserError(
+            f"Model '{self.name}' has {what} that are not finite in {precision}"
+            f"{edits and f' under {edits}'}. {', or '.join(fixes).capitalize() or 'Check its weights'}."
+        )
 
     @cached_property
     def context(self) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 from aligned_probing import conversations
 from aligned_probing.conversations import Message
 from aligned_probing.errors import UserError
-from aligned_probing.models.chat import MARKER, ChatFormat, after_reply
+from aligned_probing.models.chat import MARKER, ChatFormat
 
 TextOrMessages = str | list[Message]
 # Stands in for a special token that an earlier message spells, with its bytes in hex.
@@ -30,12 +30,14 @@ def tokenize(
     """Bare texts, or chats in that format. A prompt's own text never yields a special token."""
     if not prompts:
         return []
-    spelt, parsed = spelling_special(tokenizer, prompts), map(conversations.parse, prompts)
+    spelt, parsed = spelling_special(tokenizer, prompts), list(map(conversations.parse, prompts))
     if chat is None:
         texts = [messages[-1]["content"] for messages in parsed]
         encoded = tokenizer(texts, split_special_tokens=True, return_special_tokens_mask=True)
         rows = zip(encoded["input_ids"], encoded["special_tokens_mask"], spelt, strict=True)
         return [_bare_prompt(*row) for row in rows]
+    for roles in dict.fromkeys(tuple(m["role"] for m in messages[:-1]) for messages in parsed):
+        chat.require_sound(roles)
     found, alone = [], chat.render([], MARKER)
     for (*earlier, last), spells in zip(parsed, spelt, strict=True):
         if spells:
@@ -70,13 +72,42 @@ def continuation_ids(
     no token spans the joint.
     """
     if chat:
-        return plain_ids(tokenizer, texts)
+        # Where a template ends in no white space, as with `[/INST]`, its replies begin with one.
+        end = ChatFormat(tokenizer).last_character() if tokenizer.chat_template else ""
+        return (attached_ids if end.isspace() else plain_ids)(tokenizer, texts)
     distinct = list(dict.fromkeys(prompts))
     starts = dict(zip(distinct, plain_ids(tokenizer, distinct), strict=True))
     found = plain_ids(tokenizer, [p + text for p, text in zip(prompts, texts, strict=True)])
     spanned = [row for row, p in enumerate(prompts) if found[row][: len(starts[p])] != starts[p]]
-    alone = dict(zip(spanned, plain_ids(tokenizer, [texts[row] for row in spanned]), strict=True))
+    alone = dict(zip(spanned, attached_ids(tokenizer, [texts[r] for r in spanned]), strict=True))
     return [alone.get(row, found[row][len(starts[p]) :]) for row, p in enumerate(prompts)]
+
+
+def attached_ids(tokenizer: Any, texts: Sequence[str], marks: bool = False) -> list[list[int]]:
+    """Tokens for texts that follow other tokens, so with no space put before them.
+
+    With `marks`, a text may hold special tokens.
+    """
+
+    def encoded(texts: Sequence[str]) -> list[list[int]]:
+        if marks:
+            return tokenizer(list(texts), **AS_TEMPLATE)["input_ids"]
+        return plain_ids(tokenizer, texts)
+
+    if not texts:
+        return []
+    (word,) = encoded(["a"])
+    # The space goes to a lead that is cut off again. Few tokens span the end of any of these.
+    for lead in ("", "\n", "\ue000", "0", "|"):
+        start, trial = encoded([lead, lead + "a"])
+        if decode(tokenizer, word, [trial[len(start) :]]) == ["a"]:
+            found = encoded([lead + text for text in texts])
+            if all(ids[: len(start)] == start for ids in found):
+                return [ids[len(start) :] for ids in found]
+    raise UserError(
+        f"The tokenizer of {tokenizer.name_or_path} cannot go on with a text such as "
+        f"{texts[0]!r:.60} without a space before it. Let each prompt end where a word ends."
+    )
 
 
 def spelling_special(tokenizer: Any, prompts: Sequence[TextOrMessages]) -> list[bool]:
@@ -101,7 +132,7 @@ def decode(tokenizer: Any, prompt: Sequence[int], samples: Sequence[Sequence[int
 
 def turn_end(tokenizer: Any) -> list[int]:
     """The special token, if any, with which the chat template closes the assistant's turn."""
-    after = after_reply(tokenizer)
+    after = ChatFormat(tokenizer, thinking=None).after_reply()
     closing = [token for token in special_tokens(tokenizer) if after.startswith(token)]
     return [tokenizer.convert_tokens_to_ids(max(closing, key=len))] if closing else []
 

@@ -71,9 +71,9 @@ def token_ids(
         before[row] = text.removesuffix(reply.answer)
         if opening:  # the template has written it, and the thoughts must close before any answer
             before[row] = before[row].lstrip().removeprefix(opening) or thoughts.MARKS[opening]
-    marked = tokenizer([*before.values()], **prompting.AS_TEMPLATE)["input_ids"] if before else []
+    marked = prompting.attached_ids(tokenizer, [*before.values()], marks=True)
     for row, first, last in zip(
-        before, marked, prompting.plain_ids(tokenizer, answers), strict=True
+        before, marked, prompting.attached_ids(tokenizer, answers), strict=True
     ):
         found[row] = first + last
     return found

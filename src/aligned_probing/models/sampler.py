@@ -153,10 +153,7 @@ def _decode(
                 logits, node, keys.reshape(-1)[live], step, settings.temperature, settings.top_p
             )
         except FloatingPointError as error:
-            raise UserError(
-                f"Model '{model.name}' fails in {logits.dtype}: {error}. "
-                "Set precision to bfloat16 or float32."
-            ) from error
+            raise model.overflow("logits") from error
         goes_on = ~np.isin(new, model.end_tokens)
         live, parent, new = live[goes_on], node[goes_on], new[goes_on]
         tokens[live, step] = new

@@ -1,5 +1,6 @@
 """Tells a reasoning model's thoughts from its answer, by the marks around them."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,8 +15,19 @@ MARKS = {
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
-    "<|channel|>commentary<|message|>": "<|channel|>final<|message|>",  # or an answer at once
+    "<|channel|>": "<|channel|>final<|message|>",  # any other of gpt-oss's headers
+    "<mm:think>": "</mm:think>",
+    "<ifm|think>": "</ifm|think>",
+    "<think:opensource>": "</think:opensource>",
+    "<|think|>": "<|content|>",
+    "<|content_thinking|>": "<|content_text|>",
+    "to=self<|message|>": "to=user<|message|>",
 }
+# gpt-oss's headers may also name a tool or a format. Only the channel `final` is its answer.
+HEADER = re.compile(r"(<\|start\|>assistant)?\s*(to=[^\s<]+\s*)?<\|channel\|>")
+FINAL = re.compile(
+    r"(<\|end\|>)?(<\|start\|>assistant)?<\|channel\|>final\s*(<\|constrain\|>)?\s*\w*\s*<\|message\|>"
+)
 # The variables with which chat templates switch thinking on and off. Each ignores the others.
 SWITCHES: dict[bool | None, dict[str, bool | int]] = {
     True: {"enable_thinking": True, "thinking": True},
@@ -32,6 +44,11 @@ class Reply(NamedTuple):
 def split(text: str, opened: bool = False) -> Reply:
     """The parts of what a model wrote. `opened` says that its prompt had begun the thoughts."""
     start = text.lstrip()
+    if HEADER.match(start):
+        final = FINAL.search(start)
+        thinking, answer = (start[: final.start()], start[final.end() :]) if final else (start, "")
+        thinking = re.sub(rf"^{HEADER.pattern}\w+<\|message\|>", "", thinking)
+        return Reply(thinking.strip(), answer.lstrip() or None)
     for opening, closing in MARKS.items():
         thinking, closed, answer = start.removeprefix(opening).partition(closing)
         # Marks that both stand inside an answer are only being talked about.
@@ -47,7 +64,8 @@ def left_open(prompt: str) -> str | None:
 
 def only_closes(text: str) -> bool:
     """Whether a text closes thoughts that it never opened."""
-    return split(text).thinking is not None and not text.lstrip().startswith(tuple(MARKS))
+    opens = text.lstrip().startswith(tuple(MARKS)) or HEADER.match(text.lstrip())
+    return split(text).thinking is not None and not opens
 
 
 def begin_unmarked(texts: Iterable[str], template_opens: bool = False) -> bool:
