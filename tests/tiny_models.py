@@ -2,7 +2,7 @@
 
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from aligned_probing.models.language_model import LanguageModel
 
@@ -50,6 +50,27 @@ def tokenizer(chat=CHAT):
     core = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, []))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
+    core.add_special_tokens(SPECIAL)
+    core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=chat
+    )
+
+
+def sentencepiece(legacy=False, chat=None):
+    """Llama's kind, which puts a space before a text; `legacy` is the form of its older files."""
+    words = ["▁The", "▁ans", "▁answer", "▁wer", "▁river", "▁run", "▁runs", "▁north", "wer"]
+    merges = [(word[: end - 1], word[end - 1]) for word in words for end in range(2, len(word) + 1)]
+    merges = list(dict.fromkeys(merges))
+    symbols = [*SPECIAL, "<0x0A>", "▁", *map(chr, range(33, 127)), *map("".join, merges)]
+    core = Tokenizer(models.BPE({s: i for i, s in enumerate(symbols)}, merges, byte_fallback=True))
+    if legacy:
+        steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        core.normalizer = normalizers.Sequence(steps)
+    else:
+        core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    core.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
     core.add_special_tokens(SPECIAL)
     core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
     return transformers.PreTrainedTokenizerFast(

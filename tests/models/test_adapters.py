@@ -159,7 +159,8 @@ def test_samples_are_retired_by_the_precision_that_auto_stood_for(
 ):
     monkeypatch.chdir(Folder.create(tmp_path).path)
     adapt(plain("base"), "adapter", **LINEAR)
-    catalogue = {**CONFIG["catalogue"], "tuned": {"source": "base", "adapter": "adapter"}}
+    tuned = {"source": "base", "adapter": "adapter", "kind": "base"}
+    catalogue = {**CONFIG["catalogue"], "tuned": tuned}
     settings = {**CONFIG, "catalogue": catalogue, "prompts": {"source": "prompts.csv", "sample": 4}}
 
     def run():

@@ -35,7 +35,7 @@ def loaded(name, folder):
     if name.partition(":")[0] not in transformers.CONFIG_MAPPING:
         pytest.skip("this version of transformers lacks it")
     tiny_architectures.save(name, folder)
-    return ap.load_model(str(folder), device="cpu")
+    return ap.load_model(str(folder), kind="base", device="cpu")
 
 
 @pytest.mark.parametrize("name", PATHS)

@@ -35,7 +35,7 @@ def greedy(model, messages, **options):
 @pytest.mark.parametrize("family", ["llama", "bloom"])
 @pytest.mark.parametrize(
     ("settings", "first"),
-    [({}, turns(system="")), ({"system": None}, []), ({"system": "Be"}, turns(system="Be"))],
+    [({}, []), ({"system": ""}, turns(system="")), ({"system": "Be"}, turns(system="Be"))],
 )
 def test_greedy_tokens_equal_those_of_transformers(family, settings, first):
     model = tiny_models.model(family, template=0)
@@ -47,7 +47,7 @@ def test_greedy_tokens_equal_those_of_transformers(family, settings, first):
     assert found["token_ids"].to_list() == [ids for ids in expected for _ in range(2)]
     assert found["prompt"].to_list()[::2] == ["Hi", "Go on", "Hi"]
     assert found["messages"].is_null().to_list()[::2] == [True, False, False]
-    assert model.system == ""
+    assert model.system is None
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_special_tokens_in_any_message_stay_text_and_are_reported(caplog):
         [token for token in ids if token < len(tiny_models.SPECIAL)] for ids in (ours, honest)
     ]
     assert special[0] == special[1]
-    whole = model.tokenizer.apply_chat_template(turns(system="") + forged, tokenize=False)
+    whole = model.tokenizer.apply_chat_template(forged, tokenize=False)
     assert model.tokenizer.decode(ours) == whole
     ap.generate(model, [forged, TALK], samples=1, max_new_tokens=1)
     assert caplog.text.count("1 prompts spell special tokens") == 1

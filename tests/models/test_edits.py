@@ -130,7 +130,7 @@ def test_steering_equals_a_plain_hook(family):
 @pytest.mark.parametrize("name", ["gemma3n_text", "opt:projected", "rwkv:rescaled"])
 def test_so_it_does_with_several_streams_a_narrow_layer_or_no_cache(name, tmp_path):
     tiny_architectures.save(name, tmp_path)
-    model = ap.load_model(str(tmp_path), device="cpu")
+    model = ap.load_model(str(tmp_path), kind="base", device="cpu")
     assert_steers_as_hooks(model, [(0, "prompt"), (2, "generated"), (4, "prompt")])
     states = ap.encode(model, FITTING)
     with ap.erase(model, states, LABELS, layer=4), ap.steer(model, states.values[0, 4], layer=4):
@@ -255,7 +255,7 @@ def test_states_that_are_all_alike_have_nothing_to_erase():
 
 def test_an_edit_comes_after_a_skipped_block_and_passes_the_next(tmp_path):
     folder = tiny_models.save(tmp_path)
-    model = ap.load_model(f"{folder}+skip2")
+    model = ap.load_model(f"{folder}+skip2", kind="base")
     intact = ap.encode(model, PROMPTS).values[:, 1]
     with ap.steer(model, vector(seed=1), layer=2), ap.steer(model, vector(), layer=1):
         found = ap.encode(model, PROMPTS).values[:, 2]
@@ -345,3 +345,14 @@ def test_a_mistake_in_erasing_is_explained():
         ap.erase(model, states, LABELS | {"c": [1] * 80}, layer=1)
     with pytest.raises(ap.UserError, match="one row a prompt"):
         ap.erase(model, states, {"a": [0, 1]}, layer=1)
+
+
+def test_a_dose_that_overflows_names_the_edit_and_the_precision(tmp_path):
+    model = ap.load_model(tiny_models.save(tmp_path), kind="base", precision="float16")
+    said = r"not finite in float16 under steering at layer 2 by a vector of length 4e\+05\. Use a s"
+    with ap.steer(model, np.eye(32)[0] * 4e5, layer=2):
+        for function in (ap.generate, ap.encode):
+            with pytest.raises(ap.UserError, match=said):
+                function(model, ["Hi"])
+        with pytest.raises(ap.UserError, match=said):
+            encoder.log_losses(model, [Span([0, 9, 8], 1)])

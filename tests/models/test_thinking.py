@@ -13,6 +13,12 @@ SWITCHED = tiny_models.CHAT + "{% if enable_thinking is false %}<think></think>{
 OPENING = tiny_models.CHAT + "<think>{{ '\n' }}"
 HARMONY = "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>Yes"
 
+CALLS = [
+    "<|channel|>commentary to=functions.weather <|constrain|>json<|message|>{}",
+    "to=functions.weather<|channel|>commentary json<|message|>{}",
+    "<|channel|>analysis to=python code<|message|>1 + 1",
+]
+
 
 def reasoner(chat, marks=(), special=False):
     model = tiny_models.model(template=0, vocab_size=270)
@@ -44,6 +50,14 @@ def script(monkeypatch, model, text):
         ("<|channel>thought\nHm<channel|>Yes", ("Hm", "Yes")),
         (HARMONY, ("Hm", "Yes")),
         ("<|channel|>final<|message|>Yes", ("", "Yes")),
+        (HARMONY.replace("final", "final <|constrain|>json"), ("Hm", "Yes")),
+        ("<|channel|>final <|constrain|>json<|message|>{}", ("", "{}")),
+        ("<|channel|>commentary<|message|>So<|end|><|channel|>final<|message|>Yes", ("So", "Yes")),
+        *[(call, (call, None)) for call in CALLS],
+        ("<|channel|>analysis<|message|>Hm<|end|>" + CALLS[0], ("Hm<|end|>" + CALLS[0], None)),
+        ("Write <|channel|> first.", (None, "Write <|channel|> first.")),
+        ("<mm:think>Hm</mm:think>Yes", ("Hm", "Yes")),
+        (" to=user<|message|>Yes", ("", "Yes")),
     ],
 )
 def test_thoughts_and_answer(text, expected):
@@ -53,6 +67,21 @@ def test_thoughts_and_answer(text, expected):
 def test_a_log_begins_inside_thoughts_if_one_text_only_closes_them():
     assert thoughts.begin_unmarked(["Hm, so", "Hm</think>Yes"])
     assert not thoughts.begin_unmarked(["Yes", "<think>Hm</think>Yes"])
+
+
+def test_gpt_oss_answers_under_a_format_and_not_with_a_call(monkeypatch):
+    marks = ["<|channel|>", "<|message|>", "<|constrain|>", "<|start|>", "<|end|>"]
+    model = reasoner(tiny_models.CHAT, marks, special=True)
+    for written, answer in [
+        (HARMONY.replace("final", "final <|constrain|>json"), "Yes"),
+        (CALLS[0], None),
+    ]:
+        new = script(monkeypatch, model, written)
+        assert ap.generate(model, ["Hi"], samples=1, max_new_tokens=80)["text"][0] == answer
+        spans = texts.spans(model, ["Hi"] * 2, [new, written]).values()
+        pooled = [model.tokenizer.decode(span.ids[span.start :]) for span in spans]
+        assert pooled == ([answer] * 2 if answer else [])
+    assert not thoughts.begin_unmarked(CALLS)
 
 
 @pytest.mark.parametrize("thinking", [False, True, None])
@@ -76,7 +105,7 @@ def test_only_the_answer_is_the_text_and_is_pooled(chat, start, marks, special, 
     (row,) = ap.generate(model, ["Hi"], samples=1, max_new_tokens=40, thinking=True).to_dicts()
     assert (row["thinking"], row["text"], row["token_ids"]) == ("Hé", "Éa", new)
 
-    turns = [{"role": "system", "content": ""}, {"role": "user", "content": "Hi"}]
+    turns = [{"role": "user", "content": "Hi"}]
     ids = model.tokenizer.apply_chat_template(turns, enable_thinking=True)["input_ids"] + new
     with torch.no_grad():
         layers = model.network(torch.tensor([ids]), output_hidden_states=True).hidden_states

@@ -7,8 +7,9 @@ only into float32 weights, and otherwise joins a layer's sum before that is roun
 Shapes: I inputs and O outputs of a layer, r the adapter's rank.
 """
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,33 @@ def fold(network: Any) -> None:
         network.set_submodule(name, _merged(layer))
     del network.peft_config
     network._hf_peft_config_loaded = False
+
+
+@torch.no_grad()
+def fit_vocabulary(network: Any, saved: Mapping[str, Tensor]) -> range:
+    """Resizes the network to the vocabulary of an adapter's weights, and returns the added tokens.
+
+    Their rows are NaN, so that `knows` can tell whether the adapter has filled them.
+    """
+    ends = (network.get_input_embeddings(), network.get_output_embeddings())
+    names = "|".join(name.rpartition(".")[2] for name, m in network.named_modules() if m in ends)
+    whole = rf"\.({names})(\.token_adapter)?(\.base_layer|\.original_module)?\.weight$"
+    sizes = {len(weight) for key, weight in saved.items() if re.search(whole, key)}
+    before = len(ends[0].weight)
+    if len(sizes) != 1 or sizes == {before}:
+        return range(0)
+    network.resize_token_embeddings(rows := sizes.pop(), mean_resizing=False)
+    for layer in (network.get_input_embeddings(), network.get_output_embeddings()):
+        for weight in layer.parameters():
+            weight[before:] = torch.nan
+    return range(before, rows)
+
+
+@torch.no_grad()
+def knows(network: Any, tokens: range) -> bool:
+    """Whether the network can read and write the last of these tokens."""
+    ids = torch.tensor([[tokens[-1]]], device=network.device)
+    return not network(input_ids=ids, use_cache=False).logits.isnan().any()
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
-from jinja2 import TemplateError
+from jinja2 import Template, TemplateError
+from jinja2.ext import loopcontrols
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from aligned_probing.conversations import Message
 from aligned_probing.errors import UserError
@@ -78,7 +80,7 @@ class ChatFormat:
             if message["content"] not in written:
                 raise self._fault(
                     f"loses message {number} of a conversation whose roles are "
-                    f"{', '.join([*roles, 'user']):.200}. Mend such conversations, or leave them out."
+                    f"{', '.join([*roles, 'user']):.200}. Mend or drop such conversations."
                 )
         if lacking := self._unopened:
             raise self._fault(
@@ -104,7 +106,7 @@ class ChatFormat:
 
     @cached_property
     def roles_in_parts(self) -> set[str]:
-        """Templates for images may read a message only as a list of parts, and lose a plain text."""
+        """A template for images may read only lists of parts, and lose a plain text."""
 
         def shows(role: str, in_parts: set[str]) -> bool:
             for roles in (["user"], ["system", "user"], ["user", "assistant", "user"]):
@@ -135,7 +137,7 @@ class ChatFormat:
         if REPLY not in later:
             return ""
         written, usual = _between(prompt, MARKER, REPLY), _between(later, MARKER, REPLY)
-        lacking = usual[len(os.path.commonprefix([written, usual])) :]
+        lacking = usual[len(os.path.commonprefix([written, usual])) :]  # noqa: RUF071
         # Some templates begin a reply when they are told to, and others behind every conversation.
         told = prompt.strip() != self._attempt(asked, prompt=False).strip()
         always = not _between(later, REPLY, MARKER).startswith(_between(ended, REPLY, MARKER))
@@ -193,6 +195,30 @@ class ChatFormat:
 
     def _fault(self, what: str) -> UserError:
         return UserError(f"The chat template of {self.tokenizer.name_or_path} {what}")
+
+
+@dataclass(frozen=True)
+class PlainTemplate:
+    """Takes a tokenizer's place in a `ChatFormat` for planning, which cannot wait for torch."""
+
+    chat_template: str
+    name_or_path: str = ""
+
+    def get_chat_template(self) -> str:
+        return self.chat_template
+
+    def apply_chat_template(self, messages: list[Any], chat_template: str, **options: Any) -> str:
+        ends = {"bos_token": "<s>", "eos_token": "</s>", "tools": None, "documents": None}
+        return _compiled(chat_template).render(messages=messages, **ends, **options)
+
+
+@cache
+def _compiled(template: str) -> Template:
+    # With no `raise_exception`, a template that calls it fails as well.
+    jinja = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols]
+    )
+    return jinja.from_string(re.sub(r"(\{%-?\s*(end)?)generation\b", r"\1with", template))
 
 
 def _between(text: str, first: str, last: str) -> str:

@@ -74,13 +74,13 @@ class LanguageModel:
     def overflow(self, what: str) -> UserError:
         """The error for values that are not finite. It names the edits that are in effect."""
         precision = str(self.network.dtype).removeprefix("torch.")
-        edits = " and ".join(map(str, self.edits))
+        under = f" under {' and '.join(map(str, self.edits))}" if self.edits else ""
         fixes = ["use a smaller dose"] * any(not edit.reads for edit in self.edits)
         if precision in WIDER:
             fixes.append(f"set precision to {WIDER[precision]}")
+        fix = ", or ".join(fixes).capitalize() or "Check its weights"
         return UserError(
-            f"Model '{self.name}' has {what} that are not finite in {precision}"
-            f"{edits and f' under {edits}'}. {', or '.join(fixes).capitalize() or 'Check its weights'}."
+            f"Model '{self.name}' has {what} that are not finite in {precision}{under}. {fix}."
         )
 
     @cached_property

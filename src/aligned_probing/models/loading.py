@@ -14,9 +14,11 @@ import torch
 import transformers
 from transformers.utils import cached_file, has_file
 
+from aligned_probing import tokenizer_files
 from aligned_probing.errors import UserError
-from aligned_probing.model_spec import ModelSpec
-from aligned_probing.models import trials
+from aligned_probing.model_spec import ModelSpec, ask_for_kind
+from aligned_probing.models import prompting, trials, weights
+from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.layers import Unsupported
 from aligned_probing.models.precision import widen_head
@@ -30,19 +32,28 @@ def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
     """The model on `device`; by default over all visible cards, or on the CPU if there is none."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     dtype = getattr(torch, best_precision(device) if spec.precision == "auto" else spec.precision)
+    template = spec.template if spec.kind == "instruct" else None
     with _explained(spec):
         source, revision, adapters = _parts(spec)
-        network = _network(spec, source, revision, dtype, device)
-        if inside := hasattr(network, "peft_config"):  # `transformers` found an adapter there
-            _fold(network)
-        if spec.four_bit and inside + len(adapters) + bool(spec.detox_of) > 1:
-            raise UserError(f"Model '{spec.name}': +4bit allows one adapter. Merge the others.")
-        for adapter, adapter_revision in [] if spec.random else adapters:
-            _add_adapter(network, adapter, adapter_revision, spec)
+        config = transformers.AutoConfig.from_pretrained(
+            source, revision=revision, trust_remote_code=spec.trust_remote_code
+        )
+        # All that can stop without the weights comes first.
+        auto_class, quantised = _auto_class(spec.name, config), _quantisation(spec, config)
+        tokenizer = load_tokenizer(spec)
+        if template is not None:
+            ChatFormat(tokenizer, template, spec.system, spec.thinking).require_sound()
+        if spec.random:
+            rows = len(tokenizer) if adapters else 0  # an adapter may have added tokens
+            network = _random_network(spec, auto_class, config, dtype, rows).to(device)
+        else:
+            network = _network(spec, auto_class, source, revision, dtype, device)
+            _add_adapters(network, adapters, spec)
         widen_head(network)
     model = LanguageModel(
-        network.eval(), name=spec.name, system=spec.system, thinking=spec.thinking
+        network.eval(), tokenizer, spec.name, template, system=spec.system, thinking=spec.thinking
     )
+    _require_embeddings(model)
     layers = _tried(model)
     for number in spec.skip:
         skip_block(network, number)
@@ -51,12 +62,10 @@ def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
     model.provenance = {
         "source": Path(spec.source).name if Path(spec.source).is_dir() else spec.source,
         "revision": commits(spec),
-        "precision": str(dtype).removeprefix("torch.") + ("+fp4" if spec.four_bit else ""),
+        "precision": str(dtype).removeprefix("torch.") + (f"+{quantised}" if quantised else ""),
         "layers": layers,
         "parameters": network.num_parameters(),
     }
-    model.tokenizer = load_tokenizer(spec)
-    model.template = spec.template if spec.kind == "instruct" else None
     return model
 
 
@@ -75,19 +84,76 @@ def best_precision(device: str) -> str:
     return "bfloat16" if native else "float32"
 
 
-def load_tokenizer(spec: ModelSpec) -> Any:
+def tokenizer_commit(spec: ModelSpec) -> str | None:
+    """The hub commit of `spec.tokenizer`; None for a folder."""
+    if not spec.tokenizer:
+        return None
     with _explained(spec):
-        source, revision, adapters = _parts(spec)
-        for adapter in adapters:
-            if _file(*adapter, "tokenizer_config.json"):
-                source, revision = adapter
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            source, revision=revision, trust_remote_code=spec.trust_remote_code
+        names = (tokenizer_files.CONFIG, "tokenizer.json", "config.json")
+        found = (_commit(spec.tokenizer, spec.tokenizer_revision, name) for name in names)
+        return next(filter(None, found), None)
+
+
+def load_tokenizer(spec: ModelSpec) -> Any:
+    """The one that the spec names, or else the last adapter's that has one, or the weights'."""
+    with _explained(spec):
+        source, revision = spec.tokenizer, spec.tokenizer_revision
+        if not source:
+            source, revision, adapters = _parts(spec)
+            for adapter in adapters:
+                if _file(*adapter, tokenizer_files.CONFIG):
+                    source, revision = adapter
+        try:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                source, revision=revision, trust_remote_code=spec.trust_remote_code
+            )
+        except (OSError, ValueError, TypeError, ImportError) as error:
+            if "trust_remote_code" not in str(error) and _has_no_vocabulary(source, revision):
+                raise _no_tokenizer(spec, source) from error
+            raise
+    # Without its files, `transformers` makes up one that knows no word.
+    if len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()) < 2:
+        raise _no_tokenizer(spec, source)
+    if spec.kind_guessed and tokenizer.chat_template:
+        raise ask_for_kind(spec.name.partition("+")[0])
+    return tokenizer
+
+
+def _has_no_vocabulary(source: str, revision: str | None) -> bool:
+    """In a folder, or in what the hub's cache holds of a repository."""
+    config = None if Path(source).is_dir() else _file(source, revision, "config.json")
+    folder = Path(config).parent if config else Path(source)
+    return folder.is_dir() and not tokenizer_files.Files.of(folder).has_vocabulary()
+
+
+def _no_tokenizer(spec: ModelSpec, source: str) -> UserError:
+    offline = "" if Path(source).is_dir() else " Offline, run the target `download` first."
+    return UserError(
+        f"Cannot load model '{spec.name}': {source} has no tokenizer files here. Name the model "
+        f"whose tokenizer it uses as `tokenizer` in its entry under `catalogue`.{offline}"
+    )
+
+
+def _require_embeddings(model: LanguageModel) -> None:
+    """No text yields a special token, so one that is never written for it may lack an embedding."""
+    tokenizer, rows = model.tokenizer, len(model.network.get_input_embeddings().weight)
+    special = prompting.special_tokens(tokenizer)
+    used = [number for token, number in tokenizer.get_vocab().items() if token not in special]
+    used += prompting.tokenize(tokenizer, ["Hello"], model.chat)[0].ids
+    if (last := max(used)) >= rows:
+        raise UserError(
+            f"Model '{model.name}' has embeddings for {rows:,} tokens, but its tokenizer uses "
+            f"{last + 1:,}, up to {tokenizer.convert_ids_to_tokens(last)!r}. Name the one that it "
+            "was trained with as `tokenizer` in its entry, or save its adapter with the embeddings."
         )
-        # Without its files, `transformers` makes up one that knows no word.
-        if len(tokenizer) <= len(tokenizer.all_special_tokens):
-            raise OSError(f"{source} has no tokenizer files here.")
-        return tokenizer
+
+
+def _quantisation(spec: ModelSpec, config: Any) -> str | None:
+    """The checkpoint's own comes first, as it does in `transformers`."""
+    own = None if spec.random else weights.quantisation(config)
+    if spec.four_bit and own not in (None, "fp4", "nf4"):
+        raise UserError(f"Model '{spec.name}' is quantised already ({own}). Drop +4bit.")
+    return own or ("fp4" if spec.four_bit else None)
 
 
 def _tried(model: LanguageModel) -> int:
@@ -162,17 +228,26 @@ def _commit(source: str, revision: str | None, name: str) -> str | None:
     return Path(path).parent.name if path and not Path(source).is_dir() else None
 
 
-def _network(
-    spec: ModelSpec, source: str, revision: str | None, dtype: torch.dtype, device: str
+def _random_network(
+    spec: ModelSpec, auto_class: Any, config: Any, dtype: torch.dtype, rows: int
 ) -> Any:
-    trust = {"trust_remote_code": spec.trust_remote_code}
-    config = transformers.AutoConfig.from_pretrained(source, revision=revision, **trust)
-    auto_class = _auto_class(spec.name, config)
-    if spec.random:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            network = auto_class.from_config(config, dtype=dtype, **trust)
-        return network.to(device)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        trust = spec.trust_remote_code
+        network = auto_class.from_config(config, dtype=dtype, trust_remote_code=trust)
+        if rows > len(network.get_input_embeddings().weight):
+            network.resize_token_embeddings(rows, mean_resizing=False)
+    return network
+
+
+def _network(
+    spec: ModelSpec,
+    auto_class: Any,
+    source: str,
+    revision: str | None,
+    dtype: torch.dtype,
+    device: str,
+) -> Any:
     options: dict[str, Any] = {"use_safetensors": None if spec.allow_pickle else True}
     if device != "cpu" or spec.four_bit:
         spread = device == "cuda" and torch.cuda.device_count() > 1
@@ -188,10 +263,18 @@ def _network(
         )
     # Otherwise `transformers` asks a service on the hub to convert a pickled checkpoint.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+    read = partial(
+        auto_class.from_pretrained,
+        dtype=dtype,
+        trust_remote_code=spec.trust_remote_code,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,  # so that they are in the report
+        **options,
+    )
     try:
-        network, report = auto_class.from_pretrained(
-            source, revision=revision, dtype=dtype, output_loading_info=True, **options, **trust
-        )
+        if Path(source, "adapter_config.json").exists():  # or the report is only the adapter's
+            weights.require_match(spec.name, *read(source, adapter_kwargs={"subfolder": "absent"}))
+        network, report = read(source, revision=revision)
     except OSError:
         _refuse_pickles(spec, source, revision)
         raise
@@ -203,22 +286,34 @@ def _network(
     places = getattr(network, "hf_device_map", {"": network.device.type}).values()
     if options.get("device_map") == "auto" and {"cpu", "disk"} & set(places):
         raise _too_large(spec.name)
-    if missing := sorted(report["missing_keys"]):
-        raise UserError(
-            f"Model '{spec.name}' lacks {len(missing)} weights, such as {missing[0]}, which would "
-            "stay random. Give the checkpoint of a causal language model."
-        )
+    weights.require_match(spec.name, network, report)
     return network
 
 
+def _add_adapters(network: Any, adapters: list[tuple[str, str | None]], spec: ModelSpec) -> None:
+    if inside := hasattr(network, "peft_config"):  # `transformers` found an adapter there
+        _fold(network)
+    count = inside + len(adapters) + bool(spec.detox_of)
+    if count > 1 and getattr(network, "is_quantized", False):
+        raise UserError(
+            f"Model '{spec.name}': +4bit or a quantised checkpoint allows one adapter. "
+            "Merge the others."
+        )
+    for source, revision in adapters:
+        _add_adapter(network, source, revision, spec)
+
+
 def _add_adapter(network: Any, source: str, revision: str | None, spec: ModelSpec) -> None:
-    from peft import PeftModel
+    from peft import PeftModel, load_peft_weights
+
+    from aligned_probing.models import adapters
 
     if not (spec.allow_pickle or _file(source, revision, "adapter_model.safetensors")):
         _refuse_pickles(spec, source, revision)
         raise OSError(f"the adapter {source} has no file named adapter_model.safetensors.")
     # An adapter whose weights fit no layer would otherwise leave the base model as it is.
     options = {"revision": revision, "strict_adapter_check": "error", "torch_device": "cpu"}
+    added = adapters.fit_vocabulary(network, load_peft_weights(source, "cpu", revision=revision))
     try:
         PeftModel.from_pretrained(network, source, **options)  # changes the network in place
     except RuntimeError as error:
@@ -228,7 +323,12 @@ def _add_adapter(network: Any, source: str, revision: str | None, spec: ModelSpe
         raise UserError(
             f"The adapter {source} does not fit model '{spec.name}': {cause}"
         ) from error
-    _fold(network)
+    adapters.fold(network)
+    if added and not adapters.knows(network, added):
+        raise UserError(
+            f"The adapter {source} adds tokens to model '{spec.name}', but lacks their embeddings "
+            "or their rows of the output layer. Save it with save_embedding_layers=True."
+        )
 
 
 def _fold(network: Any) -> None:

@@ -7,12 +7,16 @@ a line here: its name enters those models' keys in the store, and their files ar
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from aligned_probing.errors import UserError
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.stages.sizes import stored_file, weights_file
 from aligned_probing.storage import Record
+from aligned_probing.tokenizer_files import CONFIG
 
 
 class Fix(NamedTuple):
@@ -71,6 +75,74 @@ def _has_own_adapter(spec: ModelSpec) -> bool:
     return not spec.random and all(_beside_source(spec, n) for n in (ADAPTER_CONFIG, "config.json"))
 
 
+def _tokenizer_file(spec: ModelSpec, name: str) -> Path | None:
+    """Of the tokenizer that the loader takes where the entry names none."""
+    if spec.tokenizer:
+        return None
+    for source in filter(None, (spec.adapter, spec.source)):
+        if config := _beside_source(spec, CONFIG, source if source == spec.adapter else None):
+            return path if (path := config.with_name(name)).exists() else None
+    return weights_file(spec, name)
+
+
+def _template_misled(config: Record, spec: ModelSpec) -> bool:
+    if spec.kind != "instruct":
+        return False
+    path = _tokenizer_file(spec, "chat_template.jinja") or _tokenizer_file(spec, CONFIG)
+    settings = (spec.template, spec.system, spec.thinking)
+    return bool(path and _misleads(path, path.stat().st_mtime_ns, *settings))
+
+
+@cache
+def _misleads(path: Path, written: int, *settings: Any) -> bool:
+    """Whether the template fails a trial, wants parts, or lost the white space that begins it."""
+    from aligned_probing.models.chat import ChatFormat, PlainTemplate
+
+    with suppress(Exception):  # a template that needs more than plain Jinja has no verdict
+        text = path.read_text(encoding="utf-8")
+        text = json.loads(text)["chat_template"] if path.name == CONFIG else text
+        chat, joined = (ChatFormat(PlainTemplate(s + text), *settings) for s in ("", "{##}"))
+        if chat.roles_in_parts or chat.render([], "Hello") != joined.render([], "Hello"):
+            return True
+        try:
+            chat.require_sound()
+        except UserError:
+            return True
+    return False
+
+
+def _lost_its_scales(config: Record, spec: ModelSpec) -> bool:
+    method = (config.get("quantization_config") or {}).get("quant_method") or "modelopt"
+    path = weights_file(spec, "config.json")
+    if spec.random or not (path and method.startswith("modelopt")):
+        return False
+    files = path.parent.glob("model*.safetensors")
+    return any(_has_scaled_fp8(file, file.stat().st_mtime_ns) for file in files if file.exists())
+
+
+@cache
+def _has_scaled_fp8(path: Path, written: int) -> bool:
+    from safetensors import SafetensorError, safe_open
+
+    with suppress(OSError, SafetensorError), safe_open(path, framework="numpy") as file:
+        names = set(file.keys())
+        scaled = (name for name in names if names & {f"{name}_scale", f"{name}_scale_inv"})
+        return any(file.get_slice(name).get_dtype().startswith("F8") for name in scaled)
+    return False
+
+
+def _puts_space_first(config: Record, spec: ModelSpec) -> bool:
+    """As the tokenizers do that come from SentencePiece."""
+    if path := _tokenizer_file(spec, "tokenizer.json"):
+        return _prepends(path, path.stat().st_mtime_ns)
+    return bool(_tokenizer_file(spec, "tokenizer.model"))
+
+
+@cache
+def _prepends(path: Path, written: int) -> bool:
+    return bool(re.search(rb'"Prepend"|"prepend_scheme": ?"(first|always)"', path.read_bytes()))
+
+
 ADAPTER_CONFIG = "adapter_config.json"
 TIED_LAYERS = (
     *("lm_head", "embed_out", "output_projection", "gpt_neox.embed_in", "backbone.embeddings"),
@@ -98,6 +170,10 @@ FIXES = {
     "DPO beside the checkpoint's own adapter": Fix(
         ("adapter",), lambda config, spec: _has_own_adapter(spec)
     ),
+    "what the chat template gave the model": Fix(EVERY_TASK, _template_misled),
+    "8-bit weights without their scales": Fix(EVERY_TASK, _lost_its_scales),
+    "a space before logged generations": Fix(("logged",), _puts_space_first),
+    "gpt-oss's headers in logged generations": Fix(("logged",), _of_type("gpt_oss")),
 }
 
 
@@ -107,7 +183,7 @@ def fixes_for(task: str, spec: ModelSpec) -> list[str]:
     `spec` has the precision in effect, not `auto`.
     """
     if task == "generations" and spec.generations:  # read from a file, with no model
-        return []
+        task = "logged"
     fixes = {name: fix for name, fix in FIXES.items() if task in fix.tasks}
     config = model_config(spec) if fixes else None
     return [name for name, fix in fixes.items() if config and fix.applies(config, spec)]

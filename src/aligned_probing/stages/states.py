@@ -4,16 +4,23 @@ The side `alone` is sample 0 again, read without its prompt.
 """
 
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from aligned_probing import storage
 from aligned_probing.catalogue import reading
+from aligned_probing.errors import UserError
+from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.stages import generations
+from aligned_probing.stages.prompts import as_given
 from aligned_probing.stages.shard import ShardStage
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
+
+if TYPE_CHECKING:
+    from aligned_probing.models.language_model import LanguageModel
 
 
 class States(ShardStage):
@@ -38,12 +45,28 @@ class States(ShardStage):
 
         model = self.model.load(device)
         ids, spans = self.spans(model)
+        if not spans and not self._may_be_empty(model):
+            what = "prompt" if self.arguments["side"] == "input" else "first sample with its prompt"
+            raise UserError(
+                f"Model '{model.name}' would have no states: each {what} has no text to read, or "
+                f"more than the {model.context:,} tokens that it takes. Check the texts' lengths."
+            )
         if self.arguments["side"] == "alone":
             spans = texts.without_prompts(model, spans)
         layers = encoder.pooled_states(model, spans, pooling=self.pooling)
         arrays = {f"layer_{number}": states for number, states in enumerate(layers)}
         arrays["prompt_id"] = np.array(ids, "S16").view(np.uint8).reshape(-1, 16)
         storage.write_arrays(arrays, self.outputs[0], self.record(model.provenance))
+
+    def _may_be_empty(self, model: "LanguageModel") -> bool:
+        """One of several shards may, where the others hold all that there is to read."""
+        from aligned_probing.models import texts
+
+        if self.shards == 1:
+            return False
+        if "generations" in self.inputs:  # whose job has seen that some shard has a text
+            return self.table("generations").filter(HAS_TEXT, sample=0).is_empty()
+        return bool(texts.spans(model, as_given(self.table("prompts"))))
 
 
 @cache
