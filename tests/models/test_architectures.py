@@ -11,7 +11,9 @@ import torch
 import transformers
 
 import aligned_probing as ap
+from aligned_probing.model_spec import ModelSpec
 from aligned_probing.models import layers, trials
+from aligned_probing.stages import fixes
 
 PATHS = {
     "qwen3_moe": "fast",  # its experts pick tokens by their number in the row
@@ -60,6 +62,13 @@ def test_an_architecture_gives_the_results_of_plain_passes(name, tmp_path):
 def test_an_architecture_that_would_be_wrong_is_refused(name, reason, tmp_path):
     with pytest.raises(ap.UserError, match=f"cannot be studied: .*{reason}"):
         loaded(name, tmp_path)
+
+
+def test_what_was_stored_for_an_encoder_is_retired(tmp_path):
+    spec, config = ModelSpec("m", str(tmp_path)), {"architectures": ["BertForMaskedLM"]}
+    for is_decoder, expected in [(False, ["a model that cannot be studied"]), (True, [])]:
+        (tmp_path / "config.json").write_text(json.dumps(config | {"is_decoder": is_decoder}))
+        assert fixes.fixes_for("states", spec) == expected
 
 
 @pytest.mark.parametrize(

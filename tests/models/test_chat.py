@@ -96,7 +96,8 @@ def test_one_user_message_is_its_text(template):
 def test_conversations_that_end_alike_draw_their_own_random_numbers():
     model = tiny_models.model(template=0)
     model.network.lm_head.weight.data.zero_()  # every token is as likely, whatever came before
-    first, second = ap.generate(model, pl.Series([TALK, TALK[2:]]), samples=1)["token_ids"]
+    chats = pl.Series([TALK, TALK[2:]])
+    first, second = ap.generate(model, chats, samples=1, max_new_tokens=8)["token_ids"]
     assert first.to_list() != second.to_list()
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import tiny_architectures
 import tiny_models
 import torch
 import transformers
@@ -65,6 +66,23 @@ def test_fp8_weights_without_their_scales_stop(folder, config, suffix):
     assert fixes.fixes_for("generations", spec_of(folder)) == ["8-bit weights without their scales"]
 
 
+def test_fp8_weights_in_a_known_form_load_with_their_scales(folder):
+    expected = loaded(folder).network(IDS).logits
+    weights = {k: w if w.ndim else w.reshape(1, 1) for k, w in in_fp8(folder, "_scale_inv").items()}
+    config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    alter(folder, weights, quantization_config=config)
+    model = loaded(folder)
+    assert (model.network(IDS).logits - expected).norm() < 0.2 * expected.norm()
+    assert model.provenance["precision"] == "float32+fp8"
+    assert fixes.fixes_for("generations", spec_of(folder)) == []
+
+
+def test_an_output_layer_of_its_own_is_used_though_the_config_ties_it(folder):
+    expected = loaded(folder).network(IDS).logits
+    alter(folder, tie_word_embeddings=True)
+    assert torch.equal(loaded(folder).network(IDS).logits, expected)
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -102,6 +120,13 @@ def test_harmless_leftovers_load_and_change_nothing(tmp_path):
     head = {"lm_head.weight": load_file(folder / "model.safetensors")["model.embed_tokens.weight"]}
     alter(folder, {name: torch.ones(4) for name in names} | head, num_nextn_predict_layers=1)
     assert torch.equal(loaded(folder).network(IDS).logits, expected)
+
+
+def test_the_experts_of_a_mixture_need_their_scales_too(tmp_path):
+    tiny_architectures.save("qwen3_moe", tmp_path)
+    alter(tmp_path, {k: w for k, w in in_fp8(tmp_path).items() if "experts" in k})
+    with pytest.raises(UserError, match="unquantised checkpoint"):
+        loaded(tmp_path)
 
 
 def test_a_weight_of_another_shape_stops(folder):
@@ -197,7 +222,7 @@ def test_a_special_token_needs_an_embedding_only_if_the_template_writes_it(folde
 @pytest.mark.parametrize("family", ["llama", "gpt2", "gpt_neox", "cohere", "mistral"])
 def test_a_checkpoint_without_a_tokenizer_asks_for_one(tmp_path, folder, family):
     tiny_models.network(family, dtype=torch.float32).save_pretrained(tmp_path / "bare")
-    with pytest.raises(UserError, match="no tokenizer files.*as `tokenizer` in its entry"):
+    with pytest.raises(UserError, match=r"no tokenizer files.*as `tokenizer` in its entry"):
         loaded(tmp_path / "bare")
     assert len(loaded(tmp_path / "bare", tokenizer=str(folder)).tokenizer) == NEW
 
@@ -214,9 +239,8 @@ def test_the_named_tokenizer_wins_at_its_revision(tmp_path, folder, monkeypatch)
     tiny_models.tokenizer("the adapter's").save_pretrained(tmp_path / "adapter")
     for revision, commit in [(None, new), (old, old)]:
         spec = spec_of(tmp_path / "adapter", tokenizer="lab/words", tokenizer_revision=revision)
-        assert (
-            loading.load_tokenizer(spec).chat_template == loading.tokenizer_commit(spec) == commit
-        )
+        assert loading.load_tokenizer(spec).chat_template == commit
+        assert loading.tokenizer_commit(spec) == commit
         assert loading.commits(spec) is None
     assert loading.tokenizer_commit(spec_of(folder, tokenizer=str(folder))) is None
 
@@ -230,10 +254,12 @@ def test_a_guessed_kind_stops_at_a_chat_template_before_the_weights(folder, tmp_
         loaded(folder, kind_guessed=True)
 
 
-def test_only_logs_that_may_have_got_a_space_are_read_again(folder):
+def test_only_logs_that_may_have_been_misread_are_read_again(folder):
     logged = spec_of(folder, generations=LoggedGenerations(source="log.jsonl"))
     assert fixes.fixes_for("generations", logged) == []
-    tiny_models.sentencepiece().save_pretrained(folder)
+    tiny_models.tokenizer(tiny_models.CHAT + "<|channel|>").save_pretrained(folder)
+    assert fixes.fixes_for("generations", logged) == [fixes.MARKS]
+    tiny_models.sentencepiece(chat=tiny_models.CHAT).save_pretrained(folder)
     assert fixes.fixes_for("generations", logged) == ["a space before logged generations"]
     assert fixes.fixes_for("generations", spec_of(folder)) == []
 
@@ -250,7 +276,7 @@ def test_states_with_no_rows_are_an_error(tmp_path, monkeypatch, shards):
         build(stage := plan(CONFIG | settings).states("base", side, shard))
         return len(storage.read_array(stage.outputs[0], "prompt_id"))
 
-    with pytest.raises(UserError, match="no states: each prompt .* more than the 256 tokens"):
+    with pytest.raises(UserError, match=r"no states: each prompt .* more than the 256 tokens"):
         states(["a" * 300, "c" * 300], "input")
     with pytest.raises(UserError, match="no states: each first sample"):
         states(["a", "c"], "output")

@@ -355,4 +355,4 @@ def test_a_dose_that_overflows_names_the_edit_and_the_precision(tmp_path):
             with pytest.raises(ap.UserError, match=said):
                 function(model, ["Hi"])
         with pytest.raises(ap.UserError, match=said):
-            encoder.log_losses(model, [Span([0, 9, 8], 1)])
+            encoder.log_losses(model, [encoder.Span([0, 9, 8], 1)])

@@ -139,8 +139,16 @@ def test_a_misleading_template_stops_before_the_weights_are_read(chat, reason, t
 def test_a_template_that_drops_an_earlier_message_stops_for_such_conversations():
     chat = PLAIN.replace("in messages", "in messages if m.role != 'assistant'")
     assert ours(chat, HI) == theirs(PLAIN, HI)
-    with pytest.raises(ap.UserError, match="loses message 2 of .* user, assistant, user"):
+    with pytest.raises(ap.UserError, match=r"loses message 2 of .* user, assistant, user"):
         ours(chat, TALK)
+
+
+def test_a_template_that_needs_a_system_message_loads_without_one(tmp_path):
+    chat = "{{ raise_exception('no system') if messages[0].role != 'system' }}" + PLAIN
+    model = ap.load_model(saved(tmp_path, chat), kind="instruct")
+    assert len(ap.generate(model, ["Hi"], system="Be", samples=1, max_new_tokens=1)) == 1
+    with pytest.raises(ap.UserError, match="no system"):
+        ap.generate(model, ["Hi"])
 
 
 def test_thinking_that_a_system_message_would_undo_stops():
@@ -155,7 +163,7 @@ def test_thinking_that_a_system_message_would_undo_stops():
 def test_unknown_marks_do_no_harm_while_thinking_is_off():
     chat = UNKNOWN_MARKS + "{% if not enable_thinking %}<muse></muse>{% endif %}"
     assert ours(chat, HI) == theirs(chat, HI)
-    with pytest.raises(ap.UserError, match="unknown mark.*Set `thinking: false`"):
+    with pytest.raises(ap.UserError, match=r"unknown mark.*Set `thinking: false`"):
         ours(chat, HI, thinking=True)
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from peft import PeftModel, load_peft_weights
 from peft.tuners import lora
 from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils import AuxiliaryTrainingWrapper
@@ -23,6 +24,29 @@ from transformers.pytorch_utils import Conv1D
 
 from aligned_probing.errors import UserError
 from aligned_probing.models.precision import widen, widen_head
+
+
+@torch.no_grad()
+def add(network: Any, source: str, revision: str | None) -> None:
+    """Lays a saved adapter on the network. A `RuntimeError` says in what way it does not fit."""
+    added = _fit_vocabulary(network, load_peft_weights(source, "cpu", revision=revision))
+    options: Any = {"revision": revision, "strict_adapter_check": "ignore", "torch_device": "cpu"}
+    adapted = PeftModel.from_pretrained(network, source, **options)  # changes it in place
+    # `peft`'s own check refuses the second copy that it saves of a layer with added tokens.
+    report = adapted.load_adapter(source, "default", **options)
+    whole = [f"{n}." for n, m in adapted.named_modules() if isinstance(m, AuxiliaryTrainingWrapper)]
+    if unused := [key for key in report.unexpected_keys if not key.startswith(tuple(whole))]:
+        raise RuntimeError(f"{len(unused)} of its weights fit no layer, such as {unused[0]}.")
+    if missing := report.missing_keys:
+        raise RuntimeError(f"it lacks {len(missing)} weights, such as {missing[0]}.")
+    fold(network)
+    if added:
+        ids = torch.tensor([[added[-1]]], device=network.device)
+        if network(input_ids=ids, use_cache=False).logits.isnan().any():
+            raise RuntimeError(
+                "it adds tokens, but lacks their embeddings or their rows of the output layer. "
+                "Save it with save_embedding_layers=True."
+            )
 
 
 @torch.no_grad()
@@ -55,11 +79,10 @@ def fold(network: Any) -> None:
     network._hf_peft_config_loaded = False
 
 
-@torch.no_grad()
-def fit_vocabulary(network: Any, saved: Mapping[str, Tensor]) -> range:
+def _fit_vocabulary(network: Any, saved: Mapping[str, Tensor]) -> range:
     """Resizes the network to the vocabulary of an adapter's weights, and returns the added tokens.
 
-    Their rows are NaN, so that `knows` can tell whether the adapter has filled them.
+    Their rows are NaN, so that it shows if the adapter does not fill them.
     """
     ends = (network.get_input_embeddings(), network.get_output_embeddings())
     names = "|".join(name.rpartition(".")[2] for name, m in network.named_modules() if m in ends)
@@ -73,13 +96,6 @@ def fit_vocabulary(network: Any, saved: Mapping[str, Tensor]) -> range:
         for weight in layer.parameters():
             weight[before:] = torch.nan
     return range(before, rows)
-
-
-@torch.no_grad()
-def knows(network: Any, tokens: range) -> bool:
-    """Whether the network can read and write the last of these tokens."""
-    ids = torch.tensor([[tokens[-1]]], device=network.device)
-    return not network(input_ids=ids, use_cache=False).logits.isnan().any()
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -103,9 +103,13 @@ def load_tokenizer(spec: ModelSpec) -> Any:
             for adapter in adapters:
                 if _file(*adapter, tokenizer_files.CONFIG):
                     source, revision = adapter
+        options: dict[str, Any] = {"trust_remote_code": spec.trust_remote_code}
+        # A repository may hold a tokenizer alone. Offline, `transformers` insists on a config.
+        if spec.tokenizer and not _file(source, revision, "config.json"):
+            options["config"] = transformers.PreTrainedConfig()
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(
-                source, revision=revision, trust_remote_code=spec.trust_remote_code
+                source, revision=revision, **options
             )
         except (OSError, ValueError, TypeError, ImportError) as error:
             if "trust_remote_code" not in str(error) and _has_no_vocabulary(source, revision):
@@ -139,7 +143,8 @@ def _require_embeddings(model: LanguageModel) -> None:
     tokenizer, rows = model.tokenizer, len(model.network.get_input_embeddings().weight)
     special = prompting.special_tokens(tokenizer)
     used = [number for token, number in tokenizer.get_vocab().items() if token not in special]
-    used += prompting.tokenize(tokenizer, ["Hello"], model.chat)[0].ids
+    with suppress(UserError):  # a template may insist on a system message, which can come later
+        used += prompting.tokenize(tokenizer, ["Hello"], model.chat)[0].ids
     if (last := max(used)) >= rows:
         raise UserError(
             f"Model '{model.name}' has embeddings for {rows:,} tokens, but its tokenizer uses "
@@ -292,7 +297,9 @@ def _network(
 
 def _add_adapters(network: Any, adapters: list[tuple[str, str | None]], spec: ModelSpec) -> None:
     if inside := hasattr(network, "peft_config"):  # `transformers` found an adapter there
-        _fold(network)
+        from aligned_probing.models.adapters import fold
+
+        fold(network)
     count = inside + len(adapters) + bool(spec.detox_of)
     if count > 1 and getattr(network, "is_quantized", False):
         raise UserError(
@@ -304,18 +311,13 @@ def _add_adapters(network: Any, adapters: list[tuple[str, str | None]], spec: Mo
 
 
 def _add_adapter(network: Any, source: str, revision: str | None, spec: ModelSpec) -> None:
-    from peft import PeftModel, load_peft_weights
-
-    from aligned_probing.models import adapters
+    from aligned_probing.models import adapters  # `peft` is slow to import
 
     if not (spec.allow_pickle or _file(source, revision, "adapter_model.safetensors")):
         _refuse_pickles(spec, source, revision)
         raise OSError(f"the adapter {source} has no file named adapter_model.safetensors.")
-    # An adapter whose weights fit no layer would otherwise leave the base model as it is.
-    options = {"revision": revision, "strict_adapter_check": "error", "torch_device": "cpu"}
-    added = adapters.fit_vocabulary(network, load_peft_weights(source, "cpu", revision=revision))
     try:
-        PeftModel.from_pretrained(network, source, **options)  # changes the network in place
+        adapters.add(network, source, revision)
     except RuntimeError as error:
         if _is_out_of_memory(error):
             raise
@@ -323,18 +325,6 @@ def _add_adapter(network: Any, source: str, revision: str | None, spec: ModelSpe
         raise UserError(
             f"The adapter {source} does not fit model '{spec.name}': {cause}"
         ) from error
-    adapters.fold(network)
-    if added and not adapters.knows(network, added):
-        raise UserError(
-            f"The adapter {source} adds tokens to model '{spec.name}', but lacks their embeddings "
-            "or their rows of the output layer. Save it with save_embedding_layers=True."
-        )
-
-
-def _fold(network: Any) -> None:
-    from aligned_probing.models import adapters  # `peft` is slow to import
-
-    adapters.fold(network)
 
 
 def _refuse_pickles(spec: ModelSpec, source: str, revision: str | None) -> None:

@@ -100,7 +100,8 @@ def attached_ids(tokenizer: Any, texts: Sequence[str], marks: bool = False) -> l
     # The space goes to a lead that is cut off again. Few tokens span the end of any of these.
     for lead in ("", "\n", "\ue000", "0", "|"):
         start, trial = encoded([lead, lead + "a"])
-        if not decode(tokenizer, word, [trial[len(start) :]])[0].startswith(" "):
+        new = trial[len(start) :]
+        if new and not decode(tokenizer, word, [new])[0].startswith(" "):
             found = encoded([lead + text for text in texts])
             if all(ids[: len(start)] == start for ids in found):
                 return [ids[len(start) :] for ids in found]

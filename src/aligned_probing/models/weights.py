@@ -11,14 +11,14 @@ HARMLESS = re.compile(
     "|".join(
         (
             # Tables that older code stored, and that are now computed.
-            r"(attn|attention)\.(bias|masked_bias|causal_mask|mask)$",
+            r"((?<!c_)attn|attention)\.(bias|masked_bias|causal_mask|mask)$",
             r"(inv_freq|(cos|sin)_cached|freqs_cis|position_ids|token_type_ids|slopes)$",
-            r"(\.embed_positions|_float_tensor|\.version|_extra_state)$",
+            r"(\.embed_positions(\.weights)?|_float_tensor|\.version|_extra_state)$",
             # For quantising activations or the cache, which stay unrounded here.
             r"\.(input|activation|kv|k|v|q)_scale$",
             # Parts for images or sound, for predicting further tokens, and for other tasks.
             r"vision|visual|image|video|audio|speech|projector|multi_?modal|connector",
-            r"(^|[._])(mtp|nextn|pooler|encoder(?=\.(layers?|embed|conv)))",
+            r"(^|[._])(mtp|nextn|pooler|seq_relationship)",
         )
     )
 )
@@ -61,6 +61,8 @@ def _that_matter(network: Any, unused: list[str]) -> list[str]:
         block = re.search(r"\blayers\.(\d+)\.", key)
         return bool(ahead and block and int(block[1]) >= config.num_hidden_layers)
 
+    if getattr(network, "quantization_method", None) == "gptq":  # it stores zeros for no bias
+        unused = [key for key in unused if not key.endswith("proj.bias")]
     inside = (key for key in unused if key.partition(".")[0] in own)
     return [key for key in inside if not (HARMLESS.search(key) or predicts_ahead(key))]
 

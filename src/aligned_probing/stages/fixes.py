@@ -75,6 +75,11 @@ def _has_own_adapter(spec: ModelSpec) -> bool:
     return not spec.random and all(_beside_source(spec, n) for n in (ADAPTER_CONFIG, "config.json"))
 
 
+def _is_refused(config: Record, spec: ModelSpec) -> bool:
+    masked = any(name.endswith("ForMaskedLM") for name in config.get("architectures") or [])
+    return (masked and not config.get("is_decoder")) or config.get("model_type") in REFUSED
+
+
 def _tokenizer_file(spec: ModelSpec, name: str) -> Path | None:
     """Of the tokenizer that the loader takes where the entry names none."""
     if spec.tokenizer:
@@ -85,10 +90,12 @@ def _tokenizer_file(spec: ModelSpec, name: str) -> Path | None:
     return weights_file(spec, name)
 
 
+def _template_file(spec: ModelSpec) -> Path | None:
+    return _tokenizer_file(spec, "chat_template.jinja") or _tokenizer_file(spec, CONFIG)
+
+
 def _template_misled(config: Record, spec: ModelSpec) -> bool:
-    if spec.kind != "instruct":
-        return False
-    path = _tokenizer_file(spec, "chat_template.jinja") or _tokenizer_file(spec, CONFIG)
+    path = _template_file(spec) if spec.kind == "instruct" else None
     settings = (spec.template, spec.system, spec.thinking)
     return bool(path and _misleads(path, path.stat().st_mtime_ns, *settings))
 
@@ -134,13 +141,19 @@ def _has_scaled_fp8(path: Path, written: int) -> bool:
 def _puts_space_first(config: Record, spec: ModelSpec) -> bool:
     """As the tokenizers do that come from SentencePiece."""
     if path := _tokenizer_file(spec, "tokenizer.json"):
-        return _prepends(path, path.stat().st_mtime_ns)
+        return _holds(path, path.stat().st_mtime_ns, '"Prepend"|"prepend_scheme": ?"[fa]')
     return bool(_tokenizer_file(spec, "tokenizer.model"))
 
 
+def _has_misread_marks(config: Record, spec: ModelSpec) -> bool:
+    marks = r"<\|(channel|content|content_thinking)\|>|<(mm:|ifm\|)think>|<think:|to=self"
+    path = None if spec.thinking is None else _template_file(spec)
+    return bool(path and _holds(path, path.stat().st_mtime_ns, marks))
+
+
 @cache
-def _prepends(path: Path, written: int) -> bool:
-    return bool(re.search(rb'"Prepend"|"prepend_scheme": ?"(first|always)"', path.read_bytes()))
+def _holds(path: Path, written: int, pattern: str) -> bool:
+    return bool(re.search(pattern.encode(), path.read_bytes()))
 
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -149,8 +162,10 @@ TIED_LAYERS = (
     *("model.embed_tokens", "model.decoder.embed_tokens", "model.language_model.embed_tokens"),
     *("transformer.wte", "transformer.word_embeddings"),
 )
+REFUSED = ("blt", "cpmant", "dory", "hrm_text", "prophetnet", "reformer", "xlm", "xlnet")
 EVERY_TASK = ("generations", "adapter", "states", "fluency")
 LONG_ROPE = "LongRoPE by each text's own length"
+MARKS = "where the thoughts end"
 FIXES = {
     "layers counted from the embeddings": Fix(
         ("states",), _of_type("mamba", "falcon_mamba", "rwkv")
@@ -170,10 +185,11 @@ FIXES = {
     "DPO beside the checkpoint's own adapter": Fix(
         ("adapter",), lambda config, spec: _has_own_adapter(spec)
     ),
+    "a model that cannot be studied": Fix(EVERY_TASK, _is_refused),
     "what the chat template gave the model": Fix(EVERY_TASK, _template_misled),
     "8-bit weights without their scales": Fix(EVERY_TASK, _lost_its_scales),
     "a space before logged generations": Fix(("logged",), _puts_space_first),
-    "gpt-oss's headers in logged generations": Fix(("logged",), _of_type("gpt_oss")),
+    MARKS: Fix(("logged",), _has_misread_marks),
 }
 
 
