@@ -178,5 +178,5 @@ def test_out_of_memory_halves_the_batch_and_keeps_the_draws(monkeypatch):
 def test_logits_that_are_not_finite_are_an_error():
     model = tiny_models.model()
     model.network.lm_head.weight.data[3] = torch.nan
-    with pytest.raises(UserError, match=r"'llama' fails in torch\.float64"):
+    with pytest.raises(UserError, match=r"'llama' has logits that are not finite in float64"):
         sample(model, PROMPTS, NAMES, Sampling())

@@ -108,7 +108,7 @@ def test_a_sum_above_the_float16_limit_still_has_its_mean():
 
 
 def test_an_overflow_in_the_model_names_model_layer_and_type():
-    with pytest.raises(UserError, match=r"'llama'.*layer 0 in torch\.float16"):
+    with pytest.raises(UserError, match=r"'llama'.*layer 0 .* in float16"):
         pooled_states(with_embedding(torch.inf, torch.float16), [Span([5], 0)])
 
 
