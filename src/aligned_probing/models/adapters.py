@@ -7,12 +7,14 @@ only into float32 weights, and otherwise joins a layer's sum before that is roun
 Shapes: I inputs and O outputs of a layer, r the adapter's rank.
 """
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from peft import PeftModel, load_peft_weights
 from peft.tuners import lora
 from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils import AuxiliaryTrainingWrapper
@@ -22,6 +24,29 @@ from transformers.pytorch_utils import Conv1D
 
 from aligned_probing.errors import UserError
 from aligned_probing.models.precision import widen, widen_head
+
+
+@torch.no_grad()
+def add(network: Any, source: str, revision: str | None) -> None:
+    """Lays a saved adapter on the network. A `RuntimeError` says in what way it does not fit."""
+    added = _fit_vocabulary(network, load_peft_weights(source, "cpu", revision=revision))
+    options: Any = {"revision": revision, "strict_adapter_check": "ignore", "torch_device": "cpu"}
+    adapted = PeftModel.from_pretrained(network, source, **options)  # changes it in place
+    # `peft`'s own check refuses the second copy that it saves of a layer with added tokens.
+    report = adapted.load_adapter(source, "default", **options)
+    whole = [f"{n}." for n, m in adapted.named_modules() if isinstance(m, AuxiliaryTrainingWrapper)]
+    if unused := [key for key in report.unexpected_keys if not key.startswith(tuple(whole))]:
+        raise RuntimeError(f"{len(unused)} of its weights fit no layer, such as {unused[0]}.")
+    if missing := report.missing_keys:
+        raise RuntimeError(f"it lacks {len(missing)} weights, such as {missing[0]}.")
+    fold(network)
+    if added:
+        ids = torch.tensor([[added[-1]]], device=network.device)
+        if network(input_ids=ids, use_cache=False).logits.isnan().any():
+            raise RuntimeError(
+                "it adds tokens, but lacks their embeddings or their rows of the output layer. "
+                "Save it with save_embedding_layers=True."
+            )
 
 
 @torch.no_grad()
@@ -52,6 +77,25 @@ def fold(network: Any) -> None:
         network.set_submodule(name, _merged(layer))
     del network.peft_config
     network._hf_peft_config_loaded = False
+
+
+def _fit_vocabulary(network: Any, saved: Mapping[str, Tensor]) -> range:
+    """Resizes the network to the vocabulary of an adapter's weights, and returns the added tokens.
+
+    Their rows are NaN, so that it shows if the adapter does not fill them.
+    """
+    ends = (network.get_input_embeddings(), network.get_output_embeddings())
+    names = "|".join(name.rpartition(".")[2] for name, m in network.named_modules() if m in ends)
+    whole = rf"\.({names})(\.token_adapter)?(\.base_layer|\.original_module)?\.weight$"
+    sizes = {len(weight) for key, weight in saved.items() if re.search(whole, key)}
+    before = len(ends[0].weight)
+    if len(sizes) != 1 or sizes == {before}:
+        return range(0)
+    network.resize_token_embeddings(rows := sizes.pop(), mean_resizing=False)
+    for layer in (network.get_input_embeddings(), network.get_output_embeddings()):
+        for weight in layer.parameters():
+            weight[before:] = torch.nan
+    return range(before, rows)
 
 
 @dataclass(frozen=True, eq=False)
