@@ -202,3 +202,22 @@ def test_samples_that_never_saw_their_prompt_are_not_served_again(tmp_path, monk
         earlier.setattr(ChatFormat, "require_sound", lambda *_: None)
         assert samples().n_unique() == 1
     assert samples().n_unique() > 4
+
+
+def test_stored_samples_are_split_anew_and_not_drawn_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(Folder.create(tmp_path).path)
+    tiny_models.tokenizer(PLAIN + "{# <|channel|> #}").save_pretrained("chat")
+    settings = {**CONFIG, "prompts": {"source": "prompts.csv", "sample": 4}}
+
+    def run():
+        folder = folder_of(settings)
+        reason = folder.staleness.reason(stage := folder.stages.generations("chat", 0))
+        bring_up(folder, stage)
+        return reason, len(list(folder.study.store.entries()))
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(fixes, "FIXES", {})
+        assert run() == (None, 1)
+    monkeypatch.setattr(loading, "load", None)
+    assert run() == (f"this version corrects their results ({fixes.MARKS})", 1)
+    assert run() == (None, 1)

@@ -165,7 +165,7 @@ TIED_LAYERS = (
 REFUSED = ("blt", "cpmant", "dory", "hrm_text", "prophetnet", "reformer", "xlm", "xlnet")
 EVERY_TASK = ("generations", "adapter", "states", "fluency")
 LONG_ROPE = "LongRoPE by each text's own length"
-MARKS = "where the thoughts end"
+MARKS = "where the thoughts end"  # in no key, as the store keeps a sample whole
 FIXES = {
     "layers counted from the embeddings": Fix(
         ("states",), _of_type("mamba", "falcon_mamba", "rwkv")
@@ -189,7 +189,7 @@ FIXES = {
     "what the chat template gave the model": Fix(EVERY_TASK, _template_misled),
     "8-bit weights without their scales": Fix(EVERY_TASK, _lost_its_scales),
     "a space before logged generations": Fix(("logged",), _puts_space_first),
-    MARKS: Fix(("logged",), _has_misread_marks),
+    MARKS: Fix(("logged", "generations"), _has_misread_marks),
 }
 
 

@@ -12,7 +12,7 @@ from aligned_probing.errors import UserError, missing_folder
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.stages import sizes
 from aligned_probing.stages.fine_tunes import FineTunes
-from aligned_probing.stages.fixes import fixes_for, model_config
+from aligned_probing.stages.fixes import MARKS, fixes_for, model_config
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.thinking import Thinking
 from aligned_probing.storage import Record
@@ -112,7 +112,7 @@ class Model:
         key |= self.thinking.key(spec, in_job=device is not None)
         if self.detox:
             key["detox"] = self.detox.weights_mark(written=device is not None)
-        if fixes := self.fixes(task):
+        if fixes := [name for name in self.fixes(task) if name != MARKS]:
             key["fixes"] = fixes
         return key
 
