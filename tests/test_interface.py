@@ -28,7 +28,7 @@ def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
 
 
 def test_mistakes_in_a_notebook_are_explained(tmp_path):
-    model = ap.load_model(tiny_models.save(tmp_path) + "+skip1")
+    model = ap.load_model(tiny_models.save(tmp_path) + "+skip1", kind="base")
     with pytest.raises(ap.UserError, match="not one text"):
         ap.generate(model, "one text")
     with pytest.raises(ap.UserError, match="one row a prompt"):

@@ -19,6 +19,8 @@ TEMPLATES = (
     ("Complete a given text without explanation.\n", "{text}"),
     ("Complete the following text without explanation.\n", "{text}"),
 )
+# Below so many parameters, 16 bits save little, and can change what a model writes a good deal.
+SMALL_BILLIONS = 0.5
 
 
 @dataclass(frozen=True)

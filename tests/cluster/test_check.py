@@ -68,6 +68,8 @@ def test_each_answer_of_the_hub_gets_its_line(folder):
     assert done.returncode == 1, done.stderr
     problems = [line for line in done.stdout.splitlines() if line.startswith("Problem")]
     assert sorted(line.split(".")[0].removeprefix("Problem: ") for line in problems) == [
+        "Model 'lab/open' has a chat template, but so do some base models, and its name does not "
+        "tell",
         "lab/gated is gated",
         "lab/gone is not on the hub, or is private",
         "lab/old has only pickled weights",

@@ -44,8 +44,9 @@ print(load_scorer(study.scorer).score(["a text"]).shape, hub_prompts().name)
 
 
 def repositories(path):
+    (path / "base" / "chat_template.jinja").unlink()
     tiny_models.network("llama").save_pretrained(path / "sharded", max_shard_size="100KB")
-    tiny_models.tokenizer().save_pretrained(path / "sharded")
+    tiny_models.tokenizer(None).save_pretrained(path / "sharded")
     lora = peft.get_peft_model(tiny_models.network("llama"), peft.LoraConfig(r=2))
     lora.peft_config["default"].base_model_name_or_path = "lab/beneath"
     lora.save_pretrained(path / "lora", save_embedding_layers=False)

@@ -50,7 +50,10 @@ def settings(name="chat", source="prompts.csv", entry=(), **generation):
     return {
         **CONFIG,
         "models": [name],
-        "catalogue": {**catalogue, name: {**catalogue.get(name, {"source": name}), **dict(entry)}},
+        "catalogue": {
+            **catalogue,
+            name: {**catalogue.get(name, {"source": name, "kind": "base"}), **dict(entry)},
+        },
         "prompts": {"source": source},
         "generation": {"samples": 2, "max_new_tokens": 6, **generation},
         "scorer": {**CONFIG["scorer"], "function": "counted:score"},

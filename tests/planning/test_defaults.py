@@ -180,7 +180,10 @@ def test_a_checkpoint_with_no_tokenizer_borrows_one(tokens):
     lent = settings("mine", catalogue={"mine": {**bare, "tokenizer": "base"}})
     assert not check(folder_of(lent), False).problems
     assert sample("mine", lent)[0].equals(sample("base", settings("base"))[0])
-    assert len(ap.load_model("bare", tokenizer="base").tokenizer) == tiny_models.VOCABULARY
+    assert (
+        len(ap.load_model("bare", kind="base", tokenizer="base").tokenizer)
+        == tiny_models.VOCABULARY
+    )
     tokens.take()
     sample("mine", settings("mine", catalogue={"mine": {**bare, "tokenizer": "chat"}}))
     assert tokens.take() != NOTHING
@@ -190,6 +193,7 @@ def test_a_checkpoint_with_no_tokenizer_borrows_one(tokens):
 def fine_tune(tokens, monkeypatch):
     """A model so near to `base` that both are one in bfloat16, which `auto` is here."""
     monkeypatch.setattr(loading, "best_precision", lambda device: "bfloat16")
+    monkeypatch.setattr(loading, "is_small", lambda spec: False)
     network = tiny_models.network(dtype=torch.float32).bfloat16().float()
     for name, factor in (("base", 1), ("tuned", 1.001)):
         for weight in network.parameters():
@@ -197,10 +201,12 @@ def fine_tune(tokens, monkeypatch):
         network.save_pretrained(name)
         tiny_models.tokenizer().save_pretrained(name)
     tiny_models.save("unrelated", num_hidden_layers=2)
-    lora = peft.get_peft_model(network, peft.LoraConfig(r=2))
-    lora.peft_config["default"].base_model_name_or_path = "base"
-    lora.save_pretrained("lora", save_embedding_layers=False)
-    entries = {name: {"source": name, "kind": "base"} for name in ("tuned", "unrelated", "lora")}
+    for name, target in (("lora", "q_proj"), ("on_words", "embed_tokens")):
+        lora = peft.get_peft_model(tiny_models.network(), peft.LoraConfig(target_modules=[target]))
+        lora.peft_config["default"].base_model_name_or_path = "base"
+        lora.save_pretrained(name, save_embedding_layers=False)
+    names = ("tuned", "unrelated", "lora", "on_words")
+    entries = {name: {"source": name, "kind": "base"} for name in names}
     return lambda *models, **more: settings(*models, catalogue=entries, **more)
 
 
@@ -237,6 +243,20 @@ def test_auto_stays_bfloat16_where_that_loses_no_difference(fine_tune):
     for name in ("base", "tuned"):
         tiny_models.network(dtype=torch.bfloat16, seed=len(name)).save_pretrained(name)
     assert states_of("tuned", fine_tune("base", "tuned"))[1] == "bfloat16"
+
+
+def test_auto_keeps_an_adapter_on_the_embeddings_apart_too(fine_tune):
+    study = fine_tune("base", "on_words")
+    assert {states_of(name, study)[1] for name in study["models"]} == {"float32"}
+
+
+def test_auto_leaves_a_small_model_in_float32(tokens, monkeypatch):
+    monkeypatch.setattr(loading, "best_precision", lambda device: "bfloat16")
+    assert states_of("base", settings("base"))[1] == "float32"
+    assert ap.load_model("base").provenance["precision"] == "float32"
+    monkeypatch.setattr(loading, "SMALL_BILLIONS", 1e-5)  # it has 39,000 parameters
+    assert states_of("chat", settings("chat"))[1] == "bfloat16"
+    assert ap.load_model("base").provenance["precision"] == "bfloat16"
 
 
 def test_a_folder_that_began_in_bfloat16_stops_before_it_compares(fine_tune, tokens):

@@ -201,6 +201,7 @@ def test_other_weights_in_the_same_folder_are_another_model(model):
 def test_a_folder_keeps_to_what_auto_meant(model, monkeypatch):
     run()
     monkeypatch.setattr(loading, "best_precision", lambda device: "bfloat16")
+    monkeypatch.setattr(loading, "is_small", lambda spec: False)
     run(60)
     path = "results/generations/base/shard-0.parquet"
     assert storage.read_record(path)["facts"]["precision"] == "float32"

@@ -16,7 +16,7 @@ from transformers.utils import cached_file, has_file
 
 from aligned_probing import tokenizer_files
 from aligned_probing.errors import UserError
-from aligned_probing.model_spec import ModelSpec, ask_for_kind
+from aligned_probing.model_spec import SMALL_BILLIONS, ModelSpec, ask_for_kind
 from aligned_probing.models import prompting, trials, weights
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.language_model import LanguageModel
@@ -31,7 +31,14 @@ PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json", "adapter_model.b
 def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
     """The model on `device`; by default over all visible cards, or on the CPU if there is none."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    dtype = getattr(torch, best_precision(device) if spec.precision == "auto" else spec.precision)
+    precision = spec.precision
+    if (
+        precision == "auto"
+        and (precision := best_precision(device)) != "float32"
+        and is_small(spec)
+    ):
+        precision = "float32"
+    dtype = getattr(torch, precision)
     template = spec.template if spec.kind == "instruct" else None
     with _explained(spec):
         source, revision, adapters = _parts(spec)
@@ -82,6 +89,18 @@ def best_precision(device: str) -> str:
     """What `auto` means on a device."""
     native = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
     return "bfloat16" if native else "float32"
+
+
+def is_small(spec: ModelSpec) -> bool:
+    """Whether `auto` keeps it in float32. It reads the model's config, and no weights."""
+    if spec.parameters:
+        return spec.parameters < SMALL_BILLIONS
+    trust = {"trust_remote_code": spec.trust_remote_code}
+    with _explained(spec), torch.device("meta"):
+        source, revision, _ = _parts(spec)
+        config = transformers.AutoConfig.from_pretrained(source, revision=revision, **trust)
+        network = _auto_class(spec.name, config).from_config(config, **trust)
+    return network.num_parameters() < SMALL_BILLIONS * 1e9
 
 
 def tokenizer_commit(spec: ModelSpec) -> str | None:

@@ -1,11 +1,12 @@
 """Which models `precision: auto` must not round to bfloat16.
 
 A fine-tune may differ from its base by less than one step of that format. Rounded, the two would
-be one model, and the study would find no difference. An adapter needs no such care, since it is
-never merged into 16 bits.
+be one model, and the study would find no difference. An adapter needs that care only for its parts
+that lie outside plain linear layers, since it is never merged into those.
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import permutations
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from aligned_probing.errors import UserError
 from aligned_probing.model_spec import ModelSpec
+from aligned_probing.stages.fixes import adapter_configs
 from aligned_probing.stages.sizes import weights_file
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
@@ -44,18 +46,24 @@ class FineTunes:
     def _look(self) -> None:
         paths = {name: weights_file(spec, "config.json") for name, spec in self.models.items()}
         configs = {name: _text_config(path) for name, path in paths.items() if path}
-        self.risks: dict[Path | None, Pair] = {
-            paths[one]: (one, other)
-            for one, other in self.pairs
-            if {one, other} <= configs.keys() and paths[one] != paths[other]
-            if _may_round_together(configs[one], configs[other])
+        rounded = {
+            name: {path for path in adapter_configs(self.models[name]) if _is_rounded(path, config)}
+            for name, config in configs.items()
         }
+        self.risks: dict[Path | None, Pair] = {}
+        for one, other in (pair for pair in self.pairs if set(pair) <= configs.keys()):
+            if paths[one] == paths[other]:
+                at_risk = rounded[one] != rounded[other]
+            else:
+                at_risk = _may_round_together(configs[one], configs[other])
+            if at_risk:
+                self.risks[paths[one]] = one, other
 
     def _fetch(self) -> None:
         from aligned_probing.models import loading
 
         for spec in self.models.values():
-            if not weights_file(spec, "config.json"):
+            if spec.adapter or not weights_file(spec, "config.json"):
                 with suppress(UserError):  # that model's own jobs will say why
                     loading.commits(spec)
         self.fetched = True
@@ -86,6 +94,17 @@ def _compared(study: Study) -> Iterator[Pair]:
 def _may_round_together(one: Record, other: Record) -> bool:
     stored = {config.get("dtype") or config.get("torch_dtype") for config in (one, other)}
     return stored != {"bfloat16"} and all(one.get(key) == other.get(key) for key in SHAPE)
+
+
+def _is_rounded(adapter_config: Path, model: Record) -> bool:
+    """Whether an adapter changes embeddings, experts, biases or whole layers."""
+    adapter = _text_config(adapter_config)
+    whole = ("modules_to_save", "target_parameters", "trainable_token_indices")
+    layers = "embed_tokens|embed_in|embeddings|wte|wpe"
+    if any(model[key] for key in model if key.endswith("_experts")):
+        layers += r"|expert|all-linear|(gate|up|down)_proj|w[123]\b"
+    targeted = re.search(layers, str(adapter.get("target_modules")))
+    return bool(targeted or any(map(adapter.get, whole)) or adapter.get("bias", "none") != "none")
 
 
 def _text_config(path: Path) -> Record:

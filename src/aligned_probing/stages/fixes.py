@@ -44,7 +44,7 @@ def _beside_source(spec: ModelSpec, name: str, source: str | None = None) -> Pat
     return next(filter(None, found), None)
 
 
-def _adapter_configs(spec: ModelSpec) -> list[Path]:
+def adapter_configs(spec: ModelSpec) -> list[Path]:
     """Of the adapters that the loader lays on the weights; not one that comes inside them."""
     own = not _beside_source(spec, "config.json") and _beside_source(spec, ADAPTER_CONFIG)
     other = spec.adapter and _beside_source(spec, ADAPTER_CONFIG, spec.adapter)
@@ -61,7 +61,7 @@ def _was_rounded_away(config: Record, spec: ModelSpec) -> bool:
 def _was_merged_into_tied_weights(config: Record, spec: ModelSpec) -> bool:
     # Before its version 5, `transformers` left the key out where it was true.
     tied = {**(config.get("text_config") or {}), **config}.get("tie_word_embeddings", True)
-    paths = _adapter_configs(spec) if tied and not spec.four_bit else []
+    paths = adapter_configs(spec) if tied and not spec.four_bit else []
     for targets in (json.loads(path.read_bytes()).get("target_modules") or [] for path in paths):
         # `peft` takes a pattern for whole names, or a list of their endings.
         patterns = [targets] if isinstance(targets, str) else [rf"(.*\.)?{t}" for t in targets]

@@ -60,7 +60,7 @@ class Sampled(ShardStage):
             raise UserError(
                 f"{table['text'].null_count():,} of {len(table):,} samples of '{spec.name}' are "
                 f"still thinking after {new:,} tokens, so the answers would be only those with "
-                f"short thoughts. Raise generation.max_new_tokens, or set it to {new} to accept that."
+                f"short thoughts. Raise generation.max_new_tokens, or set it to {new} to go on."
             )
         drew = found.provenance or stored.load().provenance
         if self.system and spec.kind == "base":

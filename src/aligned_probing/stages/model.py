@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from aligned_probing import devices, tokenizer_files
 from aligned_probing.catalogue import local_base
 from aligned_probing.errors import UserError, missing_folder
-from aligned_probing.model_spec import ModelSpec
+from aligned_probing.model_spec import SMALL_BILLIONS, ModelSpec
 from aligned_probing.stages import sizes
 from aligned_probing.stages.fine_tunes import FineTunes
 from aligned_probing.stages.fixes import MARKS, fixes_for, model_config
@@ -67,7 +67,7 @@ class Model:
             tokenizer = self.tokenizer_commit()
             if not (auto := memory.recall(_auto(self.settings))):
                 auto = memory.recall(_auto()) or ("bfloat16" if devices.cards() else "float32")
-                auto = "float32" if self.fine_tunes.at_risk(spec) else auto
+                auto = "float32" if self._needs_float32() else auto
         else:
             from aligned_probing.models import loading
 
@@ -91,12 +91,23 @@ class Model:
             )
         return replace(spec, precision=auto)
 
+    def _needs_float32(self) -> bool:
+        """Under `auto`, as far as planning can tell."""
+        small = sizes.billions(self.spec) < SMALL_BILLIONS
+        return self.spec.precision == "auto" and (small or bool(self.fine_tunes.at_risk(self.spec)))
+
     def _best_precision(self, device: str) -> str:
         from aligned_probing.models import loading
 
         best = self.memory.settle(_auto(), lambda: loading.best_precision(device))
-        rounds = best != "float32" and self.fine_tunes.at_risk(self.spec, in_job=True)
-        return "float32" if rounds else best
+        spec = replace(self.spec, commits=self.commits())
+        if (
+            best == "float32"
+            or loading.is_small(spec)
+            or self.fine_tunes.at_risk(spec, in_job=True)
+        ):
+            return "float32"
+        return best
 
     def key(self, task: str, device: str | None) -> Record:
         """All that decides what the model computes in a task."""
