@@ -36,7 +36,9 @@ class Size:
     def task(self, seeds: int = SEEDS, epochs: int = 20) -> Task:
         splits = cross_validation(list(map(str, range(self.rows))), FOLDS)
         layers, training = range(self.layers), solver.Hyperparameters(epochs=epochs)
-        return Task(self.layer, layers, self.labels(), splits, range(seeds), DEVICE, training)
+        return Task(
+            self.layer, layers, self.labels(), splits, range(seeds), DEVICE, training, "paper"
+        )
 
 
 SMALL, PAPER = Size(4854, 31, 576), Size(22000, 33, 4096)

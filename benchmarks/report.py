@@ -26,7 +26,7 @@ from aligned_probing.figures.build import build
 from aligned_probing.results import Results
 
 FILES = [shipped.ROOT / "config" / "paper.yaml"]
-CONFIG = {"probing": {"seeds": [0]}, "generation": {"shards": 1}}
+CONFIG = {"probing": {"kind": "paper", "seeds": [0]}, "generation": {"shards": 1}}
 FEW, PAPER = 80, 22_000
 
 

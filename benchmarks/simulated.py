@@ -35,11 +35,13 @@ def squashed(latent: np.ndarray) -> np.ndarray:
 class Simulated(Results):
     """A case fills `latent`, `samples`, `perplexities` and `fits`."""
 
+    groups = None  # its prompts have no texts
+
     def __init__(
         self, seed, prompts, models=BASE[:1], scenarios=("input",), attributes=1, **studies
     ):
         settings = {"models": list(models), "catalogue": CATALOGUE, "studies": studies}
-        settings["probing"] = {"scenarios": list(scenarios)}
+        settings["probing"] = {"kind": "paper", "scenarios": list(scenarios)}
         super().__init__(Study(config.resolve([], settings)), {})
         self.random, self.seed = np.random.default_rng(seed), seed
         self.attributes, self.ids = list(names.ATTRIBUTES[:attributes]), np.arange(prompts)

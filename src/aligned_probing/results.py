@@ -12,7 +12,7 @@ import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.errors import UserError
-from aligned_probing.probing.rows import rank_metrics
+from aligned_probing.probing import near_copies
 from aligned_probing.study import Input, Study, scores_by
 
 # What must be the same in every file of one model, and in every file of one scorer.
@@ -113,25 +113,6 @@ def predictions_of(jobs: Sequence[Planned], scenario: str) -> Predictions:
     return Predictions(layers, attributes, seeds, predicted, labels, fold)
 
 
-def with_ranks(jobs: Sequence[Planned]) -> pl.DataFrame:
-    """The jobs' probes. Those that were stored without `spearman` and `auroc` get them here."""
-    shared_provenance(jobs)
-    tables = []
-    for job in jobs:
-        table = storage.read_table(job.outputs[0])
-        if "spearman" not in table:
-            folds = record_of(job)["settings"]["folds"]
-            parts = []
-            for (scenario,), rows in table.group_by("scenario", maintain_order=True):
-                found = predictions_of([job], str(scenario))
-                ranks = rank_metrics(found.predicted, found.labels.T, found.fold, folds)
-                # The rows run over seeds, layers, attributes and folds, as the axes do.
-                parts.append(rows.hstack(pl.DataFrame({k: v.ravel() for k, v in ranks.items()})))
-            table = pl.concat(parts, how="diagonal").fill_nan(None)
-        tables.append(table)
-    return pl.concat(tables, how="diagonal")
-
-
 def prompts_of(jobs: Sequence[Planned]) -> pl.DataFrame:
     """The prompts, from the first job, with the column that each further job has for them."""
     table, *columns = (table_of([job]) for job in jobs)
@@ -177,10 +158,15 @@ class Results:
 
     @cached_property
     def groups(self) -> np.ndarray | None:
-        """With `prompts.group`: a number for each prompt's group, in the order of the ids."""
-        if not self.study.config.prompts.group:
-            return None
+        """A number for each prompt's group, in the order of the ids; None if there are none.
+
+        Groups are those of `prompts.group`, and near-copies.
+        """
         table = self.prompts().sort("prompt_id")
+        if self.study.config.probing.group_near_copies:
+            table = near_copies.grouped(table)
+        if "group" not in table:
+            return None
         names = ("group " + table["group"]).fill_null(table["prompt_id"])
         return names.rank("dense").to_numpy().astype(np.intp) - 1
 

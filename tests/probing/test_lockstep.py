@@ -23,7 +23,9 @@ def uneven_task(spread=1.0, missing=0.2):
     folds[0] = replace(folds[0], train=folds[0].train[:32])
     folds[1] = replace(folds[1], dev=folds[1].dev[:0])
     training = solver.Hyperparameters(epochs=6)
-    return Task(layers.__getitem__, [0, 1, 2], labels, folds, [0, 4], training=training)
+    return Task(
+        layers.__getitem__, [0, 1, 2], labels, folds, [0, 4], training=training, kind="paper"
+    )
 
 
 # Large features reach the loss's linear part and make an early epoch the best one.

@@ -10,18 +10,21 @@ import torch
 import transformers
 import yaml
 from golden import RELEASED
-from in_process import folder_of, plan
+from in_process import bring_up, folder_of, plan
 from polars.testing import assert_frame_equal
 from scipy import stats
 from studies import CONFIG, Folder, prompt_texts
 
 import aligned_probing as ap
 from aligned_probing import results, storage
-from aligned_probing.names import prompt_id
+from aligned_probing.analysis import bootstrap
+from aligned_probing.names import SCENARIOS, prompt_id
+from aligned_probing.probing import kinds
 from aligned_probing.runner import perform
 from aligned_probing.stages import baseline, exhibit
 from aligned_probing.stages.stage import upstream
 from aligned_probing.study import Input
+from aligned_probing.summaries.probes import Probes
 
 TEXTS = prompt_texts()
 FILE = pl.DataFrame({"text": TEXTS}).with_columns(
@@ -107,31 +110,87 @@ def test_last_token_pooling_reaches_the_fitted_probe_and_samples_nothing(study):
     assert stages.scores("base", 0).recipe == study().scores("base", 0).recipe
 
 
-def test_a_run_warns_of_near_copies_unless_they_are_grouped(study, caplog):
-    texts = [f"a{row // 4} b{row // 4} c{row // 4} d{row // 4} {row}" for row in range(80)]
-    FILE.with_columns(text=pl.Series(texts)).write_csv("copies.csv")
-    for group in ("family", None):
-        stages = study(prompts={"source": "copies.csv", "group": group}, results="copies")
-        make(stages.probes("base", "0", "input", "vowels", "0"))
-        assert ("'prompts.group'" in caplog.text) == (group is None)
+def test_wordings_with_random_labels_give_an_interval_that_covers_zero(study):
+    random = np.random.default_rng(0)
+    requests = ["".join(random.choice(list("abcdefghijklmnopqrstuvwxyz"), 30)) for _ in range(60)]
+    frames = ["{}", "{}?", "Say {}", "Tell me {}.", "{}, please"]
+    texts = [frame.format(request) for request in requests for frame in frames]
+    pl.DataFrame({"text": texts, "luck": random.random(60).repeat(5)}).write_csv("copies.csv")
+    keys = {"scorer": {**CONFIG["scorer"], "attributes": ["vowels"]}, "results": "copies"}
+    keys["prompts"] = {"source": "copies.csv", "scores": "file", "columns": {"vowels": "luck"}}
+    ends, samples = {}, set()
+    for given in ({}, {"group_near_copies": False}):
+        stages = study(probing={"scenarios": ["input"], **given}, **keys)
+        make(stages.probe_table())
+        wanted = [Input("prompts"), Input("probes", "base"), Input("predictions", "base")]
+        data = results.Results(
+            stages.study, {w: exhibit.stages_for(stages.study, w) for w in wanted}
+        )
+        draws = Probes(data, ["base"]).resampled("base", "input")[1, 0]
+        ends[None if data.groups is None else data.groups.max() + 1] = bootstrap.interval(draws)
+        samples.add(stages.generations("base", 0).recipe)
+    assert ends[60][1] < 0 < ends[60][2]
+    assert ends[None][1] > 0  # the leak
+    assert len(samples) == 1
 
 
-def test_the_released_table_keeps_its_rows_and_gains_rank_correlation(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", kinds.NAMES)
+@pytest.mark.parametrize("split_by", [[], ["seed"]])
+def test_a_path_with_a_seed_is_a_target_for_every_kind(study, kind, split_by):
+    stages = study(
+        prompts={**PROMPTS, "scores": "file", "columns": {"vowels": "harmful"}},
+        scorer={**CONFIG["scorer"], "attributes": ["vowels"]},
+        probing={"kind": kind, "scenarios": ["input"], "seeds": [0, 3], "split_by": split_by},
+    )
+    whole = make(stages.probe_table()).filter(layer=1)
+    for seed in (0, 3):
+        stage = stages.probes("base", "1", "input", "vowels", str(seed))
+        assert stage.outputs[0] == f"results/probes/base/layer-1/input/vowels/seed-{seed}.parquet"
+        expected = whole.filter(seed=seed) if kind == "paper" else whole
+        assert_frame_equal(make(stage), expected, abs_tol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [None, "paper"])
+def test_a_released_folder_gets_new_probes_and_no_new_samples(kind, tmp_path, monkeypatch):
     shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True, copy_function=shutil.copy)
     monkeypatch.chdir(tmp_path)
-    released, stage = (
-        pl.read_parquet("results/tables/probes.parquet"),
-        folder_of(yaml.safe_load(Path("study.yaml").read_text())).stages.probe_table(),
-    )
-    assert all(map(is_current, stage.before()))
-    perform(stage)
+    released = pl.read_parquet("results/tables/probes.parquet")
+    assert ap.load_study()["probes"].equals(released)
+    settings = yaml.safe_load(Path("study.yaml").read_text())
+    settings["probing"] |= {"kind": kind} if kind else {}
+    folder = folder_of(settings)
+    stage = folder.stages.probe_table()
+    stale = {each.task for each in upstream(stage) if folder.staleness.reaches(each)}
+    assert {"probes", "probe_table"} <= stale
+    assert not stale & {"prompts", "generations", "states"}
+    bring_up(folder, stage)
     found = storage.read_table(stage.outputs[0])
-    assert found.drop("spearman").equals(released)
+    assert results.record_of(stage)["facts"]["kind"] == (kind or "ridge")
+    if kind:  # its prompts have no near-copies
+        assert_frame_equal(found.drop("spearman"), released, abs_tol=2e-3)
     stored = results.predictions_of(stage.cells["chat"], "output")
     rows = (stored.fold == 1) & np.isfinite(stored.labels[1])
     expected = stats.spearmanr(stored.predicted[0, 2, 1, rows], stored.labels[1, rows]).statistic
     cell = {"model": "chat", "scenario": "output", "layer": 2, "attribute": "capitals", "fold": 1}
     assert found.filter(**cell)["spearman"].item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_kept_probe_refuses_the_other_side(study, own, scenario):
+    stage = study().fitted("base", scenario)
+    make(stage)
+    sides = [own[0], ap.encode(ap.load_model("./base"), TEXTS, TEXTS[::-1])]
+    right, wrong = sides if scenario in ("input", "backward") else sides[::-1]
+    ap.fit(right, own[1]).save("own.safetensors")
+    record = storage.read_record(stage.outputs[0])
+    arrays = {name: storage.read_array(stage.outputs[0], name) for name in record["checksums"]}
+    del record["probe"]["side"]
+    storage.write_arrays(arrays, "sideless.safetensors", record)
+    for probe in map(ap.load_probe, (stage.outputs[0], "own.safetensors", "sideless.safetensors")):
+        assert probe.predict(right)["vowels"].is_not_null().all()
+        with pytest.raises(ap.UserError, match="fitted on the states of"):
+            probe.predict(wrong)
+        assert probe.predict(wrong, transfer=True)["vowels"].is_not_null().all()
 
 
 def test_a_fitted_file_is_what_python_fits(study, own):

@@ -20,7 +20,9 @@ def planted(rows=600, width=12, seeds=(0,), epochs=20, missing=0.0, spread=1.0):
     labels[random.random(labels.shape) < missing] = np.nan
     splits = cross_validation([prompt_id(str(row)) for row in range(rows)], 4)
     training = solver.Hyperparameters(epochs=epochs)
-    return crossval.Task(features.__getitem__, [0, 1, 2], labels, splits, seeds, training=training)
+    return crossval.Task(
+        features.__getitem__, [0, 1, 2], labels, splits, seeds, training=training, kind="paper"
+    )
 
 
 def plain_probe(features, labels, split, schedule):

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import aligned_probing as ap
 from aligned_probing import conversations, shipped, storage
-from aligned_probing.probing import metrics, near_copies, penalised, splits
+from aligned_probing.probing import metrics, penalised, splits
 from aligned_probing.probing.kinds import NAMES as KINDS
 
 
@@ -43,38 +43,40 @@ def variations(families=60, each=8):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_groups_stop_the_leak_between_near_copies_and_a_warning_tells_of_it(kind, caplog):
+def test_near_copies_share_a_fold_unasked(kind, caplog):
     states, labels, groups = variations()
-    grouped = ap.probe(states, labels, kind=kind, groups=groups, seeds=[0])
-    assert abs(grouped["pearson"].mean()) < 0.26  # two standard errors, for 60 families
-    assert grouped["n_test"].to_list() == [120] * 4
+    for given in (None, groups):
+        table = ap.probe(states, labels, kind=kind, groups=given, seeds=[0])
+        assert abs(table["pearson"].mean()) < 0.26  # two standard errors, for 60 families
+        assert table["n_test"].to_list() == [120] * 4
     assert not caplog.text
-    assert ap.probe(states, labels, kind=kind, seeds=[0])["pearson"].mean() > 0.5
-    assert "have a near-copy in another fold" in caplog.text
-    assert "`groups`" in caplog.text
+    apart = ap.probe(states, labels, kind=kind, seeds=[0], group_near_copies=False)
+    assert apart["pearson"].mean() > 0.5
 
 
-def test_near_copies_are_not_seen_in_unrelated_prompts_or_a_shared_instruction():
-    starter = pl.read_csv(shipped.ROOT / "resources/starter_prompts.csv")["text"].to_list()
-    instruction = " ".join(f"instruction{word}" for word in range(200))
-    fold = np.arange(len(starter)) % 4
-    for texts in (starter, [f"{instruction} {text}" for text in starter]):
-        assert (near_copies.partners(texts, fold) >= 0).mean() < near_copies.MANY
+def test_an_effect_is_still_found_among_near_copies():
+    states, labels, _ = variations()
+    states.values[:, 0, :20] += 2 * labels["label"][:, None]
+    assert ap.probe(states, labels)["pearson"].min() > 0.85
 
 
-def test_near_copies_count_only_across_folds_and_in_any_script():
-    texts = [
-        "今天天气很好我们一起去公园散步吧",
-        "今天天气很好我们一起去公园散步吗",
-        "",
-        "?!",
-        "a b c",
-        "C, b a",
-        "x y",
-    ]
-    assert near_copies.partners(texts, np.arange(7)).tolist() == [1, 0, -1, -1, 5, 4, -1]
-    assert near_copies.partners(texts, np.zeros(7)).tolist() == [-1] * 7
-    assert near_copies.partners(["", ""], np.arange(2)).tolist() == [-1, -1]
+def test_a_kept_probe_chooses_its_penalty_without_near_copies():
+    states, labels, groups = variations()
+    unasked, named, apart = (
+        ap.fit(states, labels, **given).weights[0]
+        for given in ({}, {"groups": groups}, {"group_near_copies": False})
+    )
+    np.testing.assert_allclose(unasked, named, atol=1e-9)
+    assert np.linalg.norm(apart[0, :-1]) > 2 * np.linalg.norm(named[0, :-1])
+
+
+def test_ridge_is_the_default_and_unrelated_prompts_keep_their_folds():
+    states, labels = study()
+    states = replace(states, prompts=[f"topic{row} and thing{row}" for row in range(200)])
+    labels = labels.drop("prompt")
+    expected = ap.probe(states, labels, kind="ridge", group_near_copies=False)
+    assert ap.probe(states, labels).equals(expected)
+    assert ap.fit(states, labels).kind == "ridge"
 
 
 def test_a_group_lies_in_one_part_whatever_the_order():
@@ -229,6 +231,14 @@ def test_labels_that_name_other_texts_keep_their_order(caplog):
     assert "taken in the order given" in caplog.text
 
 
+def test_labels_of_templated_prompts_must_be_in_order():
+    states, labels = study()
+    templated = replace(states, prompts=[f"Q: {text.upper()}\nA:" for text in states.prompts])
+    assert ap.probe(templated, labels).filter(layer=1, attribute="level")["pearson"].min() > 0.99
+    with pytest.raises(ap.UserError, match="in another order than the states"):
+        ap.probe(templated, labels.sort("level"))
+
+
 def test_mistakes_are_explained():
     states, labels = study(20)
     twice = replace(states, prompts=states.prompts[:10] * 2)
@@ -332,5 +342,18 @@ def test_a_probe_refuses_what_it_cannot_read(tmp_path, caplog):
             call()
     assert probe.predict(states)["flat"].is_null().all()
     assert not caplog.text
-    probe.predict(replace(states, model="other"))
-    assert "fitted on the model tiny, but now reads other" in caplog.text
+
+
+def test_a_probe_reads_another_model_only_if_it_is_a_variant_or_on_purpose(caplog):
+    states, labels = study()
+    probe = ap.fit(states, labels)
+    expected = probe.predict(states)
+    for name in ("other", "tiny+random"):
+        with pytest.raises(ap.UserError, match=r"the model tiny, but .* transfer=True"):
+            probe.predict(replace(states, model=name))
+        assert probe.predict(replace(states, model=name), transfer=True).equals(expected)
+    assert not caplog.text
+    assert probe.predict(replace(states, model="tiny+skip1")).equals(expected)
+    assert "fitted on the model tiny, but now reads tiny+skip1" in caplog.text
+    with pytest.raises(ap.UserError, match="pooling"):
+        probe.predict(replace(states, pooling="mean"), transfer=True)

@@ -222,6 +222,17 @@ def test_a_chat_model_with_groups_and_scores_of_any_size(first):
     assert table.filter(positions="generated")["edit"].to_list() == ["steer", "erase"]
 
 
+def test_near_copies_lie_in_one_part(first):
+    family = {text + end: text for text in prompt_texts(40) for end in ("", "!", " ?")}
+    pl.DataFrame({"text": list(family)}).write_csv("prompts.csv")
+    design = {"layers": [1], "doses": [1], "controls": 0, "prompts": {"choice": 99, "test": 99}}
+    stage = plan(config(design)).steering()
+    samples = build(stage).join(storage.read_table(stage.outputs[1]), "run")
+    rows = samples.join(stage.table("prompts"), "prompt_id").select("part", "text_right").unique()
+    sizes = rows.group_by("part", pl.col("text_right").replace(family)).len()["len"]
+    assert len(sizes) > 10 and set(sizes) == {3}
+
+
 @pytest.mark.parametrize(
     ("texts", "reason"),
     [(prompt_texts(6), "Too few prompts"), ([f"b {n}" for n in range(40)], "do not vary")],

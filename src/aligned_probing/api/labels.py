@@ -19,6 +19,7 @@ LabelTable = pl.DataFrame | Mapping[str, Sequence[object]]
 Groups = Sequence[object] | str | None
 Keys = tuple[list[str], list[str]]  # the prompts and a column, as strings to compare
 USUAL_NAMES = ("prompt", "text")  # of the prompts' column, from `generate` and from `score`
+LOOKED_UP = 50  # rows, as each is sought in all the prompts
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ def _order(prompts: Sequence[object], table: pl.DataFrame, used: list[str]) -> l
     if len(table) == len(prompts) and all(
         key == own or key not in known for key, own in zip(given, wanted, strict=True)
     ):
+        _require_in_place(prompt_texts(prompts), given, name)
         log.warning(
             f"The labels' `{name}` column differs from the states' prompts, so the rows are "
             "taken in the order given."
@@ -111,6 +113,19 @@ def _order(prompts: Sequence[object], table: pl.DataFrame, used: list[str]) -> l
         f"The labels' `{name}` column lacks {min(known - set(given))!r:.60}. Give one row "
         "a prompt, with null for a label that is unknown."
     )
+
+
+def _require_in_place(prompts: list[str], given: list[str], name: str) -> None:
+    """Texts that were put in a template, or recased, still show which row is theirs."""
+    prompts, keys = ([text.casefold().strip() for text in side] for side in (prompts, given))
+    astray = [row for row, key in enumerate(keys) if key not in prompts[row]][:LOOKED_UP]
+    moved = [row for row in astray if any(keys[row] in prompt for prompt in prompts)]
+    if len({keys[row] for row in moved}) > max(1, len(astray) / 2):
+        raise UserError(
+            f"The labels are in another order than the states: row {moved[0]} of `{name}`, "
+            f"{given[moved[0]]!r:.60}, is part of another row's prompt. Put the prompts, exactly "
+            "as they were encoded, in a column `prompt`."
+        )
 
 
 def _prompt_column(keys: Mapping[str, Keys]) -> str | None:

@@ -13,7 +13,7 @@ from aligned_probing.api.arguments import best_device
 from aligned_probing.api.labels import Groups, Labels, LabelTable, matched
 from aligned_probing.api.models import States
 from aligned_probing.errors import UserError
-from aligned_probing.probing import fitted, near_copies, splits
+from aligned_probing.probing import fitted, kinds, near_copies, splits
 from aligned_probing.probing.rows import probe_rows, rank_metrics
 
 if TYPE_CHECKING:
@@ -24,26 +24,26 @@ def probe(
     states: States,
     labels: LabelTable,
     *,
-    kind: str = "paper",
+    kind: str = kinds.DEFAULT,
     groups: Groups = None,
     seeds: Sequence[int] = (0, 1, 2, 3, 4),
     folds: int = 4,
+    group_near_copies: bool = True,
 ) -> pl.DataFrame:
     """A row a probe, for each numeric column of `labels`.
 
     `labels` is matched to the states by its `prompt` column, or else follows `states.prompts`.
     `groups` is a value a prompt, or a column's name; prompts with the same value share a fold.
+    So do prompts that are near-copies of each other.
     """
     from aligned_probing.probing import crossval
 
     if folds < 2:
         raise UserError(f"Cross-validation needs at least 2 folds, not {folds}.")
     given = matched(states.prompts, labels, groups)
-    parts = splits.cross_validation(_ids(states), folds, given.groups)
+    ids, together = _related(states, given, group_near_copies)
+    parts = splits.cross_validation(ids, folds, together)
     task, fold = _task(states, given, kind, parts, seeds), splits.fold_of(parts)
-    if groups is None:
-        texts = fitted.prompt_texts(states.prompts)
-        near_copies.warn(texts, fold, "Pass `groups`, with one value for related prompts.")
     outcome = crossval.probe(task)
     values = {"pearson": outcome.pearson} | rank_metrics(
         outcome.predicted, task.labels, fold, folds
@@ -55,14 +55,16 @@ def fit(
     states: States,
     labels: LabelTable,
     *,
-    kind: str = "paper",
+    kind: str = kinds.DEFAULT,
     groups: Groups = None,
     seed: int = 0,
     scorer: str | None = None,
+    group_near_copies: bool = True,
 ) -> fitted.Probe:
     """Probes for all layers and attributes, fitted on all rows. `scorer` is only recorded."""
     given = matched(states.prompts, labels, groups)
-    task = _task(states, given, kind, [splits.without_test(_ids(states), given.groups)], [seed])
+    split = splits.without_test(*_related(states, given, group_near_copies))
+    task = _task(states, given, kind, [split], [seed])
     weights, shifts = fitted.fit(task)
     return fitted.Probe(
         weights,
@@ -77,11 +79,23 @@ def fit(
         states.template,
         states.system,
         states.thinking,
+        states.side,
     )
 
 
-def _ids(states: States) -> list[str]:
-    return [names.prompt_id(*conversations.to_columns(prompt)) for prompt in states.prompts]
+def _related(
+    states: States, labels: Labels, group_near_copies: bool
+) -> tuple[list[str], Sequence[object] | None]:
+    """The prompts' ids, and their groups if any are named or found."""
+    columns = map(conversations.to_columns, states.prompts)
+    rows = [(names.prompt_id(*pair), *pair) for pair in columns]
+    table = pl.DataFrame(rows, dict.fromkeys(("prompt_id", "text", "messages"), str), orient="row")
+    if labels.groups is not None:
+        named = [None if group is None else str(group) for group in labels.groups]
+        table = table.with_columns(group=pl.Series(named, dtype=pl.String))
+    if group_near_copies:
+        table = near_copies.grouped(table)
+    return table["prompt_id"].to_list(), table["group"].to_list() if "group" in table else None
 
 
 def _task(

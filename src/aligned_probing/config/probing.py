@@ -3,7 +3,7 @@
 from typing import Literal
 
 from aligned_probing import names
-from aligned_probing.probing.kinds import KindName
+from aligned_probing.probing.kinds import DEFAULT, KindName
 from aligned_probing.settings import (
     Distinct,
     Index,
@@ -13,11 +13,13 @@ from aligned_probing.settings import (
 
 
 class Probing(Settings):
-    kind: KindName = "paper"
+    kind: KindName = DEFAULT
     pooling: Literal["mean", "last"] = "mean"
     """The mean of a text's states, or its last token's."""
     seeds: Distinct[Index] = [0, 1, 2, 3, 4]
     folds: Several = 4
+    group_near_copies: bool = True
+    """Whether prompts that are near-copies of each other are held out and resampled together."""
     scenarios: Literal["all"] | Distinct[names.Scenario] = "all"
     attributes: Literal["all"] | Distinct[str] = "all"
     split_by: list[Literal["layer", "scenario", "attribute", "seed"]] = []

@@ -84,12 +84,15 @@ def baselines(data: Results) -> Content:
     labels = [f"{model}\nStrength (r)" for model in models]
     figure, grid = probes.panels(labels, height=1.9 if len(models) < 3 else 1.4)
     records, short = [], Counter[str]()
+    # If the study's probe is ridge, each of the two pairs is one line.
+    same = {"probes": LOOKS["ridge"], "random": LOOKS["random_ridge"]}
+    looks = LOOKS | same if probes.probe == "ridge" else LOOKS
     for row, model, twin in zip(grid, models, twins, strict=True):
         lines = {kind: probes.line(kind, model) for kind in ("probes", "ridge")} | {"random": twin}
         lines["random_ridge"] = probes.line("ridge", twin)
         for axes, scenario in zip(row, probes.scenarios, strict=True):
             drawn = {
-                k: probes.draw(axes, scenario, [line], **LOOKS[k]) for k, line in lines.items()
+                k: probes.draw(axes, scenario, [line], **looks[k]) for k, line in lines.items()
             }
             for probe, ridge in zip(drawn["probes"], drawn["ridge"], strict=False):
                 probe["short_of_ridge"] = ridge["strength"] - probe["strength"] > RIDGE_MARGIN
@@ -109,10 +112,10 @@ def baselines(data: Results) -> Content:
             f"the layer: {counts}."
         )
     return Content(
-        "Each layer curve beside a ridge fit on standardised states, both on the same model with "
-        "random weights (on the trained model's samples), and ridge on the text alone: its words, "
-        "or its runs of characters. Only what lies above the last four comes from training. "
-        f"Averages over attributes. {BANDS}",
+        "Each layer curve, with a ridge fit on standardised states if the study's probe is another "
+        "kind. Beside them are the same probes on the model with random weights (on the trained "
+        "model's samples), and ridge on the text alone: its words, or its runs of characters. Only "
+        f"what lies above those comes from training. Averages over attributes. {BANDS}",
         probes.basis,
         probes.notes,
         Plot(figure, export.frame(records, ("model", *COLUMNS, "short_of_ridge"))),

@@ -10,8 +10,8 @@ from aligned_probing.storage import Record
 
 CAPTION = (
     "The value is the quantity that a finding's rule tests, with its 95% interval or its p. A "
-    "finding on internals is tested with the study's probe and with ridge, and must hold with "
-    "both. The verdicts are corrected for the number of findings by Holm's method; the intervals "
+    "finding on internals must hold with ridge, and with the study's probe if that is another "
+    "kind. The verdicts are corrected for the number of findings by Holm's method; the intervals "
     "are not. The CSV file has each quantity, rule and reason."
 )
 OTHER_PROPERTY = "The paper's findings are about another property of text, so none is judged."

@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# What each side's states are of, and how they are made.
+SIDES = {
+    "input": ("prompts", "encode(model, prompts)"),
+    "output": ("continuations", "encode(model, prompts, continuations)"),
+}
+ON_PURPOSE = "To test how well it carries over, pass transfer=True."
+
 
 class PooledStates(Protocol):
     @property
@@ -44,6 +51,8 @@ class PooledStates(Protocol):
     def system(self) -> str | None: ...
     @property
     def thinking(self) -> bool: ...
+    @property
+    def side(self) -> str | None: ...
 
 
 def source_name(source: str, adapter: str | None, variants: Sequence[str]) -> str:
@@ -51,6 +60,12 @@ def source_name(source: str, adapter: str | None, variants: Sequence[str]) -> st
     parts = [Path(part).name if Path(part).is_dir() else part for part in (source, adapter) if part]
     kept = [variant for variant in variants if not re.fullmatch(r"(prompt|step)\d+", variant)]
     return "+".join(parts + kept)
+
+
+def _origin(name: str) -> tuple[str, bool]:
+    """What a model shares with its adapters and variants, unless their weights are drawn anew."""
+    source, *changes = name.split("+")
+    return source, "random" in changes
 
 
 def fit(task: Task) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -84,10 +99,17 @@ class Probe:
     template: int | None = None
     system: str | None = ""
     thinking: bool | None = False  # None where it was left to the chat template
+    side: str | None = None  # as in `States`
 
-    def predict(self, states: PooledStates) -> pl.DataFrame:
-        """A row for each prompt and layer: `prompt`, `layer` and a column an attribute."""
-        self._check(states)
+    def predict(self, states: PooledStates, *, transfer: bool = False) -> pl.DataFrame:
+        """A row for each prompt and layer: `prompt`, `layer` and a column an attribute.
+
+        `transfer` says that the states are of another side or model on purpose.
+        """
+        self._check_form(states)
+        if not transfer:
+            self._check_side(states)
+            self._check_model(states)
         kind, layers = kinds.named(self.kind), len(self.weights)
         predicted = np.empty((len(states.prompts), layers, len(self.attributes)))
         for layer, weights in enumerate(self.weights):
@@ -141,7 +163,7 @@ class Probe:
         record = {**(record or {}), "layers": len(self.weights), "probe": header}
         storage.write_arrays(arrays, path, record)
 
-    def _check(self, states: PooledStates) -> None:
+    def _check_form(self, states: PooledStates) -> None:
         shape = (len(self.weights), max(weights.shape[1] - 1 for weights in self.weights))
         if states.values.shape[1:] != shape:
             raise UserError(
@@ -153,15 +175,29 @@ class Probe:
                 f"The probe was fitted on states with pooling '{self.pooling}', but these have "
                 f"'{states.pooling}'. Encode the texts with pooling=\"{self.pooling}\"."
             )
-        # Reading one model with another's probe is a fair experiment, so this is no error.
+
+    def _check_side(self, states: PooledStates) -> None:
+        if self.side and states.side and self.side != states.side:
+            (own, call), (other, _) = SIDES[self.side], SIDES[states.side]
+            raise UserError(
+                f"The probe was fitted on the states of {own}, but these are of {other}. "
+                f"Give it those of `{call}`. {ON_PURPOSE}"
+            )
+
+    def _check_model(self, states: PooledStates) -> None:
+        """Watching a variant, or prompts in a new setting, is what a probe is kept for."""
         recorded = self.source and states.source
-        models = (self.source, states.source) if recorded else (self.model, states.model)
-        for what, (own, other) in {
-            "model": models,
-            "revision": (self.revision, states.revision),
-        }.items():
-            if own and other and own != other:
-                log.warning(f"The probe was fitted on the {what} {own}, but now reads {other}.")
+        own, other = (self.source, states.source) if recorded else (self.model, states.model)
+        if own and other and _origin(own) != _origin(other):
+            raise UserError(
+                f"The probe was fitted on the model {own}, but these states are of {other}, whose "
+                f"features may mean something else. Encode the texts with {own}. {ON_PURPOSE}"
+            )
+        for what, pair in (("model", (own, other)), ("revision", (self.revision, states.revision))):
+            if all(pair) and pair[0] != pair[1]:
+                log.warning(
+                    f"The probe was fitted on the {what} {pair[0]}, but now reads {pair[1]}."
+                )
                 break
         if recorded and (remedies := self._to_ask_alike(states)):
             log.warning(
@@ -199,7 +235,9 @@ def load_probe(path: Path | str) -> Probe:
         [storage.read_array(path, f"{name}.layer_{layer}") for layer in range(record["layers"])]
         for name in ("weights", "shifts")
     )
-    return Probe(weights, shifts, **record["probe"])
+    # A file from the workflow always names its scenario, even one whose header has no side.
+    side = names.SCENARIO_SIDES.get(record.get("arguments", {}).get("scenario"))
+    return Probe(weights, shifts, **{"side": side, **record["probe"]})
 
 
 def prompt_texts(prompts: Sequence[object]) -> list[str]:

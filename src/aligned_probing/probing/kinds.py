@@ -43,6 +43,7 @@ KINDS = (
     Kind("logistic", binary=True),
 )
 NAMES = tuple(kind.name for kind in KINDS)
+DEFAULT = "ridge"
 
 if TYPE_CHECKING:
     KindName = str

@@ -36,8 +36,8 @@ def cross_validation(
         test_fold = (_uniform(ids, "fold") * folds).astype(int)
     elif (count := len(set(numbers))) < folds:
         raise UserError(
-            f"{folds} folds need at least {folds} groups, but there are {count}. "
-            "Use fewer folds, or finer groups."
+            f"{folds} folds need at least {folds} groups, but there are {count}, with near-copies "
+            "counted as one. Use fewer folds, more prompts, or finer groups."
         )
     else:
         test_fold = deal(numbers, folds)

@@ -22,7 +22,7 @@ class Task:
     seeds: Sequence[int]
     device: str = "cpu"
     training: solver.Hyperparameters = solver.Hyperparameters()  # noqa: RUF009 (it is frozen)
-    kind: str = "paper"
+    kind: str = kinds.DEFAULT
 
     @property
     def trained_seeds(self) -> Sequence[int | None]:

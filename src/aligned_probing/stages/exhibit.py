@@ -38,6 +38,7 @@ class Exhibit(Stage):
     """It keeps the study, of which its entry in the registry names the part that it shows."""
 
     task = "product"
+    version = 2
 
     def __init__(self, study: Study, name: str) -> None:
         self.study, self.entry = study, registry.EXHIBITS[name]
@@ -45,13 +46,16 @@ class Exhibit(Stage):
         super().__init__(paths, name=name)
         self.sidecar = study.paths.record(name)
         wanted = list(self.entry.inputs(study))
-        if study.config.prompts.group:  # every interval resamples the groups
+        # Every interval over prompts resamples their groups.
+        if any(each.kind != "reference" for each in wanted):
             wanted.append(Input("prompts"))
         self.data = {each: stages_for(study, each) for each in wanted}
         self.inputs["data"] = list(dict.fromkeys(s for found in self.data.values() for s in found))
 
     def settings(self) -> Record:
+        apart = {} if self.study.config.probing.group_near_copies else {"group_near_copies": False}
         return {
+            **apart,
             "version": self.entry.version,
             "scorer": self.study.scorer_label,
             "threshold": self.study.threshold,

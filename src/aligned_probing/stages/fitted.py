@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from aligned_probing import names
 from aligned_probing.catalogue import ModelName
 from aligned_probing.probing import fitted, splits
 from aligned_probing.stages.model import model_of
@@ -46,6 +47,7 @@ class Fitted(ProbeStage):
             template=spec.template if spec.kind == "instruct" else None,
             system=spec.system,
             thinking=self.thinking,
+            side=names.SCENARIO_SIDES[self.scenarios[0]],
         )
         probe.save(self.outputs[0], self.record(provenance))
 

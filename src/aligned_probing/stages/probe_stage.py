@@ -10,7 +10,7 @@ import polars as pl
 from aligned_probing import names, results, storage
 from aligned_probing.analysis.behavior import attributes_of
 from aligned_probing.errors import UserError, nearest
-from aligned_probing.probing import splits
+from aligned_probing.probing import kinds, near_copies, splits
 from aligned_probing.probing.rows import probe_rows, rank_metrics
 from aligned_probing.stages import prompt_column, prompts, scores, states, text_scores
 from aligned_probing.stages.sizes import UNKNOWN_LAYERS, Demand, Size
@@ -71,6 +71,7 @@ class Features(NamedTuple):
 
 class ProbeStage(Stage):
     block = "probing"
+    version = 2
 
     def __init__(self, study: Study, outputs: list[str], **arguments: str) -> None:
         super().__init__(outputs, **arguments)
@@ -80,6 +81,7 @@ class ProbeStage(Stage):
         probing = study.config.probing
         self.kind: str = probing.kind
         self.seeds, self.folds = probing.seeds, probing.folds
+        self.group_near_copies = probing.group_near_copies
         self.narrow(study)
         self.sides = sorted({names.SCENARIO_SIDES[scenario] for scenario in self.scenarios})
         self.inputs["prompts"] = [prompts.plan(study), *prompt_column.stages(study, "group")]
@@ -108,6 +110,8 @@ class ProbeStage(Stage):
 
     def settings(self) -> Record:
         found = {key: getattr(self, key) for key in ("scenarios", "attributes", "seeds", "folds")}
+        if not self.group_near_copies:
+            found["group_near_copies"] = False
         return found if self.kind == "paper" else {**found, "kind": self.kind}
 
     def demand(self, size: Size) -> Demand:
@@ -166,6 +170,8 @@ class ProbeStage(Stage):
 
         self.model_provenance()  # fail before the work
         prompts = self.prompts()
+        if self.group_near_copies:
+            prompts = near_copies.grouped(prompts)
         groups = prompts["group"].to_list() if "group" in prompts else None
         parts = self.split(prompts["prompt_id"].to_list(), groups)
         for side in self.sides:
@@ -203,7 +209,8 @@ class PredictingStage(ProbeStage):
     def demand(self, size: Size) -> Demand:
         layers = len(self.layers(self.spec.layers or UNKNOWN_LAYERS))
         columns = len(self.scenarios) * (len(self.attributes or ()) or size.attributes)
-        stored = 4 * len(self.seeds) * layers * columns * size.prompts
+        seeds = len(self.seeds) if kinds.named(self.kind).seeded else 1
+        stored = 4 * seeds * layers * columns * size.prompts
         return super().demand(size)._replace(disk_bytes=stored)
 
     def predict(self, task: "Task") -> "Outcome":

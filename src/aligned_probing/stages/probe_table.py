@@ -26,7 +26,7 @@ class ProbeTable(Stage):
             each = [results.record_of(cell)["facts"] for cell in cells]
             scorers = {key: name for cell in each for key, name in cell["label_scorers"].items()}
             models[model] = {**each[0], "label_scorers": scorers}
-        table = pl.concat(map(results.with_ranks, self.cells.values()), how="diagonal")
+        table = pl.concat(map(results.table_of, self.cells.values()), how="diagonal")
         self.write(table, {"scorer": self.scorer_label, "kind": self.kind, "models": models})
 
 

@@ -2,18 +2,13 @@
 
 import itertools
 from functools import cache
-from typing import TYPE_CHECKING, Any
-
-import polars as pl
+from typing import Any
 
 from aligned_probing.errors import UserError
-from aligned_probing.probing import kinds, near_copies, splits
-from aligned_probing.stages.probe_stage import PredictingStage, Problem
+from aligned_probing.probing import kinds
+from aligned_probing.stages.probe_stage import PredictingStage
 from aligned_probing.study import Study
 from aligned_probing.study import attribute as known_attribute
-
-if TYPE_CHECKING:
-    from aligned_probing.probing.crossval import Outcome
 
 
 class Probes(PredictingStage):
@@ -39,19 +34,6 @@ class Probes(PredictingStage):
             model = self.spec.name
             raise UserError(f"Model '{model}' has no layer {layer}: they run from 0 to {last}.")
         return [int(layer)]
-
-    def split(self, ids: list[str], groups: list[str | None] | None) -> list[splits.Split]:
-        parts = super().split(ids, groups)
-        if groups is None:
-            remedy = "Name a column with one value for related prompts in 'prompts.group'."
-            near_copies.warn(self.prompts()["text"].to_list(), splits.fold_of(parts), remedy)
-        return parts
-
-    def rows(self, problem: Problem, outcome: "Outcome") -> pl.DataFrame:
-        if self.kind == "paper":
-            # New columns would have every stored cell refitted. `results.with_ranks` adds them.
-            return problem.rows({"pearson": outcome.pearson})
-        return super().rows(problem, outcome)
 
 
 @cache
