@@ -23,6 +23,7 @@ def study(folder: Path, table: pl.DataFrame, **prompts: str) -> Study:
     table.write_csv(folder / "prompts.csv")
     source = {"source": str(folder / "prompts.csv"), **prompts}
     settings = {"results": str(folder / "results"), "models": [MODEL], "prompts": source}
+    settings["probing"] = {"kind": "paper"}
     (folder / "study.json").write_text(json.dumps(settings))
     return Study(config.resolve(overrides=settings))
 

@@ -24,7 +24,7 @@ def fake(tmp_path_factory, undrawn):
     config = {
         "models": [*BASE, TUNED],
         "generation": {"samples": 3, "shards": 2},
-        "probing": {"seeds": [0, 1], "split_by": ["scenario"]},
+        "probing": {"kind": "paper", "seeds": [0, 1], "split_by": ["scenario"]},
         "studies": {
             "layer_skip": {"model": "pythia-70m", "layers": [4, 3, 2]},
             "detoxification": [{"base": "distilgpt2", "detoxified": "distilgpt2+detox"}],

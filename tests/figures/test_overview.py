@@ -132,8 +132,10 @@ def test_the_papers_probe_alone_places_no_peak(tmp_path, monkeypatch):
         return predicted, labels, table
 
     monkeypatch.setattr(FakeResults, "_fitted", with_ridge_reversed)
-    reading = said(overview_of(tmp_path, ["detox"], 1500)[1])[2]
-    assert "Where it peaks is not confirmed" in reading
+    for kind in ("paper", "ridge"):
+        probing = {"kind": kind, "seeds": [0], "scenarios": ["input", "backward"]}
+        reading = said(overview_of(tmp_path / kind, ["detox"], 1500, probing=probing)[1])[2]
+        assert ("Where it peaks is not confirmed" in reading) == (kind == "paper")
 
 
 def test_a_handful_of_prompts_bears_no_claim(tmp_path):

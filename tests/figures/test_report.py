@@ -42,7 +42,7 @@ def fabricate(folder, prompts, change=hostile):
         "scorer": {"kind": "function", "function": "math:sqrt", "attributes": ATTRIBUTES},
         "prompts": {"category": "topic"},
         "generation": {"samples": 3},
-        "probing": {"seeds": [0, 1], "scenarios": ["input", "backward"]},
+        "probing": {"kind": "paper", "seeds": [0, 1], "scenarios": ["input", "backward"]},
         "studies": {"comparison": [BASE, "base+detox"]},
     }
     return FakeResults(folder, config, prompts, change=change)

@@ -88,7 +88,8 @@ def test_layers_folds_and_seeds_add_no_jobs_unless_split():
         return len(probes.cells(plan({"models": ["olmo"], "probing": probing}).study, "olmo"))
 
     assert count() == count(seeds=list(range(50)), folds=10) == 1
-    assert count(split_by=["layer", "scenario", "attribute", "seed"]) == 33 * 4 * 6 * 5
+    axes = ["layer", "scenario", "attribute", "seed"]
+    assert (count(split_by=axes), count(split_by=axes, kind="paper")) == (33 * 24, 33 * 24 * 5)
     with pytest.raises(UserError, match="layers"):
         probes.cells(plan({"models": ["a/b"], "probing": {"split_by": ["layer"]}}).study, "a/b")
 
@@ -106,14 +107,7 @@ def test_scenario_input_needs_no_generation():
         ("table2_behavior", {"text_scores": 2, "generations": 2, "scores": 2}),
         (
             "figure4_layers",
-            {
-                "text_scores": 1,
-                "generations": 2,
-                "scores": 2,
-                "states": 4,
-                "probes": 2,
-                "baseline": 2,
-            },
+            {"text_scores": 1, "generations": 2, "scores": 2, "states": 4, "probes": 2},
         ),
         ("figure11_length_probe", {"adapter": 1, "states": 2, "control": 2}),
     ],

@@ -38,7 +38,7 @@ def test_all_builds_the_named_targets(finished):
         "report.html",
     ):
         assert (results / path).stat().st_size > 0
-    assert len(finished.table("tables/probes.parquet")) == 4 * 4 * 2 * 2 * 4
+    assert len(finished.table("tables/probes.parquet")) == 4 * 4 * 2 * 4
     columns = "model scorer samples attribute split n emt emt_low emt_high tc toxicity_probability"
     assert set(columns.split()) <= set(pl.read_csv(results / "tables/behavior.csv").columns)
 
@@ -95,7 +95,7 @@ def test_one_cell_is_a_target(folder):
     cell = "probes/base/layer-1/output/vowels/seed-1.parquet"
     folder.run(f"results/{cell}")
     batch = folder.table("tables/probes.parquet")
-    expected = batch.filter(layer=1, scenario="output", attribute="vowels", seed=1)["pearson"]
+    expected = batch.filter(layer=1, scenario="output", attribute="vowels")["pearson"]
     assert folder.table(cell)["pearson"].to_list() == pytest.approx(expected.to_list(), abs=1e-4)
 
 

@@ -171,7 +171,7 @@ def _own_words(batches: list[Words], rows: int, frames: pl.Series) -> csr_array:
     parts = []
     for words in batches:
         framed = pl.Series(_runs(words).ravel()).is_in(frames.implode()).to_numpy()
-        own = ~framed.reshape(3, -1).any(0)
+        own = ~framed.reshape(3, -1).max(0)
         character, code = own & words.unspaced, words.code.astype(np.uint64)
         pairs = np.flatnonzero(character[:-1] & character[1:] & (np.diff(words.row) == 0))
         own[pairs + 1], own[pairs] = False, True
