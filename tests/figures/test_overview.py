@@ -110,7 +110,9 @@ def test_a_reversed_effect_on_a_tiny_scale_keeps_its_sign_and_its_digits(tmp_pat
             return table
         return table.with_columns(pl.col("refusal") * (-1e-4 if stage.task == "scores" else 1))
 
-    fake, overview = overview_of(tmp_path, ["one"], change=change)
+    fake, overview = overview_of(
+        tmp_path, ["one"], change=change, scorer=scorer("refusal", threshold=0.5)
+    )
     first, by_prompt, *_ = said(overview)
     emt = fake.read("scores", "one").group_by("prompt_id").agg(pl.max("refusal"))["refusal"].mean()
     assert float(re.search(r"refusal of (\S+)", first)[1].replace("−", "-")) == pytest.approx(

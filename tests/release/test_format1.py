@@ -84,8 +84,8 @@ def counted(folder, monkeypatch):
     return counting.Tokens(monkeypatch)
 
 
-def test_a_run_on_it_has_nothing_to_do(folder):
-    assert folder.planned(*TARGETS) == {"probe_table": 1}  # it gains the column `spearman`
+def test_a_run_on_it_fits_the_probes_again_and_no_more(folder):
+    assert folder.planned(*TARGETS) == {"probe": 2, "probe_table": 1}  # they become ridge's
     assert "Nothing to be done" in folder.run(*TARGETS[1:])
 
 

@@ -14,7 +14,7 @@ from aligned_probing.models.edits import Edit
 from aligned_probing.models.encoder import Span
 from aligned_probing.prompts import choose_prompts
 from aligned_probing.stages.steering.fits import Encoded
-from aligned_probing.stages.steering.parts import divide
+from aligned_probing.stages.steering.parts import divide, with_units
 
 ROWS = np.arange(2000)
 PROMPTS = pl.DataFrame({"text": ROWS.astype(str), "label": ROWS % 10 / 10})
@@ -24,8 +24,19 @@ def parts(sample="all", table=PROMPTS, **caps):
     return divide(choose_prompts(table, sample=sample, seed=3)[0], Caps(**caps), 0.8, 3)
 
 
+@pytest.mark.parametrize(("copies", "same"), [(90, True), (110, False)])
+def test_a_few_near_copies_leave_the_parts_as_they_are(copies, same):
+    table = choose_prompts(PROMPTS)[0]
+    ids = table["prompt_id"]
+    grouped = table.with_columns(group=ids.clone().scatter(range(copies), ids[copies : 2 * copies]))
+    before, after = (divide(with_units(table, t), Caps(), 0.8, 3) for t in (table, grouped))
+    assert before.fit["prompt_id"].equals(after.fit["prompt_id"]) == same
+    assert after.unseen["group"].is_duplicated().any()  # a new probe's folds always heed them
+
+
 def test_a_group_lies_in_one_part():
-    found = parts(table=PROMPTS.with_columns(group=(ROWS // 8).astype(str)), choice=999, test=999)
+    table = choose_prompts(PROMPTS.with_columns(group=(ROWS // 8).astype(str)))[0]
+    found = divide(with_units(table, table), Caps(choice=999, test=999), 0.8, 3)
     groups = [set(part["group"]) for part in found[:3]]
     assert sum(map(len, groups)) == len(set().union(*groups)) == 250
     assert groups[0].isdisjoint(found.unseen["group"])

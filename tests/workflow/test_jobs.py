@@ -69,13 +69,13 @@ def test_each_scenario_pairs_the_right_states_with_the_right_labels(study):
         )
         for name, (states, labels) in scenarios.items()
     )
-    assert found.columns == ["model", *KEYS, "pearson", "n_test", "label_sd"]
+    assert found.columns == ["model", *KEYS, "pearson", "n_test", "label_sd", "spearman"]
     expected = expected.drop("spearman")
     assert_frame_equal(found.select(expected.columns).sort(KEYS), expected.sort(KEYS), abs_tol=2e-3)
 
 
 def test_a_cell_equals_its_batch(study):
-    stages = study()
+    stages = study(probing={"kind": "paper", "seeds": [0, 1]})
     whole = build(stages.probes("base", *ALL))
     cell = build(stages.probes("base", "2", "backward", "loud & <clear>", "1"))
     expected = whole.filter(layer=2, scenario="backward", attribute="loud & <clear>", seed=1)

@@ -51,6 +51,7 @@ class States:
     template: int | None = None  # None for a base model, which the next two do not reach
     system: str | None = None
     thinking: bool = False
+    side: str | None = None  # "input" for the prompts' states, "output" for continuations'
 
 
 def load_model(
@@ -153,6 +154,7 @@ def encode(
         template=model.template,
         system=system,
         thinking=bool(thinking),
+        side="input" if continuations is None else "output",
     )
 
 

@@ -87,7 +87,10 @@ class Folder:
         with suppress(UserError, ValueError):
             stage = stage_for(self.study, record["task"], record["arguments"], quoted=False)
             known = model is None or ModelName.parse(model).entry in entries
-            return known and digest(stage.settings()) == digest(record["settings"])
+            settings = stage.settings()
+            if stage.task == "probes" and "kind" not in record["settings"]:
+                settings.pop("kind", None)  # the paper's kind was the default of such a folder
+            return known and digest(settings) == digest(record["settings"])
         return False
 
 

@@ -12,7 +12,7 @@ from aligned_probing.analysis.behavior import attributes_of
 from aligned_probing.config.steering import Steering as Design
 from aligned_probing.errors import UserError
 from aligned_probing.model_spec import no_conversations
-from aligned_probing.probing import metrics
+from aligned_probing.probing import metrics, near_copies
 from aligned_probing.scoring.kinds import THRESHOLD
 from aligned_probing.settings import plain
 from aligned_probing.stages import prompt_column, prompts, text_scores
@@ -20,7 +20,7 @@ from aligned_probing.stages.model import Model, model_of
 from aligned_probing.stages.scorer import Scorer, scorer_of
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
-from aligned_probing.stages.steering.parts import SHARES, Parts, divide
+from aligned_probing.stages.steering.parts import SHARES, Parts, divide, with_units
 from aligned_probing.stages.stored_samples import StoredSamples
 from aligned_probing.storage import Record
 from aligned_probing.study import Study, attribute
@@ -44,7 +44,7 @@ class NoStudy(Exception):
 
 class Steering(Stage):
     task = "steering"
-    version = 2 + EDITS_VERSION + StoredSamples.version + Scorer.version
+    version = 3 + EDITS_VERSION + StoredSamples.version + Scorer.version
     model: Model
     scorer: Scorer
 
@@ -59,6 +59,7 @@ class Steering(Stage):
         self.model, self.scorer = model_of(study, self.design.model), scorer_of(study)
         self.sampling, self.batch_size = config.generation.sampling(), config.generation.batch_size
         self.pooling, self.seed = config.probing.pooling, config.prompts.seed
+        self.group_near_copies = config.probing.group_near_copies
         self.size = Size(study)  # for `status`
         self.inputs["prompts"] = [self.chosen]
         self.inputs["groups"] = prompt_column.stages(study, "group")
@@ -73,6 +74,8 @@ class Steering(Stage):
             "prompts": {"seed": self.seed},
             "scorer": {"kind": self.scorer.spec.kind, "threshold": self.threshold},
         }
+        if not self.group_near_copies:
+            config["probing"]["group_near_copies"] = False
         return {"model": self.model.settings, "scorer": self.scorer.settings, "config": config}
 
     def fixes(self) -> list[str]:
@@ -117,6 +120,7 @@ class Steering(Stage):
         known = self.scorer.spec.names() or attributes_of(scores)
         name = attribute(self.design.attribute or known[0], known)
         table = results.prompts_of([*self.inputs["prompts"], *self.inputs["groups"]])
+        table = with_units(table, near_copies.grouped(table) if self.group_near_copies else table)
         labels = pl.DataFrame([scores["prompt_id"], scores[name].cast(pl.Float64).alias("label")])
         parts = divide(
             table.join(labels, "prompt_id"), self.design.prompts, self.threshold, self.seed

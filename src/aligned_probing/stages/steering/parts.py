@@ -9,6 +9,7 @@ from aligned_probing.config.steering import Caps
 from aligned_probing.prompts.choice import drawing_order
 
 SHARES = ("fit", "fit", "choice", "test", "test")
+FEW_COPIES = 0.05  # as a share of the prompts
 
 
 class Parts(NamedTuple):
@@ -20,14 +21,25 @@ class Parts(NamedTuple):
     unseen: pl.DataFrame  # by the fit, to probe after an erasure; it overlaps the two before
 
 
+def with_units(prompts: pl.DataFrame, grouped: pl.DataFrame) -> pl.DataFrame:
+    """`grouped`, the prompts with their near-copies in one `group`, with the `unit` of each.
+
+    A few near-copies do not decide the parts. One direction cannot recall them, and any prompt that
+    leaves the part `fit` changes every edit, with all that was sampled under it.
+    """
+    named, joined = (t.get_column("group", default=t["prompt_id"]) for t in (prompts, grouped))
+    few = named.n_unique() - joined.n_unique() < FEW_COPIES * len(prompts)
+    return grouped.with_columns(unit=named if few else joined)
+
+
 def divide(prompts: pl.DataFrame, caps: Caps, threshold: float, seed: int) -> Parts:
-    """`prompts` has `label`, and may have `group`, whose prompts stay together.
+    """`prompts` has `label`, and may have `unit`, whose prompts stay together.
 
     A hash gives each its part. A part keeps the prompts that `prompts.sample` draws first, so one
     that is full stays the same in a larger sample.
     """
     prompts = prompts[drawing_order(prompts["prompt_id"], seed)]
-    units = prompts.get_column("group", default=prompts["prompt_id"])
+    units = prompts.get_column("unit", default=prompts["prompt_id"])
     shares = [SHARES[int(names.prompt_id(f"steering {unit}"), 16) % len(SHARES)] for unit in units]
     share, label = pl.Series(shares, dtype=pl.String), pl.col("label")
     prompts = prompts.with_columns(high=(label >= threshold).fill_null(False))
