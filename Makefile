@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: run test lint install benchmark gpu-check
 
 run: $(INSTALLED)
-	@$(BIN)/aligned-probing run --resources gpu=20
+	@ALIGNED_PROBING_MAKE=$$PPID exec $(BIN)/aligned-probing run --resources gpu=20
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
@@ -28,7 +28,13 @@ gpu-check:
 
 install: $(INSTALLED)
 
+NEW_ENOUGH := -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+	"Error: aligned-probing needs Python 3.11 or later, and $(PYTHON) is %d.%d. " \
+	"Name a newer one, as in: make run PYTHON=python3.11" % sys.version_info[:2])'
+
+# `venv` would keep the Python of an earlier try, hence --clear.
 $(INSTALLED): pyproject.toml envs/constraints.txt
-	$(PYTHON) -m venv .venv
+	@test -x $(BIN)/pip && $(BIN)/python $(NEW_ENOUGH) 2>/dev/null || \
+		{ $(PYTHON) $(NEW_ENOUGH) && $(PYTHON) -m venv --clear .venv; }
 	$(BIN)/pip install --quiet --constraint envs/constraints.txt --editable '.[dev]'
 	touch $@

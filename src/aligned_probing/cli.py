@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from aligned_probing import __version__, shipped
 from aligned_probing.errors import UserError
+from aligned_probing.job_log import for_the_user
 
 if TYPE_CHECKING:
     from aligned_probing.planning.folder import Folder
@@ -27,12 +28,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("aligned_probing").setLevel(logging.INFO)
     try:
         return arguments.command(arguments) or 0
-    except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except (UserError, OSError) as error:
+        if (said := for_the_user(error)) is None:
+            raise
+        print(f"Error: {said}", file=sys.stderr)
+        return 1
 
 
 def snakemake_command(arguments: Sequence[str], module: str = "snakemake") -> list[str]:

@@ -7,16 +7,17 @@ system frees when its process ends in any way.
 import itertools
 import logging
 import os
+import re
+import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
-
-from filelock import FileLock, Timeout
 
 from aligned_probing.errors import UserError
 
@@ -25,15 +26,84 @@ log = logging.getLogger(__name__)
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 LOCK_FOLDER = "ALIGNED_PROBING_LOCKS"
 SCHEDULER_JOBS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
+SUBMITTED = "ALIGNED_PROBING_SUBMITTED"  # set in a job that the workflow has sent to a scheduler
+CPU_ONLY = "ALIGNED_PROBING_CPU_ONLY"  # not empty in a run with --resources gpu=0, and in its jobs
+FOR_THE_CPU = f"To run on the CPU, set {VISIBLE} to an empty value."
+FIELDS = ("index", "uuid", "memory.total", "driver_version", "name")
+PATIENCE = 60.0  # seconds; a healthy nvidia-smi may need many to wake eight cards
+DEVICE_FILES = Path("/dev")
+# Slurm's NAME[:TYPE][:COUNT]. `mps` and `shard` are parts of one card.
+GRES = re.compile(r"(?P<kind>(?P<name>gpu|mps|shard)(?::(?!\d+$)[\w.]+)?)(?::(?P<count>\d+))?")
 
 
 def cards() -> list[str]:
-    """The cards that this process may use, as CUDA names them."""
+    """The cards that this process may use, as CUDA names them. For plans: it never raises."""
     if VISIBLE not in os.environ:
         return list(_query("uuid"))
     named = dict.fromkeys(name.strip() for name in os.environ[VISIBLE].split(","))
     # CUDA reads the list up to the first entry that names no card, such as -1.
     return list(itertools.takewhile(lambda n: n.isdigit() or n[:4] in ("GPU-", "MIG-"), named))
+
+
+def found() -> list[str]:
+    """The cards to compute on. Raises where it is only a fault that leaves none."""
+    if VISIBLE not in os.environ:
+        if fault := _driver()[1]:
+            raise UserError(f"{fault}. Repair that to use the GPU; see docs/gpu.md. {FOR_THE_CPU}")
+    elif not cards() and not re.fullmatch(r"(-\d.*)?", named := os.environ[VISIBLE].strip()):
+        raise UserError(
+            f"{VISIBLE} is {named!r}, which names no card. Give numbers, as in 0,1. {FOR_THE_CPU}"
+        )
+    return cards()
+
+
+def best() -> str:
+    """The device for work outside the workflow."""
+    import torch
+
+    if not torch.cuda.is_available():
+        if not found():
+            return "cpu"
+        require_usable()
+    return "cuda"
+
+
+def described() -> str:
+    """What this machine's jobs compute on, such as `2 GPUs (NVIDIA A100)`."""
+    if not (usable := found()):
+        why = f"{VISIBLE} hides all GPUs" if VISIBLE in os.environ else "no NVIDIA GPU was found"
+        return f"the CPU, since {why}"
+    rows = (row for row in _driver()[0] if {row["index"], row.get("uuid")} & set(usable))
+    models = ", ".join(dict.fromkeys(filter(None, (row.get("name") for row in rows))))
+    return f"{len(usable)} GPU{'s' * (len(usable) > 1)}" + f" ({models})" * bool(models)
+
+
+@contextmanager
+def supposing(card: bool) -> Iterator[None]:
+    """Plan as if this machine had a card, or had none. No job may start meanwhile."""
+    before = os.environ.get(VISIBLE)
+    os.environ[VISIBLE] = "0" if card else ""
+    try:
+        yield
+    finally:
+        del os.environ[VISIBLE]
+        os.environ.update({} if before is None else {VISIBLE: before})
+
+
+def asked_for(resources: Mapping[str, Any]) -> int:
+    """How many cards a job's resources ask for, as `gpu` or as Slurm's `gres`."""
+    if gres := GRES.fullmatch(str(resources.get("gres", ""))):
+        count = int(gres["count"] or 1)
+        return count if gres["name"] == "gpu" else min(1, count)
+    return int(resources.get("gpu", 0))
+
+
+def as_gres(pattern: str, count: int) -> str | None:
+    """`pattern`, which `GRES` matches, for a job that needs so many cards."""
+    gres = GRES.fullmatch(pattern)
+    if count and gres and gres["name"] == "gpu":
+        return f"{gres['kind']}:{max(count, int(gres['count'] or 1))}"
+    return pattern if count else None
 
 
 def smallest_memory() -> int | None:
@@ -45,7 +115,14 @@ def smallest_memory() -> int | None:
 @contextmanager
 def lease(count: int = 1, jobs_per_card: int = 1) -> Iterator[list[str]]:
     """Wait for `count` cards, and make them the only visible ones. Call it before CUDA starts."""
-    if not (count and cards()):
+    if count and SUBMITTED in os.environ and not cards():
+        seen = f"{VISIBLE} is {os.environ[VISIBLE]!r}" if VISIBLE in os.environ else _driver()[1]
+        raise UserError(
+            f"This job asked the scheduler for a GPU, but has none: {seen or 'no driver is here'}. "
+            "Check the profile's request; see docs/cluster.md. To run on CPUs, add "
+            "--resources gpu=0."
+        )
+    if not (count and found()):
         yield []
         return
     if count > len(cards()):
@@ -74,24 +151,43 @@ def require_usable() -> None:
         raise UserError(
             f"There is a GPU (driver: {driver}), but torch {torch.__version__} cannot use it: "
             f"{cause}. Update the driver, or install a build of torch that suits it and the card; "
-            f"see docs/gpu.md. To run on the CPU, set {VISIBLE} to an empty value."
+            f"see docs/gpu.md. {FOR_THE_CPU}"
         ) from error
 
 
-@cache
 def _query(field: str) -> dict[str, str]:
     """A field of each card by its index. Empty where there is no working driver."""
-    command = ["nvidia-smi", f"--query-gpu=index,{field}", "--format=csv,noheader,nounits"]
+    return {row["index"]: row.get(field, "") for row in _driver()[0]}
+
+
+@cache
+def _driver() -> tuple[list[dict[str, str]], str | None]:
+    """What nvidia-smi says of each card, or else what is wrong with it."""
+    if not shutil.which("nvidia-smi"):
+        card = next(DEVICE_FILES.glob("nvidia[0-9]*"), None)
+        return [], f"There is a GPU ({card}), but nvidia-smi is not on the PATH" if card else None
+    command = ["nvidia-smi", f"--query-gpu={','.join(FIELDS)}", "--format=csv,noheader,nounits"]
+    output: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
-        lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        return {}
-    rows = (line.partition(",") for line in lines.splitlines())
-    return {index.strip(): value.strip() for index, _, value in rows if index.strip().isdigit()}
+        process = subprocess.Popen(command, text=True, errors="replace", **output)
+        said = process.communicate(timeout=PATIENCE)[0]
+    except OSError as error:
+        return [], f"nvidia-smi cannot be started: {error.strerror}"
+    except subprocess.TimeoutExpired:
+        process.kill()  # but don't wait: a process that hangs in the driver may never end
+        return [], f"nvidia-smi gave no answer within {PATIENCE:g} seconds"
+    lines = (map(str.strip, line.split(",")) for line in said.splitlines())
+    rows = [dict(zip(FIELDS, line, strict=False)) for line in lines]
+    if (rows := [row for row in rows if row["index"].isdigit()]) and not process.returncode:
+        return rows, None
+    message = " ".join(said.split())[:300].rstrip(".") or f"exit status {process.returncode}"
+    return [], f"nvidia-smi failed: {message}"
 
 
 def _take(locks: ExitStack, count: int, jobs_per_card: int) -> list[str]:
     """All the cards or none; a job that waited with half of them could block another for ever."""
+    from filelock import FileLock, Timeout  # slow to import, and every job imports this module
+
     folder = _lock_folder()
     # Cards that a scheduler gave to its job are that job's alone, and each job may call its own 0.
     owner = [os.environ[name] for name in SCHEDULER_JOBS if {name, VISIBLE} <= os.environ.keys()]

@@ -5,7 +5,7 @@ leaves a *template* behind: a copy of itself that only imports and forks. Later 
 fork, and wait in that fork's place. Libraries read their settings, such as the number of threads,
 when they are imported, so a template serves only jobs with its own environment.
 
-This module imports no more than the standard library: every job pays for that.
+This module imports little, since every job pays for that.
 """
 
 import atexit
@@ -26,8 +26,9 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
+from aligned_probing import lifeline
+
 FOLDER = "ALIGNED_PROBING_TEMPLATES"  # set for a run's jobs; the user turns forks off with "0"
-LIFELINE = "run"  # a socket in that folder, which closes however the run ends
 STARTED = b"s"
 CUDA_NOT_INITIALIZED = 3
 
@@ -36,11 +37,11 @@ def allow() -> None:
     """Let the jobs that this process starts on this machine share templates, until it ends."""
     if sys.platform != "linux" or os.environ.get(FOLDER) == "0":  # macOS cannot fork safely
         return
+    lifeline.offer()
     with suppress(OSError):
         # Not TMPDIR, which may be too long for the name of a socket.
         folder = tempfile.mkdtemp(prefix="aligned-probing-", dir="/tmp")
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        atexit.register(_listen(os.path.join(folder, LIFELINE)).close)
         os.environ[FOLDER] = folder
 
 
@@ -49,9 +50,12 @@ def call(function: str, arguments: dict[str, Any], libraries: Sequence[str]) -> 
     # At its default pace, the collector takes a third of the time to import torch and transformers.
     gc.set_threshold(200_000, 10, 100)
     try:
-        if os.path.isabs(folder := os.environ.get(FOLDER, "")):
+        folder = os.environ.get(FOLDER, "")
+        address = _template(folder) if os.path.isabs(folder) else None
+        lifeline.follow()  # only now, since a template must be forked from a single thread
+        if address:
             with socket.socket(socket.AF_UNIX) as template:
-                if _asked(template, folder, (function, arguments, libraries)):
+                if _asked(template, address, (function, arguments, libraries)):
                     sys.exit(_exit_code(template))
         _perform(function, arguments)
     except KeyboardInterrupt:  # the run says that it was stopped; no job need add a traceback
@@ -77,8 +81,8 @@ def _listen(address: str) -> socket.socket:
     return listener
 
 
-def _asked(template: socket.socket, folder: str, request: tuple) -> bool:
-    """Whether a fork has taken the job. It has not if the template is gone, or never came to be."""
+def _template(folder: str) -> str:
+    """The address of the template for this environment. The first job to ask leaves it behind."""
     setting = (sys.executable, os.getcwd(), sorted(os.environ.items()))
     address = os.path.join(folder, hashlib.sha256(ascii(setting).encode()).hexdigest()[:16])
     try:
@@ -88,9 +92,13 @@ def _asked(template: socket.socket, folder: str, request: tuple) -> bool:
         listener, is_template = None, False
     if listener:
         if is_template:
-            template.close()
             _work(*_serve(listener, folder))
         listener.close()
+    return address
+
+
+def _asked(template: socket.socket, address: str, request: tuple) -> bool:
+    """Whether a fork has taken the job. It has not if the template is gone, or never came to be."""
     try:
         template.connect(address)
         template.sendall(pickle.dumps(request))
@@ -110,9 +118,11 @@ def _exit_code(fork: socket.socket) -> int:
 def _serve(listener: socket.socket, folder: str) -> tuple[socket.socket, str, dict[str, Any]]:
     """Be the template. This returns only in its forks, each with its job."""
     try:
-        with listener, socket.socket(socket.AF_UNIX) as run:
-            run.connect(os.path.join(folder, LIFELINE))
-            while run not in select.select([run, listener], [], [])[0]:
+        run_is_alive = lifeline.watch()
+        with listener:
+            while run_is_alive():
+                if not select.select([listener], [], [], lifeline.PULSE)[0]:
+                    continue
                 waiter, _ = listener.accept()
                 with waiter.makefile("rb") as requests:
                     function, arguments, libraries = pickle.load(requests)
@@ -130,7 +140,7 @@ def _serve(listener: socket.socket, folder: str) -> tuple[socket.socket, str, di
         shutil.rmtree(folder, ignore_errors=True)  # in case the run was killed
     except BaseException:  # the jobs now run by themselves, and meet any error in their own logs
         os._exit(1)
-    os._exit(0)
+    lifeline.die()  # a fork that is stuck in a library's call cannot end itself
 
 
 def _cuda_has_started() -> bool:
@@ -164,4 +174,4 @@ def _die_with(waiter: socket.socket) -> None:
     """The waiting process is the one that Snakemake and its user know, and may kill."""
     with suppress(OSError):
         waiter.recv(1)
-    os.kill(os.getpid(), signal.SIGKILL)
+    lifeline.die()

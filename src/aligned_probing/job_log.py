@@ -93,6 +93,21 @@ def why_failed(path: Path | str) -> str:
     return f"{ERROR}{NO_MESSAGE} (log: {path})"
 
 
+def for_the_user(error: BaseException) -> str | None:
+    """The message of an error that the user can mend, be it ours or a disk's."""
+    if isinstance(error, UserError):
+        return str(error)
+    # Libraries in other languages pass on only the text of the system's error.
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+        return "The disk is full. Free some space and run again; finished files are kept."
+    if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES) and error.filename:
+        return (
+            f"Cannot use {error.filename}: {error.strerror}. Change its permissions, or work in "
+            "a folder that you may write to."
+        )
+    return None
+
+
 @contextmanager
 def _handled(logger: logging.Logger, handler: logging.Handler) -> Iterator[None]:
     logger.addHandler(handler)
@@ -122,11 +137,9 @@ def _printing_to(path: Path) -> Iterator[None]:
 
 
 def _one_line(error: BaseException) -> str:
+    if said := for_the_user(error):
+        return " ".join(said.split())
     text = " ".join(str(error).split())
-    if isinstance(error, UserError):
-        return text
-    if any(os.strerror(code) in text for code in (errno.ENOSPC, errno.EDQUOT)):
-        return "The disk is full. Free some space and run again; finished files are kept."
     if "CUDA out of memory" in text:
         return "The GPU's memory is full. Raise gpus.per_job, or lower gpus.jobs_per_card."
     return f"{type(error).__name__}: {text[:300]}"

@@ -20,7 +20,7 @@ NAME = "aligned-probing"
 # With any of these, the user has asked for Snakemake's own output.
 OWN_OUTPUT = ("dryrun", "quiet", "verbose", "debug_dag", "printshellcmds", "show_failed_logs")
 STOPPING = ("Terminating processes on user request", "Will exit after finishing")
-ASSUMPTION = "Assuming unrestricted shared filesystem"
+PRELIMINARIES = ("Assuming unrestricted shared filesystem", "Failed to setup log file")
 # These only repeat that a job has failed.
 ECHOES = ("CalledProcessError in file", "At least one job did not complete")
 
@@ -72,7 +72,7 @@ class LogHandler(LogHandlerBase):
         try:
             self._take(record)
         except Exception:  # a fault in the display must not end the run
-            self.handleError(record)
+            traceback.print_exc()
 
     def close(self) -> None:
         """Snakemake calls this when all is over, and `logging` once more at exit."""
@@ -93,7 +93,7 @@ class LogHandler(LogHandlerBase):
             self._show(self.display, event, record)
         elif self.wanted and event == LogEvent.WORKFLOW_STARTED:
             self._start()
-        elif self.wanted and record.getMessage().startswith(ASSUMPTION):
+        elif self.wanted and record.getMessage().startswith(PRELIMINARIES):
             preamble.append(f"{record.getMessage()}\n")
         else:
             if self.wanted and hasattr(record, "user_error"):

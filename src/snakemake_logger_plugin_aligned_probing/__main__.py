@@ -1,16 +1,23 @@
 """Snakemake with our logger, unless the user or a profile names another."""
 
 import io
+import os
 import sys
 from contextlib import redirect_stderr
 
 from snakemake.cli import args_to_api, parse_args
 from snakemake.exceptions import print_exception
 
+from aligned_probing import lifeline
 from snakemake_logger_plugin_aligned_probing import NAME, flush_preamble, preamble
+
+MAKE = "ALIGNED_PROBING_MAKE"  # the process id of `make run`, which is the one that a user kills
 
 
 def main() -> int:
+    if MAKE in os.environ:
+        lifeline.follow(MAKE)
+        del os.environ[MAKE]
     try:
         with redirect_stderr(said := io.StringIO()):  # the paths of the profiles
             parser, arguments = parse_args(sys.argv[1:])

@@ -3,7 +3,7 @@
 Usage: python tests/cluster/slurm_check.py FOLDER
 
 It needs a running Slurm with a GPU and two cores on a node, and a new FOLDER that the nodes see.
-With a torch for the CPU, the GPU may be a pretend one.
+On a node without nvidia-smi, the GPU is taken for a pretend one.
 It cancels only its own job. Further arguments go to Snakemake.
 """
 
@@ -14,7 +14,6 @@ import sys
 import time
 from pathlib import Path
 
-import torch
 import yaml
 from polars.testing import assert_frame_equal
 
@@ -25,8 +24,19 @@ from studies import CONFIG, Folder
 
 TARGETS = ("tables/probes.parquet", "tables/behavior.csv")
 PATIENCE = 30 * 60  # seconds
-# A job that has a card which torch cannot use fails, so pretend ones are hidden from the jobs.
-HIDE_CARDS = 'import os; os.environ.pop("CUDA_VISIBLE_DEVICES", None)'
+# A job that has a card which torch cannot use fails, so pretend ones are leased, but not used.
+HIDE_CARDS = """
+import contextlib, shutil
+from aligned_probing import devices
+
+@contextlib.contextmanager
+def lease_but_use_the_cpu(*arguments, lease=devices.lease):
+    with lease(*arguments) as cards, open("leased", "a") as file:
+        print(*cards, file=file, flush=True)
+        yield cards if shutil.which("nvidia-smi") else []
+
+devices.lease = lease_but_use_the_cpu
+"""
 FIELDS = {"id": "%i", "state": "%T", "rule": "%k", "cpus": "%C", "memory": "%m", "time": "%l"}
 
 
@@ -66,10 +76,9 @@ def run_on_slurm(folder, arguments):
 def main(path, *arguments):
     os.environ["HF_HUB_OFFLINE"] = "1"
     Path(path).mkdir(parents=True)
-    if not torch.version.cuda:
-        (site := Path(path, "site").absolute()).mkdir()
-        (site / "sitecustomize.py").write_text(HIDE_CARDS)
-        os.environ["PYTHONPATH"] = f"{site}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
+    (site := Path(path, "site").absolute()).mkdir()
+    (site / "sitecustomize.py").write_text(HIDE_CARDS)
+    os.environ["PYTHONPATH"] = f"{site}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
     settings = {
         "precision": "float32",
         "generation": {**CONFIG["generation"], "shards": 2},
@@ -79,6 +88,7 @@ def main(path, *arguments):
     jobs, cancelled = run_on_slurm(folder, arguments)
     print(yaml.safe_dump(jobs, default_flow_style=None, sort_keys=False, width=200))
 
+    assert (folder.path / "leased").read_text().split(), "No job had a card"
     assert cancelled, "No generation job was seen running"
     first, retry = (job for job in jobs if job["rule"] == cancelled["rule"])
     assert (first["state"], retry["state"]) == ("CANCELLED", "COMPLETED")

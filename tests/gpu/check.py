@@ -24,11 +24,11 @@ def main():
     from aligned_probing import UserError, devices
 
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
-    if on_gpu := torch.cuda.is_available() or bool(devices.cards()):
-        try:
+    try:
+        if on_gpu := devices.best() == "cuda":
             devices.require_usable()
-        except UserError as error:
-            sys.exit(f"Error: {error}")
+    except UserError as error:
+        sys.exit(f"Error: {error}")
     print(torch.cuda.get_device_name() if on_gpu else NO_CARD, flush=True)
 
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"

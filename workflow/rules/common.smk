@@ -1,6 +1,6 @@
 from snakemake.exceptions import MissingRuleException
 
-from aligned_probing import forks, shipped
+from aligned_probing import forks, lifeline, shipped
 from aligned_probing.job_log import why_failed
 from aligned_probing.paths import Wildcard
 from aligned_probing.planning.folder import Folder
@@ -11,12 +11,15 @@ from aligned_probing.terminal import handover
 include: "internals.smk"
 
 
-logger.addFilter(handover.shorten_user_error)
+handover.spare_tracebacks(logger)
 
 PLAN = Plan(
     Folder(*config_layers()),
-    Snakemake(force if IS_MAIN_PROCESS else None, ancient, local_cores),
+    Snakemake(force if IS_MAIN_PROCESS else None, ancient, local_cores, gres),
 )
+lifeline.offer()
+if IS_MAIN_PROCESS and not IS_MODULE:  # a host's own jobs may outlive it
+    own_the_locks(PLAN.study.paths.root)
 handover.of_study(logger, PLAN.study, asked_for)
 if not IS_MODULE:
     handover.explain_unknown_targets(logger, MissingRuleException, PLAN.study)
@@ -34,6 +37,7 @@ wildcard_constraints:
 
 
 onstart:
+    note_slurm_name()
     if local_cores():
         forks.allow()
     handover.of_jobs(logger, PLAN, jobs_to_run())

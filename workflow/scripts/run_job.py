@@ -1,3 +1,4 @@
+from aligned_probing.devices import asked_for
 from aligned_probing.launch import launch
 
 launch(
@@ -5,5 +6,5 @@ launch(
     **snakemake.params.job,
     wildcards=dict(snakemake.wildcards.items()),
     log=snakemake.log[0],
-    gpus=snakemake.resources.gpu,
+    gpus=asked_for(snakemake.resources),
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from aligned_probing import config, conversations
+from aligned_probing import config, conversations, devices
 from aligned_probing.errors import UserError
 
 Prompts = Sequence[str | Sequence[Mapping[str, str]]]  # texts, or lists of messages
@@ -34,6 +34,4 @@ def prompt_list(prompts: Prompts) -> list[Any]:
 
 
 def best_device() -> str:
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return devices.best()

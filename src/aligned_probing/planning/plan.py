@@ -40,6 +40,7 @@ class Snakemake(NamedTuple):
     ancient: Callable[[str], str]  # marks an input whose time is to be ignored
     # None on a cluster, where the profile sets the threads and the scheduler the cards.
     cores: Callable[[], int | None]
+    gres: Callable[[str | None], str]  # that the user has set for a rule, or by default
 
 
 class Plan:
@@ -63,12 +64,19 @@ class Plan:
 
         return files
 
-    def start(self, outputs: Collection[str]) -> str | None:
-        """Call it with the files that a run is about to make. Returns what to tell the user."""
+    def start(self, outputs: Mapping[str, Mapping[str, Any]]) -> str | None:
+        """Call it with the files that a run is about to make, each with its job's resources.
+
+        Returns what to tell the user.
+        """
         if not (to_run := [stage for stage in self._planned if stage.outputs[0] in outputs]):
             return None
+        able = (stage for stage in to_run if self._demands(stage).cards)
+        cards = {stage: devices.asked_for(outputs[stage.outputs[0]]) for stage in able}
+        local = self.snakemake.cores() is not None
+        said = announcement(to_run, self.folder.staleness, cards, local)
         self.folder.note_config()
-        return announcement(to_run, self.folder.staleness)
+        return said
 
     def expected(self, outputs: Collection[str]) -> dict[str, tuple[str, float]]:
         """For each job with these files, by its first file: its task and its estimated minutes."""
@@ -110,16 +118,31 @@ class Plan:
         cards, cores = self._demand(wildcards, input).cards, self.snakemake.cores()
         if cores is None or not cards:
             return 1
-        seats = len(devices.cards()) * self.study.config.gpus.jobs_per_card
+        usable = [] if os.environ.get(devices.CPU_ONLY) else devices.cards()
+        seats = len(usable) * self.study.config.gpus.jobs_per_card
         return max(1, cores * cards // seats) if seats else cores
 
-    def resources(self) -> dict[str, Callable[..., int]]:
+    def resources(self) -> dict[str, Callable[..., int | str | None]]:
         def asking(name: str) -> Callable[..., int]:
             return lambda wildcards, input, attempt: self._demand(wildcards, input).resources(
                 self.size, attempt
             )[name]
 
-        return {name: asking(name) for name in Demand().resources(self.size)}
+        def cards(wildcards: Wildcards, input: Mapping[str, Any]) -> int:
+            return 0 if os.environ.get(devices.CPU_ONLY) else self._demand(wildcards, input).cards
+
+        def gpu(wildcards: Wildcards, input: Mapping[str, Any], rulename: str) -> int:
+            # `gpu` becomes --gpus, which a cluster that needs --gres refuses.
+            by_gres = devices.GRES.fullmatch(self.snakemake.gres(rulename))
+            return 0 if by_gres else cards(wildcards, input)
+
+        def gres(wildcards: Wildcards, input: Mapping[str, Any]) -> str | None:
+            return devices.as_gres(default, cards(wildcards, input))
+
+        default = self.snakemake.gres(None)
+        asked = {name: asking(name) for name in Demand().resources(self.size)}
+        # As it stands, the default would also give a card to the jobs that need none.
+        return {**asked, "gpu": gpu, **({"gres": gres} if devices.GRES.fullmatch(default) else {})}
 
     def _staleness(self) -> Staleness | None:
         """Only the main process decides what runs. It must ask before it plans any stage."""

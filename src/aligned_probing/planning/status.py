@@ -2,17 +2,18 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from aligned_probing import results
+from aligned_probing import devices, results
 from aligned_probing.planning.staleness import SETTINGS, Staleness
 from aligned_probing.planning.tasks import STAGES, stage_name
 from aligned_probing.stages import exhibit
 from aligned_probing.stages.generations import Sampled
+from aligned_probing.stages.model import Model
 from aligned_probing.stages.prompts import Prompts, is_at_hand
 from aligned_probing.stages.stage import Stage, upstream
 from aligned_probing.stages.steering import Steering
@@ -62,12 +63,50 @@ def status(study: Study, staleness: Staleness, everything: bool) -> str:
     return "\n".join(lines)
 
 
-def announcement(to_run: Sequence[Stage], staleness: Staleness) -> str:
-    """A line or two for the start of a run."""
-    line = f"This run will sample {_sampling(to_run, staleness)}"
+def announcement(
+    to_run: Sequence[Stage], staleness: Staleness, cards: Mapping[Stage, int], local: bool
+) -> str:
+    """A few lines for the start of a run. `cards` are what the jobs that can use any ask for.
+
+    Raises if those jobs would end up on this machine's CPU through a fault.
+    """
+    device = _device(cards, local)
+    carded = [stage for stage, count in cards.items() if count and (not local or devices.cards())]
+    with devices.supposing(card=bool(carded)):
+        lines = [f"This run will sample {_sampling(to_run, staleness)}"]
     sampling = [stage for stage in to_run if isinstance(stage, Sampled)]
-    causes = _causes(upstream(*sampling) or to_run, staleness)
-    return f"{line}\nCause: {some(causes, '; ')}." if causes else line
+    if causes := _causes(upstream(*sampling) or to_run, staleness):
+        lines.append(f"Cause: {some(causes, '; ')}.")
+    lines.append(f"Device: {device}.")
+    if models := list(dict.fromkeys(stage.model for stage in cards if stage.model)):
+        lines.append(f"Precision: {_precisions(models, any(stage.model for stage in carded))}.")
+    return "\n".join(lines)
+
+
+def _device(cards: Mapping[Stage, int], local: bool) -> str:
+    if not any(cards.values()):
+        return f"the CPU, since no job {'asks for' if cards else 'needs'} a GPU"
+    device = devices.described() if local else "the GPUs that the scheduler gives"
+    without = dict.fromkeys(stage_name(stage.task) for stage, count in cards.items() if not count)
+    if without and (not local or devices.cards()):
+        return f"{device}, but the CPU for jobs that ask for none ({', '.join(without)})"
+    return device
+
+
+def _precisions(models: Sequence[Model], on_cards: bool) -> str:
+    names: dict[str, list[str]] = {}
+    for model in models:
+        with devices.supposing(card=False):
+            plain = model.settled(None).precision
+        with devices.supposing(card=on_cards):
+            best = model.settled(None).precision
+        # If the two differ, `auto` is still open, and a job decides it.
+        said = (
+            plain if plain == best else f"{best} (or {plain}, if the first job's device lacks it)"
+        )
+        said += " with 4-bit weights" * model.spec.four_bit
+        names.setdefault(said, []).append(model.spec.name)
+    return "; ".join(f"{said} for {some(own)}" for said, own in names.items())
 
 
 def _to_run(targets: list[Stage], staleness: Staleness) -> list[Stage]:

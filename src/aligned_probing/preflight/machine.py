@@ -10,6 +10,7 @@ import psutil
 
 from aligned_probing import devices
 from aligned_probing.catalogue import ModelName
+from aligned_probing.errors import UserError
 from aligned_probing.model_spec import ModelSpec
 from aligned_probing.preflight.diagnosis import Diagnosis, gigabytes
 from aligned_probing.preflight.inventory import Inventory
@@ -58,7 +59,11 @@ def check_shards(inventory: Inventory, size: sizes.Size, cards: int, diagnosis: 
 
 def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
     """Whether the weights alone fit where they will run on this machine."""
-    on_cards = bool(devices.cards())
+    try:
+        on_cards = bool(devices.found())
+    except UserError as error:
+        diagnosis.problems.append(f"{error} On a cluster's login node, add --cluster-gpus.")
+        return
     room, fix = _main_memory(), "Use a GPU, a larger machine or a smaller model."
     if on_cards:
         with diagnosis.noting():

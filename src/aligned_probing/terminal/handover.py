@@ -6,11 +6,15 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from aligned_probing.errors import UserError
-from aligned_probing.job_log import ERROR, WATCHED, printable
+from aligned_probing.job_log import ERROR, WATCHED, for_the_user, printable
 from aligned_probing.planning.plan import Plan
 from aligned_probing.study import Study
 from aligned_probing.terminal.jobs import Job
+
+
+def spare_tracebacks(logger: logging.Logger) -> None:
+    logger.addFilter(_shorten_user_error)
+    logging.raiseExceptions = False  # a full disk stops Snakemake's log file too
 
 
 def of_study(logger: logging.Logger, study: Study, asked_for: Callable[[], list[str]]) -> None:
@@ -20,7 +24,7 @@ def of_study(logger: logging.Logger, study: Study, asked_for: Callable[[], list[
 
 def of_jobs(logger: logging.Logger, plan: Plan, to_run: Mapping[int, Any]) -> None:
     """Announce the run. `to_run` are Snakemake's jobs, none of which has started."""
-    outputs = {str(path) for job in to_run.values() for path in job.output}
+    outputs = {str(path): job.resources for job in to_run.values() for path in job.output}
     expected, jobs = plan.expected(outputs), {}
     for number, job in to_run.items():
         if job.log:  # `all` has none, and does nothing
@@ -46,12 +50,12 @@ def explain_unknown_targets(logger: logging.Logger, kind: type[Exception], study
     logger.addFilter(explain)
 
 
-def shorten_user_error(record: logging.LogRecord) -> bool:
-    """A filter for Snakemake's logger: a user's mistake gets its message, and no traceback."""
+def _shorten_user_error(record: logging.LogRecord) -> bool:
+    """A filter for Snakemake's logger: a user's mistake or a full disk gets no traceback."""
     error = sys.exception() if record.levelno >= logging.ERROR else None
-    while error and not isinstance(error, UserError):
+    while error and not for_the_user(error):
         error = error.__cause__ or error.__context__
-    if error:
+    if error and (said := for_the_user(error)):
         record.user_error = True
-        record.msg = ERROR + "\n".join(map(printable, str(error).split("\n")))
+        record.msg = ERROR + "\n".join(map(printable, said.split("\n")))
     return True
