@@ -37,7 +37,6 @@ def allow() -> None:
     """Let the jobs that this process starts on this machine share templates, until it ends."""
     if sys.platform != "linux" or os.environ.get(FOLDER) == "0":  # macOS cannot fork safely
         return
-    lifeline.offer()
     with suppress(OSError):
         # Not TMPDIR, which may be too long for the name of a socket.
         folder = tempfile.mkdtemp(prefix="aligned-probing-", dir="/tmp")
@@ -52,7 +51,8 @@ def call(function: str, arguments: dict[str, Any], libraries: Sequence[str]) -> 
     try:
         folder = os.environ.get(FOLDER, "")
         address = _template(folder) if os.path.isabs(folder) else None
-        lifeline.follow()  # only now, since a template must be forked from a single thread
+        # Only now, since a template must be forked from a single thread.
+        lifeline.follow(last_act=lambda: address and shutil.rmtree(folder, ignore_errors=True))
         if address:
             with socket.socket(socket.AF_UNIX) as template:
                 if _asked(template, address, (function, arguments, libraries)):

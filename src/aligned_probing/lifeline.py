@@ -25,29 +25,34 @@ def watch(variable: str = RUN) -> Callable[[], bool]:
         return lambda: True
     try:
         process = psutil.Process(int(os.environ[variable]))
+        # A terminal that closes tells only its session's leader. If that is `make`, it waits on.
+        leads = os.getsid(0) == process.pid and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+        needs_terminal = leads and process.terminal()
     except psutil.NoSuchProcess:
         return lambda: False
 
     def is_alive() -> bool:
         try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+            runs = process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+            return runs and not (needs_terminal and not process.terminal())
         except psutil.NoSuchProcess:
             return False
 
     return is_alive
 
 
-def follow(variable: str = RUN) -> None:
+def follow(variable: str = RUN, last_act: Callable[[], object] = lambda: None) -> None:
     """From now on, die with the process that the variable names."""
     is_alive = watch(variable)
 
     def following() -> None:
         while is_alive():
             time.sleep(PULSE)
+        last_act()
         die()
 
     if not is_alive():
-        die()
+        following()
     threading.Thread(target=following, daemon=True).start()
 
 

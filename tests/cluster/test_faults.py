@@ -1,5 +1,6 @@
 """After a fault, the same command ends with the numbers of an undisturbed run."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -21,8 +22,8 @@ PROBES, BEHAVIOR = "results/tables/probes.parquet", "results/tables/behavior.csv
 SCORES = "results/scores/generations/base/shard-0.parquet"
 # Loaded by every Python process of a run. It strikes while a chosen file is being written.
 SABOTEUR = """
-import contextlib, errno, os, signal, sys
-from aligned_probing import devices
+import contextlib, errno, os, signal, sys, time
+from aligned_probing import devices, lifeline
 
 @contextlib.contextmanager
 def lease_but_use_the_cpu(*arguments, lease=devices.lease):
@@ -34,12 +35,20 @@ devices.lease = lease_but_use_the_cpu
 fault, _, victim = os.environ["FAULT"].partition(":")
 
 def strike(event, arguments):
+    if event == "os.mkdir" and fault == "protect" and ".snakemake" in str(arguments[0]):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS), arguments[0])
+    if event == "open" and fault == "crowd" and ".snakemake/locks/" in str(arguments[0]):
+        raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
     if event not in ("os.rename", "os.mkdir") or ".partial-" not in str(arguments[0]):
         return
     if victim not in str(arguments[0]):
         return
     if (fault, event) == ("kill", "os.rename"):
         os.killpg(0, signal.SIGKILL)
+    if event == "os.rename" and fault in ("SIGKILL", "SIGHUP"):  # for Snakemake alone
+        os.kill(int(os.environ[lifeline.RUN]), signal.Signals[fault])
+        time.sleep(60)
+        print("A job lives on.", flush=True, file=open("survivor", "w"))
     if (fault, event) == ("refuse", "os.rename"):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if (fault, event) == ("fill", "os.mkdir"):
@@ -52,10 +61,22 @@ sys.addaudithook(strike)
 def sabotaged(folder, fault, *targets):
     (folder.path / "saboteur").mkdir(exist_ok=True)
     (folder.path / "saboteur" / "sitecustomize.py").write_text(SABOTEUR)
-    env = {**os.environ, "PYTHONPATH": str(folder.path / "saboteur"), "FAULT": fault}
+    path = os.pathsep.join(filter(None, [str(folder.path / "saboteur"), os.getenv("PYTHONPATH")]))
+    env = {**os.environ, "PYTHONPATH": path, "FAULT": fault}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     command = folder.command(*targets, "--cores", 1, "--resources", "gpu=20")
-    return subprocess.run(command, cwd=folder.path, env=env, start_new_session=True, **output)
+    apart = {
+        "start_new_session": True,
+        "preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    }
+    return subprocess.run(command, cwd=folder.path, env=env, **apart, **output)
+
+
+def held_again(folder):
+    """While it is open, the dead run seems to live."""
+    (owner,) = folder.path.glob(".snakemake/locks/*.owner")
+    fcntl.flock(file := owner.open(), fcntl.LOCK_EX)
+    return file
 
 
 def is_stale(stage):
@@ -103,13 +124,17 @@ def test_kill_9_in_one_stage_after_another(finished, tmp_path, monkeypatch):
     monkeypatch.setenv(devices.VISIBLE, "GPU-pretend")
     monkeypatch.setenv(devices.LOCK_FOLDER, str(tmp_path / "locks"))
     shutil.rmtree(finished.path / "results")
-    for victim in ("/generations/base/", "/probes/base/", "behavior.tex"):
+    blows = {"/generations/base/": "SIGKILL", "/probes/base/": "SIGHUP", "behavior.tex": "kill"}
+    for victim, blow in blows.items():
         target = BEHAVIOR if "behavior" in victim else PROBES
-        assert sabotaged(finished, f"kill:{victim}", target).returncode == -signal.SIGKILL
+        done = sabotaged(finished, f"{blow}:{victim}", target)  # ends with the last process
+        assert -done.returncode == getattr(signal, blow, signal.SIGKILL), done.stdout
+        assert not (finished.path / "survivor").exists()
         assert len(leftovers(finished)) in (1, 2)  # the probes' stay until the last run
         if "generations" in victim:
-            assert "--unlock" in finished.run(PROBES, ok=False)
-        finished.run("--unlock")
+            assert "\nDevice: 1 GPU.\nPrecision: " in done.stdout
+            with held_again(finished):
+                assert "Error: Another run has locked files" in finished.run(PROBES, ok=False)
     last = sabotaged(finished, "none", PROBES, BEHAVIOR)
     assert last.returncode == 0 and "rule generate:" not in last.stdout
     assert (finished.path / "leased").read_text().count("GPU-pretend") > 2
@@ -142,6 +167,15 @@ def test_a_full_disk(cramped):
     (folder.path / "filler").unlink(missing_ok=True)
     folder.run(SCORES)
     assert_undisturbed(folder)
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"), [("protect", "Cannot use .*: Read-only"), ("crowd", "The disk is full")]
+)
+def test_a_working_folder_that_takes_no_file(finished, fault, said):
+    done = sabotaged(finished, fault, SCORES)
+    assert done.returncode and re.search(f"^Error: {said}", done.stdout, re.M)
+    assert "Traceback" not in done.stdout
 
 
 def test_cut_off_files_are_named_and_made_again(finished):

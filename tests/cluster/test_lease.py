@@ -100,6 +100,5 @@ def test_a_schedulers_choice_stands(start):
 
 
 def test_with_no_card_nobody_waits(start):
-    broken = {"driver": "NVIDIA-SMI has failed", "status": 9}
-    assert [said(start(**broken)), said(start(**broken)), said(start(0))] == ["None"] * 3
+    assert said(start(0, driver="NVIDIA-SMI has failed", status=9)) == "None"
     assert [said(start(CUDA_VISIBLE_DEVICES="-1")) for _ in range(2)] == ["-1", "-1"]

@@ -16,7 +16,7 @@ from snakemake_executor_plugin_slurm.submit_string import get_submit_command
 from snakemake_executor_plugin_slurm.utils import set_gres_string
 from studies import CONFIG, Folder
 
-from aligned_probing import config, shipped
+from aligned_probing import config, devices, shipped
 from aligned_probing.cli import snakemake_command
 from aligned_probing.preflight.inventory import Inventory
 from aligned_probing.stages import sizes
@@ -97,6 +97,24 @@ def test_as_many_gpu_jobs_fit_the_cores_as_there_are_cards(tmp_path, cards, at_o
     assert re.search(r"threads: (\d+)", job)[1] == str(40 // at_once) and "gpu=1," in job
 
 
+def test_gres_takes_the_place_of_gpu_in_the_jobs_that_need_a_card(tmp_path):
+    folder = Folder.create(tmp_path, gpus={"per_job": 2})
+    flags = ["--default-resources", "gres=gpu:a100", "--set-resources", "encode:gres=gpu:v100:4"]
+    plan = folder.run("results/states/base/output/shard-0.safetensors", "-n", *flags)
+    asked = {}
+    for rule, line in re.findall(r"^rule (\w+):.*?resources: (.*?)$", plan, re.M | re.S):
+        resources = dict(pair.split("=") for pair in line.split(", "))
+        job = SimpleNamespace(
+            resources=Namedlist(fromdict=resources | {"gpu": int(resources["gpu"])})
+        )
+        asked[rule] = (set_gres_string(job).strip(), devices.asked_for(job.resources))
+    assert asked == {
+        "prompts": ("", 0),
+        "generate": ("--gres=gpu:a100:2", 2),
+        "encode": ("--gres=gpu:v100:4", 4),
+    }
+
+
 def test_the_generic_profile_submits_retries_and_reports_a_failure(tmp_path):
     scorer = {**CONFIG["scorer"], "function": "letters:absent"}
     folder = Folder.create(tmp_path, scorer=scorer)
@@ -105,7 +123,8 @@ def test_the_generic_profile_submits_retries_and_reports_a_failure(tmp_path):
     env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     profile = shipped.ROOT / "profiles" / "generic"
     flags = ["--profile", profile, "--seconds-between-status-checks", 1, "--retries", 1]
-    output = folder.run("results/scores/prompts.parquet", *flags, ok=False, env=env)
+    targets = ["results/scores/prompts.parquet", "results/generations/base/shard-0.parquet"]
+    output = folder.run(*targets, *flags, ok=False, env=env | {devices.VISIBLE: ""})
 
     assert len(folder.table("prompts.parquet")) == 80
     sent = re.findall(
@@ -115,6 +134,7 @@ def test_the_generic_profile_submits_retries_and_reports_a_failure(tmp_path):
     assert [job[:2] for job in sent] == [("prompts", "1")] * 2 + [("score_texts", "2")] * 2
     assert int(sent[1][2]) > int(sent[0][2]) and (sent[0][3], sent[1][3]) == ("900", "1800")
     assert re.search(r"^Error: scorer.function.*absent.*prompts.log\)$", output, re.M)
+    assert re.search(r"^Error: This job asked the scheduler for a GPU", output, re.M)
 
 
 @pytest.mark.parametrize(("status", "chosen"), [(0, "sacct"), (1, "squeue")])

@@ -58,6 +58,7 @@ def test_a_failed_job_ends_the_run_with_its_cause_and_its_log(folder):
     (folder.path / "letters.py").write_text(SCORER)
     done = run(folder, "results/scores/prompts.parquet")
     assert done.returncode == 1 and not done.stdout
+    assert "\nDevice: the CPU, since no job needs a GPU.\n" in done.stderr
     assert not any(word in done.stderr for word in ("Traceback", "chatter", "CalledProcess"))
     ending = r"\nError: .*KeyError.*no luck.*\n  Job: Scoring: prompts\n  Log: (.*)\n"
     log = (folder.path / re.search(ending, done.stderr)[1]).read_text()

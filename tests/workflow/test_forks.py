@@ -5,10 +5,10 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
+from processes import has_ended
 
 from aligned_probing import forks
 
@@ -26,11 +26,13 @@ import ctypes, types
 ctypes.CDLL = lambda name, mode: types.SimpleNamespace(cuDeviceGetCount=lambda count: 0)
 """,
     "work": """
-import json, os, signal, sys, time, library, numpy
+import json, os, signal, subprocess, sys, time, library, numpy
 
 def work(how):
     seen = {"pid": os.getpid(), "template": library.PID, "threads": library.THREADS}
     seen |= {"draw": numpy.random.rand(), "card": os.environ.get("CARD")}
+    if how == "wait":
+        seen["helper"] = subprocess.Popen(["sleep", "120"]).pid
     print(json.dumps(seen), flush=True)
     os.environ["CARD"] = "leased"
     if how == "fail":
@@ -48,7 +50,8 @@ forks.call("work:work", {"how": sys.argv[1]}, sys.argv[2:])
     # Stands for Snakemake.
     "run": """
 import os, subprocess, sys
-from aligned_probing import forks
+from aligned_probing import forks, lifeline
+lifeline.offer()
 forks.allow()
 print(os.environ[forks.FOLDER], flush=True)
 for threads, *job in map(str.split, sys.argv[1:]):
@@ -83,17 +86,6 @@ def finish(run):
     return lines[::2], lines[1::2]
 
 
-def has_ended(pid):
-    for _ in range(300):
-        try:
-            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
-                return True
-        except psutil.NoSuchProcess:
-            return True
-        time.sleep(0.1)
-    return False
-
-
 def test_jobs_share_imports_and_nothing_else(start):
     run, folder = start(*(f"{job} library" for job in ("1 ok", "1 fail", "1 die", "2 ok", "1 ok")))
     seen, codes = finish(run)
@@ -115,19 +107,22 @@ def test_without_a_template_each_job_runs_once_by_itself(start, obstacle, monkey
     assert all(job["pid"] == job["template"] for job in seen)
 
 
-@pytest.mark.parametrize("blow", ["Ctrl-C", "kill the group", "kill the run, then the job"])
-def test_no_process_is_left_behind(start, blow, capfd):
+@pytest.mark.parametrize(
+    "blow", ["Ctrl-C", "kill the group", "kill the run", "kill an unforked run"]
+)
+def test_no_process_is_left_behind(start, blow, capfd, monkeypatch):
+    if unforked := "unforked" in blow:
+        monkeypatch.setenv(forks.FOLDER, "0")
     run, folder = start("1 wait library")
     job = json.loads(run.stdout.readline())
     (waiter,) = psutil.Process(run.pid).children()
-    assert len({waiter.pid, job["pid"], job["template"]}) == 3
-    if blow == "kill the run, then the job":
+    assert len({waiter.pid, job["pid"], job["template"]}) == (1 if unforked else 3)
+    if blow.endswith("run"):
         run.kill()
-        assert has_ended(job["template"]) and not os.path.exists(folder)
-        waiter.kill()
     else:
         os.killpg(run.pid, signal.SIGINT if blow == "Ctrl-C" else signal.SIGKILL)
-    assert all(map(has_ended, (waiter.pid, job["pid"], job["template"])))
+    assert all(map(has_ended, (waiter.pid, job["pid"], job["template"], job["helper"])))
+    assert blow == "kill the group" or not os.path.exists(folder)
     run.communicate()
     assert "work.py" not in capfd.readouterr().err  # no traceback of the job
 

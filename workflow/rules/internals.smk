@@ -38,7 +38,9 @@ def own_the_locks(results):
     def lift_and_build():
         persistence = workflow.persistence
         if workflow.executor_plugin and hasattr(persistence, "_lockdir"):  # a run, with lock files
-            workflow.locks = locks = Locks(Path(persistence._lockdir), results, not workflow.local_exec)
+            workflow.locks = locks = Locks(
+                Path(persistence._lockdir), results, not workflow.local_exec
+            )
 
             def lock():
                 if persistence.locked:
@@ -82,6 +84,7 @@ IS_MAIN_PROCESS = workflow.is_main_process
 if IS_MAIN_PROCESS:  # a submitted job does not get --resources, but it gets the environment
     limit = workflow.global_resources.get("gpu")
     os.environ[devices.CPU_ONLY] = "1" if limit is not None and limit.value == 0 else ""
+    os.environ.pop(devices.SUBMITTED, None)
 elif workflow.remote_exec:
     os.environ[devices.SUBMITTED] = "1"
 workflow.register_resource("api", 1)  # unlike a profile's limit, this outlasts --resources

@@ -14,10 +14,12 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from aligned_probing.errors import UserError
+from aligned_probing.planning.status import some
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +53,8 @@ class Locks:
             if owner.submits:
                 if not (cancel and owner.slurm_name and owner.results == self.me.results):
                     continue
-                _cancel(owner.slurm_name)
+                if left := _cancel(owner.slurm_name):
+                    log.warning(f"Cancelled the Slurm jobs that a dead run had left: {some(left)}.")
             _remove(path)
 
     @contextmanager
@@ -66,14 +69,19 @@ class Locks:
                 for kind, files in (("input", inputs), ("output", outputs)):
                     self._path.with_suffix(f".{kind}.lock").write_text("\n".join(map(str, files)))
                 yield
-        finally:
+        except BaseException:
+            if self.me.slurm_name:  # Snakemake may miss some jobs, and waits for none
+                _cancel(self.me.slurm_name)  # if this fails, the lock stays
             _remove(self._path)
+            raise
+        _remove(self._path)
 
     def note_slurm_name(self, name: str | None) -> None:
         """Call it before the first job is submitted."""
         if name and self._path.exists():
+            self.me = self.me._replace(slurm_name=name)
             with self._path.open("a") as own:
-                print(json.dumps(self.me._replace(slurm_name=name)), file=own)
+                print(json.dumps(self.me), file=own)
 
     def refusal(self) -> UserError:
         """For a run that needs files which are locked."""
@@ -87,9 +95,8 @@ class Locks:
                     f"Cancel them or let them end; then {UNLOCK}."
                 )
             return UserError(
-                f"{start} It is process {owner.pid} on {owner.host}; wait for it, or stop it. If "
-                f"it has died, run again on that machine, or make sure that its jobs have ended, "
-                f"{UNLOCK}."
+                f"{start} It is process {owner.pid} on {owner.host}; wait for it, or stop it."
+                + f" If it and its jobs have ended, {UNLOCK}." * (owner.host != self.me.host)
             )
         return UserError(f"{start} If it and its jobs have ended, {UNLOCK}.")
 
@@ -115,17 +122,17 @@ def _remove(owner: Path) -> None:
         owner.with_suffix(suffix).unlink(missing_ok=True)
 
 
-def _cancel(name: str) -> None:
-    """Returns once Slurm has no job of this name left."""
-    if not (queued := _slurm("squeue", name, "--noheader", "--all", "--format=%i")):
-        return
-    log.warning(f"Cancelling the Slurm jobs that a dead run left behind: {', '.join(queued)}.")
-    _slurm("scancel", name)
-    deadline = time.monotonic() + PATIENCE
-    while _slurm("squeue", name, "--noheader", "--all", "--format=%i"):
-        if time.monotonic() > deadline:
-            raise UserError(f"A dead run's Slurm jobs, named {name}, are still ending. Run again.")
-        time.sleep(1)
+def _cancel(name: str) -> list[str]:
+    """Returns the Slurm jobs that had this name, once all have ended."""
+    queued = partial(_slurm, "squeue", name, "--noheader", "--all", "--format=%i")
+    if found := queued():
+        _slurm("scancel", name)
+        deadline = time.monotonic() + PATIENCE
+        while queued():
+            if time.monotonic() > deadline:
+                raise UserError(f"The Slurm jobs named {name} are still ending. Run again later.")
+            time.sleep(1)
+    return found
 
 
 def _slurm(command: str, name: str, *flags: str) -> list[str]:
@@ -137,7 +144,7 @@ def _slurm(command: str, name: str, *flags: str) -> list[str]:
     except (OSError, subprocess.SubprocessError) as error:
         said = " ".join(str(getattr(error, "stderr", None) or error).split()).rstrip(".")
         raise UserError(
-            f"A dead run may have left Slurm jobs named {name}, and {command} failed: {said}. "
+            f"A stopped run may have left Slurm jobs named {name}, and {command} failed: {said}. "
             f"Run again, or cancel them and {UNLOCK}."
         ) from error
     return done.stdout.split()

@@ -11,7 +11,7 @@ import polars as pl
 from aligned_probing import devices, results
 from aligned_probing.planning.staleness import SETTINGS, Staleness
 from aligned_probing.planning.tasks import STAGES, stage_name
-from aligned_probing.stages import exhibit
+from aligned_probing.stages import exhibit, sizes
 from aligned_probing.stages.generations import Sampled
 from aligned_probing.stages.model import Model
 from aligned_probing.stages.prompts import Prompts, is_at_hand
@@ -95,17 +95,18 @@ def _device(cards: Mapping[Stage, int], local: bool) -> str:
 
 def _precisions(models: Sequence[Model], on_cards: bool) -> str:
     names: dict[str, list[str]] = {}
+    at_hand = all(sizes.weights_file(model.spec, "config.json") for model in models)
     for model in models:
         with devices.supposing(card=False):
             plain = model.settled(None).precision
         with devices.supposing(card=on_cards):
             best = model.settled(None).precision
-        # If the two differ, `auto` is still open, and a job decides it.
-        said = (
-            plain if plain == best else f"{best} (or {plain}, if the first job's device lacks it)"
+        # `auto` may still depend on the card, or on what the models turn out to be.
+        known = model.spec.precision != "auto" or best == "float32" or (plain == best and at_hand)
+        said = best if known else f"{best} or float32, as the first job decides,"
+        names.setdefault("4-bit weights in " * model.spec.four_bit + said, []).append(
+            model.spec.name
         )
-        said += " with 4-bit weights" * model.spec.four_bit
-        names.setdefault(said, []).append(model.spec.name)
     return "; ".join(f"{said} for {some(own)}" for said, own in names.items())
 
 

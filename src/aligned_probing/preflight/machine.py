@@ -11,10 +11,10 @@ import psutil
 from aligned_probing import devices
 from aligned_probing.catalogue import ModelName
 from aligned_probing.errors import UserError
-from aligned_probing.model_spec import ModelSpec
 from aligned_probing.preflight.diagnosis import Diagnosis, gigabytes
 from aligned_probing.preflight.inventory import Inventory
 from aligned_probing.stages import sizes
+from aligned_probing.stages.model import Model
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -74,7 +74,7 @@ def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
     if not room:
         diagnosis.unknown.append("nvidia-smi does not say how much memory the cards have.")
         return
-    weights = {m.spec.name: _weight_bytes(m.spec, on_cards) for m in inventory.models}
+    weights = {m.spec.name: _weight_bytes(m) for m in inventory.models}
     if unsized := {ModelName.parse(name).entry for name, size in weights.items() if size is None}:
         diagnosis.unknown.append(
             f"The size of {', '.join(sorted(unsized))} is unknown, and taken to be "
@@ -90,10 +90,12 @@ def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
         )
 
 
-def _weight_bytes(model: ModelSpec, on_cards: bool) -> float | None:
-    wide = model.precision == "float32" or (model.precision == "auto" and not on_cards)
-    billions = sizes.known_billions(model)
-    return billions and billions * 1e9 * (0.6 if model.four_bit else 4 if wide else 2)
+def _weight_bytes(model: Model) -> float | None:
+    spec = model.spec
+    with suppress(UserError):  # planning has reported it
+        spec = model.settled(None)
+    billions, wide = sizes.known_billions(spec), spec.precision == "float32"
+    return billions and billions * 1e9 * (0.6 if spec.four_bit else 4 if wide else 2)
 
 
 def _main_memory() -> int:
