@@ -52,7 +52,7 @@ def call(function: str, arguments: dict[str, Any], libraries: Sequence[str]) -> 
         folder = os.environ.get(FOLDER, "")
         address = _template(folder) if os.path.isabs(folder) else None
         # Only now, since a template must be forked from a single thread.
-        lifeline.follow(last_act=lambda: address and shutil.rmtree(folder, ignore_errors=True))
+        lifeline.follow(last_act=lambda: shutil.rmtree(folder, True) if address else None)
         if address:
             with socket.socket(socket.AF_UNIX) as template:
                 if _asked(template, address, (function, arguments, libraries)):

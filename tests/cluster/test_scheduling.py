@@ -39,7 +39,8 @@ echo $$
 
 def test_the_papers_study_plans_with_no_network(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(NO_NETWORK)
-    env = {**os.environ, "PYTHONPATH": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "empty")}
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.getenv("PYTHONPATH")]))
+    env = {**os.environ, "PYTHONPATH": path, "HF_HUB_CACHE": str(tmp_path / "empty")}
     command = snakemake_command(["everything", "-n", "--configfile", str(PAPER)])
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
