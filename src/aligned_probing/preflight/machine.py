@@ -10,10 +10,11 @@ import psutil
 
 from aligned_probing import devices
 from aligned_probing.catalogue import ModelName
-from aligned_probing.model_spec import ModelSpec
+from aligned_probing.errors import UserError
 from aligned_probing.preflight.diagnosis import Diagnosis, gigabytes
 from aligned_probing.preflight.inventory import Inventory
 from aligned_probing.stages import sizes
+from aligned_probing.stages.model import Model
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -58,7 +59,11 @@ def check_shards(inventory: Inventory, size: sizes.Size, cards: int, diagnosis: 
 
 def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
     """Whether the weights alone fit where they will run on this machine."""
-    on_cards = bool(devices.cards())
+    try:
+        on_cards = bool(devices.found())
+    except UserError as error:
+        diagnosis.problems.append(f"{error} On a cluster's login node, add --cluster-gpus.")
+        return
     room, fix = _main_memory(), "Use a GPU, a larger machine or a smaller model."
     if on_cards:
         with diagnosis.noting():
@@ -69,7 +74,7 @@ def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
     if not room:
         diagnosis.unknown.append("nvidia-smi does not say how much memory the cards have.")
         return
-    weights = {m.spec.name: _weight_bytes(m.spec, on_cards) for m in inventory.models}
+    weights = {m.spec.name: _weight_bytes(m) for m in inventory.models}
     if unsized := {ModelName.parse(name).entry for name, size in weights.items() if size is None}:
         diagnosis.unknown.append(
             f"The size of {', '.join(sorted(unsized))} is unknown, and taken to be "
@@ -85,10 +90,12 @@ def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
         )
 
 
-def _weight_bytes(model: ModelSpec, on_cards: bool) -> float | None:
-    wide = model.precision == "float32" or (model.precision == "auto" and not on_cards)
-    billions = sizes.known_billions(model)
-    return billions and billions * 1e9 * (0.6 if model.four_bit else 4 if wide else 2)
+def _weight_bytes(model: Model) -> float | None:
+    spec = model.spec
+    with suppress(UserError):  # planning has reported it
+        spec = model.settled(None)
+    billions, wide = sizes.known_billions(spec), spec.precision == "float32"
+    return billions and billions * 1e9 * (0.6 if spec.four_bit else 4 if wide else 2)
 
 
 def _main_memory() -> int:
