@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 from collections import Counter
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -171,8 +170,9 @@ def test_a_missing_model_holds_up_no_other(tmp_path):
 def test_the_papers_config_alone_follows_the_authors_prompt_and_precision():
     paper = Study(config.resolve([PAPER]))
     other = Study(config.resolve(overrides={"models": ["llama-3-instruct"]}))
-    assert other.model("llama-3-instruct").system == ""
-    assert paper.model("llama-3-instruct") == replace(other.model("llama-3-instruct"), system=None)
+    assert other.model("llama-3-instruct").system is None
+    assert paper.model("llama-3-instruct") == other.model("llama-3-instruct")
+    assert paper.model("llama-2-chat").system == ""
     rows = paper.study("detoxification")
     compared = [paper.model(name) for row in rows for name in (row.base, row.detoxified)]
     assert {model.precision for model in compared} == {"float32"}

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from aligned_probing import config, conversations, devices
+from aligned_probing import config, conversations
 from aligned_probing.errors import UserError
 
 Prompts = Sequence[str | Sequence[Mapping[str, str]]]  # texts, or lists of messages
@@ -31,7 +31,3 @@ def prompt_list(prompts: Prompts) -> list[Any]:
         raise UserError("Give a list of prompts, not one conversation: put it in a list.")
     columns = map(conversations.to_columns, given)
     return [conversations.from_columns(text, chat) if chat else text for text, chat in columns]
-
-
-def best_device() -> str:
-    return devices.best()

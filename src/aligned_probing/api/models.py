@@ -12,8 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from aligned_probing import conversations
-from aligned_probing.api.arguments import Prompts, checked_config, prompt_list, text_list
+from aligned_probing import conversations, devices
+from aligned_probing.api.arguments import (
+    Prompts,
+    checked_config,
+    prompt_list,
+    text_list,
+)
 from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
 from aligned_probing.errors import UserError
 from aligned_probing.model_spec import default_length
@@ -74,7 +79,7 @@ def load_model(
     spec = Catalogue(config.catalogue, config.precision).model(name)
     if spec.detox_of or spec.reads:
         raise UserError(f"Model '{name}' needs files that the workflow makes. Run it there.")
-    return loading.load(spec, device)
+    return loading.load(spec, device or devices.best())
 
 
 def generate(

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from aligned_probing import conversations, names
-from aligned_probing.api.arguments import best_device
+from aligned_probing import conversations, devices, names
 from aligned_probing.api.labels import Groups, Labels, LabelTable, matched
 from aligned_probing.api.models import States
 from aligned_probing.errors import UserError
@@ -120,6 +119,6 @@ def _task(
         return values
 
     layers, values = range(states.values.shape[1]), np.where(absent[:, None], np.nan, labels.values)
-    task = Task(read_layer, layers, values, parts, list(seeds), best_device(), kind=kind)
+    task = Task(read_layer, layers, values, parts, list(seeds), devices.best(), kind=kind)
     task.check_labels(labels.attributes)
     return task

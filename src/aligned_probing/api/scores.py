@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from aligned_probing import conversations
-from aligned_probing.api.arguments import Prompts, best_device, checked_config, prompt_list
+from aligned_probing import conversations, devices
+from aligned_probing.api.arguments import Prompts, checked_config, prompt_list
 from aligned_probing.errors import UserError
 from aligned_probing.scoring import scorers
 
@@ -32,7 +32,7 @@ def score(
     A conversation stands for its last user message, and is kept in a column `messages`.
     """
     spec = checked_config(scorer=scorer and dict(scorer)).scorer
-    device = best_device() if spec.on_gpu else "cpu"
+    device = devices.best() if spec.on_gpu else "cpu"
     loaded = scorers.load_scorer(spec, device=device, cache=Path(cache) if cache else None)
     rows = list(map(conversations.to_columns, prompt_list(texts)))
     table = pl.DataFrame(rows, {"text": pl.String, "messages": pl.String}, orient="row")
