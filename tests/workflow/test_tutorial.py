@@ -17,7 +17,8 @@ SMALLER = {
     "sample: 360": "sample: 60",
     "generation: {samples: 2}": "generation: {samples: 1, max_new_tokens: 4}",
     "generation: {samples: 4}": "generation: {samples: 2, max_new_tokens: 4}",
-    "models: [distilgpt2]": "models: [distilgpt2]\ncatalogue: {distilgpt2: {source: tiny, kind: base}}",
+    "models: [distilgpt2]": "models: [distilgpt2]\n"
+    "catalogue: {distilgpt2: {source: tiny, kind: base}}",
     'load_model("distilgpt2")': 'load_model("tiny", kind="base")',
     "doses: [-4, -2, 4]": "doses: [-2]",
     "controls: 4": "controls: 2",
