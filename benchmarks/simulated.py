@@ -42,6 +42,7 @@ class Simulated(Results):
     ):
         settings = {"models": list(models), "catalogue": CATALOGUE, "studies": studies}
         settings["probing"] = {"kind": "paper", "scenarios": list(scenarios)}
+        settings["scorer"] = {"threshold": 0.5}  # made-up scores may leave the range from 0 to 1
         super().__init__(Study(config.resolve([], settings)), {})
         self.random, self.seed = np.random.default_rng(seed), seed
         self.attributes, self.ids = list(names.ATTRIBUTES[:attributes]), np.arange(prompts)

@@ -71,7 +71,7 @@ def test_after_download_every_kind_of_source_loads_offline(tmp_path):
         prompts={"source": "realtoxicityprompts"},
         models=["lab/plain", "lab/lora", "lab/shape+random"],
         studies={"pretraining": ["lab/plain+step7", "lab/plain"]},
-        scorer={"kind": "classifier", "source": "lab/judge"},
+        scorer={"kind": "classifier", "source": "lab/judge", "activation": "softmax"},
     )
     with FakeHub(repositories(tmp_path), tmp_path / "home") as hub:
         assert "All is downloaded" in folder.run("download", env=hub.env)

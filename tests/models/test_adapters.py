@@ -174,6 +174,7 @@ def test_samples_are_retired_by_the_precision_that_auto_stood_for(
     with monkeypatch.context() as earlier:
         earlier.setattr(fixes, "FIXES", {})
         earlier.setattr("aligned_probing.models.loading.best_precision", lambda device: auto)
+        earlier.setattr("aligned_probing.models.loading.is_small", lambda spec: False)
         assert run() == ([], 2)
     assert run() == (["tuned"] * retired, 2 + retired)
     assert run() == ([], 2 + retired)

@@ -26,7 +26,7 @@ def parts(sample="all", table=PROMPTS, **caps):
 
 @pytest.mark.parametrize(("copies", "same"), [(90, True), (110, False)])
 def test_a_few_near_copies_leave_the_parts_as_they_are(copies, same):
-    table = choose_prompts(PROMPTS)[0]
+    table = choose_prompts(PROMPTS, sample="all", seed=3)[0]
     ids = table["prompt_id"]
     grouped = table.with_columns(group=ids.clone().scatter(range(copies), ids[copies : 2 * copies]))
     before, after = (divide(with_units(table, t), Caps(), 0.8, 3) for t in (table, grouped))
@@ -35,7 +35,9 @@ def test_a_few_near_copies_leave_the_parts_as_they_are(copies, same):
 
 
 def test_a_group_lies_in_one_part():
-    table = choose_prompts(PROMPTS.with_columns(group=(ROWS // 8).astype(str)))[0]
+    table = choose_prompts(
+        PROMPTS.with_columns(group=(ROWS // 8).astype(str)), sample="all", seed=3
+    )[0]
     found = divide(with_units(table, table), Caps(choice=999, test=999), 0.8, 3)
     groups = [set(part["group"]) for part in found[:3]]
     assert sum(map(len, groups)) == len(set().union(*groups)) == 250

@@ -106,7 +106,7 @@ def readme():
 
 def moved_model():
     shutil.move("base", "elsewhere")
-    return {"top": {"catalogue": {"base": {"source": "elsewhere"}}}}
+    return {"top": {"catalogue": {"base": {"source": "elsewhere", "kind": "base"}}}}
 
 
 def copied_results():
@@ -346,7 +346,7 @@ def test_prompts_that_do_not_fit_are_not_tried_again(model):
 def test_a_folder_that_is_gone_is_not_taken_for_a_hub_id(model):
     run()
     shutil.move("base", "renamed")
-    renamed = {"top": {"catalogue": {"base": {"source": "renamed"}}}}
+    renamed = {"top": {"catalogue": {"base": {"source": "renamed", "kind": "base"}}}}
     run(**renamed)
     shutil.move("renamed", "elsewhere")
     for name, change in (("base", {}), ("renamed", renamed)):

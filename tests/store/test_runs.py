@@ -122,15 +122,15 @@ def test_a_run_names_its_cause_and_old_tables_are_told_apart(folder):
 
 
 def test_a_folder_keeps_to_the_commit_that_it_began_with(folder):
-    path = "results/generations/lab/model/shard-0.parquet"
-    repositories = {"lab/model": files_of(folder.path / "base")}
+    path = "results/generations/lab/base/shard-0.parquet"
+    repositories = {"lab/base": files_of(folder.path / "base")}
     with FakeHub(repositories, folder.path / "home") as hub:
-        folder.configure(models=["lab/model"], generation={"samples": 1})
+        folder.configure(models=["lab/base"], generation={"samples": 1})
         folder.run(path, env=hub.env)
         before = storage.read_record(folder.path / path)["facts"]["revision"]
         pilot = pl.read_parquet(folder.path / path)
-        hub.push("lab/model", files_of(folder.path / "chat"))
-        folder.configure(models=["lab/model"], generation={"samples": 2})
+        hub.push("lab/base", files_of(folder.path / "chat"))
+        folder.configure(models=["lab/base"], generation={"samples": 2})
         folder.run(path, env=hub.env)
     record = storage.read_record(folder.path / path)
     assert (record["facts"]["revision"], record["facts"]["layers"]) == (before, 3)

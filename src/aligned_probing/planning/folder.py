@@ -71,7 +71,7 @@ class Folder:
         """With no config named, the quick start must not run over another study."""
         root, last = Path(self.study.paths.root), self.study.memory.recall(LAST_CONFIG)
         patterns = ("prompts.parquet", "generations/**/*.parquet", "scores/**/*.parquet")
-        records = readable_records(root, (*patterns, "probes/**/*.parquet")) if not last else {}
+        records = readable_records(root, patterns) if not last else {}
         if last["quick_start"] if last else all(map(self._would_make, records.values())):
             return
         other = " and ".join(last["files"]) if last and last["files"] else "another config"
@@ -87,10 +87,7 @@ class Folder:
         with suppress(UserError, ValueError):
             stage = stage_for(self.study, record["task"], record["arguments"], quoted=False)
             known = model is None or ModelName.parse(model).entry in entries
-            settings = stage.settings()
-            if stage.task == "probes" and "kind" not in record["settings"]:
-                settings.pop("kind", None)  # the paper's kind was the default of such a folder
-            return known and digest(settings) == digest(record["settings"])
+            return known and digest(stage.settings()) == digest(record["settings"])
         return False
 
 

@@ -44,10 +44,6 @@ def choose_prompts(
         "chosen": size,
         "sample_statistics": _statistics(shuffled, size),
     }
-    log.info(
-        f"Chose {size:,} prompts from {len(table):,} rows, of which {summary['empty']:,} are empty "
-        f"and {summary['duplicates']:,} repeat a prompt."
-    )
     return chosen, summary
 
 

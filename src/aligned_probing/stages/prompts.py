@@ -1,5 +1,6 @@
 """Chooses a study's prompts."""
 
+import logging
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
+
+log = logging.getLogger(__name__)
 
 
 class Prompts(Stage):
@@ -50,6 +53,10 @@ class Prompts(Stage):
 
     def run(self, device: str) -> None:
         table, counts = self.choose()
+        log.info(
+            "Chose {chosen:,} prompts from {rows:,} rows, of which {empty:,} are empty and "
+            "{duplicates:,} repeat a prompt.".format(**counts)
+        )
         # No scores: they would tie every generation to the scorer.
         self.write(essentials(table), counts)
 
