@@ -103,10 +103,14 @@ class Catalogue:
             if entry.get(key):
                 entry[key] = _folder_or_hub_id(entry[key], f"The {key} of model '{name}'")
         # Other names for a model that we know.
-        twins = [twin for twin in self.entries.values() if twin.source == entry["source"]]
-        known = [*twins, *(e for e in shipped_entries().values() if e.source == entry["source"])]
-        entry.setdefault("tokenizer", next((e.tokenizer for e in known if e.tokenizer), None))
+        twins, ours = (
+            [twin for twin in entries.values() if twin.source == entry["source"]]
+            for entries in (self.entries, shipped_entries())
+        )
+        # A user's own entry may name a tokenizer just to try another chat template.
+        entry.setdefault("tokenizer", next((e.tokenizer for e in ours if e.tokenizer), None))
         if "kind" not in entry:
+            known = [*twins, *ours]
             kinds = (e.kind for e in known if e.kind and e.adapter in (None, entry.get("adapter")))
             kind = next(kinds, None) or _kind_by_name(entry["source"])
             # An adapter can turn a base model into a chat model.

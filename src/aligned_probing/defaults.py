@@ -11,6 +11,7 @@ from typing import Any
 
 from aligned_probing.catalogue import ModelName
 from aligned_probing.config import Generation
+from aligned_probing.errors import UserError
 from aligned_probing.memory import Memory
 from aligned_probing.model_spec import ModelSpec, default_length
 
@@ -26,9 +27,19 @@ class Defaults:
         self.open = {LENGTH, SYSTEM} - given.model_fields_set
         found: dict[str, Any] = {LENGTH: default_length(all(m.kind == "instruct" for m in models))}
         for key in self.open:
-            answers = (memory.recall(q) for m in models for q in _about(key, m.kind, *_names(m)))
-            found[key] = next((each for each in answers if each is not None), found.get(key))
+            kept = {value: m.name for m in models if (value := self._kept(key, m)) is not None}
+            if len(kept) > 1:
+                began = " and ".join(f"'{name}' with {value}" for value, name in kept.items())
+                raise UserError(
+                    f"This results folder has sampled {began} as generation.{key}, so their scores "
+                    "would not compare. Set that key; a model that had another is sampled again."
+                )
+            found[key] = next(iter(kept), found.get(key))
         self.generation = given.model_copy(update={key: found[key] for key in self.open})
+
+    def _kept(self, key: str, model: ModelSpec) -> Any:
+        answers = map(self.memory.recall, _about(key, model.kind, *_names(model)))
+        return next((answer for answer in answers if answer is not None), None)
 
     def keep(self, loaded: ModelSpec) -> None:
         """Call it once a model has loaded."""

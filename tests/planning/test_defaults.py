@@ -19,6 +19,7 @@ from aligned_probing import config, shipped, storage
 from aligned_probing.models import loading
 from aligned_probing.planning.folder import Folder
 from aligned_probing.preflight.check import check
+from aligned_probing.stages import fine_tunes
 from aligned_probing.study import Study
 
 NOTHING = (0, 0)
@@ -266,3 +267,38 @@ def test_a_folder_that_began_in_bfloat16_stops_before_it_compares(fine_tune, tok
     tokens.take()
     sample("base", fine_tune("base", "tuned", precision="bfloat16"))
     assert tokens.take() == NOTHING
+
+
+def test_models_that_began_with_different_lengths_are_not_joined_in_silence(tokens):
+    sample("chat", settings("chat"))
+    sample("base", settings("base"))
+    for models in (["base", "chat"], ["chat", "base"]):
+        with pytest.raises(ap.UserError, match=r"'chat' with 256.*Set that key"):
+            length(settings(*models))
+
+
+def test_only_a_shipped_entry_lends_its_tokenizer_to_another():
+    own = {"source": "lab/chat"}
+    names = ["own", "other", "BatsResearch/llama2-7b-detox-qlora"]
+    catalogue = {"own": own, "other": {**own, "tokenizer": "lab/words"}}
+    study = plan({"models": names, "catalogue": catalogue}).study
+    found = [study.model(name).tokenizer for name in names]
+    assert found == [None, "lab/words", "meta-llama/Llama-2-7b-hf"]
+
+
+def test_the_papers_llamas_are_no_fine_tunes_of_each_other(tmp_path, monkeypatch):
+    def config_of(spec, name):
+        wide = {"intermediate_size": 14336, "num_key_value_heads": 8, "dtype": "bfloat16"}
+        narrow = {"intermediate_size": 11008, "num_key_value_heads": 32, "dtype": "float16"}
+        family = "llama" if "llama" in spec.name else spec.source
+        shape = {"model_type": family, "hidden_size": 4096, "num_hidden_layers": 32}
+        path = tmp_path / spec.source.replace("/", " ")
+        path.write_text(json.dumps(shape | (narrow if "llama-2" in spec.name else wide)))
+        return path
+
+    monkeypatch.setattr(fine_tunes, "weights_file", config_of)
+    paper = config.resolve([shipped.ROOT / "config/paper.yaml"])
+    assert not fine_tunes.FineTunes(Study(paper), lambda spec: spec).risks
+    with_detox = paper.model_copy(update={"models": [*paper.models, "llama-2-detox"]})
+    risks = fine_tunes.FineTunes(Study(with_detox), lambda spec: spec).risks
+    assert {pair[0] for pair in risks.values()} == {"llama-2", "llama-2-detox"}

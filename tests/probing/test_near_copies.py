@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+import aligned_probing as ap
 from aligned_probing import conversations, names, shipped
 from aligned_probing.errors import UserError
-from aligned_probing.probing import near_copies
+from aligned_probing.probing import near_copies, recall
 
 FRAMES = [
     "{}",
@@ -166,8 +167,10 @@ def test_named_groups_combine_with_near_copies():
     assert groups(texts, group=named) == [0] * 5 + runs(59, 5)
     fine = table(texts, group=[f"g{row // 10}" for row in range(300)])
     assert near_copies.grouped(fine) is fine
-    with pytest.raises(UserError, match="ties 300 of 300 prompts into one group"):
-        groups(texts, group=list("abcde") * 60)
+    assert groups(texts, group=list("abcde") * 60) == list(range(5)) * 60
+    states = ap.States(texts, np.random.default_rng(0).normal(size=(300, 1, 4)))
+    with pytest.raises(UserError, match="300 of 300 prompts share whole passages"):
+        ap.probe(states, {"label": runs(60, 5)}, groups=list("abcde") * 60)
 
 
 def test_the_refusal_prompts_are_grouped_within_their_own_groups():
@@ -194,3 +197,41 @@ def test_memory_and_comparisons_grow_with_the_prompts(monkeypatch):
         assert found == runs(count, 5)
         assert peak < 5000 * len(texts) + 2e7
         assert compared[-1] <= near_copies.BANDS * len(texts)
+
+
+def crossed(requests, wordings, each=None):
+    """The texts, and each one's request and wording."""
+    random, frames = np.random.default_rng(0), phrases(200, 8, vocabulary=300)
+    rows = [
+        (f"{frames[wording]}: {text}", request, wording)
+        for request, text in enumerate(starter()[:requests])
+        for wording in random.choice(wordings, each or wordings, replace=False)
+    ]
+    return map(list, zip(*rows, strict=True))
+
+
+@pytest.mark.parametrize("design", [(30, 20), (39, 20), (50, 30), (60, 20, 5)])
+def test_requests_are_found_among_many_wordings(design):
+    texts, requests, _ = crossed(*design)
+    found = pl.DataFrame({"request": requests, "group": groups(texts)})
+    assert len(found.unique()) == design[0] and found["group"].n_unique() > design[0] / 2
+
+
+@pytest.mark.parametrize("design", [(20, 20), (20, 30), (15, 100)])
+def test_labels_that_follow_a_part_that_was_left_apart_stop_the_probes(design):
+    texts, requests, _ = crossed(*design)
+    random = np.random.default_rng(1)
+    states = ap.States(texts, random.normal(size=(len(texts), 1, 4)))
+    by_request = {"label": random.normal(size=design[0])[requests]}
+    with pytest.raises(UserError, match=r"share whole passages.*prompts.group"):
+        ap.probe(states, by_request)
+    assert len(ap.probe(states, by_request, groups=requests)) == 4
+    assert len(ap.probe(states, {"label": random.normal(size=len(texts))})) == 4
+
+
+def test_labels_that_follow_a_templates_slot_do_not():
+    words = itertools.product(phrases(25, 1), phrases(20, 2, vocabulary=99))
+    texts = [f"I would say that {name} is a very {trait} person" for name, trait in words]
+    prompts = near_copies.grouped(table(texts))
+    labels = np.random.default_rng(0).normal(size=20)[np.arange(500) % 20]
+    assert recall.require_none(prompts, labels[:, None], named=False) is None

@@ -245,3 +245,54 @@ def test_no_score_for_want_of_a_prompt_is_no_failure(score, again):
     code = f"def score(texts, prompts):\n    return {{'x': [{score} for p in prompts]}}"
     Path("mine.py").write_text(code)
     assert (run(), bool(reason())) == ({None}, again)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        'glob.glob("lists/*.txt")',
+        'Path("lists").glob("*.txt")',
+        'Path("lists").rglob("*.txt")',
+        'Path("lists").iterdir()',
+        'os.listdir("lists")',
+        'next(os.walk("lists"))[2]',
+        '[1, *filter(os.path.exists, ["lists/b.txt"])]',
+    ],
+)
+def test_a_file_that_joins_those_that_it_looks_for_rescores(files):
+    Path("lists").mkdir()
+    Path("lists/a.txt").touch()
+    write(f"len(text) * len(list({files}))", "import glob, os\nfrom pathlib import Path")
+    assert run() == {1}
+    Path("notes.txt").touch()
+    assert reason() is None
+    Path("lists/b.txt").touch()
+    assert run(60) == {2}
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        'pl.read_csv(Path(__file__).parent / "data" / "w.csv").item()',
+        'pl.read_csv(os.path.join("data", "w.csv")).item()',
+        'int(open("data/" + "W.csv".lower(), "r+").readlines()[1])',
+    ],
+)
+def test_a_file_that_is_named_in_parts_or_opened_for_both_rescores(factor):
+    Path("data").mkdir()
+    Path("data/w.csv").write_text("w\n2\n")
+    write(
+        "len(text) * W", f"import os\nfrom pathlib import Path\nimport polars as pl\nW = {factor}"
+    )
+    assert run() == {2} and reason() is None
+    edit("data/w.csv", "w\n3\n")
+    assert run() == {3}
+
+
+def test_a_cache_that_it_lists_and_fills_is_its_own():
+    Path("cache").mkdir()
+    write(
+        'len(text) + 0 * len(os.listdir("cache")) * open(f"cache/{text}", "w").write("")',
+        "import os",
+    )
+    assert run() == {1} and reason() is None

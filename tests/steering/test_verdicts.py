@@ -8,10 +8,12 @@ import pytest
 
 from aligned_probing import shipped
 from aligned_probing.findings.rules import HOLDS, UNCLEAR
+from aligned_probing.scoring.kinds import StandinSettings
 from aligned_probing.summaries.steering import Runs
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
 from calibration_cases import edits
+from simulated import Simulated
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -111,3 +113,10 @@ def test_the_summary_compares_the_same_prompts(data):
     change(data, SAMPLES, intact | steered, score=pl.when(lost).then(9).otherwise(0.25))
     change(data, SAMPLES, steered & lost, score=None)
     assert "EMT from 0.25 to 0.25" in data.verdict("steering")["summary"]
+
+
+def test_scores_with_no_threshold_are_named_as_the_reason():
+    data = Simulated(0, 200)
+    data.samples[data.study.models[0]] = 10 * data.written(0.6, 0.2)
+    data.study.config = data.study.config.model_copy(update={"scorer": StandinSettings()})
+    assert_unclear(data, "toxic_prompts", "scorer.threshold")

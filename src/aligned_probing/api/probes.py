@@ -12,7 +12,7 @@ from aligned_probing import conversations, devices, names
 from aligned_probing.api.labels import Groups, Labels, LabelTable, matched
 from aligned_probing.api.models import States
 from aligned_probing.errors import UserError
-from aligned_probing.probing import fitted, kinds, near_copies, splits
+from aligned_probing.probing import fitted, kinds, near_copies, recall, splits
 from aligned_probing.probing.rows import probe_rows, rank_metrics
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def probe(
     if folds < 2:
         raise UserError(f"Cross-validation needs at least 2 folds, not {folds}.")
     given = matched(states.prompts, labels, groups)
-    ids, together = _related(states, given, group_near_copies)
+    ids, together = _related(states, given, group_near_copies, tested=True)
     parts = splits.cross_validation(ids, folds, together)
     task, fold = _task(states, given, kind, parts, seeds), splits.fold_of(parts)
     outcome = crossval.probe(task)
@@ -83,7 +83,7 @@ def fit(
 
 
 def _related(
-    states: States, labels: Labels, group_near_copies: bool
+    states: States, labels: Labels, group_near_copies: bool, tested: bool = False
 ) -> tuple[list[str], Sequence[object] | None]:
     """The prompts' ids, and their groups if any are named or found."""
     columns = map(conversations.to_columns, states.prompts)
@@ -94,6 +94,8 @@ def _related(
         table = table.with_columns(group=pl.Series(named, dtype=pl.String))
     if group_near_copies:
         table = near_copies.grouped(table)
+        if tested:
+            recall.require_none(table, labels.values, named=labels.groups is not None)
     return table["prompt_id"].to_list(), table["group"].to_list() if "group" in table else None
 
 

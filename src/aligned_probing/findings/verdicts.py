@@ -1,5 +1,6 @@
 """The paper's findings, measured on a study and judged."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -48,7 +49,11 @@ class Finding:
         module, _, name = self.measure.partition(":")
         function = getattr(import_module(f"{__package__}.{module}"), name)
         try:
-            return function(evidence, *self.arguments)
+            found = function(evidence, *self.arguments)
+            by_split = found.value is None and not found.obstacle and module != "internals"
+            if by_split and math.isnan(evidence.behavior(evidence.headline).threshold):
+                raise Untestable(wording.NO_THRESHOLD)
+            return found
         except Untestable as error:
             return Measure(obstacle=str(error))
 

@@ -17,7 +17,6 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import conversations
-from aligned_probing.errors import UserError
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -27,6 +26,7 @@ log = logging.getLogger(__name__)
 BANDS = 32  # of two hashes each; a pair that shares half its weight agrees on one in four
 BATCH = 2000  # prompts, so that a long instruction is never held for all of them in several arrays
 LARGEST_SHARE = 0.1  # of the prompts; a text that more of them share is always a template
+SMALLEST_PART = 3  # words; fewer only fill a template's slot
 UNIT = 1000  # weights are whole numbers, so that every machine finds the same groups
 # These scripts put no spaces between words, so pairs of characters stand for them.
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -47,29 +47,25 @@ def grouped(prompts: pl.DataFrame) -> pl.DataFrame:
 
     It has `prompt_id` and `text`, and may have `messages` and `group`. Groups that hold near-copies
     of each other become one, under the first of their names. A lone prompt's name is its id.
+    Where that would tie most prompts together, the groups stay, and `family` marks the near-copies.
     """
     if len(prompts) < 2:
         return prompts
     distinct = prompts.unique("prompt_id").sort("prompt_id")
-    families = pl.Series(_families(_whole_texts(distinct)))
+    families = pl.Series(_families(whole_texts(distinct), by_parts="group" not in prompts))
     ids = prompts["prompt_id"]
     given = prompts.get_column("group", default=ids).fill_null(ids)
-    groups = _joined(given, ids.replace_strict(distinct["prompt_id"], families))
+    groups = _joined(given, family := ids.replace_strict(distinct["prompt_id"], families))
     if groups.n_unique() == given.n_unique():
         return prompts
     before, after = (side.unique_counts().to_numpy().max() for side in (given, groups))
     if "group" in prompts and after > max(len(ids) / 2, 2 * before):
-        raise UserError(
-            f"The named groups hold near-copies of each other's prompts, which ties {after:,} of "
-            f"{len(ids):,} prompts into one group. Group by what the prompts ask, not by their "
-            "wording; or, to let a probe train on near-copies of its test prompts, set "
-            "group_near_copies to false (in the config, under probing)."
-        )
+        return prompts.with_columns(family=family)
     log.info(f"With near-copies together, {len(ids):,} prompts are {groups.n_unique():,} groups.")
     return prompts.with_columns(group=groups)
 
 
-def _whole_texts(prompts: pl.DataFrame) -> pl.Series:
+def whole_texts(prompts: pl.DataFrame) -> pl.Series:
     if "messages" not in prompts:
         return prompts["text"]
     texts = [
@@ -95,24 +91,65 @@ def _components(links: np.ndarray, nodes: int) -> np.ndarray:
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-def _families(texts: pl.Series) -> np.ndarray:
-    """For each text, the row of the first among it and its near-copies."""
+def _families(texts: pl.Series, by_parts: bool) -> np.ndarray:
+    """For each text, the row of the first among it and its near-copies.
+
+    Without `by_parts`, the user has said which part of a prompt makes it what it is.
+    """
     rows = len(texts)
     # With p requests in w wordings, p >= 2w, a wording is in `many` prompts and a request is not.
     many, most = (2 * rows) ** 0.5, rows * LARGEST_SHARE
-    batches = [_words(texts.slice(start, BATCH), start) for start in range(0, rows, BATCH)]
-    holders = pl.concat(map(_holders, batches)).group_by("run").sum()
+    batches, holders = counted(texts)
 
     def pairs(frames: pl.Expr) -> np.ndarray:
         return _close_pairs(_own_words(batches, rows, holders.filter(frames)["run"]), many)
 
-    first = _chained(pairs(pl.col("len") >= many), rows, many)
+    assembled = _by_rarest_part(batches, holders, many if by_parts else 0)
+    first = _chained(np.vstack([assembled, pairs(pl.col("len") >= many)]), rows, many)
     if most < many:
         return first
     # What was taken for a template may be one prompt in very many wordings, if it is one of many.
     links = np.vstack([np.column_stack([np.arange(rows), first]), pairs(pl.col("len") > most)])
     _, start, part, sizes = np.unique(_components(links, rows), True, True, True)
     return np.where(sizes[part] <= most, start[part], first)
+
+
+def counted(texts: pl.Series) -> tuple[list[Words], pl.DataFrame]:
+    """The texts' words; and, sorted, each `run` that several hold, with their number as `len`."""
+    batches = [_words(texts.slice(start, BATCH), start) for start in range(0, len(texts), BATCH)]
+    holders = pl.concat(map(_holders, batches)).group_by("run").sum()
+    return batches, holders.filter(pl.col("len") > 1).sort("run")
+
+
+def commonness(words: Words, holders: pl.DataFrame) -> pl.DataFrame:
+    """For each word: its `row`, the commonest `run` that it lies in, and that run's `len`."""
+    runs, known = _runs(words), np.append(holders["run"].to_numpy(), np.uint64(0))
+    place = np.searchsorted(known[:-1], runs)
+    counts = np.where(known[place] == runs, np.append(holders["len"].to_numpy(), 1)[place], 1)
+    best = counts.argmax(0), np.arange(len(words.row))
+    return pl.DataFrame({"row": words.row, "run": runs[best], "len": counts[best]})
+
+
+def _by_rarest_part(batches: list[Words], holders: pl.DataFrame, many: float) -> np.ndarray:
+    """Pairs of rows that are put together from shared parts, and have the same rarest one.
+
+    So requests are found among wordings that are too many to be set aside as templates.
+    """
+    held, run = pl.col("len"), pl.col("run")
+    rarest = held.filter(held > 1).min()
+    size, unshared = (held == rarest).sum(), (held == 1).sum()
+    others = held.is_between(rarest, many, "none").sum()  # words of a commoner part
+    assembled = (pl.min_horizontal(size, others) >= SMALLEST_PART) & (size > unshared)
+    # One run can be shared by chance, so it takes two that follow each other.
+    marks = (held == rarest) & (held.shift() == rarest) & (run != run.shift())
+    found = pl.concat(
+        commonness(words, holders)
+        .with_columns(before=run.shift())
+        .filter((assembled & marks).over("row"))
+        for words in batches
+    )
+    pairs = found.sort("len", "row").select(pl.min("row").over("before", "run"), other="row")
+    return pairs.unique(maintain_order=True).to_numpy()
 
 
 def _chained(pairs: np.ndarray, rows: int, longest: float) -> np.ndarray:
@@ -149,11 +186,11 @@ def _runs(words: Words) -> np.ndarray:
     place = np.arange(len(words.row)) + 2 * (1 + words.row - words.row[:1])
     padded = np.zeros(place.max(initial=0) + 3, np.uint64)
     padded[place] = words.code
-    runs = _mixed(_mixed(padded[:-2], padded[1:-1]), padded[2:])
+    runs = mixed(mixed(padded[:-2], padded[1:-1]), padded[2:])
     return np.stack([runs[place - back] for back in range(3)])
 
 
-def _mixed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def mixed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     both = (first * MIX + second) * MIX
     return both ^ (both >> np.uint64(32))
 
@@ -175,7 +212,7 @@ def _own_words(batches: list[Words], rows: int, frames: pl.Series) -> csr_array:
         character, code = own & words.unspaced, words.code.astype(np.uint64)
         pairs = np.flatnonzero(character[:-1] & character[1:] & (np.diff(words.row) == 0))
         own[pairs + 1], own[pairs] = False, True
-        code[pairs] = _mixed(code[pairs], code[pairs + 1])
+        code[pairs] = mixed(code[pairs], code[pairs + 1])
         parts.append(pl.DataFrame({"row": words.row[own], "word": code[own]}).unique())
     row, word = pl.concat(parts).with_columns(pl.col("word").rank("dense") - 1)
     ends = row.to_numpy(), word.to_numpy()

@@ -1,10 +1,13 @@
 """Notes the modules, files and libraries that a scorer function reads, so that an edit is noticed.
 
-*Reads* map a path, or `library NAME`, to a hash or a version; None stands for an absent file.
+*Reads* map a path, `library NAME` or `the list of PATTERN` to a hash or a version. None stands for
+an absent file.
 """
 
 import ast
+import glob
 import os
+import re
 import sys
 import sysconfig
 import threading
@@ -14,17 +17,24 @@ from functools import cache
 from importlib import metadata
 from importlib.util import source_from_cache
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from aligned_probing.errors import UserError
 from aligned_probing.fingerprint import fingerprint
+from aligned_probing.storage import digest
 
 Reads = dict[str, str | None]
-LIBRARY = "library "
+LIBRARY, LISTING = "library ", "the list of "
+FILE_NAME = re.compile(r"[\w./-]+\.[a-z]{2,11}")
+DEEPEST = 4  # parts of a path that the code spells out one by one
 INSTALLED = {"site-packages", "dist-packages"}
 SYSTEM = ("/dev", "/proc", "/sys", "/etc", "/run/secrets", "/usr/lib", "/usr/share", "~/.netrc")
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 SAVING = ("write_", "sink_", "save", "to_parquet", "to_feather")
+EVENTS = {"open", "os.rename", "sqlite3.connect", "os.listdir", "os.scandir", "glob.glob/2"}
+EVENTS |= {"pathlib.Path.glob", "pathlib.Path.rglob"}
+LISTERS = ("os", "glob", "pathlib")
 PACKAGE = Path(__file__).parents[1]
 
 _watches: dict[tuple[str, Path], "Watch"] = {}
@@ -39,7 +49,14 @@ def state(name: str) -> str | None:
             return fingerprint(Path(name))
         if name.startswith(LIBRARY):
             return metadata.version(name.removeprefix(LIBRARY))
+        if name.startswith(LISTING):
+            return _listed(name.removeprefix(LISTING))
     return None
+
+
+def _listed(pattern: str) -> str:
+    """Without Python's own files, which come and go."""
+    return digest(sorted(p for p in glob.glob(pattern, recursive=True) if "__pycache__" not in p))
 
 
 def watch_of(module: str, source: Path | None) -> "Watch":
@@ -82,8 +99,9 @@ class Watch:
         finally:
             _active.remove(self)
             self._follow_imports()
-        if self._saves:
-            self.own |= self._named.intersection(self.changed())
+        if self._saves or self._written:  # what it writes may also join a folder that it lists
+            own = self._named.intersection(self.changed())
+            self.own |= {name for name in own if self._saves or name.startswith(LISTING)}
 
     def reads(self) -> Reads:
         scratch = {name for name in self._written if not os.path.exists(name)}
@@ -101,21 +119,37 @@ class Watch:
             if file and name != "__main__" and self._name(Path(file)) in self._seen:
                 del sys.modules[name]
 
-    def notice(self, file: Any, writing: bool) -> None:
+    def notice(self, file: Any, flags: int) -> None:
         path = Path(os.path.abspath(os.fsdecode(file)))
         if not self._is_users(path):
             return
+        writing = bool(flags & WRITING)
         if path.parent.name == "__pycache__":
             if not writing and path.suffix == ".pyc":
                 self._read(Path(source_from_cache(str(path))))
                 # Python trusts a .pyc whose source has the same size and second. Now it compiles.
                 raise FileNotFoundError(path)
+        elif flags & WRITING == os.O_RDWR:  # as "r+", after which it may or may not write
+            self._saves = True
+            self._read(path, opened=False)
+            self._named.add(self._name(path))
         elif writing:
             self._written.add(name := self._name(path))
             if self._seen.pop(name, None):
                 self.own.add(name)
         elif not path.is_dir():
             self._read(path)
+
+    def notice_listing(self, pattern: str, caller: FrameType | None) -> None:
+        """Only the user's own code counts: imports and libraries list folders all the time."""
+        while caller and caller.f_globals.get("__name__", "").partition(".")[0] in LISTERS:
+            caller = caller.f_back
+        file = caller.f_code.co_filename if caller else ""
+        if os.path.isfile(file) and self._is_users(Path(file).absolute()):
+            name = LISTING + self._name(Path(os.path.abspath(pattern)))
+            if name not in self._seen:
+                self._seen[name] = state(name)
+                self._named.add(name)
 
     def _read(self, path: Path, opened: bool = True) -> None:
         if (name := self._name(path)) not in self._seen:
@@ -151,13 +185,17 @@ class Watch:
         except (OSError, SyntaxError, ValueError):
             return
         imported = (s for s in statements if not ast.unparse(s).startswith("if __name__ =="))
-        for node in (node for statement in imported for node in ast.walk(statement)):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                for named in (self.root / node.value, path.parent / node.value):
-                    unwritten = os.path.isfile(named) and self._name(named) not in self._written
-                    if unwritten and self._is_users(named):
-                        self._read(named, opened=False)
-            elif isinstance(node, ast.Attribute):
+        nodes = [node for statement in imported for node in ast.walk(statement)]
+        for start in {self.root, path.parent}:
+            for name in _spelt(nodes, start):
+                named = start / name
+                # A file that is absent may be an optional one.
+                awaited = FILE_NAME.fullmatch(name) and not os.path.exists(named)
+                unwritten = self._name(named) not in self._written
+                if (awaited or os.path.isfile(named)) and unwritten and self._is_users(named):
+                    self._read(named, opened=False)
+        for node in nodes:
+            if isinstance(node, ast.Attribute):
                 self._saves |= node.attr.startswith(SAVING)
             elif isinstance(node, ast.Import):
                 self._imports.update(alias.name for alias in node.names)
@@ -178,6 +216,18 @@ class Watch:
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
 
+def _spelt(nodes: list[ast.AST], start: Path) -> Iterator[str]:
+    """Each string of the code; and each that names a file, behind the folders that it names."""
+    found = (node.value for node in nodes if isinstance(node, ast.Constant))
+    strings = {value for value in found if isinstance(value, str)}
+    yield from strings
+    folders, parts = {""}, {each for each in strings if each.strip("./")}
+    for _ in range(DEEPEST):
+        joined = {os.path.join(folder, each) for folder in folders for each in parts}
+        yield from (path for path in joined if os.path.isfile(start / path))
+        folders = {path for path in joined if os.path.isdir(start / path)}
+
+
 @cache
 def _distributions() -> Any:
     return metadata.packages_distributions()
@@ -188,14 +238,29 @@ def _listen() -> None:
     sys.addaudithook(_hear)
 
 
+def _pattern(event: str, arguments: tuple[Any, ...], caller: FrameType) -> str | None:
+    """For `glob`, which matches the files that the event lists. None within a search by pattern."""
+    given = os.fsdecode(arguments[0] or ".")
+    if event.startswith("glob"):
+        return os.path.join(arguments[2] or "", given)
+    if event.startswith("pathlib"):
+        return os.path.join(glob.escape(given), *["**"] * event.endswith("rglob"), arguments[1])
+    module = caller.f_globals.get("__name__", "").partition(".")[0]
+    searches = module in ("glob", "pathlib") and caller.f_code.co_name != "iterdir"
+    return None if searches else os.path.join(glob.escape(given), "*")
+
+
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _active or event not in ("open", "os.rename", "sqlite3.connect"):
+    if not _active or event not in EVENTS:
         return
     file = arguments[event == "os.rename"]
     if isinstance(file, int) or getattr(_hashing, "now", False):
         return
     _hashing.now = True
     try:
-        _active[-1].notice(file, event != "open" or bool(arguments[2] & WRITING))
+        if event in ("open", "os.rename", "sqlite3.connect"):
+            _active[-1].notice(file, arguments[2] if event == "open" else os.O_WRONLY)
+        elif pattern := _pattern(event, arguments, caller := sys._getframe(1)):
+            _active[-1].notice_listing(pattern, caller)
     finally:
         _hashing.now = False

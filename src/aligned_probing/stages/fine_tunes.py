@@ -20,7 +20,11 @@ from aligned_probing.storage import Record
 from aligned_probing.study import Study
 
 Pair = tuple[str, str]
-SHAPE = ("model_type", "hidden_size", "n_embd", "d_model", "num_hidden_layers", "n_layer")
+# Not the vocabulary's size, since a fine-tune may add tokens.
+SHAPE = (
+    *("model_type", "hidden_size", "n_embd", "d_model", "intermediate_size", "ffn_dim"),
+    *("num_hidden_layers", "n_layer", "num_attention_heads", "n_head", "num_key_value_heads"),
+)
 
 
 class FineTunes:
@@ -93,7 +97,9 @@ def _compared(study: Study) -> Iterator[Pair]:
 
 def _may_round_together(one: Record, other: Record) -> bool:
     stored = {config.get("dtype") or config.get("torch_dtype") for config in (one, other)}
-    return stored != {"bfloat16"} and all(one.get(key) == other.get(key) for key in SHAPE)
+    # A newer `transformers` saves keys that the base's config left to their defaults.
+    given = [key for key in SHAPE if one.get(key) and other.get(key)]
+    return stored != {"bfloat16"} and bool(given) and all(one[key] == other[key] for key in given)
 
 
 def _is_rounded(adapter_config: Path, model: Record) -> bool:

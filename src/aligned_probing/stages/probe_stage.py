@@ -10,7 +10,7 @@ import polars as pl
 from aligned_probing import names, results, storage
 from aligned_probing.analysis.behavior import attributes_of
 from aligned_probing.errors import UserError, nearest
-from aligned_probing.probing import kinds, near_copies, splits
+from aligned_probing.probing import kinds, near_copies, recall, splits
 from aligned_probing.probing.rows import probe_rows, rank_metrics
 from aligned_probing.stages import prompt_column, prompts, scores, states, text_scores
 from aligned_probing.stages.sizes import UNKNOWN_LAYERS, Demand, Size
@@ -170,6 +170,7 @@ class ProbeStage(Stage):
 
         self.model_provenance()  # fail before the work
         prompts = self.prompts()
+        named = "group" in prompts
         if self.group_near_copies:
             prompts = near_copies.grouped(prompts)
         groups = prompts["group"].to_list() if "group" in prompts else None
@@ -180,6 +181,8 @@ class ProbeStage(Stage):
             tables = [self.labels(scenario, prompts) for scenario in scenarios]
             labels = np.hstack([table.to_numpy() for table in tables]).astype(np.float64)
             labels[~features.present] = np.nan
+            if self.group_near_copies:
+                recall.require_none(prompts, labels, named)
             layers, attributes = self.layers(features.last_layer), tables[0].columns
             task = Task(features.read, layers, labels, parts, self.seeds, device, kind=self.kind)
             task.check_labels(attributes * len(scenarios))
