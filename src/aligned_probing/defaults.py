@@ -6,7 +6,6 @@ altogether has nothing to keep.
 """
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from aligned_probing.catalogue import ModelName
@@ -38,7 +37,7 @@ class Defaults:
         self.generation = given.model_copy(update={key: found[key] for key in self.open})
 
     def _kept(self, key: str, model: ModelSpec) -> Any:
-        answers = map(self.memory.recall, _about(key, model.kind, *_names(model)))
+        answers = map(self.memory.recall, _about(key, model.kind, model.name, model.source_name))
         return next((answer for answer in answers if answer is not None), None)
 
     def keep(self, loaded: ModelSpec) -> None:
@@ -49,7 +48,7 @@ class Defaults:
             for model in self.models:
                 for key in self.open:
                     value = getattr(self.generation, key)
-                    remember(self.memory, key, value, model.kind, _names(model))
+                    remember(self.memory, key, value, model.kind, (model.name, model.source_name))
 
 
 def remember(memory: Memory, key: str, value: Any, kind: str, names: Iterable[str]) -> None:
@@ -60,7 +59,3 @@ def remember(memory: Memory, key: str, value: Any, kind: str, names: Iterable[st
 
 def _about(key: str, kind: str, name: str, source: str) -> list[list[str]]:
     return [["default", key, kind, each] for each in (ModelName.parse(name).entry, source)]
-
-
-def _names(model: ModelSpec) -> tuple[str, str]:
-    return model.name, Path(model.source).name if Path(model.source).is_dir() else model.source

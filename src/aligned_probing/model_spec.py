@@ -1,6 +1,7 @@
 """What a model name stands for, and the prompt templates."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aligned_probing.errors import UserError
@@ -52,6 +53,11 @@ class ModelSpec:
     parameters: float | None = None  # in billions, to size cluster jobs
     trust_remote_code: bool = False
     allow_pickle: bool = False
+
+    @property
+    def source_name(self) -> str:
+        """Its hub id, or its folder's name, which stays when the folder is moved."""
+        return Path(self.source).name if Path(self.source).is_dir() else self.source
 
 
 def default_length(chat: bool) -> int:

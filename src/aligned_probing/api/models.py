@@ -13,12 +13,7 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import conversations, devices
-from aligned_probing.api.arguments import (
-    Prompts,
-    checked_config,
-    prompt_list,
-    text_list,
-)
+from aligned_probing.api.arguments import Prompts, checked_config, prompt_list, text_list
 from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
 from aligned_probing.errors import UserError
 from aligned_probing.model_spec import default_length

@@ -32,12 +32,9 @@ def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
     """The model on `device`; by default over all visible cards, or on the CPU if there is none."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     precision = spec.precision
-    if (
-        precision == "auto"
-        and (precision := best_precision(device)) != "float32"
-        and is_small(spec)
-    ):
-        precision = "float32"
+    if precision == "auto":
+        best = best_precision(device)
+        precision = "float32" if best == "float32" or is_small(spec) else best
     dtype = getattr(torch, precision)
     template = spec.template if spec.kind == "instruct" else None
     with _explained(spec):
@@ -67,7 +64,7 @@ def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
     if spec.layers not in (None, layers):
         raise UserError(f"Model '{spec.name}' has {layers} layers. Correct its catalogue entry.")
     model.provenance = {
-        "source": Path(spec.source).name if Path(spec.source).is_dir() else spec.source,
+        "source": spec.source_name,
         "revision": commits(spec),
         "precision": str(dtype).removeprefix("torch.") + (f"+{quantised}" if quantised else ""),
         "layers": layers,

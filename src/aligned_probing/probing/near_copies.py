@@ -66,6 +66,7 @@ def grouped(prompts: pl.DataFrame) -> pl.DataFrame:
 
 
 def whole_texts(prompts: pl.DataFrame) -> pl.Series:
+    """Each prompt's text; for a conversation, that of all its messages."""
     if "messages" not in prompts:
         return prompts["text"]
     texts = [
@@ -104,8 +105,8 @@ def _families(texts: pl.Series, by_parts: bool) -> np.ndarray:
     def pairs(frames: pl.Expr) -> np.ndarray:
         return _close_pairs(_own_words(batches, rows, holders.filter(frames)["run"]), many)
 
-    assembled = _by_rarest_part(batches, holders, many if by_parts else 0)
-    first = _chained(np.vstack([assembled, pairs(pl.col("len") >= many)]), rows, many)
+    assembled = [_by_rarest_part(batches, holders, many)] if by_parts else []
+    first = _chained(np.vstack([*assembled, pairs(pl.col("len") >= many)]), rows, many)
     if most < many:
         return first
     # What was taken for a template may be one prompt in very many wordings, if it is one of many.

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from aligned_probing.analysis.behavior import attributes_of
+from aligned_probing.probing.near_copies import whole_texts
 from aligned_probing.stages import generations, states, text_scores
 from aligned_probing.stages.control import WordCount
 from aligned_probing.stages.probe_stage import Features, PredictingStage, Problem, in_order
-from aligned_probing.stages.prompts import as_given
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.study import Study
@@ -94,10 +94,7 @@ class OfText(WithoutLayers):
             samples = in_order(self.table("generations").filter(sample=0), prompts)
             texts = samples["text"].fill_null("").to_list()
         else:
-            texts = [
-                given if isinstance(given, str) else "\n".join(turn["content"] for turn in given)
-                for given in as_given(prompts)
-            ]
+            texts = whole_texts(prompts).to_list()
         features = getattr(text_baselines, self.function)(texts)
         return Features(lambda _: features, 0, np.array([bool(text) for text in texts]))
 

@@ -22,6 +22,7 @@ from aligned_probing.tokenizer_files import CONFIG
 class Fix(NamedTuple):
     tasks: tuple[str, ...]
     applies: Callable[[Record, ModelSpec], bool]  # to a model with this config.json
+    in_key: bool = True  # False if the store's rows are right, and only files were made wrongly
 
 
 def _of_type(*names: str) -> Callable[[Record, ModelSpec], bool]:
@@ -80,7 +81,7 @@ def _is_refused(config: Record, spec: ModelSpec) -> bool:
     return (masked and not config.get("is_decoder")) or config.get("model_type") in REFUSED
 
 
-def _tokenizer_file(spec: ModelSpec, name: str) -> Path | None:
+def tokenizer_file(spec: ModelSpec, name: str) -> Path | None:
     """Of the tokenizer that the loader takes where the entry names none."""
     if spec.tokenizer:
         return None
@@ -91,7 +92,7 @@ def _tokenizer_file(spec: ModelSpec, name: str) -> Path | None:
 
 
 def _template_file(spec: ModelSpec) -> Path | None:
-    return _tokenizer_file(spec, "chat_template.jinja") or _tokenizer_file(spec, CONFIG)
+    return tokenizer_file(spec, "chat_template.jinja") or tokenizer_file(spec, CONFIG)
 
 
 def _template_misled(config: Record, spec: ModelSpec) -> bool:
@@ -140,9 +141,9 @@ def _has_scaled_fp8(path: Path, written: int) -> bool:
 
 def _puts_space_first(config: Record, spec: ModelSpec) -> bool:
     """As the tokenizers do that come from SentencePiece."""
-    if path := _tokenizer_file(spec, "tokenizer.json"):
+    if path := tokenizer_file(spec, "tokenizer.json"):
         return _holds(path, path.stat().st_mtime_ns, '"Prepend"|"prepend_scheme": ?"[fa]')
-    return bool(_tokenizer_file(spec, "tokenizer.model"))
+    return bool(tokenizer_file(spec, "tokenizer.model"))
 
 
 def _has_misread_marks(config: Record, spec: ModelSpec) -> bool:
@@ -165,7 +166,7 @@ TIED_LAYERS = (
 REFUSED = ("blt", "cpmant", "dory", "hrm_text", "prophetnet", "reformer", "xlm", "xlnet")
 EVERY_TASK = ("generations", "adapter", "states", "fluency")
 LONG_ROPE = "LongRoPE by each text's own length"
-MARKS = "where the thoughts end"  # in no key, as the store keeps a sample whole
+MARKS = "where the thoughts end"
 FIXES = {
     "layers counted from the embeddings": Fix(
         ("states",), _of_type("mamba", "falcon_mamba", "rwkv")
@@ -189,7 +190,7 @@ FIXES = {
     "what the chat template gave the model": Fix(EVERY_TASK, _template_misled),
     "8-bit weights without their scales": Fix(EVERY_TASK, _lost_its_scales),
     "a space before logged generations": Fix(("logged",), _puts_space_first),
-    MARKS: Fix(("logged", "generations"), _has_misread_marks),
+    MARKS: Fix(("logged", "generations"), _has_misread_marks, in_key=False),
 }
 
 

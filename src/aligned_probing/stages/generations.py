@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 import polars as pl
 
@@ -67,7 +66,7 @@ class Sampled(ShardStage):
             log.warning(f"Model '{spec.name}' is a base model, so it gets no system message.")
         provenance = {
             **{key: drew[key] for key in ("revision", "precision", "layers", "parameters")},
-            "source": Path(spec.source).name if Path(spec.source).is_dir() else spec.source,
+            "source": spec.source_name,
             "too_long": len(chosen) - table["prompt_id"].n_unique(),
             "special_tokens": sum(prompting.spelling_special(tokenizer, as_given(chosen))),
             "vocabulary": vocabulary(tokenizer),

@@ -12,7 +12,7 @@ from aligned_probing.errors import UserError, missing_folder
 from aligned_probing.model_spec import SMALL_BILLIONS, ModelSpec
 from aligned_probing.stages import sizes
 from aligned_probing.stages.fine_tunes import FineTunes
-from aligned_probing.stages.fixes import MARKS, fixes_for, model_config
+from aligned_probing.stages.fixes import FIXES, fixes_for, model_config, tokenizer_file
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.thinking import Thinking
 from aligned_probing.storage import Record
@@ -93,8 +93,10 @@ class Model:
 
     def _needs_float32(self) -> bool:
         """Under `auto`, as far as planning can tell."""
-        small = sizes.billions(self.spec) < SMALL_BILLIONS
-        return self.spec.precision == "auto" and (small or bool(self.fine_tunes.at_risk(self.spec)))
+        spec = self.spec
+        return spec.precision == "auto" and bool(
+            sizes.billions(spec) < SMALL_BILLIONS or self.fine_tunes.at_risk(spec)
+        )
 
     def _best_precision(self, device: str) -> str:
         from aligned_probing.models import loading
@@ -123,7 +125,7 @@ class Model:
         key |= self.thinking.key(spec, in_job=device is not None)
         if self.detox:
             key["detox"] = self.detox.weights_mark(written=device is not None)
-        if fixes := [name for name in self.fixes(task) if name != MARKS]:
+        if fixes := [name for name in self.fixes(task) if FIXES[name].in_key]:
             key["fixes"] = fixes
         return key
 
@@ -182,13 +184,10 @@ def require_kind_at_hand(study: Study, name: str) -> None:
     """Planning can tell only of a model that is a folder or downloaded; a job asks again."""
     if (spec := study.model(name)).kind_guessed:
         spec = replace(spec, commits=model_of(study, name).commits())
-        config, commits = tokenizer_files.CONFIG, (spec.commits or "").split("+")
-        own = filter(None, [spec.tokenizer or spec.adapter])
-        found = [
-            sizes.stored_file(part, at or None, config) for part in own for at in (*commits, "")
-        ]
-        found += [] if spec.tokenizer else [sizes.weights_file(spec, config)]
-        tokenizer_files.require_kind(spec, (tokenizer_files.Files.of(p.parent) for p in found if p))
+        config = tokenizer_files.CONFIG
+        lent = sizes.stored_file(spec.tokenizer, None, config) if spec.tokenizer else None
+        if path := lent or tokenizer_file(spec, config):
+            tokenizer_files.require_kind(spec, [tokenizer_files.Files.of(path.parent)])
 
 
 def model_key(
