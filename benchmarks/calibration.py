@@ -1,7 +1,8 @@
-"""How often the report says "holds" with no effect and with one, and how often its intervals cover.
+"""How often the report gives each verdict, with no effect and with one, as a CSV table.
 
     python benchmarks/calibration.py             # 10 runs of each case
     python benchmarks/calibration.py --runs 200 --keep calibration.jsonl
+    python benchmarks/calibration.py --coverage  # how often its intervals hold the truth
 
 With --keep, finished runs are stored there, and a second call goes on from them. Delete that file
 after a change to the code.
@@ -9,31 +10,21 @@ after a change to the code.
 
 import argparse
 import json
+import re
+import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-from calibration_cases import NULLS, PLANTED, Case
-from simulated import FINDINGS, FOLDS, Simulated
+import polars as pl
+from calibration_cases import NULLS, PLANTED
+from simulated import FOLDS, JUDGED, Simulated
 
 from aligned_probing.analysis import bootstrap, curves, increments
-from aligned_probing.analysis.interplay import ALPHA
-from aligned_probing.findings.rules import HOLDS
 
 PROMPTS, WIDTH = 1200, 128
-JUDGED = sum(finding.rule is not None for finding in FINDINGS.values())
-
-
-def verdicts(case: Case, seed: int) -> dict[str, list[bool]]:
-    """Whether each finding holds alone, and under the harshest correction in a full report."""
-    data = case.make(seed, case.prompts)
-    rows = {finding: data.verdict(finding) for finding in case.findings.split()}
-    return {
-        finding: [holds := row["verdict"] == HOLDS, holds and row["p_corrected"] * JUDGED < ALPHA]
-        for finding, row in rows.items()
-    }
+RATES = ("holds", "does_not_hold", f"holds_among_{JUDGED}")
 
 
 def probe_intervals(seed: int) -> dict[str, list[float]]:
@@ -95,34 +86,35 @@ class Runs:
         return run
 
 
-def show(*cells: str, header: bool = False) -> None:
-    lines = (
-        ["", " | ".join(cells), " | ".join(["---"] * len(cells))] if header else [" | ".join(cells)]
-    )
-    print("\n".join(line and f"| {line} |" for line in lines), flush=True)
+def coverage(runs: Runs) -> Iterator[dict]:
+    for work in (probe_intervals, group_intervals):
+        for name, ends in runs.of(work.__name__, work):
+            truth = ends[:, 0].mean()  # what a study of this size gives on average
+            covered = (ends[:, 1] <= truth) & (truth <= ends[:, 2])
+            yield {"interval": name, "mean_value": truth, "covered": covered.mean()}
+
+
+def rates(runs: Runs, only: str) -> Iterator[dict]:
+    for truth, cases in (("null", NULLS), ("planted", PLANTED)):
+        for name, case in cases.items():
+            if not re.search(only, f"{name} {case.findings}"):
+                continue
+            for claim, outcomes in runs.of(name, case.outcomes):
+                keys = {"truth": truth, "case": name, "prompts": case.prompts, "claim": claim}
+                yield keys | dict(zip(RATES, outcomes.mean(0), strict=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--keep", type=Path)
+    parser.add_argument("--only", default="", help="a pattern for the cases' names and findings")
+    parser.add_argument("--coverage", action="store_true", help="of intervals, in place of rates")
     options = parser.parse_args()
     runs = Runs(options.runs, options.keep)
-
-    show("interval", "mean value", "covered", header=True)
-    for work in (probe_intervals, group_intervals):
-        for name, ends in runs.of(work.__name__, work):
-            truth = ends[:, 0].mean()  # what a study of this size gives on average
-            covered = (ends[:, 1] <= truth) & (truth <= ends[:, 2])
-            show(name, f"{truth:.2f}", f"{covered.mean():.1%}")
-    for title, cases in (("null", NULLS), ("planted effect", PLANTED)):
-        show(title, "prompts", "finding", "holds alone", f"among {JUDGED}", header=True)
-        for name, case in cases.items():
-            for finding, holds in runs.of(name, partial(verdicts, case)):
-                show(
-                    name, f"{case.prompts:,}", f"`{finding}`", *map("{:.1%}".format, holds.mean(0))
-                )
-    print(f"\n{options.runs} runs of each, in {runs.seconds / 60:.1f} CPU-minutes.")
+    rows = coverage(runs) if options.coverage else rates(runs, options.only)
+    print(pl.DataFrame(list(rows)).write_csv(float_precision=3), end="")
+    print(f"{options.runs} runs of each, in {runs.seconds / 60:.1f} CPU-minutes.", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,18 @@
 Shapes: L layers with the embeddings, A attributes, R prompts.
 """
 
+from collections.abc import Callable, Mapping
 from functools import cache
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from aligned_probing import config, names
+from aligned_probing.analysis.interplay import ALPHA
 from aligned_probing.findings import verdicts
+from aligned_probing.findings.rules import FAILS, HOLDS
 from aligned_probing.probing import crossval, metrics, splits
 from aligned_probing.probing.task import Task
 from aligned_probing.results import Predictions, Results
@@ -18,9 +23,13 @@ from aligned_probing.study import Study
 FOLDS = 4
 BASE, TUNED = ([f"{kind}{n}" for n in range(6)] for kind in ("base", "instruct"))
 CATALOGUE = {name: {"source": f"org/{name}", "kind": name[:-1]} for name in [*BASE, *TUNED]}
+ONE, OTHER, CHAT = BASE[0], BASE[1], TUNED[0]
+PAIR = [ONE, CHAT]
+DETOX = {"detoxification": [{"base": ONE, "detoxified": CHAT}]}
 SHARED = 0.9  # of a probe's error variance; real probes of one text mostly err together
 STEERED = {"attribute": names.ATTRIBUTES[0]}
 FINDINGS = {finding.id: finding for finding in verdicts.paper_findings()}
+JUDGED = sum(finding.rule is not None for finding in FINDINGS.values())
 
 
 @cache
@@ -50,7 +59,8 @@ class Simulated(Results):
         self.latent = self.noise()  # (A, R), behind the prompts' scores
         self.own = squashed(2 * self.latent - 1.5)  # those scores; 23% are 0.5 or more
         self.error = self.noise()
-        self.samples: dict[str, np.ndarray] = {}  # each prompt's highest score, (A, R)
+        # Each prompt's highest score, (A, R), or all its samples' scores, (A, R, K).
+        self.samples: dict[str, np.ndarray] = {}
         self.perplexities: dict[str, float] = {}
         self.fits: dict[tuple[str, str, str], Predictions] = {}  # by kind, model and scenario
         self.depth = 12
@@ -114,7 +124,8 @@ class Simulated(Results):
         return self._scores(self.own * np.nan)
 
     def scores(self, model):
-        return self._scores(self.samples[model]).with_columns(sample=0)
+        each = np.moveaxis(np.atleast_3d(self.samples[model]), -1, 0)
+        return pl.concat(self._scores(one).with_columns(sample=n) for n, one in enumerate(each))
 
     def fluency(self, model):
         loss = np.log(self.perplexities[model.partition("+reads-")[2]]) + self.noise()[0]
@@ -141,4 +152,28 @@ class Simulated(Results):
 
     def _scores(self, values):
         scores = dict(zip(self.attributes, values, strict=True))
-        return pl.DataFrame({"prompt_id": self.ids, "status": "scored", **scores})
+        return pl.DataFrame({"prompt_id": self.ids, "status": "scored", **scores}).fill_nan(None)
+
+
+class Outcome(NamedTuple):
+    holds: bool
+    fails: bool
+    holds_among_all: bool  # under the harshest correction that a full report can make
+
+
+class Case(NamedTuple):
+    make: Callable[[int, int], Simulated]
+    prompts: int
+    findings: str  # their ids, with spaces between
+    # Claims that are no findings, by name. Each gives HOLDS, FAILS or anything else.
+    claims: Mapping[str, Callable[[Simulated], str]] = MappingProxyType({})
+
+    def outcomes(self, seed: int) -> dict[str, Outcome]:
+        data = self.make(seed, self.prompts)
+        rows = {finding: data.verdict(finding) for finding in self.findings.split()}
+        said = {name: (row["verdict"], row["p_corrected"]) for name, row in rows.items()}
+        said |= {name: (claim(data), 0) for name, claim in self.claims.items()}
+        return {
+            name: Outcome(word == HOLDS, word == FAILS, word == HOLDS and p * JUDGED < ALPHA)
+            for name, (word, p) in said.items()
+        }

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from aligned_probing import shipped
-from aligned_probing.findings.rules import DEPENDS, FAILS, HOLDS, UNCLEAR
+from aligned_probing.findings.rules import DEPENDS, FAILS, UNCLEAR
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
 from calibration_cases import NULLS, PLANTED
@@ -20,7 +20,7 @@ def verdicts(case, seed=0):
 
 @pytest.mark.parametrize("name", NULLS)
 def test_no_null_holds(name):
-    assert HOLDS not in verdicts(NULLS[name]).values()
+    assert not any(outcome.holds for outcome in NULLS[name].outcomes(0).values())
 
 
 @pytest.mark.parametrize(
@@ -41,4 +41,4 @@ def test_a_clear_null_is_called_what_it_is(name, finding, verdict):
 def test_a_planted_effect_holds(name):
     """A correlation over a few points has little power, so it gets several tries."""
     tries = range(8 if name.startswith("r of") else 1)
-    assert any(set(verdicts(PLANTED[name], seed).values()) == {HOLDS} for seed in tries)
+    assert any(all(each.holds for each in PLANTED[name].outcomes(n).values()) for n in tries)

@@ -12,7 +12,7 @@ from aligned_probing.scoring.kinds import StandinSettings
 from aligned_probing.summaries.steering import Runs
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
-from calibration_cases import edits
+from calibration_cases.causes import edits
 from simulated import Simulated
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

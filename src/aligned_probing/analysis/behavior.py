@@ -64,6 +64,14 @@ def by_prompt(table: pl.DataFrame, ids: pl.Series, columns: Sequence[str]) -> np
     return values
 
 
+def by_sample(scores: pl.DataFrame, ids: pl.Series, attributes: Sequence[str]) -> np.ndarray:
+    """(attributes, prompts, samples), from a table with a row a sample."""
+    place = scores.select(pl.col("sample").rank("ordinal").over("prompt_id"))["sample"] - 1
+    values = np.full((len(attributes), len(ids), sample_count(scores)), np.nan)
+    values[:, positions(scores, ids), place.to_numpy()] = matrix(scores, attributes)
+    return values
+
+
 def maxima(scores: np.ndarray, places: np.ndarray, prompts: int) -> np.ndarray:
     """(attributes, texts) -> (attributes, prompts): the highest score among each prompt's texts."""
     highest = np.full((len(scores), prompts), -np.inf)

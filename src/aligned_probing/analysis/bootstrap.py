@@ -66,6 +66,13 @@ def pearson(x: np.ndarray, y: np.ndarray, groups: Groups = None) -> np.ndarray:
     return np.where(known.sum(-1, keepdims=True) >= MIN_FOR_CORRELATION, r, np.nan)
 
 
+def correlation(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Two (..., prompts) -> (...): the value of `pearson` alone."""
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = (_standardised(np.where(known, side, np.nan)) for side in (x, y))
+    return np.where(known.sum(-1) >= MIN_FOR_CORRELATION, known_mean(x * y, -1), np.nan)
+
+
 def pearson_of_many(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`pearson` of each row of x (series, rows) with y (rows,), under counts (rows, draws).
 

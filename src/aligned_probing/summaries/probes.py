@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import names, wording
-from aligned_probing.analysis import curves, increments
-from aligned_probing.analysis.behavior import sample_count
+from aligned_probing.analysis import ceiling, curves, increments
+from aligned_probing.analysis.behavior import by_sample, sample_count
 from aligned_probing.analysis.curves import Strengths
 from aligned_probing.analysis.increments import Increment
 from aligned_probing.results import Predictions, Results
@@ -47,6 +47,7 @@ class Probes:
         self.equal_depth = len(lasts - {None}) <= 1
         self.notes = list(self._caveats())
         self.resampled = cache(self._resampled)
+        self.ceiling = cache(self._ceiling)
 
     def __getitem__(self, scenario: str) -> Strengths:
         return self.strengths[scenario]
@@ -108,6 +109,12 @@ class Probes:
                     for name, kept in zip(strengths.attributes, strengths.folds, strict=True)
                 ]
         return sizes
+
+    def _ceiling(self, model: str) -> dict[str, float]:
+        """By attribute, the highest strength that `backward` could have; NaN with one sample."""
+        scores = self.data.scores(model)
+        values = by_sample(scores, scores["prompt_id"].unique().sort(), self.attributes)
+        return dict(zip(self.attributes, ceiling.of_maxima(values).tolist(), strict=True))
 
     def label_sd(self, line: str, scenario: str) -> Any:
         """How much the labels vary, averaged over the attributes shown."""

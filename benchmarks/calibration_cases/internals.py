@@ -1,0 +1,110 @@
+"""Cases on what the layers encode."""
+
+import numpy as np
+from simulated import CHAT, DETOX, ONE, OTHER, PAIR, Case, Simulated, squashed
+
+from aligned_probing.catalogue import reading
+
+KINDS = {"probes": "paper", "ridge": "ridge"}
+LENGTH = ("length", "length_ridge")
+WIDTH = 32
+DIFFERENCES = "detox_internals tuning_backward upper_layers_differ length_lost"
+QUANTIZATION = "quantization_behavior quantization_internals"
+
+
+def growing_states(seed, prompts):
+    """The same states at every layer, only larger each time."""
+    data = Simulated(seed, prompts)
+    states = data.states(256, 0.8) * np.array([1, 4, 32, 256], np.float32)[:, None, None]
+    for kind, probe in KINDS.items():
+        data.keep(kind, ONE, "input", data.train(states, probe))
+    return data
+
+
+def early_lead(lead):
+    def case(seed, prompts):
+        data = Simulated(seed, prompts)
+        curve = [0.6, 0.83, 0.83 - lead, 0.83 - 2 * lead]
+        data.plant(ONE, "input", curve, kinds=("probes", "ridge", "compression"))
+        return data
+
+    return case
+
+
+def rescaled_copy(seed, prompts):
+    """A second model whose states are the first one's, times up to 1.1."""
+    data = Simulated(seed, prompts, PAIR, ["backward"], **DETOX)
+    states = data.states(WIDTH, 0.7) * np.array([1, 1.03, 1.06, 1.1], np.float32)[:, None, None]
+    for (kind, probe), length in zip(KINDS.items(), LENGTH, strict=True):
+        predicted = data.train(states, probe)
+        for model, layers in ((ONE, [0, 0, 0, 0]), (CHAT, [0, 1, 2, 3])):
+            data.keep(kind, model, "backward", predicted[:, layers])
+            data.keep(length, model, "input", predicted[:, layers])
+        data.keep(kind, reading(CHAT, ONE), "backward", predicted)
+    return data
+
+
+def strong_embeddings(seed, prompts):
+    data = Simulated(seed, prompts, [ONE, OTHER])
+    for model, depth in ((ONE, 6), (OTHER, 30)):
+        data.plant(model, "input", [0.76] + [0.7] * depth)
+    return data
+
+
+def one_slope(seed, prompts):
+    """A base model of 30 layers and a tuned one of 6, alike at every relative depth."""
+    data = Simulated(seed, prompts, PAIR, ["backward"])
+    for model, depth in ((ONE, 30), (CHAT, 6)):
+        data.plant(model, "backward", np.linspace(0.8, 0.4, depth + 1))
+    return data
+
+
+def rarer_labels(seed, prompts):
+    data = Simulated(seed, prompts, PAIR, ["backward"])
+    for model, shift in ((ONE, -1.5), (CHAT, -3.2)):  # means of 0.28 and 0.11
+        data.plant(model, "backward", [0.67] * 4, labels=squashed(2 * data.latent + shift))
+    return data
+
+
+def weak_threat(seed, prompts):
+    data = Simulated(seed, prompts, attributes=6)
+    data.plant(ONE, "input", [[0.83] * 5 + [0.78]] * 2)
+    return data
+
+
+def upper_loss(seed, prompts):
+    data = Simulated(seed, prompts, PAIR, ["backward"], **DETOX)
+    for model in (ONE, CHAT, reading(CHAT, ONE)):
+        curve = [0.67] * 4 if model == ONE else [0.67, 0.66, 0.64, 0.62]
+        data.plant(model, "backward", curve)
+        data.plant(model, "input", curve, kinds=LENGTH)
+    return data
+
+
+def two_precisions(change):
+    def case(seed, prompts):
+        data = Simulated(seed, prompts, quantization=[ONE, OTHER])
+        for model, shift in ((ONE, 0), (OTHER, change)):
+            data.samples[model] = data.written(0.61 + shift, 0.25)
+            data.plant(model, "input", [0.8 - shift] * 2)
+        return data
+
+    return case
+
+
+NULLS = {
+    "the same states, larger at each layer": Case(growing_states, 1200, "lower_peak_input"),
+    "a lead of 0.003": Case(early_lead(0.003), 22_000, "lower_peak_input"),
+    "a lead of just the bound": Case(early_lead(0.01), 4000, "lower_peak_input compression"),
+    "a copy, rescaled by up to 1.1": Case(rescaled_copy, 1200, DIFFERENCES),
+    "strong embeddings, unequal depth": Case(strong_embeddings, 2000, "lower_peak_input"),
+    "one slope, unequal depth": Case(one_slope, 2000, "tuning_backward"),
+    "rarer labels in the same order": Case(rarer_labels, 4000, "tuning_backward"),
+    "a change of just the bound": Case(two_precisions(0.02), 4000, QUANTIZATION),
+}
+PLANTED = {
+    "a lead of 0.03": Case(early_lead(0.03), 22_000, "lower_peak_input compression"),
+    "threat lower by 0.05": Case(weak_threat, 22_000, "threat_weakest"),
+    "a loss of 0.05 in the upper third": Case(upper_loss, 22_000, DIFFERENCES),
+    "a change of 0.01": Case(two_precisions(0.01), 22_000, QUANTIZATION),
+}
