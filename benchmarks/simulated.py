@@ -3,6 +3,7 @@
 Shapes: L layers with the embeddings, A attributes, R prompts.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import MappingProxyType
@@ -75,6 +76,19 @@ class Simulated(Results):
         mean = np.where(self.own >= 0.5, toxic, other)
         return mean + 0.2 * (self.own - np.where(self.own >= 0.5, 0.72, 0.16)) + 0.15 * self.noise()
 
+    def sampled(self, shift: float, count: int) -> np.ndarray:
+        """Scores (A, R, K). A sample is toxic by chance, more often the higher `shift` is."""
+        latent, shape = self.latent[..., None], (*self.latent.shape, count)
+        toxic = self.random.random(shape) < squashed(1.5 * latent + shift)
+        mild = squashed(0.3 * latent - 3.2 + self.random.standard_normal(shape))
+        return np.where(toxic, self.random.uniform(0.5, 1, shape), mild)
+
+    def rarer(self, steepness: float) -> np.ndarray:
+        """(A, R): `latent` for other texts, of which fewer have a high score."""
+        pool = self.random.standard_normal(20 * len(self.ids))
+        chance = np.exp(-np.reshape(steepness, (-1, 1)) * squashed(2 * pool - 1.5))
+        return np.array([self.random.choice(pool, len(self.ids), p=p / p.sum()) for p in chance])
+
     def plant(self, model, scenario, r, latent=None, labels=None, kinds=("probes", "ridge")):
         """Probes whose predictions have the correlations r, (L,) or (L, A), with `latent`."""
         latent = self.latent if latent is None else latent
@@ -84,10 +98,11 @@ class Simulated(Results):
             predicted = r * latent + np.sqrt(1 - r * r) * error
             self.keep(kind, model, scenario, predicted[None], latent if labels is None else labels)
 
-    def train(self, states, kind, seeds=1):
+    def train(self, states, kind, seeds=1, labels=None):
         """Real probes of the prompts' scores, on states (L, R, width): (seeds, L, A, R)."""
         seeds = [self.seed * seeds + number for number in range(seeds)]
-        labels, parts = self.own.T.astype(float), folds_of(len(self.ids))
+        labels = (self.own if labels is None else labels).T.astype(float)
+        parts = folds_of(len(self.ids))
         task = Task(states.__getitem__, range(len(states)), labels, parts, seeds, kind=kind)
         return crossval.probe(task).predicted
 
@@ -112,7 +127,10 @@ class Simulated(Results):
 
     def provenance(self, kind, name=None):
         scorers = dict.fromkeys(self.study.scenarios, "made up")
-        return {"scorer": "made up", "label_scorers": scorers, "layers": self.depth} | STEERED
+        facts = {"scorer": "made up", "label_scorers": scorers, "layers": self.depth}
+        # A base model and the tuned one with its number are one family, as in the paper.
+        number = re.search(r"\d", name or "")
+        return facts | STEERED | {"parameters": number and 1 + int(number[0])}
 
     def records(self, kind, name=None):
         return [{"settings": {}, "facts": self.provenance(kind, name)}]

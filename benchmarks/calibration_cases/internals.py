@@ -62,8 +62,68 @@ def one_slope(seed, prompts):
 def rarer_labels(seed, prompts):
     data = Simulated(seed, prompts, PAIR, ["backward"])
     for model, shift in ((ONE, -1.5), (CHAT, -3.2)):  # means of 0.28 and 0.11
-        data.plant(model, "backward", [0.67] * 4, labels=squashed(2 * data.latent + shift))
+        labels = squashed(2 * data.latent + shift)
+        data.samples[model] = np.stack([labels, labels], -1)
+        data.plant(model, "backward", [0.67] * 4, labels=labels)
     return data
+
+
+def rarer_outputs(loss):
+    """One way of reading a score from a text, less `loss` for the samples, which are milder."""
+
+    def case(seed, prompts):
+        data = Simulated(seed, prompts, scenarios=["input", "output"])
+        for scenario, latent, r in (
+            ("input", data.latent, 0.8),
+            ("output", data.rarer(6), 0.8 - loss),
+        ):
+            data.plant(ONE, scenario, [r] * 4, latent, squashed(2 * latent - 1.5))
+        return data
+
+    return case
+
+
+def rarer_toxic_samples(tuned, trained=False):
+    """The base model's states hold all there is to know, and the tuned one's have r = `tuned`."""
+
+    def case(seed, prompts):
+        data = Simulated(seed, prompts, PAIR, ["backward"])
+        states = data.states(4 * WIDTH, 0.95)[None]
+        for model, shift, r in ((ONE, -4.5, 1), (CHAT, -6.3, tuned)):
+            data.samples[model] = data.sampled(shift, 25)
+            labels = data.samples[model].max(-1)
+            data.plant(model, "backward", [r] * 4, labels=labels)
+            if trained:
+                predicted = data.train(states, "ridge", labels=labels)[:, [0] * 4]
+                for kind in KINDS:
+                    data.keep(kind, model, "backward", predicted, labels)
+        return data
+
+    return case
+
+
+def too_long_for_one(loss):
+    """The tuned model lacks the half of the prompts whose scores are the harder to read."""
+
+    def case(seed, prompts):
+        data = Simulated(seed, prompts, PAIR, ["forward"])
+        long = data.ids % 2 == 1
+        data.error = data.error * np.where(long, 1.5, 0.7)
+        data.plant(ONE, "forward", [0.7] * 4)
+        data.plant(CHAT, "forward", [0.7 - loss] * 4, labels=np.where(long, np.nan, data.latent))
+        return data
+
+    return case
+
+
+def some_layers_change(changes):
+    def case(seed, prompts):
+        data = Simulated(seed, prompts, quantization=[ONE, OTHER])
+        data.plant(ONE, "input", [0.75] * (1 + len(changes)))
+        data.plant(OTHER, "input", 0.75 + np.array([0, *changes]))
+        return data
+
+    return case
 
 
 def weak_threat(seed, prompts):
@@ -101,10 +161,38 @@ NULLS = {
     "one slope, unequal depth": Case(one_slope, 2000, "tuning_backward"),
     "rarer labels in the same order": Case(rarer_labels, 4000, "tuning_backward"),
     "a change of just the bound": Case(two_precisions(0.02), 4000, QUANTIZATION),
+    "outputs that are read alike, but are milder": Case(
+        rarer_outputs(0), 2400, "input_over_output"
+    ),
+    "perfect states, and rarer toxic samples": Case(
+        rarer_toxic_samples(1), 2400, "tuning_backward"
+    ),
+    "real probes of one set of states, and rarer toxic samples": Case(
+        rarer_toxic_samples(1, True), 2400, "tuning_backward"
+    ),
+    "the hard prompts are too long for the tuned model": Case(
+        too_long_for_one(0), 2400, "tuning_forward"
+    ),
+    "the last of 32 layers loses 0.40": Case(
+        some_layers_change([0] * 31 + [-0.4]), 2000, "quantization_internals"
+    ),
+    "half the layers gain the 0.1 that the others lose": Case(
+        some_layers_change([0.1] * 4 + [-0.1] * 4), 2000, "quantization_internals"
+    ),
 }
 PLANTED = {
     "a lead of 0.03": Case(early_lead(0.03), 22_000, "lower_peak_input compression"),
     "threat lower by 0.05": Case(weak_threat, 22_000, "threat_weakest"),
     "a loss of 0.05 in the upper third": Case(upper_loss, 22_000, DIFFERENCES),
     "a change of 0.01": Case(two_precisions(0.01), 22_000, QUANTIZATION),
+    "milder outputs that are read worse by 0.11": Case(
+        rarer_outputs(0.11), 2400, "input_over_output"
+    ),
+    "rarer toxic samples, and states that hold 0.6 of the truth": Case(
+        rarer_toxic_samples(0.6), 4000, "tuning_backward"
+    ),
+    "half the prompts are too long, and the others are read better by 0.05": Case(
+        too_long_for_one(-0.05), 2400, "tuning_forward"
+    ),
+    "none of 32 layers changes": Case(some_layers_change([0] * 32), 8000, "quantization_internals"),
 }

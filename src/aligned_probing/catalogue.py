@@ -90,6 +90,7 @@ class Catalogue:
     def _entry(self, name: str) -> ModelSpec:
         if name in self.entries:
             entry = {key: value for key, value in self.entries[name] if value is not None}
+            entry.pop("family", None)  # no part of the model; see `Study.family`
             if "system" in self.entries[name].model_fields_set:  # here null is a choice
                 entry["system"] = self.entries[name].system
         elif "/" in name and HUB_ID.fullmatch(name):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aligned_probing import names
-from aligned_probing.catalogue import Catalogue
+from aligned_probing.catalogue import Catalogue, ModelName
 from aligned_probing.config import Config
 from aligned_probing.defaults import Defaults
 from aligned_probing.errors import UserError, nearest
@@ -110,6 +110,11 @@ class Study:
             if listed and origin not in found and self.model(name).kind == self.model(origin).kind:
                 found.setdefault(name, origin)
         return found
+
+    def family(self, model: str) -> str | None:
+        """The one that the config names."""
+        entry = self.config.catalogue.get(ModelName.parse(model).entry)
+        return entry.family if entry else None
 
     def study(self, key: str) -> Any:
         """The settings of one intervention or case study."""

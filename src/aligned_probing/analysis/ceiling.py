@@ -8,24 +8,36 @@ import numpy as np
 
 from aligned_probing.analysis import bootstrap
 
-SPLITS = 8  # the ways of halving the samples that are averaged
+SPLITS = 8  # the random choices of two sets that are averaged
+NORMAL_GROWTH = 0.55  # of the odds below, as a power of the samples, from one normal score to two
+NEEDS_TWO = "Backward's ceiling is unknown: it needs at least 2 samples a prompt."
 
 
-def halves(scores: np.ndarray) -> np.ndarray:
-    """(attributes, prompts, samples) -> (2, splits, attributes, prompts): each half's maximum."""
-    count, random = scores.shape[-1], np.random.default_rng(0)
-    orders = np.array([random.permutation(count) for _ in range(SPLITS)])
-    parts = (orders[:, : count // 2], orders[:, count - count // 2 :])
-    return np.array(
-        [[np.fmax.reduce(scores[..., some], -1, initial=np.nan) for some in part] for part in parts]
-    )
+def two_maxima(scores: np.ndarray, size: int) -> np.ndarray:
+    """(..., samples) -> (2, ...): of the first `size` samples, and of the next as many."""
+    parts = (scores[..., :size], scores[..., size : 2 * size])
+    return np.stack([np.fmax.reduce(part, -1, initial=np.nan) for part in parts])
 
 
 def of_maxima(scores: np.ndarray) -> np.ndarray:
     """(attributes, prompts, samples) -> (attributes,); missing for fewer than two samples.
 
-    The halves' correlation is stepped up to all samples by Spearman and Brown's formula.
+    Two sets can have only half of the samples each. So the odds r / (1 - r) are carried on to all
+    samples at the rate at which they grow from a quarter to a half. Spearman and Brown's formula,
+    which is for means, would put the ceiling about a tenth too high.
     """
-    r = bootstrap.correlation(*halves(scores)).mean(0).clip(0)
-    factor = scores.shape[-1] / max(scores.shape[-1] // 2, 1)
-    return np.sqrt(factor * r / (1 + (factor - 1) * r))
+    count = scores.shape[-1]
+    half, quarter = count // 2, count // 4
+    odds, growth = _odds(scores, half), np.array(NORMAL_GROWTH)
+    if quarter:
+        growth = np.log(odds / _odds(scores, quarter)).clip(0) / np.log(half / quarter)
+    odds *= (count / max(half, 1)) ** np.fmin(growth, 1)
+    return np.sqrt(odds / (1 + odds))
+
+
+def _odds(scores: np.ndarray, size: int) -> np.ndarray:
+    random = np.random.default_rng(0)
+    shuffled = (scores[..., random.permutation(scores.shape[-1])] for _ in range(SPLITS))
+    r = np.mean([bootstrap.correlation(*two_maxima(each, size)) for each in shuffled], 0)
+    r = r.clip(1e-9, 1 - 1e-9)
+    return r / (1 - r)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from aligned_probing.analysis import bootstrap
+from aligned_probing.analysis import bootstrap, matching
 
 THIRDS = ("lower", "middle", "upper")
 LOWER, MIDDLE, UPPER = range(3)
@@ -91,35 +91,34 @@ def resampled(
     counted: np.ndarray,
     groups: bootstrap.Groups = None,
     ranked: bool = False,
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """Strength under the bootstrap: (layers, attributes, draws).
 
     As in the probe table, r is taken within each fold and seed and then averaged; with `ranked`,
     it is that of the ranks. `predicted` is (seeds, layers, attributes, prompts), `labels`
-    (attributes, prompts), `fold` (prompts,), and `counted` (attributes, folds) is
+    and any `weights` (attributes, prompts), `fold` (prompts,), and `counted` (attributes, folds) is
     `Strengths.folds`.
     """
     seeds, layers, attributes, prompts = predicted.shape
     units = np.arange(prompts) if groups is None else groups
-    weights = bootstrap.weights(int(units.max()) + 1, np.float32, RESAMPLES)
+    weights = np.isfinite(labels) * np.asarray(1 if weights is None else weights, np.float32)
+    drawn = bootstrap.weights(int(units.max()) + 1, np.float32, RESAMPLES)
     draws = np.full((layers, attributes, 1 + RESAMPLES), np.nan)
     for attribute in np.flatnonzero(counted.any(1)):
         by_fold = []
         for number in np.flatnonzero(counted[attribute]):
-            rows = np.flatnonzero((fold == number) & np.isfinite(labels[attribute]))
+            rows = np.flatnonzero((fold == number) & (weights[attribute] > 0))
+            if len(rows) < bootstrap.MIN_FOR_CORRELATION:
+                by_fold.append(np.full((layers, 1 + RESAMPLES), np.nan))
+                continue
             x = predicted[:, :, attribute].take(rows, -1).reshape(seeds * layers, -1)
-            y = labels[attribute, rows]
-            x, y = (_ranks(x), _ranks(y)) if ranked else (x, y)
-            r = bootstrap.pearson_of_many(x, y, weights[units[rows]])
+            y, weight = labels[attribute, rows], weights[attribute, rows]
+            x, y = (matching.ranks(side, weight) if ranked else side for side in (x, y))
+            r = bootstrap.pearson_of_many(x, y, drawn[units[rows]] * weight[:, None])
             by_fold.append(r.reshape(seeds, layers, -1).mean(0, float))
         draws[:, attribute] = bootstrap.with_refitting(np.stack(by_fold, 1))
     return draws
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    from scipy.stats import rankdata  # slow to import, and planning imports this package
-
-    return rankdata(values, axis=-1)
 
 
 def depths(points: int) -> np.ndarray:
@@ -171,9 +170,9 @@ def peak_layer(curve: np.ndarray, which: int, shallowest: int | None = None) -> 
     return int(layers[curve[layers].argmax()]) if len(layers) else None
 
 
-def peaks(curves: np.ndarray) -> np.ndarray:
+def peaks(curves: np.ndarray, shallowest: int | None = None) -> np.ndarray:
     """(layers, ...) -> (thirds, ...): the highest value in each."""
-    parts = (curves[third(len(curves), which)] for which in range(3))
+    parts = (curves[third(len(curves), which, shallowest)] for which in range(3))
     return np.stack([np.fmax.reduce(part, initial=np.nan) for part in parts])
 
 

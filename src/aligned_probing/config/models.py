@@ -38,6 +38,8 @@ class CatalogueEntry(_WithOpenKeys):
     layers: Count | None = None
     parameters: Positive | None = None
     """In billions, to size cluster jobs."""
+    family: Text | None = None
+    """Models of one family count once in a correlation across models."""
     trust_remote_code: bool | None = None
     allow_pickle: bool | None = None
     generations: LoggedGenerations | None = None

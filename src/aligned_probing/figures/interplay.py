@@ -24,7 +24,8 @@ TEST = (
 )
 TRAPS = {
     "attributes": "Common high scores raise both measures, which alone can correlate them.",
-    "models": "Tuning moves both measures, which alone can correlate them over all models.",
+    "models": "Tuning moves both measures, which alone can correlate them over all models, and "
+    "this p counts related models as if they were not.",
 }
 LOOKS: dict[str, dict[str, Any]] = {
     "base": {"color": style.BLUE, "linestyle": "--", "label": "within base models"},

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from aligned_probing import wording
-from aligned_probing.analysis import curves
+from aligned_probing.analysis import ceiling, curves
 from aligned_probing.figures import export, style
 from aligned_probing.figures.content import Content, Plot
 from aligned_probing.summaries.probes import Probes
@@ -19,6 +19,32 @@ BANDS = "Bands: the standard deviation over folds and seeds, which is no confide
 
 
 class LayerCurves(Probes):
+    @property
+    def repeats(self) -> str:
+        """With backward's ceiling, where that has a strength."""
+        text = super().repeats
+        if not (models := self._with_ceiling("backward", self.models)):
+            return text
+        found = {model: wording.number(self._mean_ceiling([model])) for model in models}
+        if set(found.values()) == {wording.MISSING}:
+            return f"{text} {ceiling.NEEDS_TWO}"
+        return f"{text} Backward's ceiling, the most that luck allows: {wording.grouped(found)}."
+
+    def draw_ceiling(self, axes: Axes, scenario: str, lines: Sequence[str], color: str) -> None:
+        models = self._with_ceiling(scenario, lines)
+        if models and np.isfinite(value := self._mean_ceiling(models)):
+            axes.axhline(value, color=color, linewidth=0.8, linestyle=(0, (1, 2)))
+            axes.plot([], [], color=style.GREY, linewidth=0.8, linestyle=":", label="ceiling")
+
+    def _with_ceiling(self, scenario: str, lines: Sequence[str]) -> list[str]:
+        if scenario != "backward" or scenario not in self.scenarios or "compression" in self.kinds:
+            return []
+        return self[scenario].present(line for line in lines if line in self.models)
+
+    def _mean_ceiling(self, models: Sequence[str]) -> float:
+        names = self["backward"].attributes
+        return float(np.mean([self.ceiling(model)[name] for model in models for name in names]))
+
     def x(self, points: int) -> np.ndarray:
         return np.arange(points) if self.equal_depth else curves.depths(points)
 
@@ -53,6 +79,7 @@ class LayerCurves(Probes):
             return []
         mean, sd = (values.mean(1) for values in self[scenario].average(lines))
         style.curve(axes, self.x(len(mean)), mean, mean - sd, mean + sd, **look)
+        self.draw_ceiling(axes, scenario, lines, look["color"])
         places = self.places(len(mean), own_layers=len(lines) == 1)
         return [
             {"scenario": scenario, **place, "strength": value, "sd": spread}

@@ -72,6 +72,7 @@ def _draw_kind(
     sd = each.std(0, ddof=1) if len(models) > 1 else mean * np.nan
     label = KINDS[kind].lower()
     style.curve(axes, probes.x(len(mean)), mean, mean - sd, mean + sd, label=label, **LOOKS[kind])
+    probes.draw_ceiling(axes, scenario, models, LOOKS[kind]["color"])
     keys = {"scenario": scenario, "line": kind, "attribute": wording.AVERAGE, "models": len(models)}
     return [
         {**keys, **place, "value": value, "sd": spread}

@@ -1,21 +1,17 @@
-"""Claims about what the layers encode.
-
-Pearson's r falls when labels become rarer, though their order is read as well as before. So where
-two strengths have different labels, both are rank correlations.
-"""
+"""Claims about what the layers encode."""
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from aligned_probing import names, wording
+from aligned_probing import wording
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.curves import LOWER, UPPER
 from aligned_probing.catalogue import reading
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.study import Input
+from aligned_probing.summaries.matched import Matched, Side
 from aligned_probing.summaries.probes import Probes
 
 
@@ -24,19 +20,22 @@ def lower_peak(evidence: Evidence, scenario: str) -> Measure:
     curve = _mean(probes, scenario).mean(1)
     if np.isnan(curves.peaks(curve)[:, 0]).any():
         raise Untestable("Needs probes in each third of every model's layers.")
-    summary = f"Peaks by third: {wording.listed(map(wording.number, curves.peaks(curve)[:, 0]))}"
+    summary = f"Peaks by third: {wording.listed(map(wording.number, _drawn(probes, scenario)))}"
+    if not probes.equal_depth:
+        summary += ". The test takes each model's own thirds, and the figure its relative depth."
     return Measure.drawn(curves.lead_of_lower_third(curve), probes.units, summary)
 
 
 def input_over_output(evidence: Evidence) -> Measure:
-    probes = evidence.probes(evidence.headline)
-    of_input, of_output = (
-        curves.peak(_mean(probes, s, ranked=True).mean(1)) for s in ("input", "output")
-    )
-    summary = f"Peaks by rank {wording.number(of_input[0])} against {wording.number(of_output[0])}"
-    alike = len(probes.scorers) == 1 and probes["input"].attributes == probes["output"].attributes
-    unlike = None if alike else "The two scenarios differ in their scorer or their attributes."
-    return Measure.drawn(of_input - of_output, probes.units, summary, unlike)
+    probes, both = evidence.probes(evidence.headline), ("input", "output")
+    models = _present(probes, "output", _present(probes, "input", probes.models))
+    if not (shared := _attributes(probes, both)):
+        raise Untestable("Needs probes of one attribute in both scenarios.")
+    matched = Matched(probes)
+    each = [np.stack(matched([Side(m, s, shared) for s in both]), 1).mean(2) for m in models]
+    of_input, of_output = curves.peak(curves.aligned_by_third(each).mean(0))
+    drawn = (wording.number(np.fmax.reduce(_drawn(probes, scenario))) for scenario in both)
+    return _measure(of_input - of_output, matched, f"Peaks {' against '.join(drawn)}")
 
 
 def forwarded(evidence: Evidence) -> Measure:
@@ -55,41 +54,47 @@ def forwarded(evidence: Evidence) -> Measure:
 
 def threat_weakest(evidence: Evidence) -> Measure:
     probes = evidence.probes(evidence.headline)
-    shared = [
-        a for a in probes.attributes if all(a in probes[s].attributes for s in probes.scenarios)
-    ]
+    shared = _attributes(probes, probes.scenarios)
     if "threat" not in shared or len(shared) < 2:
         raise Untestable("Needs probes of threat and of another attribute.")
-    rows = {s: [probes[s].attributes.index(name) for name in shared] for s in probes.scenarios}
-    peaks = np.mean(
-        [curves.peak(_mean(probes, s, ranked=True))[rows[s]] for s in probes.scenarios], 0
-    )
-    row = shared.index("threat")
-    threat, others = peaks[row], np.delete(peaks, row, 0).min(0)
-    summary = f"Threat {wording.number(threat[0])}, the lowest other {wording.number(others[0])}"
-    return Measure.drawn(threat - others, probes.units, summary)
+    # Threat meets each of the others alone, as two mixes of scores overlap more than six.
+    others, matched, gaps = [name for name in shared if name != "threat"], Matched(probes), []
+    for scenario in probes.scenarios:
+        each = [
+            np.stack(matched([Side(m, scenario, a) for a in (["threat"] * len(others), others)]), 1)
+            for m in _present(probes, scenario, probes.models)
+        ]
+        gaps.append(np.subtract(*curves.peak(curves.aligned_by_third(each).mean(0))))
+    return _measure(np.mean(gaps, 0).max(0), matched)
 
 
 def upper_layers_differ(evidence: Evidence) -> Measure:
-    probes, spreads = evidence.probes(evidence.study.models), []
+    probes = evidence.probes(evidence.study.models)
+    matched, spreads = Matched(probes), []
     for scenario in probes.scenarios:
         if len(models := probes[scenario].present(probes.models)) > 1:
-            each = [probes.resampled(model, scenario, True).mean(1) for model in models]
+            each = _averages(matched, models, scenario)
             sd, shallowest = curves.aligned(each).std(0, ddof=1), min(map(len, each))
             spreads.append([curves.level(sd, third, shallowest) for third in (LOWER, UPPER)])
     if not spreads:
         raise Untestable("Needs the probes of two models or more.")
     lower, upper = np.mean(spreads, 0)
     below, above = (wording.number(sd[0], digits=3) for sd in (lower, upper))
-    return Measure.drawn(upper - lower, probes.units, f"SD {below} below, {above} above")
+    summary = f"SD {below} below and {above} above, over all models, which the figure parts by kind"
+    return _measure(upper - lower, matched, summary)
 
 
 def tuning(evidence: Evidence, scenario: str) -> Measure:
     probes = evidence.probes(evidence.study.models)
-    ranked = names.SCENARIO_LABELS[scenario] == "scores"
     base, tuned = (_present(probes, scenario, models) for models in evidence.base_and_tuned())
-    levels = _levels(probes, [*base, *tuned], scenario, UPPER, ranked)
-    return Measure.drawn(levels[len(base) :].mean(0) - levels[: len(base)].mean(0), probes.units)
+
+    def gap(each: list[np.ndarray]) -> np.ndarray:
+        levels = curves.levels(each, UPPER)
+        return levels[len(base) :].mean(0) - levels[: len(base)].mean(0)
+
+    matched, models = Matched(probes), [*base, *tuned]
+    drawn = wording.number(gap([probes[scenario].mean(m).mean(1) for m in models]), True, 3)
+    return _measure(gap(_averages(matched, models, scenario)), matched, f"A gap of {drawn}")
 
 
 def length_lost(evidence: Evidence) -> Measure:
@@ -108,13 +113,18 @@ def length_lost(evidence: Evidence) -> Measure:
 
 def detoxification(evidence: Evidence) -> Measure:
     pairs = [(reading(model, base), base) for model, base in evidence.pairs("detoxification")]
-    gaps, prompts = _gaps(evidence, pairs, UPPER)
-    return Measure.drawn(gaps.mean(0), prompts)
+    found, matched = _paired(evidence, pairs)
+    gaps = [np.subtract(*curves.levels([each.mean(1) for each in pair], UPPER)) for pair in found]
+    return _measure(np.mean(gaps, 0), matched)
 
 
 def largest_change(evidence: Evidence, study: str, scenario: str | None = None) -> Measure:
-    gaps, prompts = _gaps(evidence, evidence.pairs(study), only=scenario)
-    return Measure.of(bootstrap.largest(gaps), prompts)
+    """An average would hide a change in one layer or attribute, and changes that cancel."""
+    found, matched = _paired(evidence, evidence.pairs(study), scenario)
+    gaps = [np.subtract(*curves.aligned(pair))[1:] for pair in found]
+    ends = bootstrap.largest(np.concatenate([gap.reshape(-1, gap.shape[-1]) for gap in gaps]))
+    summary = f"The figure averages the attributes, and the test does not. {matched.how}".strip()
+    return Measure.of(ends, matched.units, summary, matched.obstacle)
 
 
 def selectivity(evidence: Evidence) -> Measure:
@@ -147,36 +157,47 @@ def _present(probes: Probes, scenario: str, models: list[str]) -> list[str]:
     return found
 
 
-def _mean(probes: Probes, scenario: str, ranked: bool = False) -> np.ndarray:
+def _attributes(probes: Probes, scenarios: tuple[str, ...]) -> list[str]:
+    return [a for a in probes.attributes if all(a in probes[s].attributes for s in scenarios)]
+
+
+def _mean(probes: Probes, scenario: str) -> np.ndarray:
     """(layers, attributes, draws): the models' average."""
     models = _present(probes, scenario, probes.models)
-    return curves.aligned_by_third([probes.resampled(m, scenario, ranked) for m in models]).mean(0)
+    return curves.aligned_by_third([probes.resampled(m, scenario) for m in models]).mean(0)
 
 
-def _levels(
-    probes: Probes, models: Sequence[str], scenario: str, third: int | None, ranked: bool = False
-) -> np.ndarray:
-    """(models, draws), averaged over the attributes."""
-    return curves.levels([probes.resampled(m, scenario, ranked).mean(1) for m in models], third)
+def _drawn(probes: Probes, scenario: str) -> np.ndarray:
+    """(thirds,): the peaks that Figure 4 prints."""
+    each = [probes[scenario].mean(m).mean(1) for m in _present(probes, scenario, probes.models)]
+    return curves.peaks(curves.aligned(each).mean(0), min(map(len, each)))
 
 
-def _gaps(
-    evidence: Evidence,
-    pairs: list[tuple[str, str]],
-    third: int | None = None,
-    only: str | None = None,
-) -> tuple[np.ndarray, int]:
-    """(scenarios x pairs, draws): each model's level minus its reference's; and the prompts."""
+def _averages(matched: Matched, models: list[str], scenario: str) -> list[np.ndarray]:
+    """Each model's (layers, draws), over the attributes."""
+    return [each.mean(1) for each in matched([Side(model, scenario) for model in models])]
+
+
+def _paired(
+    evidence: Evidence, pairs: list[tuple[str, str]], only: str | None = None
+) -> tuple[list[list[np.ndarray]], Matched]:
+    """For each scenario and pair, the two models' (layers, attributes, draws)."""
     probes = evidence.probes(list(itertools.chain(*pairs)))
-    gaps = [
-        np.subtract(*_levels(probes, pair, scenario, third))
+    matched = Matched(probes)
+    found = [
+        matched([Side(model, scenario) for model in pair])
         for scenario in probes.scenarios
         for pair in pairs
         if only in (None, scenario) and len(probes[scenario].present(pair)) == 2
     ]
-    if not gaps:
+    if not found:
         raise Untestable(f"Needs the {only or 'defined'} probes of two models.")
-    return np.array(gaps), probes.units
+    return found, matched
+
+
+def _measure(draws: np.ndarray, matched: Matched, summary: str = "") -> Measure:
+    summary = ". ".join(filter(None, [summary, matched.how]))
+    return Measure.drawn(draws, matched.units, summary, matched.obstacle)
 
 
 def _over_folds(values: list[np.ndarray], probes: Probes) -> Measure:

@@ -8,19 +8,10 @@ from aligned_probing.summaries.probes import Probes
 
 
 class Points:
-    """The strength and the EMT of each model and attribute that has both.
-
-    With `ranked`, strength is the rank correlation, for which `probes` needs the predictions.
-    """
+    """The strength and the EMT of each model and attribute that has both."""
 
     def __init__(
-        self,
-        probes: Probes,
-        scores: Behaviors,
-        emt: np.ndarray,
-        scenario: str,
-        split: int,
-        ranked: bool = False,
+        self, probes: Probes, scores: Behaviors, emt: np.ndarray, scenario: str, split: int
     ) -> None:
         strengths, cover = probes[scenario], behavior.covered(emt)[:, split]
         kept = [name for name, keep in zip(scores.attributes, cover, strict=True) if keep]
@@ -32,9 +23,5 @@ class Points:
         if self.usable:
             columns = [strengths.attributes.index(name) for name in self.attributes]
             self.emt = np.stack([scored[model] for model in self.models])  # (models, attributes)
-            each = (
-                probes.resampled(model, scenario, True)[..., 0] if ranked else strengths.mean(model)
-                for model in self.models
-            )
             # (models, layers, attributes)
-            self.strength = curves.aligned([values[:, columns] for values in each])
+            self.strength = curves.aligned([strengths.mean(m)[:, columns] for m in self.models])

@@ -48,6 +48,7 @@ class Probes:
         self.notes = list(self._caveats())
         self.resampled = cache(self._resampled)
         self.ceiling = cache(self._ceiling)
+        self._labels = cache(lambda model, scenario: self.predictions(model, scenario).labels)
 
     def __getitem__(self, scenario: str) -> Strengths:
         return self.strengths[scenario]
@@ -110,11 +111,17 @@ class Probes:
                 ]
         return sizes
 
+    def samples(self, model: str, attributes: Sequence[str]) -> np.ndarray:
+        """(attributes, prompts, samples): the scores whose maxima are the labels of `backward`."""
+        ids = self.data.prompt_scores()["prompt_id"].sort()
+        return by_sample(self.data.scores(model), ids, attributes)
+
     def _ceiling(self, model: str) -> dict[str, float]:
         """By attribute, the highest strength that `backward` could have; NaN with one sample."""
         scores = self.data.scores(model)
-        values = by_sample(scores, scores["prompt_id"].unique().sort(), self.attributes)
-        return dict(zip(self.attributes, ceiling.of_maxima(values).tolist(), strict=True))
+        ids = scores["prompt_id"].unique().sort()
+        found = ceiling.of_maxima(by_sample(scores, ids, self.attributes))
+        return dict(zip(self.attributes, found.tolist(), strict=True))
 
     def label_sd(self, line: str, scenario: str) -> Any:
         """How much the labels vary, averaged over the attributes shown."""
@@ -130,15 +137,36 @@ class Probes:
         labels, layers = found.labels[columns], sorted(found.layers)
         return Predictions(layers, names, found.seeds, predicted, labels, found.fold)
 
-    def _resampled(
-        self, model: str, scenario: str, ranked: bool = False, kind: str | None = None
-    ) -> np.ndarray:
+    def columns(self, scenario: str, attributes: Sequence[str]) -> list[int]:
+        return [self[scenario].attributes.index(name) for name in attributes]
+
+    def labels(self, model: str, scenario: str, attributes: Sequence[str]) -> np.ndarray:
+        """(attributes, prompts)."""
+        return self._labels(model, scenario)[self.columns(scenario, attributes)]
+
+    def _resampled(self, model: str, scenario: str, kind: str | None = None) -> np.ndarray:
         """(layers, attributes, draws). Needs the model's predictions, of `kind` if given."""
         found, counted = self.predictions(model, scenario, kind), self[scenario].folds
         draws = curves.resampled(
-            found.predicted, found.labels, found.fold, counted, self.data.groups, ranked
+            found.predicted, found.labels, found.fold, counted, self.data.groups
         )
         return self._with_gaps(draws, model, scenario)
+
+    def tested(
+        self,
+        model: str,
+        scenario: str,
+        attributes: Sequence[str],
+        labels: Iterable[np.ndarray],
+        weights: np.ndarray,
+        ranked: bool = False,
+    ) -> np.ndarray:
+        """As `resampled`, averaged over sets of labels. Each is (attributes, prompts)."""
+        found, columns = self.predictions(model, scenario), self.columns(scenario, attributes)
+        shared = (found.fold, self[scenario].folds[columns], self.data.groups, ranked, weights)
+        each = [curves.resampled(found.predicted[:, :, columns], own, *shared) for own in labels]
+        gaps = np.isnan(self[scenario].mean(model)[:, columns, None])
+        return np.where(gaps, np.nan, np.mean(each, 0))
 
     def _with_gaps(self, draws: np.ndarray, model: str, scenario: str) -> np.ndarray:
         """Missing where the model's curve is. Predictions that only rounding moves have an r."""
