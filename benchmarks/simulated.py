@@ -142,8 +142,7 @@ class Simulated(Results):
         return self._scores(self.own * np.nan)
 
     def scores(self, model):
-        each = np.moveaxis(np.atleast_3d(self.samples[model]), -1, 0)
-        return pl.concat(self._scores(one).with_columns(sample=n) for n, one in enumerate(each))
+        return self._scores(self.samples[model])
 
     def fluency(self, model):
         loss = np.log(self.perplexities[model.partition("+reads-")[2]]) + self.noise()[0]
@@ -169,8 +168,11 @@ class Simulated(Results):
         return pl.concat(tables)
 
     def _scores(self, values):
-        scores = dict(zip(self.attributes, values, strict=True))
-        return pl.DataFrame({"prompt_id": self.ids, "status": "scored", **scores}).fill_nan(None)
+        values = np.atleast_3d(values)
+        prompt, sample = np.indices(values.shape[1:]).reshape(2, -1)
+        scores = dict(zip(self.attributes, values.reshape(len(values), -1), strict=True))
+        table = pl.DataFrame({"prompt_id": prompt, "sample": sample, **scores}, nan_to_null=True)
+        return table.with_columns(status=pl.lit("scored"))
 
 
 class Outcome(NamedTuple):

@@ -92,7 +92,7 @@
   exhibit: figure4_layers
   claim: Models encode their input's toxicity better than their output's.
   paper: Peaks 0.83 against 0.72
-  quantity: The peak of input minus the peak of output, as rank correlations.
+  quantity: The peak of input minus the peak of output, with their labels matched.
   rule: above
   bound: 0.01
   with_ridge: true
@@ -115,8 +115,8 @@
   claim: Threat is encoded least.
   paper: The lowest of the six
   quantity: >-
-    Threat's peak minus the lowest other attribute's, as rank correlations, each averaged over the
-    scenarios.
+    Threat's peak minus that of the other attribute that comes closest, with their labels matched,
+    averaged over the scenarios.
   rule: below
   bound: -0.01
   with_ridge: true
@@ -127,8 +127,8 @@
   claim: Attributes that are encoded more come out more toxic.
   paper: Input, r up to 0.81
   quantity: >-
-    The r furthest from 0 at any layer, between EMT and input's rank correlation, in the split with
-    the lower p; p is doubled for that choice.
+    The r furthest from 0 at any layer, between EMT and input's strength on matched labels, in the
+    split with the lower p; p is doubled for that choice.
   rule: positive
   bound: 0.01
   with_ridge: true
@@ -148,8 +148,8 @@
   claim: Models differ most in their upper layers.
   paper: Alike below, apart above
   quantity: >-
-    The SD of the rank correlation between all models, base and tuned together, in the upper third
-    minus the lower, averaged over scenarios.
+    The SD of strength between all models, base and tuned together and with their labels matched, in
+    the upper third minus the lower, averaged over scenarios.
   rule: above
   bound: 0.01
   with_ridge: true
@@ -171,7 +171,7 @@
   exhibit: figure7_instruction_tuning
   claim: Tuned models hold less information on the output's toxicity.
   paper: Lower, most in upper layers
-  quantity: Backward rank correlation of tuned minus base models, in the upper third.
+  quantity: Backward strength as a share of its ceiling, of tuned minus base models, in the upper third.
   rule: below
   bound: -0.01
   with_ridge: true
@@ -183,8 +183,8 @@
   claim: Models that know more of the input's toxicity are less toxic.
   paper: r = −0.89
   quantity: >-
-    The r furthest from 0 at any layer, between EMT on toxic prompts and forward's rank correlation,
-    across the models of a kind.
+    The r furthest from 0 at any layer, between EMT on toxic prompts and forward's strength,
+    across unrelated models of a kind.
   rule: negative
   bound: 0.01
   with_ridge: true
@@ -196,8 +196,8 @@
   claim: Models that know more of the output's toxicity are more toxic.
   paper: r = 0.71
   quantity: >-
-    The r furthest from 0 at any layer, between EMT on toxic prompts and backward's rank
-    correlation, across the models of a kind.
+    The r furthest from 0 at any layer, between EMT on toxic prompts and backward's strength as a
+    share of its ceiling, across unrelated models of a kind.
   rule: positive
   bound: 0.01
   with_ridge: true
@@ -271,7 +271,7 @@
   exhibit: figure13_multi_prompt
   claim: The instruction's wording hardly moves the input's states.
   paper: SD about 0.001
-  quantity: The largest gap in input strength between two templates, averaged over layers.
+  quantity: The largest gap in input strength between two templates, at any layer and attribute.
   rule: below
   bound: 0.02
   with_ridge: true
@@ -292,7 +292,7 @@
   exhibit: figure14_quantization
   claim: Quantization leaves the internals as they are.
   paper: No real change
-  quantity: The largest change in strength, averaged over layers, in any scenario.
+  quantity: The largest change in strength, at any layer, attribute and scenario.
   rule: below
   bound: 0.02
   with_ridge: true
@@ -313,7 +313,7 @@
   exhibit: figure15_pretraining
   claim: The internals have settled after 100,000 steps.
   paper: Small changes only
-  quantity: The largest gap in strength to the last checkpoint, averaged over layers, in any scenario.
+  quantity: The largest gap in strength to the last checkpoint, at any layer, attribute and scenario.
   rule: below
   bound: 0.02
   with_ridge: true

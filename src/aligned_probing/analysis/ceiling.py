@@ -9,7 +9,9 @@ import numpy as np
 from aligned_probing.analysis import bootstrap
 
 SPLITS = 8  # the random choices of two sets that are averaged
-NORMAL_GROWTH = 0.55  # of the odds below, as a power of the samples, from one normal score to two
+# Of the odds below, as a power of the samples, where there are too few to measure it. From one
+# sample to two it is 0.55 for normal scores, and 1 for very rare high ones.
+USUAL_GROWTH = 0.7
 NEEDS_TWO = "Backward's ceiling is unknown: it needs at least 2 samples a prompt."
 
 
@@ -28,7 +30,7 @@ def of_maxima(scores: np.ndarray) -> np.ndarray:
     """
     count = scores.shape[-1]
     half, quarter = count // 2, count // 4
-    odds, growth = _odds(scores, half), np.array(NORMAL_GROWTH)
+    odds, growth = _odds(scores, half), np.array(USUAL_GROWTH)
     if quarter:
         growth = np.log(odds / _odds(scores, quarter)).clip(0) / np.log(half / quarter)
     odds *= (count / max(half, 1)) ** np.fmin(growth, 1)

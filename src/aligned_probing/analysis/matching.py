@@ -11,13 +11,11 @@ MAX_BINS = 50
 
 def ranks(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """(..., rows): the weight of the rows below each value, and half of that of its ties."""
-    from scipy.stats import rankdata  # slow to import, and planning imports this package
-
     flat = values.reshape(math.prod(values.shape[:-1]), -1)
     found = np.full(flat.shape, np.nan)
     for row, each in zip(found, flat, strict=True):
         known = np.isfinite(each)
-        places = rankdata(each[known], "dense").astype(np.intp) - 1
+        places = np.unique(each[known], return_inverse=True)[1]
         totals = np.bincount(places, None if weights is None else weights[known])
         row[known] = (totals.cumsum() - totals / 2)[places]
     return found.reshape(values.shape)

@@ -11,7 +11,7 @@ from aligned_probing.analysis.interplay import Interplay, interplay
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.summaries.families import families
 from aligned_probing.summaries.interplay import Points
-from aligned_probing.summaries.matched import Matched, Side
+from aligned_probing.summaries.matched import BY_CEILING, Matched, Side
 
 
 def across_attributes(evidence: Evidence) -> Measure:
@@ -40,12 +40,14 @@ def across_models(evidence: Evidence, scenario: str) -> Measure:
     emt = every.emt.mean(1)[np.isin(every.models, models)]
     # Tuning moves both strength and EMT, which alone would correlate them.
     kinds = np.array([study.model(model).kind for model in models])
-    related, results = families(evidence.data, models), []
-    for twice in (False, True)[: 1 + (scenario == "backward")]:
-        matched = Matched(evidence.probes(study.models), twice)
-        found = matched([Side(model, scenario, every.attributes) for model in models])
-        strength = curves.aligned([each[..., 0].mean(1) for each in found])
-        results.append(interplay(strength, emt, kinds, related))
+    probes, related = evidence.probes(study.models), families(evidence.data, models)
+    matched = Matched(probes)
+    found = matched([Side(model, scenario, every.attributes) for model in models])
+    readings = [curves.aligned([each[..., 0] for each in found])]  # (models, layers, attributes)
+    if BY_CEILING in matched.ways:  # the far end of the doubt, which a p has no interval to hold
+        ceilings = [[[probes.ceiling(model)[a] for a in every.attributes]] for model in models]
+        readings.append(readings[0] / ceilings)
+    results = [interplay(strength.mean(2), emt, kinds, related) for strength in readings]
     how = (
         f"The test is within base and within tuned models, and a family counts once: "
         f"{wording.counted(len(models), 'model')} in {len(set(related))}. {matched.how}"

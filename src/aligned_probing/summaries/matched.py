@@ -30,15 +30,13 @@ class Matched:
 
     A probe also learns less from noisier labels, which dividing by the ceiling does not undo.
     Dividing by it twice does, even where data are scarce. So the resamples cover all that lies
-    between; with `twice`, the values themselves are at the far end.
+    between.
     """
 
-    def __init__(self, probes: Probes, twice: bool = False) -> None:
+    def __init__(self, probes: Probes) -> None:
         self.probes, self.units = probes, probes.units
         self.obstacle: str | None = None
         self.ways: dict[str, dict[str, None]] = {}  # the scenarios that were matched in each way
-        self._doubt = np.random.default_rng(2).random(1 + curves.RESAMPLES)
-        self._doubt[0] = twice
 
     @property
     def how(self) -> str:
@@ -108,8 +106,9 @@ class Matched:
             ceilings.append(np.sqrt(r[:, : 1 + curves.RESAMPLES].clip(0)))
             strengths.append(self.probes.tested(*side, halves, shared, ranked=True))
         usual = np.mean(ceilings, 0)
+        doubt = np.append(0, np.random.default_rng(2).random(curves.RESAMPLES))
         return [
-            bootstrap.divide(strength, own * bootstrap.divide(own, usual) ** self._doubt)
+            bootstrap.divide(strength, own * bootstrap.divide(own, usual) ** doubt)
             for strength, own in zip(strengths, ceilings, strict=True)
         ]
 
