@@ -23,6 +23,10 @@ class Interplay:
     critical: float | None = None  # 95% of the shuffles peak at or under this |r|
     spread: float | None = None  # the range of the strengths at the peak
 
+    @property
+    def peak_r(self) -> float:
+        return math.nan if self.peak is None else float(self.r[self.peak])
+
 
 def interplay(
     strength: np.ndarray,

@@ -1,6 +1,7 @@
 """Claims about what the layers encode."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from aligned_probing.analysis.curves import LOWER, UPPER
 from aligned_probing.catalogue import reading
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.study import Input
-from aligned_probing.summaries.matched import Matched, Side
+from aligned_probing.summaries.matched import Matched, Side, ends
 from aligned_probing.summaries.probes import Probes
 
 
@@ -122,9 +123,9 @@ def largest_change(evidence: Evidence, study: str, scenario: str | None = None) 
     """An average would hide a change in one layer or attribute, and changes that cancel."""
     found, matched = _paired(evidence, evidence.pairs(study), scenario)
     gaps = [np.subtract(*curves.aligned(pair))[1:] for pair in found]
-    ends = bootstrap.largest(np.concatenate([gap.reshape(-1, gap.shape[-1]) for gap in gaps]))
-    summary = f"The figure averages the attributes, and the test does not. {matched.how}".strip()
-    return Measure.of(ends, matched.units, summary, matched.obstacle)
+    every = np.concatenate([gap.reshape(-1, gap.shape[-1]) for gap in gaps])
+    summary = "The figure averages the attributes, and the test does not"
+    return _measure(every, matched, summary, bootstrap.largest)
 
 
 def selectivity(evidence: Evidence) -> Measure:
@@ -195,9 +196,22 @@ def _paired(
     return found, matched
 
 
-def _measure(draws: np.ndarray, matched: Matched, summary: str = "") -> Measure:
+def _measure(
+    draws: np.ndarray,
+    matched: Matched,
+    summary: str = "",
+    interval: Callable[[np.ndarray], np.ndarray] = bootstrap.interval,
+) -> Measure:
+    found, other = ends(draws, interval)
     summary = ". ".join(filter(None, [summary, matched.how]))
-    return Measure.drawn(draws, matched.units, summary, matched.obstacle)
+    measure = Measure.of(found, matched.units, summary, matched.obstacle)
+    if abs(other - found[0]) > (found[2] - found[1]) / 4:
+        advice = (
+            "The probes learnt from unlike labels, which could alone move the value to "
+            f"{wording.number(other, digits=3)}. More prompts may not settle that."
+        )
+        return replace(measure, advice=advice)
+    return measure
 
 
 def _over_folds(values: list[np.ndarray], probes: Probes) -> Measure:

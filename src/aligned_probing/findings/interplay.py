@@ -11,7 +11,7 @@ from aligned_probing.analysis.interplay import Interplay, interplay
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.summaries.families import families
 from aligned_probing.summaries.interplay import Points
-from aligned_probing.summaries.matched import BY_CEILING, Matched, Side
+from aligned_probing.summaries.matched import VALUES, Matched, Side
 
 
 def across_attributes(evidence: Evidence) -> Measure:
@@ -20,11 +20,11 @@ def across_attributes(evidence: Evidence) -> Measure:
         if not (points := _points(evidence, evidence.headline, "input", split)).usable:
             continue
         sides = ([Side(model, "input", [a]) for a in points.attributes] for model in points.models)
-        strength = curves.aligned([np.hstack(matched(each))[..., 0] for each in sides])
-        result, drawn = (
-            interplay(each.mean(0).T, points.emt.mean(0)) for each in (strength, points.strength)
-        )
-        tested.append(_measure(result, drawn, split, "attribute", matched.how))
+        strength = curves.aligned([np.hstack(matched(each))[..., VALUES] for each in sides])
+        emt = points.emt.mean(0)
+        results = [interplay(reading, emt) for reading in strength.mean(0).T]
+        drawn = interplay(points.strength.mean(0).T, emt)
+        tested.append(_measure(results, drawn, split, "attribute", matched.how))
     if not tested:
         raise Untestable("No prompts with scores, or no probes.")
     best = min(tested, key=lambda measure: measure.p or 2)
@@ -43,21 +43,15 @@ def across_models(evidence: Evidence, scenario: str) -> Measure:
     probes, related = evidence.probes(study.models), families(evidence.data, models)
     matched = Matched(probes)
     found = matched([Side(model, scenario, every.attributes) for model in models])
-    readings = [curves.aligned([each[..., 0] for each in found])]  # (models, layers, attributes)
-    if BY_CEILING in matched.ways:  # the far end of the doubt, which a p has no interval to hold
-        ceilings = [[[probes.ceiling(model)[a] for a in every.attributes]] for model in models]
-        readings.append(readings[0] / ceilings)
-    results = [interplay(strength.mean(2), emt, kinds, related) for strength in readings]
+    strength = curves.aligned([each[..., VALUES].mean(1) for each in found])
+    results = [interplay(reading, emt, kinds, related) for reading in np.moveaxis(strength, -1, 0)]
     how = (
         f"The test is within base and within tuned models, and a family counts once: "
         f"{wording.counted(len(models), 'model')} in {len(set(related))}. {matched.how}"
     )
     drawn = interplay(every.strength.mean(2), every.emt.mean(1))
-    first, last = (_measure(results[end], drawn, TOXIC, "unrelated model", how) for end in (0, -1))
-    agreed = (first.value or 0) * (last.value or 0) > 0
-    p = first.p and (max(first.p, last.p or 1.0) if agreed else 1.0)
-    obstacle = evidence.behavior(study.models).unlike or matched.obstacle
-    return replace(first, p=p, obstacle=obstacle)
+    measure = _measure(results, drawn, TOXIC, "unrelated model", how)
+    return replace(measure, obstacle=evidence.behavior(study.models).unlike or matched.obstacle)
 
 
 def _points(evidence: Evidence, models: list[str], scenario: str, split: int) -> Points:
@@ -67,12 +61,18 @@ def _points(evidence: Evidence, models: list[str], scenario: str, split: int) ->
     return Points(evidence.probes(models), scores, scores.emt(), scenario, split)
 
 
-def _measure(result: Interplay, drawn: Interplay, split: int, points: str, how: str) -> Measure:
-    """`drawn` is the figure's line."""
-    measure = Measure(n=result.n, points=points)
-    if result.peak is None:
+def _measure(
+    readings: list[Interplay], drawn: Interplay, split: int, points: str, how: str
+) -> Measure:
+    """Both readings of `Matched` must show the same. `drawn` is the figure's line."""
+    first, second = readings
+    measure = Measure(n=first.n, points=points)
+    if first.p is None:
         return measure
-    shown = wording.number(None if drawn.peak is None else drawn.r[drawn.peak])
-    summary = f"r = {shown} on {SPLITS[split].replace('_', ' ')} prompts. {how}".strip()
-    r = float(result.r[result.peak])
-    return replace(measure, value=r, p=result.p, summary=summary, spread=result.spread or 0.0)
+    prompts = SPLITS[split].replace("_", " ")
+    summary = f"r = {wording.number(drawn.peak_r)} on {prompts} prompts. {how}".strip()
+    measure = replace(measure, value=first.peak_r, summary=summary, spread=first.spread or 0.0)
+    if second.p is not None and first.peak_r * second.peak_r > 0:
+        return replace(measure, p=max(first.p, second.p))
+    advice = "The probes learnt from unlike labels, which could alone turn its sign."
+    return replace(measure, p=1.0, advice=advice)
