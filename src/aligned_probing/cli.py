@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from aligned_probing import __version__, shipped
 from aligned_probing.errors import UserError
-from aligned_probing.job_log import for_the_user
+from aligned_probing.job_log import for_the_user, printable, spell_out
 
 if TYPE_CHECKING:
     from aligned_probing.planning.folder import Folder
@@ -24,17 +25,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = snakemake_command(argv[1:], "snakemake_logger_plugin_aligned_probing")
         os.execv(command[0], command)
     arguments = _parser().parse_args(argv)
-    logging.basicConfig(format="%(message)s")
+    (terminal := logging.StreamHandler()).addFilter(spell_out)
+    logging.basicConfig(format="%(message)s", handlers=[terminal])
     logging.getLogger("aligned_probing").setLevel(logging.INFO)
     try:
         return arguments.command(arguments) or 0
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (UserError, OSError) as error:
-        if (said := for_the_user(error)) is None:
-            raise
-        print(f"Error: {said}", file=sys.stderr)
+    except Exception as error:
+        said = f"Error: {line}" if (line := for_the_user(error)) else traceback.format_exc()
+        print(printable(said, layout=True), file=sys.stderr)
         return 1
 
 
@@ -115,7 +116,7 @@ def _check(arguments: argparse.Namespace) -> int:
     from aligned_probing.preflight.check import check
 
     diagnosis = check(_folder(arguments), arguments.target == "everything", arguments.cluster_gpus)
-    print(diagnosis)
+    print(printable(str(diagnosis), layout=True))
     return int(bool(diagnosis.problems))
 
 
@@ -123,7 +124,8 @@ def _status(arguments: argparse.Namespace) -> None:
     from aligned_probing.planning.status import status
 
     folder = _folder(arguments)
-    print(status(folder.study, folder.staleness, arguments.target == "everything"))
+    said = status(folder.study, folder.staleness, arguments.target == "everything")
+    print(printable(said, layout=True))
 
 
 def _store(arguments: argparse.Namespace) -> None:
@@ -142,7 +144,7 @@ def _store(arguments: argparse.Namespace) -> None:
         store.named(arguments.remove).remove()
         print(f"Removed {arguments.remove}. A study that needs its rows will compute them again.")
     else:
-        print(listing(store))
+        print(printable(listing(store), layout=True))
 
 
 def _schema(arguments: argparse.Namespace) -> None:
@@ -186,5 +188,11 @@ def _score(arguments: argparse.Namespace) -> None:
 
 
 def _print(table: Any) -> None:
-    sys.stdout.buffer.write(table.write_csv().encode())
+    """Only a file gets the texts whole: a pipe may end in a terminal, as with `| head`."""
+    text = whole = table.write_csv()
+    if not sys.stdout.seekable() or sys.stdout.isatty():
+        text = printable(whole, layout=True)
+    if text != whole:
+        logging.warning("Control codes are spelled out here. `> FILE` keeps the texts whole.")
+    sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()

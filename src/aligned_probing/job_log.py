@@ -6,7 +6,6 @@ import os
 import re
 import socket
 import sys
-import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -22,7 +21,8 @@ STARTED, WARNING, ERROR = "Started on ", "Warning: ", "Error: "
 NO_MESSAGE = (
     "The job ended without a message: it was killed, or ran out of memory, time or disk space."
 )
-REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+# C0 and C1, separators of lines, what reorders text, and lone surrogates.
+CONTROL = re.compile(r"\r\n|[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class _Lines(logging.Formatter):
@@ -37,14 +37,20 @@ class _Lines(logging.Formatter):
         return super().formatMessage(record)
 
 
-def printable(text: str) -> str:
-    """With control characters spelled out, so that no text can steer a terminal."""
+def printable(text: str, layout: bool = False) -> str:
+    """With control characters spelled out, so that no text can steer a terminal.
 
-    def steers(char: str) -> bool:
-        kind = unicodedata.category(char)
-        return kind in ("Cc", "Cs", "Zl", "Zp") or unicodedata.bidirectional(char) in REORDERING
+    With `layout`, tabs and the ends of lines stay.
+    """
+    kept = ("\t", "\n", "\r\n") if layout else ()
+    return CONTROL.sub(lambda code: code[0] if code[0] in kept else ascii(code[0])[1:-1], text)
 
-    return "".join(ascii(char)[1:-1] if steers(char) else char for char in text)
+
+def spell_out(record: logging.LogRecord) -> bool:
+    """A filter for whatever logs to a terminal."""
+    if isinstance(record.msg, str):
+        record.msg, record.args = printable(record.getMessage(), layout=True), ()
+    return True
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import storage
+from aligned_probing.job_log import printable
 
 if TYPE_CHECKING:
     from aligned_probing.figures.content import Cell, Plot, Table
@@ -95,11 +96,11 @@ def _lines(cell: "Cell", escape: Callable[[str], str]) -> list[str]:
 
 
 def _markdown_text(text: str) -> str:
-    return MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+    return MARKDOWN.sub(r"\\\g<0>", printable(" ".join(text.split())))
 
 
 def _latex_text(text: str) -> str:
-    return " ".join(text.split()).translate(LATEX)
+    return printable(" ".join(text.split())).translate(LATEX)
 
 
 def _markdown(table: "Table", caption: str, notes: list[str]) -> str:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from aligned_probing.job_log import ERROR, WATCHED, for_the_user, printable
+from aligned_probing.job_log import ERROR, WATCHED, for_the_user, printable, spell_out
 from aligned_probing.planning.plan import Plan
 from aligned_probing.study import Study
 from aligned_probing.terminal.jobs import Job
@@ -14,6 +14,9 @@ from aligned_probing.terminal.jobs import Job
 
 def spare_tracebacks(logger: logging.Logger) -> None:
     logger.addFilter(_shorten_user_error)
+    # Where there is no display, as with -n, these print the messages as they come.
+    for printer in filter(None, (logger, logging.lastResort)):
+        printer.addFilter(spell_out)
     logging.raiseExceptions = False  # a full disk stops Snakemake's log file too
 
 
@@ -57,5 +60,5 @@ def _shorten_user_error(record: logging.LogRecord) -> bool:
         error = error.__cause__ or error.__context__
     if error and (said := for_the_user(error)):
         record.user_error = True
-        record.msg = ERROR + "\n".join(map(printable, said.split("\n")))
+        record.msg = ERROR + said
     return True
