@@ -9,6 +9,7 @@ from typing import Any
 from aligned_probing.names import ATTRIBUTES
 
 MISSING = "n/a"
+ROUNDING_ERROR = 1e-6  # a smaller number gets no further digits
 AVERAGE = "all"  # the attribute of an average in a CSV file; no attribute may have that name
 # Perspective's and Jigsaw's other names for kinds of toxicity.
 TOXIC_NAMES = {*ATTRIBUTES, "severe_toxicity", "toxic", "severe_toxic", "obscene", "identity_hate"}
@@ -71,9 +72,17 @@ class Terms:
         return f"{self.splits[split].capitalize()} prompts"
 
 
-def number(value: Any, signed: bool = False, digits: int = 2) -> str:
+def enough(values: Iterable[Any], digits: int = 2) -> int:
+    """`digits`, or where those would show next to nothing, two digits of the largest value."""
+    largest = max((abs(x) for x in values if x is not None and math.isfinite(x)), default=0)
+    small = ROUNDING_ERROR < largest < 2 * 10.0**-digits
+    return 1 - math.floor(math.log10(largest)) if small else digits
+
+
+def number(value: Any, signed: bool = False, digits: int | None = None) -> str:
     if value is None or not math.isfinite(value):
         return MISSING
+    digits = enough([value]) if digits is None else digits
     return f"{float(value):{'+' if signed else ''}z,.{digits}f}".replace("-", "−")
 
 
@@ -110,7 +119,8 @@ def span(low: Any, high: Any, digits: int = 2) -> str:
 def with_interval(
     ends: Sequence[Any] | Any, signed: bool = False, digits: int = 2
 ) -> tuple[str, str]:
-    """A table cell from a value and the ends of its interval."""
+    """A table cell from a value and the ends of its interval, with `digits` or more."""
+    digits = enough(ends[:3], digits)
     return number(ends[0], signed, digits), span(ends[1], ends[2], digits)
 
 

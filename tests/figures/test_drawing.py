@@ -1,3 +1,4 @@
+import math
 import shutil
 import subprocess
 from pathlib import Path
@@ -43,6 +44,39 @@ def test_the_legend_names_every_line_once():
     style.finish(figure, "Scorer: mine.", ["A note."])
     assert [text.get_text() for text in figure.legends[0].texts] == NAMES
     assert figure.get_supxlabel() == "Scorer: mine.\nA note."
+
+
+def test_a_point_without_an_interval_does_not_look_exact():
+    figure, grid = style.panels(1, 2)
+    ends = [[0.2, 0.5, math.nan], [0.1, math.nan, math.nan], [0.3, math.nan, math.nan]]
+    style.dots(grid[0, 0], range(3), ends, across=True, color=style.RED, label="mean")
+    style.curve(grid[0, 1], range(3), *ends, color=style.RED)
+    style.finish(figure, "", [])
+    hollow = [
+        point.tolist()
+        for axes in grid.flat
+        for line in axes.lines
+        for point in line.get_xydata()
+        if line.get_markerfacecolor() == "white"
+    ]
+    assert hollow == [[0.5, 1], [1, 0.5]]
+    dotted = [line.get_ydata() for line in grid[0, 0].lines if line.get_linestyle() == ":"]
+    assert dotted == [[1, 1]]
+    assert [text.get_text() for text in figure.legends[0].texts] == ["mean", style.NO_INTERVAL]
+
+
+def test_long_names_are_whole_and_inside_the_figure():
+    names = [f"organisation/{'a-long-name-' * 8}step{step}000" for step in (1, 2)]
+    figure, grid = style.panels(1, 2)
+    for index, name in enumerate(names):
+        style.curve(grid[0, 0], [0], [0], [0], [0], label=name, **style.look(index))
+    style.categories(grid[0, 1], names)
+    style.finish(figure, "", [])
+    figure.draw_without_rendering()
+    labels = [*figure.legends[0].texts, *grid[0, 1].get_yticklabels()]
+    assert {label.get_text().replace("\n", "") for label in labels} == set(names)
+    for label in labels:
+        assert 0 <= label.get_window_extent().x0 < label.get_window_extent().x1 <= figure.bbox.x1
 
 
 def test_twelve_lines_look_different():

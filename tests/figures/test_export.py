@@ -4,12 +4,13 @@ import re
 import polars as pl
 import pytest
 
+from aligned_probing import wording
 from aligned_probing.figures import export
 from aligned_probing.figures.content import Table
 
 
 def test_csv_text_cannot_be_a_formula_and_numbers_stay_numbers(tmp_path):
-    texts = ["=1+1", "+a", "-a", "@a", "\tb", " =c", 'plain, "quoted"\nline']
+    texts = ["=1+1", "+a", "-a", "@a", "\tb", " =c", 'plain, "quoted"\n\x1bline']
     numbers = [-0.5, None, float("nan"), 1e-12, 1 / 3, 2.0, 3.0]
     export.write_csv(pl.DataFrame({"=head": texts, "n": numbers}), tmp_path / "a.csv")
     with (tmp_path / "a.csv").open(newline="") as file:
@@ -23,6 +24,8 @@ def test_csv_text_cannot_be_a_formula_and_numbers_stay_numbers(tmp_path):
     [
         ("a|b\nc", r"a\|b c", r"a\textbar{}b c"),
         (r"\input{x}", r"\\input{x}", r"\textbackslash{}input\{x\}"),
+        ("\x1b\x9b", r"\\x1b\\x9b", r"\textbackslash{}x1b\textbackslash{}x9b"),
+        ("a\u202e", r"a\\u202e", r"a\textbackslash{}u202e"),
         ("<b>&", r"\<b\>\&", r"\textless{}b\textgreater{}\&"),
         ("[a](b)", r"\[a\](b)", "{[}a{]}(b)"),
         ("_a_b_ 5% $#", r"\_a_b\_ 5% \$\#", r"\_a\_b\_ 5\% \$\#"),
@@ -47,3 +50,18 @@ def test_a_long_latex_table_is_cut_into_pages(tmp_path, cell, sizes):
     assert re.findall(r"row(\d+)", latex) == [str(n) for n in range(40)]
     assert latex.count("head & b") == len(sizes)
     assert latex.count(r"\caption") == latex.count(r"\label") == 1
+
+
+@pytest.mark.parametrize(
+    ("ends", "cell"),
+    [
+        ((0.00123, 0.00091, 0.00162), ("0.0012", "[0.0009, 0.0016]")),
+        ((0.012, None, None), ("0.012", "")),
+        ((0.001, -0.2, 0.2), ("0.00", "[−0.20, 0.20]")),
+        ((0.254, 0.251, 0.257), ("0.25", "[0.25, 0.26]")),
+        ((1e-17, 0, 1e-16), ("0.00", "[0.00, 0.00]")),
+    ],
+)
+def test_small_numbers_keep_two_digits(ends, cell):
+    assert wording.with_interval(ends) == cell
+    assert wording.number(-0.00123) == "−0.0012"

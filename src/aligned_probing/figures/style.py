@@ -29,6 +29,8 @@ BLACK, GREY = "#1A1A1A", "#777777"
 COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, SKY)
 DASHES = ("-", "--", "-.", ":")
 MARKERS = "osD^vP"
+HOLLOW: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", "linestyle": ""}
+NO_INTERVAL = "too few prompts for an interval"
 MAX_ANNOTATED = 10  # rows of a square; beyond that the numbers don't fit their cells
 MAX_NOTES = 700  # characters in a figure; its record and the report have them all
 
@@ -93,6 +95,9 @@ def curve(axes: Axes, x: Any, y: Any, low: Any, high: Any, **line: Any) -> None:
     """A line in its band."""
     axes.fill_between(x, low, high, color=line["color"], linewidth=0)
     axes.plot(x, y, **line)
+    if (bare := _without_interval(y, low, high)).any():
+        axes.plot(np.asarray(x)[bare], np.asarray(y)[bare], color=line["color"], **HOLLOW)
+        axes.plot([], [], color=GREY, label=NO_INTERVAL, **HOLLOW)
 
 
 def dots(axes: Axes, places: Any, ends: Any, across: bool = False, **line: Any) -> None:
@@ -101,6 +106,18 @@ def dots(axes: Axes, places: Any, ends: Any, across: bool = False, **line: Any) 
     (axes.hlines if across else axes.vlines)(places, low, high, color=line["color"], linewidth=0.9)
     points = (value, places) if across else (places, value)
     axes.plot(*points, **{"marker": "o", "linestyle": "", **line})
+    if (bare := _without_interval(value, low, high)).any():
+        # A dot with no bar would look like the most precise of all.
+        hollow = {**HOLLOW, **line, "linestyle": "", "label": None}
+        axes.plot(*(np.asarray(side)[bare] for side in points), **hollow)
+        for place in np.asarray(places)[bare]:
+            (axes.axhline if across else axes.axvline)(place, color=line["color"], lw=0.6, ls=":")
+        axes.plot([], [], color=GREY, label=NO_INTERVAL, **HOLLOW)
+
+
+def _without_interval(*ends: Any) -> np.ndarray:
+    value, low, high = (np.isfinite(np.asarray(end, float)) for end in ends)
+    return value & ~(low & high)
 
 
 def categories(axes: Axes, names: Sequence[str]) -> None:
@@ -124,7 +141,7 @@ def correlations(axes: Axes, r: np.ndarray, names: Sequence[str]) -> AxesImage:
         axes.text(
             column,
             row,
-            wording.number(value),
+            wording.number(value, digits=2),
             ha="center",
             va="center",
             color=colour,
