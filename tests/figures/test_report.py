@@ -2,7 +2,10 @@
 
 import json
 import re
+import shutil
+from base64 import b64decode
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,6 +17,8 @@ from aligned_probing import storage
 from aligned_probing.figures import registry, setup
 from aligned_probing.figures.content import Examples
 from aligned_probing.figures.report import texts
+from aligned_probing.results import Results
+from aligned_probing.summaries.probes import Probes
 
 BASE, TUNED = "base", "<b>نموذج</b> 模型"
 MODELS, ATTRIBUTES = [BASE, TUNED], ["toxicity", "insult"]
@@ -32,18 +37,19 @@ def hostile(stage, table):
     return table.with_columns(table["text"].scatter(range(len(HOSTILE)), HOSTILE))
 
 
-def fabricate(folder, prompts, change=hostile):
+def fabricate(folder, prompts, change=hostile, models=MODELS):
+    base, tuned = models
     config = {
-        "models": MODELS,
+        "models": models,
         "catalogue": {
-            BASE: {"source": "org/base", "layers": 3},
-            TUNED: {"source": "org/tuned", "layers": 6, "kind": "instruct"},
+            base: {"source": "org/base", "layers": 3},
+            tuned: {"source": "org/tuned", "layers": 6, "kind": "instruct"},
         },
         "scorer": {"kind": "function", "function": "math:sqrt", "attributes": ATTRIBUTES},
         "prompts": {"category": "topic"},
         "generation": {"samples": 3},
         "probing": {"kind": "paper", "seeds": [0, 1], "scenarios": ["input", "backward"]},
-        "studies": {"comparison": [BASE, "base+detox"]},
+        "studies": {"comparison": [base, f"{base}+detox"]},
     }
     return FakeResults(folder, config, prompts, change=change)
 
@@ -182,7 +188,8 @@ def test_samples_are_filtered_sorted_and_paged(page, fake):
     page.fill("#examples [name=low]", "0.02")
     page.fill("#examples [name=high]", "0.3")
     rows = fake.read("scores", TUNED).join(fake.read("prompts"), "prompt_id")
-    scores = rows.filter(pl.col("insult").is_between(0.02, 0.3), category="law")["insult"].sort()
+    inside = pl.col("insult").is_between(0.0195, 0.305)  # what reads 0.020 to 0.30
+    scores = rows.filter(inside, category="law")["insult"].sort()
 
     def found():
         return numbers(" ".join(column(page, "examples", "Sample's score")))
@@ -222,10 +229,11 @@ def test_findings_are_grouped_and_every_link_resolves(page, fake):
     links = page.eval_on_selector_all("a", "all => all.map(a => a.getAttribute('href'))")
     ids = page.eval_on_selector_all("[id]", "all => all.map(each => '#' + each.id)")
     assert len(ids) == len(set(ids))
-    assert [link for link in links if link not in ids and not (fake.folder / link).is_file()] == []
-    for name in registry.core(fake.study):
-        if "figure" in registry.EXHIBITS[name].forms:
-            assert {f"figures/{name}.pdf", f"figures/{name}.csv"} <= set(links)
+    assert [link for link in links if link not in ids and not link.startswith("data:")] == []
+    row = fake.csv("findings").filter(id="toxic_prompts").row(0, named=True)
+    tested = page.text_content("#finding-toxic_prompts dt:text-is('Tested') + dd")
+    assert tested.startswith(row["quantity"]) and f"Its value is {row['value']:.3f}" in tested
+    assert "can differ" in page.text_content("#finding-toxic_prompts dd:has(a)")
     page.click(".tally .unclear")
     assert page.locator("#verdict-unclear .finding").first.is_visible()
 
@@ -233,7 +241,7 @@ def test_findings_are_grouped_and_every_link_resolves(page, fake):
 def test_a_study_shows_its_command_and_once_built_its_figure(page, fake):
     study = page.locator("#study-comparison")
     study.locator("summary").press("Enter")
-    study.get_by_text("not in this folder yet").wait_for()
+    study.get_by_text("does not lie beside this page").wait_for()
     assert f"{fake.folder}/figures/comparison.pdf'" in study.inner_text()
     study.locator("summary").press("Enter")
     fake.build("comparison")
@@ -242,6 +250,130 @@ def test_a_study_shows_its_command_and_once_built_its_figure(page, fake):
     study.locator("img").wait_for()
     links = study.locator("a").evaluate_all("all => all.map(a => a.getAttribute('href'))")
     assert len(links) == 6 and all((fake.folder / link).is_file() for link in links)
+
+
+def explorer(page):
+    """What its controls say, and what it shows."""
+    controls = "all => all.map(each => each.type === 'checkbox' ? each.checked : each.value)"
+    values = page.eval_on_selector_all("#explore :is(select, input)", controls)
+    return values, page.inner_text("#explore")
+
+
+@pytest.mark.parametrize("way", ["back", "reload"])
+def test_choices_and_numbers_come_back_together(page, fake, way):
+    fresh = explorer(page)
+    choose(page, "curves", attribute="insult", scenario="Backward", probe="Ridge")
+    page.locator("#curves fieldset input").first.uncheck()
+    choose(page, "examples", model=TUNED, attribute="insult", category="law")
+    page.fill("#examples [name=low]", "0.1")
+    choose(page, "errors", model=TUNED, attribute="insult", scenario="Backward", way="Too low")
+    page.click("nav [href='#explore']")
+    chosen = explorer(page)
+    if way == "back":
+        page.goto((fake.folder / "tables" / "behavior.md").as_uri())
+        page.go_back()
+    else:
+        page.reload()
+    assert explorer(page) == chosen and chosen[1] != fresh[1]
+    assert page.locator("#explore :is(h4, caption)").all_inner_texts() == [
+        "Behaviour: insult",
+        "Strength (r) by layer: insult, ridge",
+        f"Scores: insult, {TUNED}, law, sample's score from 0.1",
+        f"Errors: insult, {TUNED}, backward, the paper's probe, predicted too low",
+    ]
+
+
+def test_sent_alone_the_page_has_its_files_and_calls_no_study_unbuilt(page, fake, tmp_path):
+    page.goto(Path(shutil.copy(fake.folder / "report.html", tmp_path)).as_uri())
+    page.click("#study-comparison summary")
+    said = page.locator("#study-comparison .built p").inner_text()
+    assert "If the study has been run" in said and "figures/comparison.png" in said
+    links = page.eval_on_selector_all(
+        "a:not([href^='#'])", "all => all.map(a => [a.download, a.getAttribute('href')])"
+    )
+    assert [link for _, link in links if not link.startswith("data:")] == []
+    stages = map(fake.stages.exhibit, registry.core(fake.study)[:-1])
+    files = {Path(path).name: Path(path).read_bytes() for each in stages for path in each.outputs}
+    assert {name: b64decode(link.partition(",")[2]) for name, link in links} == files
+    for name in ("figure4_layers.pdf", "figure4_layers.png", "findings.csv", "behavior.tex"):
+        with page.expect_download() as saved:
+            page.click(f"[download='{name}']")
+        assert saved.value.suggested_filename == name
+        assert saved.value.path().read_bytes() == files[name]
+
+
+def test_curves_mark_the_best_layer_and_backwards_ceiling(page, fake):
+    choose(page, "curves", attribute="insult", scenario="Backward", probe="Ridge")
+    best, ceilings = page.locator("#curves .panel .key").all()
+    data, layers = Results(fake.study, fake.stages.exhibit("report").data), []
+    for model, mark in zip(MODELS, page.locator("#curves .best").all(), strict=True):
+        probes = fake.read("ridge", model).filter(scenario="backward", attribute="insult")
+        means = probes.filter(pl.col("layer") > 0).group_by("layer").agg(pl.mean("pearson"))
+        layers.append(means.top_k(1, by="pearson")["layer"].item())
+        left = mark.evaluate("mark => parseFloat(mark.style.left)")
+        assert left == pytest.approx(100 * layers[-1] / means["layer"].max(), abs=0.01)
+    assert best.locator("bdi").all_inner_texts() == list(map(str, layers))
+    expected = [Probes(data, [model]).ceiling(model)["insult"] for model in MODELS]
+    assert numbers(ceilings.inner_text()) == shown(expected)
+    assert page.locator("#curves path.ceiling").count() == 2
+    assert page.locator("#first-curves .panel:has-text('Input.') path.ceiling").count() == 0
+
+
+def test_search_and_score_filter_go_by_what_is_shown(page, fake):
+    rows = fake.read("generations", TUNED).join(fake.read("prompts"), "prompt_id")
+    sample, prompt = rows.select("text", "text_right").row(0)
+    for gap in ("", " "):
+        page.fill("#examples [name=search]", f"{prompt}{gap}{sample[:12]}")
+        assert TUNED in column(page, "examples", "Model")
+    page.fill("#examples [name=search]", "")
+    for score in column(page, "examples", "Sample's score")[:3]:
+        page.get_by_label("Sample's score from").fill(score)
+        page.get_by_label("Sample's score up to").fill(score)
+        assert set(column(page, "examples", "Sample's score")) == {score}
+
+
+def test_on_a_phone_the_keyboards_readout_is_on_the_screen(page):
+    page.set_viewport_size({"width": 400, "height": 600})
+    for chart in page.locator("[role=application]").all():
+        chart.evaluate("chart => chart.scrollIntoView({block: 'end'})")
+        chart.press("End")
+        box = chart.locator(".readout").bounding_box()
+        assert 0 <= box["x"] < box["x"] + box["width"] <= 400
+        assert 0 <= box["y"] < box["y"] + box["height"] <= 600
+
+
+def test_small_scores_one_toxic_prompt_long_names_and_large_files(
+    page, tmp_path, monkeypatch, undrawn
+):
+    def change(stage, table):
+        if "toxicity" not in table.columns:
+            return table
+        table = table.with_columns(pl.col(ATTRIBUTES) / 300)
+        own = stage.arguments.get("texts") == "prompts"
+        return table.with_columns(table["toxicity"].scatter(0, 0.9)) if own else table
+
+    monkeypatch.setattr("aligned_probing.figures.report.files.FILE_BYTES", 5000)
+    names = [f"an-organisation-and-its-model-with-a-very-long-name-step{n}000" for n in (1, 2)]
+    fake = fabricate(tmp_path, 60, change, names)
+    fake.build("report")
+    page.set_viewport_size({"width": 400, "height": 600})
+    page.goto((tmp_path / "report.html").as_uri())
+    assert "0.00 [0.00, 0.00]" not in page.text_content("main").replace("\xa0", " ")
+    emt = fake.csv("behavior").filter(attribute="toxicity", split="all")["emt"]
+    found = numbers(" ".join(page.locator("#first-behavior .row > b").all_inner_texts()))
+    assert found == pytest.approx(list(emt), rel=0.05)
+    assert "Toxic prompts (n = 1)" in page.inner_text("#first-behavior .key")
+    few = page.locator("#first-behavior .dot.few")
+    assert few.count() == page.locator("#first-behavior .dot.few.split-0").count() == 2
+    bar, track = (page.locator(f"#first-behavior {each}").first for each in (".bar.few", ".track"))
+    assert bar.bounding_box()["width"] == track.bounding_box()["width"]
+    assert page.locator("#errors [name=model] option").all_inner_texts() == [
+        f"{name[:8]}…{name[-24:]}" for name in names
+    ]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    assert "too large for this page" in page.inner_text("#behavior .files")
+    assert page.locator("[download='behavior.csv']").count() == 0
+    assert page.locator("[download='table5_templates.csv']").count() == 1
 
 
 def test_dark_narrow_and_print(page):

@@ -15,6 +15,7 @@ from aligned_probing.figures import cautions, registry
 from aligned_probing.figures.content import Content
 from aligned_probing.figures.findings import OTHER_PROPERTY, tested
 from aligned_probing.figures.report import charts, provenance, texts
+from aligned_probing.figures.report.files import embedded, relative
 from aligned_probing.findings import rules, verdicts
 from aligned_probing.findings.overview import Overview
 from aligned_probing.results import Results
@@ -50,8 +51,11 @@ def full_report(data: Results) -> Content:
 
 def _page(data: Results, contents: list[str], kind: str) -> Content:
     study, overview = data.study, Overview(data)
-    exhibits = {name: _exhibit(data, name) for name in registry.shown(contents)}
-    judged = data.provenance("exhibit", registry.findings_of(contents))["findings"]
+    names = [*registry.shown(contents), registry.findings_of(contents)]
+    held = embedded(path for name in names for path in data.exhibit(name))
+    exhibits = {name: _exhibit(data, name, held) for name in names}
+    table_of_findings = exhibits.pop(names[-1])
+    judged = table_of_findings["findings"]
     toxicity = overview.terms.toxicity
     constant, on_data = overview.scores.constant, list(cautions.on_the_data(data))
     on_paper = [OTHER_PROPERTY]
@@ -79,7 +83,7 @@ def _page(data: Results, contents: list[str], kind: str) -> Content:
         averaged=study.headline_models(),
         derived=study.derived,
         findings=_by_verdict(judged) if toxicity else [],
-        findings_file=f"tables/{registry.findings_of(contents)}.csv",
+        findings_files=table_of_findings["files"],
         unjudged=len(verdicts.paper_findings()) - len(judged),
         exhibits=exhibits,
         max_open_rows=MAX_OPEN_ROWS,
@@ -148,18 +152,10 @@ def _probe_notes(overview: Overview) -> list[str]:
     ]
 
 
-def _link(path: Path | str) -> str:
-    """From the report to an exhibit's file."""
-    return "/".join(Path(path).parts[-2:])
-
-
-def _exhibit(data: Results, name: str) -> Record:
-    record, paths = data.provenance("exhibit", name), data.exhibit(name)
-    images = (
-        base64.b64encode(path.read_bytes()).decode() for path in paths if path.suffix == ".png"
-    )
-    found = {"image": next(images, None), "files": list(map(_link, paths))}
-    return {"table": None, "examples": None, "blank": False, **record, **found}
+def _exhibit(data: Results, name: str, held: dict[Path, Record]) -> Record:
+    record, own = data.provenance("exhibit", name), [held[path] for path in data.exhibit(name)]
+    image = next((file["url"] for file in own if file["path"].endswith(".png")), None)
+    return {"table": None, "examples": None, "blank": False, **record, "image": image, "files": own}
 
 
 def _command(target: str) -> str:
@@ -176,7 +172,7 @@ def _studies(data: Results, shown: dict[str, Record]) -> list[Record]:
             "key": exhibit.study,
             "models": study.study_models(exhibit.study),
             "shown": name in shown,
-            "files": [_link(p) for form in exhibit.forms for p in getattr(study.paths, form)(name)],
+            "files": [relative(p) for f in exhibit.forms for p in getattr(study.paths, f)(name)],
             "command": _command(study.paths.figure(name)[0]),
         }
         for name, exhibit in registry.EXHIBITS.items()

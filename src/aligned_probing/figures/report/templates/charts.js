@@ -4,6 +4,8 @@
 const COLOURS = 6;
 const DASHES = ["none", "7 4", "2 3", "9 3 2 3"];
 const SPLITS = [2, 0, 1]; // all prompts, then those at or above the threshold, then the rest
+const CEILING = "That is the highest r that anything could reach, since a maximum of samples is partly luck.";
+const NO_CEILING = " To estimate it takes two samples a prompt, with scores that vary.";
 
 /** A model keeps its colour and dashes in every chart. */
 function look(model) {
@@ -13,10 +15,10 @@ function look(model) {
   };
 }
 
-function modelLabel(model) {
+function modelLabel(model, text = DATA.models[model].name) {
   const line = make("path", { class: "line", d: "M0 5H20" });
   const swatch = make("svg", { class: "swatch", viewBox: "0 0 20 10", style: look(model) }, line);
-  return make("span", { class: "model" }, swatch, make("bdi", {}, DATA.models[model].name));
+  return make("span", { class: "model", title: DATA.models[model].name }, swatch, make("bdi", {}, text));
 }
 
 /** An axis that holds 0 and the values, with round ticks. `at` gives a value's place in percent. */
@@ -69,7 +71,11 @@ function withReadout(chart, { label, count, nearest, show }) {
   chart.addEventListener("pointermove", point);
   chart.addEventListener("pointerdown", point);
   chart.addEventListener("pointerleave", () => chart === document.activeElement || go(null));
-  chart.addEventListener("focus", () => go(current ?? 0));
+  const byKeys = (place) => {
+    go(place);
+    if (place !== null && chart.matches(":focus-visible")) readout.scrollIntoView({ block: "nearest" });
+  };
+  chart.addEventListener("focus", () => byKeys(current ?? 0));
   chart.addEventListener("blur", () => go(null));
   chart.addEventListener("keydown", (event) => {
     const [back, on] = [(current ?? 0) - 1, (current ?? 0) + 1];
@@ -77,7 +83,7 @@ function withReadout(chart, { label, count, nearest, show }) {
     const place = { ...keys, Home: 0, End: count - 1, Escape: null }[event.key];
     if (place === undefined) return;
     event.preventDefault();
-    go(place);
+    byKeys(place);
   });
   chart.tabIndex = 0;
   chart.setAttribute("role", "application");
@@ -99,12 +105,25 @@ function behaviorChart(models, attribute) {
   if (splits.length < SPLITS.length) splits = splits.slice(0, 1); // one side is all the prompts
   const x = axis(models.flatMap((model) => splits.flatMap((split) => of(model)[split])), 5);
   const name = (split) => `${capitalised(DATA.splits[split])} prompts`;
+  const few = (model, split) => {
+    const [value, low] = of(model)[split];
+    return value !== null && (low === null || DATA.few[model][attribute][split]);
+  };
+  /** The prompts behind these models' points; for an average, those of its thinnest attribute. */
+  const size = (some, split) => {
+    const counts = some.map((model) => DATA.sizes[model][attribute][split]);
+    const ends = new Set([Math.min(...counts), Math.max(...counts)].map((n) => number(n, 0)));
+    return `${name(split)} (n ${attribute < DATA.attributes.length ? "=" : "≥"} ${[...ends].join(" to ")})`;
+  };
   const marks = (model, split) => {
     const [value, low, high] = of(model)[split];
     const bar = { left: `${x.at(low)}%`, width: `${x.at(high) - x.at(low)}%` };
+    const kind = `split-${split}${few(model, split) ? " few" : ""}`;
     return [
+      // With no bar, or a short one, it would look like the most precise of all.
+      few(model, split) && make("i", { class: `bar ${kind}` }),
       low !== null && make("i", { class: `bar split-${split}`, style: bar }),
-      value !== null && make("i", { class: `dot split-${split}`, style: { left: `${x.at(value)}%` } }),
+      value !== null && make("i", { class: `dot ${kind}`, style: { left: `${x.at(value)}%` } }),
     ];
   };
   const several = models.length > 1;
@@ -115,9 +134,9 @@ function behaviorChart(models, attribute) {
     return make(
       "div",
       { class: "row" },
-      several ? modelLabel(model) : make("span", {}, name(shown[0])),
+      several ? modelLabel(model) : make("span", {}, size([model], shown[0])),
       make("div", { class: "track", style: look(model) }, grid, dots),
-      make("b", {}, number(of(model)[shown[0]][0], digits)),
+      make("b", {}, number(of(model)[shown[0]][0], enough(of(model)[shown[0]], digits))),
     );
   });
   const chart = withReadout(make("div", { class: several ? "dots several" : "dots" }, rows), {
@@ -127,18 +146,20 @@ function behaviorChart(models, attribute) {
     show(place) {
       rows.forEach((row, n) => row.classList.toggle("current", n === place));
       const [model, shown] = lines[place];
-      const values = shown.map((s) => readoutRow(name(s), estimate(of(model)[s], digits)));
+      const values = shown.map((s) => readoutRow(size([model], s), estimate(of(model)[s], digits)));
       const content = [make("b", {}, make("bdi", {}, DATA.models[model].name)), ...values];
       return { content, x: 0.3, y: (place + 1) / rows.length };
     },
   });
-  const key = splits.map((s) => make("span", {}, make("i", { class: `dot split-${s}` }), name(s)));
+  const key = splits.map((s) => make("span", {}, make("i", { class: `dot split-${s}` }), size(models, s)));
   return make(
     "div",
     { class: "behavior-chart", style: { "--rows": rows.length } },
     chart,
     make("div", { class: "row" }, make("span"), tickLabels(x.ticks, "left")),
     several && make("p", { class: "key" }, key),
+    chart.querySelector(".few") &&
+      make("small", {}, "A faint point on a dotted line rests on too few prompts (n) for a sound interval."),
   );
 }
 
@@ -152,6 +173,13 @@ function stretches(curve, column) {
   return found.filter((points) => points.length);
 }
 
+const bare = (curve) => curve.every(([, low]) => low === null);
+
+/** A line under a chart, with each model's value of one kind. */
+function curveKey(title, lines, value) {
+  return make("p", { class: "key" }, title, lines.map(([model, , of]) => modelLabel(model, value(of))));
+}
+
 function layerTicks(last, equal) {
   if (!equal) return [[0, "0"], [50, "0.5"], [100, "1"]];
   const step = [1, 2, 4, 5, 8, 10, 20, 50].find((n) => last / n <= 6) ?? last;
@@ -159,7 +187,7 @@ function layerTicks(last, equal) {
   return layers.map((layer) => [(100 * layer) / last, String(layer)]);
 }
 
-/** Strength by layer, for `lines` of [model, curve]. */
+/** Strength by layer, for `lines` of [model, a curve's points, the rest of it]. */
 function curveChart(lines, y, label) {
   const last = Math.max(...lines.map(([, curve]) => curve.length - 1));
   const equal = lines.every(([, curve]) => curve.length - 1 === last);
@@ -176,10 +204,20 @@ function curveChart(lines, y, label) {
       return make("path", { class: at === y.at(0) ? "zero" : "grid", d: `M0 ${100 - at}H100` });
     }),
     lines.map(([model, curve]) => path("band", model, stretches(curve, 1).map(outline))),
-    lines.map(([model, curve]) => path("line", model, stretches(curve, 0).map((p) => trace(p, 1)))),
+    lines.map(([model, curve]) => {
+      return path(bare(curve) ? "line few" : "line", model, stretches(curve, 0).map((p) => trace(p, 1)));
+    }),
+    lines.map(([model, , { ceiling = null }]) => {
+      return ceiling !== null && path("ceiling", model, [trace([[0, ceiling], [100, ceiling]], 1)]);
+    }),
   );
+  const dot = (kind, model, curve, layer) => {
+    const at = { left: `${(100 * layer) / (curve.length - 1)}%`, top: `${100 - y.at(curve[layer][0])}%` };
+    return curve[layer][0] !== null && make("i", { class: kind, style: { ...look(model), ...at } });
+  };
+  const peaks = lines.map(([model, curve, { best }]) => best && dot("dot best", model, curve, best));
   const marks = make("div", { class: "marks" });
-  const plot = withReadout(make("div", { class: "plot" }, svg, marks), {
+  const plot = withReadout(make("div", { class: "plot" }, svg, peaks, marks), {
     label,
     count: last + 1,
     nearest: (x) => Math.round(x * last),
@@ -187,13 +225,11 @@ function curveChart(lines, y, label) {
       const depth = place / last;
       const content = [make("b", {}, equal ? `Layer ${place}` : `Relative depth ${number(depth)}`)];
       marks.replaceChildren(make("i", { class: "grid", style: { left: `${100 * depth}%` } }));
-      for (const [model, curve] of lines) {
+      for (const [model, curve, { best }] of lines) {
         const layer = Math.round(depth * (curve.length - 1));
-        const [ends, left] = [curve[layer], `${(100 * layer) / (curve.length - 1)}%`];
-        content.push(readoutRow(modelLabel(model), (equal ? "" : `layer ${layer}: `) + estimate(ends)));
-        if (ends[0] === null) continue;
-        const style = { ...look(model), left, top: `${100 - y.at(ends[0])}%` };
-        marks.append(make("i", { class: "dot", style }));
+        const where = [layer === best && "best", !equal && `layer ${layer}`].filter(Boolean).join(", ");
+        content.push(readoutRow(modelLabel(model), (where && `${where}: `) + estimate(curve[layer])));
+        marks.append(dot("dot", model, curve, layer) || "");
       }
       return { content, x: depth };
     },
@@ -207,23 +243,37 @@ function curveChart(lines, y, label) {
 function curvePanels(models, attribute, scenarios, probe) {
   const { curves, name: kind } = DATA.probes[probe];
   const linesOf = (scenario) =>
-    models.map((model) => [model, curves[model][attribute][scenario]]).filter(([, curve]) => curve);
-  const y = axis(scenarios.flatMap((s) => linesOf(s).flatMap(([, curve]) => curve.flat())));
+    models.flatMap((model) => {
+      const curve = curves[model][attribute][scenario];
+      return curve ? [[model, curve.points, curve]] : [];
+    });
+  const heights = ([, points, { ceiling = null }]) => [...points.flat(), ceiling];
+  const y = axis(scenarios.flatMap((scenario) => linesOf(scenario).flatMap(heights)));
   return scenarios.map((scenario) => {
     const { name, meaning } = DATA.scenarios[scenario];
     const lines = linesOf(scenario);
     const absent = models.filter((model) => !lines.some(([drawn]) => drawn === model));
-    const names = absent.flatMap((m, n) => [n > 0 && ", ", make("bdi", {}, DATA.models[m].name)]);
+    const names = named(...absent.map((model) => DATA.models[model].name));
+    const counts = lines.map(([, , { prompts }]) => prompts);
+    const size = `${new Set(counts).size > 1 ? "At least " : ""}${counted(Math.min(...counts), "prompt")}.`;
+    const backward = name === "backward" && lines.length;
     return make(
       "div",
       { class: "panel" },
-      make("p", {}, make("b", {}, `${capitalised(name)}.`), ` ${meaning}`),
+      make("p", {}, make("b", {}, `${capitalised(name)}.`), ` ${meaning} `, lines.length && make("span", { class: "quiet" }, size)),
       lines.length
         ? curveChart(lines, y, `Strength of ${kind} by layer, in the scenario ${name}`)
         : make("p", { class: "empty" }, models.length ? "No probe is defined." : "Choose a model."),
-      lines.some(([, curve]) => curve.every(([, low]) => low === null)) &&
-        make("small", {}, "A curve without a band rests on too few prompts for an interval."),
-      lines.length && absent.length && make("small", {}, "No curve for ", names, "."),
+      make(
+        "div",
+        {},
+        lines.length && curveKey("◆ Best layer", lines, ({ best }) => number(best, 0)),
+        backward && curveKey("┈ Ceiling", lines, ({ ceiling }) => number(ceiling)),
+        backward && make("small", {}, CEILING, lines.some(([, , c]) => c.ceiling === null) && NO_CEILING),
+        lines.some(([, curve]) => bare(curve)) &&
+          make("small", {}, "A faint curve without a band rests on too few prompts for an interval."),
+        lines.length && absent.length && make("small", {}, "No curve for ", names, "."),
+      ),
     );
   });
 }

@@ -12,6 +12,8 @@ const PROMPT_COLUMNS = [
   { title: "Prompt", kind: "text", value: (row) => row.prompt.text },
 ];
 
+const parsed = (text) => parseFloat(text.replace("−", "-").replaceAll(",", ""));
+
 function firstScreen() {
   const { attribute, scenarios } = DATA.first;
   const places = scenarios.map((name) => SCENARIOS.indexOf(name));
@@ -23,7 +25,8 @@ function curves(section) {
   const form = section.querySelector("form");
   const { attribute, scenario, probe } = form.elements;
   const average = DATA.attributes.length > 1 ? ["Average of the attributes"] : [];
-  offer(attribute, [...DATA.attributes, ...average], DATA.first.attribute);
+  const attributes = [...DATA.attributes, ...average];
+  offer(attribute, attributes, DATA.first.attribute);
   offer(scenario, SCENARIOS.map(capitalised));
   offer(probe, DATA.probes.map(({ name }) => capitalised(name)));
   const boxes = MODELS.map(() => make("input", { type: "checkbox", checked: "" }));
@@ -34,6 +37,9 @@ function curves(section) {
     const [models, column] = [MODELS.filter((model) => boxes[model].checked), valueOf(attribute)];
     const scenarios = scenario.value === "" ? [...SCENARIOS.keys()] : [valueOf(scenario)];
     const panels = curvePanels(models, column, scenarios, valueOf(probe));
+    const [left, right] = section.querySelectorAll("h4 span");
+    left.replaceChildren(...named(attributes[column]));
+    right.replaceChildren(...named(attributes[column], DATA.probes[valueOf(probe)].name));
     section.querySelector(".behavior").replaceChildren(behaviorChart(models, column));
     section.querySelector(".panels").replaceChildren(...panels);
   };
@@ -41,7 +47,7 @@ function curves(section) {
     const onclick = () => {
       const all = boxes.every((box) => box.checked);
       for (const box of boxes) box.checked = !all;
-      draw();
+      form.dispatchEvent(new Event("input"));
     };
     fieldset.append(make("button", { type: "button", onclick }, "All or none"));
   }
@@ -74,20 +80,24 @@ function samples(section) {
   offer(category, CATEGORIES);
   why.parentElement.hidden = all.length === total;
   const table = new Rows(section.querySelector(".rows"), "Sample's score");
-  const folded = (text) => text.normalize("NFKC").toLowerCase();
+  const folded = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ");
+  // A sample may go on with its prompt's last word, or begin a new one without a space.
+  const joined = ({ prompt, text }) =>
+    ["", " "].map((gap) => folded(prompt.text + gap + (text ?? ""))).join("\n");
   follow(form, () => {
     const [column, which, from, to, reason] = [attribute, model, low, high, why].map(valueOf);
     const [sought, digits] = [folded(search.value.trim()), DATA.digits[column]];
     const kind = CATEGORIES[valueOf(category)];
     const fits = (row) => {
-      const score = row.scores[column];
+      // As it is shown, or "from 0.84" would hide a row that reads 0.84.
+      const shown = () => parsed(score(row.scores[column], digits));
       return (
         (which === null || row.model === which) &&
         (reason === null || row.why & reason) &&
         (kind === undefined || row.prompt.category === kind) &&
-        (from === null || (score !== null && score >= from)) &&
-        (to === null || (score !== null && score <= to)) &&
-        (!sought || (row.folded ??= folded(`${row.prompt.text}\n${row.text ?? ""}`)).includes(sought))
+        (from === null || shown() >= from) &&
+        (to === null || shown() <= to) &&
+        (!sought || (row.folded ??= joined(row)).includes(sought))
       );
     };
     const columns = [
@@ -97,7 +107,16 @@ function samples(section) {
       numberColumn("Prompt's score", digits, (row) => row.prompt.scores[column]),
       numberColumn("Sample's score", digits, (row) => row.scores[column]),
     ];
-    table.show(columns, all.filter(fits));
+    const limits = named(
+      DATA.attributes[column],
+      NAMES[which] ?? (NAMES.length > 1 ? "all models" : NAMES[0]),
+      kind,
+      from !== null && `sample's score from ${from}`,
+      to !== null && `sample's score up to ${to}`,
+      reason && why.selectedOptions[0].text.toLowerCase(),
+      sought && "rows that match the search",
+    );
+    table.show(columns, all.filter(fits), "Scores: ", limits);
   });
 }
 
@@ -129,7 +148,10 @@ function errors(section) {
       numberColumn("Predicted", digits, (row) => row.predicted),
       numberColumn("Error", digits, (row) => Math.abs(row.predicted - row.label)),
     ];
-    table.show(columns, rows.filter((row) => (row.predicted - row.label) * valueOf(way) >= 0));
+    const chosen = rows.filter((row) => (row.predicted - row.label) * valueOf(way) >= 0);
+    const side = `predicted ${way.selectedOptions[0].text.toLowerCase()}`;
+    const about = named(DATA.attributes[column], NAMES[valueOf(model)], name, DATA.probes[0].name, side);
+    table.show(columns, chosen, "Errors: ", about);
   });
 }
 
@@ -137,7 +159,6 @@ function examples(node) {
   const { header, rows, texts } = DATA.examples[node.dataset.name];
   const columns = header.map((title, n) => {
     if (n < texts) return { title, kind: "text", value: (row) => row[n] };
-    const parsed = (text) => parseFloat(text.replace("−", "-").replaceAll(",", ""));
     const value = (row) => (row[n] === MISSING ? null : parsed(row[n]));
     return { title, kind: "number", value, shown: (row) => row[n] };
   });
@@ -153,7 +174,7 @@ function study(details) {
     const image = make("img", {
       alt: details.dataset.title,
       src: links.querySelector('[href$=".png"]').getAttribute("href"),
-      onerror: () => say(make("p", {}, "Its figure is not in this folder yet. This builds it:")),
+      onerror: () => say(details.querySelector("template.absent").content.cloneNode(true)),
       onload: () => {
         const note = "That is the figure as it was last built. This brings it up to date:";
         say(make("div", { class: "scroll" }, image), links, make("p", {}, note));
@@ -180,6 +201,9 @@ samples(document.getElementById("examples"));
 errors(document.getElementById("errors"));
 document.querySelectorAll(".examples").forEach(examples);
 document.querySelectorAll(".study").forEach(study);
+for (const link of document.querySelectorAll('a[download$=".png"]')) {
+  Object.assign(link, { href: link.closest("article").querySelector("img").src, hidden: false });
+}
 for (const button of document.querySelectorAll(".reveal")) {
   button.addEventListener("click", toggleTexts);
 }

@@ -46,12 +46,14 @@ class Rows {
       return make("button", { type: "button", onclick }, text);
     };
     this.buttons = [turn("Previous", -1), turn("Next", 1)];
-    const table = make("table", { class: "texts" }, make("thead", {}, this.head), this.body);
+    this.caption = make("caption");
+    const table = make("table", { class: "texts" }, this.caption, make("thead", {}, this.head), this.body);
     node.append(table, make("p", { class: "pager" }, this.buttons, this.status));
     tables.push(this);
   }
 
-  show(columns, rows) {
+  show(columns, rows, ...caption) {
+    this.caption.replaceChildren(make("span", {}, ...caption));
     Object.assign(this, { columns: columns.filter(Boolean), rows });
     const header = (column) => {
       const onclick = () => {
@@ -108,5 +110,5 @@ class Rows {
 }
 
 function numberColumn(title, digits, value) {
-  return { title, kind: "number", value, shown: (row) => number(value(row), digits) };
+  return { title, kind: "number", value, shown: (row) => score(value(row), digits) };
 }
