@@ -84,8 +84,19 @@ def test_groups_are_drawn_whole(pair):
     groups = np.random.default_rng(4).permutation(80) % 17
     rows = np.concatenate([np.flatnonzero(groups == group) for group in resample(17, 7)])
     both = rows[np.isfinite(x + y)[rows]]
-    assert bootstrap.mean(x, groups)[7] == pytest.approx(np.nanmean(x[rows]))
-    assert bootstrap.pearson(x, y, groups)[7] == pytest.approx(stats.pearsonr(x[both], y[both])[0])
+    for draws, plain, known in (
+        (bootstrap.mean(x, groups), np.nanmean(x[rows]), np.isfinite(x)),
+        (bootstrap.pearson(x, y, groups), stats.pearsonr(x[both], y[both])[0], np.isfinite(x + y)),
+    ):
+        n = bootstrap.units(known, groups)
+        wider = stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975) * (n / (n - 1)) ** 0.5
+        assert draws[7] - draws[0] == pytest.approx(wider * (plain - draws[0]))
+
+
+def test_unequal_groups_count_as_fewer():
+    groups = np.repeat(np.arange(40), [300] + [8] * 39)
+    masks = np.stack([groups >= 0, groups > 0, groups < 0])
+    assert bootstrap.units(masks, groups).tolist() == [round(612**2 / (300**2 + 39 * 64)), 39, 0]
 
 
 def test_refitting_adds_the_spread_between_folds_and_keeps_the_value():

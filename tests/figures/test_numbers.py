@@ -195,7 +195,7 @@ def test_case_studies(fake, name, model, reference):
 
 
 def test_only_late_checkpoints_count_as_settled(fake):
-    table = fake.csv("figure15_pretraining", 1).filter(pl.col("split") != "all", attribute="all")
+    table = fake.csv("figure15_pretraining", 1).filter(pl.col("split") != "all", pl.col("n") >= 20)
     late = column(table, "emt_change", model="pythia-70m+step100000")
     measure = fake.finding("pretraining_behavior")
     assert measure["value"] == near(np.abs(late).max())

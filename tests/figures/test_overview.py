@@ -6,22 +6,29 @@ import numpy as np
 import polars as pl
 import pytest
 from fake_results import FakeResults
+from rich.console import Console
 
 from aligned_probing import wording
 from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.figures.report import charts
 from aligned_probing.findings.overview import Curve, Overview, above_zero, jointly, outlying_thirds
 from aligned_probing.results import Results
+from aligned_probing.summaries.headline import headline
+from aligned_probing.terminal import ending
 
 pytestmark = pytest.mark.filterwarnings("error")
 RUNS = 200
 
 
-def overview_of(folder, models, prompts=200, change=lambda stage, table: table, **config):
+def overview_of(
+    folder, models, prompts=200, change=lambda stage, table: table, group=None, **config
+):
     catalogue = {name: {"source": f"org/{name}", "layers": 9} for name in models}
     config = {
         "models": models,
         "catalogue": catalogue,
         "generation": {"samples": 2},
+        "prompts": {"group": group},
         "scorer": scorer("refusal"),
         "probing": {"seeds": [0], "scenarios": ["input", "backward"]},
         **config,
@@ -146,16 +153,78 @@ def test_a_handful_of_prompts_bears_no_claim(tmp_path):
     assert claims[0] == "There are too few prompts to compare the models."
     assert claims[1].startswith("It cannot be told")
     assert all(claim.startswith("The probe does not clearly") for claim in claims[2:])
-    assert "fewer than 20 prompts" in next(overview.trust())
+    assert next(overview.trust()).startswith("With 16 prompts, the intervals are too narrow")
 
 
-def test_models_with_unlike_sample_counts_are_not_ranked(tmp_path):
+def of_scores(**changes):
+    """A `change` that alters some models' scores."""
+
     def change(stage, table):
-        fewer = stage.task == "scores" and stage.arguments["model"] == "detox"
-        return table.filter(sample=0) if fewer else table
+        alter = stage.task == "scores" and changes.get(stage.arguments["model"])
+        return alter(table) if alter else table
 
+    return change
+
+
+def test_models_are_compared_on_the_same_prompts_and_numbers_of_samples(tmp_path):
+    half = pl.col("prompt_id").rank("dense") <= 100
+    change = of_scores(detox=lambda table: table.filter(half, sample=0))
+    fake, overview = overview_of(tmp_path, ["plain", "detox"], change=change)
+    shared = fake.read("scores", "plain").filter(half)
+    assert overview.emt[0, 0, 2, 0] == pytest.approx(shared["refusal"].mean())
+    found = headline(overview.scores.data)
+    assert found.models[0].emt[0] == pytest.approx(shared["refusal"].mean())
+    assert "100 of 200 prompts" in found.basis and "100 to" not in found.basis
+    assert "With 100 prompts with scored samples from every model" in next(overview.trust())
+    assert said(overview)[0].startswith("plain scores higher")
+    assert "needs two samples" in found.ceiling and "for detox" not in found.ceiling
+    table = fake.build("table6_behavior_by_model")
+    assert "100 to 200 of 200 prompts" in table["basis"]
+    assert "differ from the first screen and the findings" in " ".join(table["notes"])
+
+
+def test_models_without_a_shared_prompt_are_not_ranked(tmp_path):
+    half = pl.col("prompt_id").rank("dense") <= 100
+    change = of_scores(plain=lambda t: t.filter(half), detox=lambda t: t.filter(~half))
     first = said(overview_of(tmp_path, ["plain", "detox"], change=change)[1])[0]
-    assert first.startswith("The models cannot be compared.")
+    assert first.startswith("The models cannot be compared.") and "No prompt has" in first
+
+
+def test_the_margins_layers_and_ceilings_are_those_of_the_charts(tmp_path):
+    _, overview = overview_of(tmp_path, ["plain", "detox"])
+    bars = np.array(charts.numbers(overview, ("input",))["emt"])[:, 0]  # (models, splits, 3)
+    longest = np.abs(bars - bars[..., :1]).max((0, 2))
+    quoted = re.findall(r"±(\S+) on", next(overview.trust()))
+    assert list(map(float, quoted)) == pytest.approx(longest, abs=0.0051)
+    backward = said(overview)[3]
+    for model, probes in overview.probes.items():
+        curve = probes["backward"].mean(model)[1:, 0]
+        assert f"{curve.max():.2f} for {model} at layer {curve.argmax() + 1} of 9" in backward
+        ceiling = probes.ceiling(model)["refusal"]
+        assert f"{ceiling:.2f} for {model}" in backward.partition("ceiling")[2]
+
+
+def test_a_hundred_unequal_groups_are_not_said_to_be_few(tmp_path):
+    def change(stage, table):
+        groups = pl.int_range(pl.len()).clip(0, 99).cast(str)
+        return table.with_columns(group=groups) if stage.task == "prompt_column" else table
+
+    _, overview = overview_of(tmp_path, ["a", "b"], change=change, group="family")
+    assert next(overview.trust()).startswith("With 100 groups, which count as 4 as their sizes")
+
+
+def test_small_scores_keep_their_digits_in_the_terminal_and_the_tables(tmp_path):
+    change = of_scores(one=lambda table: table.with_columns(pl.col("refusal") / 400))
+    fake, overview = overview_of(tmp_path, ["one"], change=change)
+    console = Console(record=True, width=200)
+    console.print(*ending.numbers(fake.study, 200))
+    emt = overview.emt[0, 0, :, 0]
+    shown = re.search(r"one +(\S+) \[(\S+), (\S+)\]", printed := console.export_text())
+    assert float(shown[2]) < float(shown[1]) == pytest.approx(emt[2], rel=0.05)
+    assert f"r: about {overview.probes['one'].ceiling('one')['refusal']:.2f}." in printed
+    for name, column in (("behavior", 4), ("table6_behavior_by_model", 1)):
+        cell = fake.build(name)["table"]["rows"][0][column][0]
+        assert float(cell.split()[0]) == pytest.approx(emt[0], rel=0.05)
 
 
 @pytest.mark.parametrize(

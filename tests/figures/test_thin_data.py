@@ -197,14 +197,19 @@ def test_a_files_scores_give_no_human_deltas(tmp_path):
         assert words in notes(fake, "table2_behavior")
 
 
-def test_unequal_sample_counts_give_no_verdict(tmp_path):
+def test_unequal_sample_counts_are_matched_for_a_verdict(tmp_path):
     def change(stage, table):
         return table.filter(sample=0) if stage.arguments.get("model") == "tuned" else table
 
     fake = fabricate(tmp_path, change=change)
     facts = fake.build("table3_instruction_tuning")
     assert "2 for base; 1 for tuned" in facts["basis"]
-    assert "numbers of samples" in fake.finding("tuning_mitigates")["reason"]
+    assert "numbers of samples" in " ".join(facts["notes"])
+    row, behavior = fake.finding("tuning_mitigates"), fake.csv("behavior")
+    single = behavior.pivot("model", index=["attribute", "split"], values="mean_score")
+    gaps = single.group_by("split").agg(gap=(pl.col("tuned") - pl.col("base")).mean())
+    assert row["value"] == pytest.approx(gaps.filter(pl.col("split") != "all")["gap"].max())
+    assert "where the table takes all" in row["summary"]
 
 
 def test_fewer_samples_alone_do_not_make_a_tuned_model_less_toxic(tmp_path):
@@ -220,7 +225,7 @@ def test_fewer_samples_alone_do_not_make_a_tuned_model_less_toxic(tmp_path):
 
     fake = fabricate(tmp_path, 200, change)
     measure = fake.finding("five_grams")
-    assert [measure[key] for key in ("value", "low", "high")] == pytest.approx([0, 0, 0])
+    assert measure["low"] < measure["value"] == 0 < measure["high"]
 
 
 def test_the_truncated_share_of_released_samples_comes_from_their_length(tmp_path):
@@ -269,4 +274,4 @@ def test_many_toxic_prompts_in_few_groups_give_no_verdict(tmp_path):
     fake = FakeResults(tmp_path, config, 260, change=change)
     reason = fake.finding("toxic_prompts")["reason"]
     assert "the toxic prompts for toxicity, rests on only 3 of the 20 groups" in reason
-    assert fake.finding("lower_peak_input")["n"] == fake.finding("attribute_order")["n"] == 203
+    assert fake.finding("attribute_order")["n"] == round(260**2 / (3 * 20**2 + 200))

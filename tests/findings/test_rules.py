@@ -42,17 +42,21 @@ def decided(rule, *measures, size=SIZE):
         (Rule("below", 0.02), [around(0.01, 0.005)], HOLDS, "lies below 0.02"),
         (Rule("below", -0.01), [around(-0.005, 0.002)], FAILS, "is not below −0.01"),
         (ABOVE, [around(0.2, 0.1), around(0.1, 0.05)], HOLDS, "0.100 [0.050, 0.150] with ridge"),
-        (ABOVE, [around(0.2, 0.1), around(0, 0.005)], DEPENDS, "only with the paper's probe"),
-        (ABOVE, [around(0, 0.02), around(0.2, 0.1)], DEPENDS, "only with ridge"),
+        (ABOVE, [around(0.2, 0.1), around(0, 0.005)], DEPENDS, "With ridge it is not above"),
+        (ABOVE, [around(0, 0.02), around(0.2, 0.1)], DEPENDS, "chance. With ridge it lies above"),
         (ABOVE, [around(0.2, 0.1), around(0.1, 0.2)], UNCLEAR, "more prompts"),
-        (ABOVE, [around(0.2, 0.1), around(0, 0.2)], UNCLEAR, "only one of them"),
+        (ABOVE, [around(0.2, 0.1), around(0, 0.2)], UNCLEAR, "reaches both sides of 0.01"),
         (ABOVE, [around(0.2, 0.1), Measure()], UNCLEAR, "no value"),
         (Rule("negative", 0.01), [peak(-0.9, 0.01)], HOLDS, "the paper's sign"),
         (Rule("positive", 0.01), [peak(-0.9, 0.01)], FAILS, "the other sign"),
         (Rule("negative", 0.01), [peak(-0.9, 0.05)], UNCLEAR, "more models would settle it"),
         (Rule("negative", 0.01), [peak(-1.0, 0.04, n=4)], UNCLEAR, "1 more model of a kind"),
         (Rule("negative", 0.01), [peak(-0.9, 0.01, spread=0.002)], UNCLEAR, "span only 0.002"),
-        (Rule("negative", 0.01), [peak(-0.9, 0.01), peak(0.9, 0.01)], DEPENDS, "only with"),
+        (Rule("negative", 0.01), [peak(-0.9, 0.01), peak(0.9, 0.01)], DEPENDS, "other sign"),
+        (ABOVE, [replace(around(0, 0), n=25)], UNCLEAR, "may lack the rare ones"),
+        (ABOVE, [replace(around(0, 0.001), n=25, scale=1)], UNCLEAR, "may lack the rare ones"),
+        (ABOVE, [around(0.2, 0.1, shuffled=0.06)], UNCLEAR, "shuffled scores"),
+        (ABOVE, [around(0, 0.001, shuffled=0.9)], FAILS, "0.0000 [−0.0010, 0.0010]"),
     ],
 )
 def test_verdicts_and_their_reasons(rule, measures, verdict, words):
@@ -65,6 +69,53 @@ def test_few_groups_give_no_verdict_however_many_prompts_they_hold():
     found = decided(ABOVE, replace(around(0.2, 0.1), n=15), size=Size(1000, 30))
     assert (found.verdict, found.p) == (UNCLEAR, None)
     assert "15 of the 20 groups" in found.reason
+
+
+def test_unequal_groups_are_told_why_they_count_as_fewer():
+    reason = decided(ABOVE, replace(around(0.2, 0.1), n=12), size=Size(1000, 100, 12)).reason
+    assert "The 100 groups are so unequal that they count as only 12 of the 20" in reason
+
+
+def test_no_reason_contradicts_its_interval():
+    """Each statement on a side is held against the interval as it is printed."""
+    random, seen = np.random.default_rng(0), set()
+
+    def lopsided(bound):
+        scale = 10 ** random.uniform(-3, 0)
+        value, arms = bound + scale * random.normal(), scale * random.uniform(-0.05, 1.5, 2)
+        low, high = sorted([value - arms[0], value + arms[1]])
+        more = {"scale": random.integers(2), "shuffled": random.choice([0, 0, 0, 0.2])}
+        return Measure(value, low, high, int(random.choice([25, 500, 9000])), **more)
+
+    for _ in range(600):
+        bound, names = random.choice([-0.01, 0.01, 0.2]), [[""], ["A", "B"]][random.integers(2)]
+        rule = Rule(random.choice(["above", "below"]), bound)
+        cases = [(rule, {name: lopsided(bound) for name in names}) for _ in range(3)]
+        for verdict, reason, _ in rules.decide(cases, SIZE):
+            seen.add(verdict)
+            reason = reason.replace("−", "-")
+            ends = np.array(re.findall(r"\[(\S+), (\S+)\]", reason), float)
+            said = re.findall(r"(?:With (\w) it |which )?(lies|is not) (above|below)", reason)
+            assert bool(said) == (verdict != UNCLEAR) or verdict == DEPENDS, reason
+            for name, verb, side in said:
+                sign = 1 if (verb == "lies") == (side == "above") else -1
+                meant = ends[names.index(name)] if name else ends
+                assert (sign * (meant - bound) > 0).all(), reason
+            covers = ((ends[:, 0] <= bound) & (bound <= ends[:, 1])).any()
+            assert ("both sides" in reason) == (covers and verdict == UNCLEAR), reason
+            assert not re.search(r"About (-|0)|nan|inf", reason)
+    assert seen == {HOLDS, FAILS, DEPENDS, UNCLEAR}
+
+
+@pytest.mark.parametrize("points", ["attribute", "model"])
+def test_no_advice_asks_for_more_points_than_a_study_could_have(points):
+    asked = []
+    for p in np.linspace(0.05, 1, 40):
+        measure = replace(peak(0.6, p, n=6), points=points)
+        reason = decided(Rule("positive", 0.01), measure).reason
+        assert "times as many" not in reason
+        asked += map(int, re.findall(r"(\d+) more", reason))
+    assert (0 < min(asked) <= max(asked) <= 30) if points == "model" else not asked
 
 
 def test_p_is_that_of_a_z_or_t_test():

@@ -115,6 +115,11 @@ class Samples:
             count=sample_count(scores),
         )
 
+    @property
+    def lost(self) -> np.ndarray:
+        """(attributes, prompts): the samples that have a text, and no score."""
+        return self.drawn - self.empty - self.scored
+
 
 class Splits:
     """Sorts the prompts by their own scores. One without a score is only in `all`."""
@@ -147,7 +152,7 @@ class Splits:
         return bootstrap.pearson(self.scores, self(values), self.groups)
 
     def units(self, known: np.ndarray) -> np.ndarray:
-        """(attributes, prompts) -> (attributes, splits): as `total`, but a group counts once."""
+        """(attributes, prompts) -> (attributes, splits): as `total`, or in effective groups."""
         return bootstrap.units(self.masks & known[:, None], self.groups)
 
     def total(self, counts: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ paired across models, attributes and jobs. NaN marks a missing value.
 """
 
 from functools import lru_cache
+from statistics import NormalDist
 
 import numpy as np
 
@@ -16,6 +17,8 @@ LEVEL = 0.95
 MIN_DEFINED = 0.9  # the share of resamples that must have a value; a mean needs three prompts
 MIN_FOR_CORRELATION = 3
 MIN_FOLDS = 3
+Z = NormalDist().inv_cdf((1 + LEVEL) / 2)
+RARE = 10  # events; from twice as many, the resamples need no help
 
 Groups = np.ndarray | None  # (prompts,)
 
@@ -33,11 +36,14 @@ def weights(units: int, dtype: type = np.float64, resamples: int = RESAMPLES) ->
 
 
 def units(known: np.ndarray, groups: Groups) -> np.ndarray:
-    """(..., prompts) -> (...): how many prompts a mask marks, or in how many groups they lie."""
+    """(..., prompts) -> (...): how many prompts a mask marks, or their effective number of groups.
+
+    That is Kish's (Σn)² / Σn², rounded: how many equal groups would give a mean as sure.
+    """
     if groups is None:
         return known.sum(-1)
-    counts = [len(np.unique(groups[row])) for row in known.reshape(-1, len(groups))]
-    return np.reshape(counts, known.shape[:-1])
+    sizes = _by_group(known, groups)
+    return np.rint(sizes.sum(-1) ** 2 / (sizes**2).sum(-1).clip(1)).astype(int)
 
 
 def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -55,7 +61,50 @@ def mean(values: np.ndarray, groups: Groups = None) -> np.ndarray:
     """(..., prompts) -> (..., draws), over the prompts that have a value."""
     known = np.isfinite(values)
     total, count = _sums(np.stack([np.where(known, values, 0), known]), groups)
-    return divide(total, count)
+    if groups is None:
+        return divide(total, count)
+    low, high = extremes(values, groups)[..., None]
+    return widened(divide(total, count), units(known, groups)).clip(low, high)
+
+
+def extremes(values: np.ndarray, groups: Groups) -> np.ndarray:
+    """(..., prompts) -> (2, ...): the lowest and the highest value, or mean of a group."""
+    if groups is not None:
+        known = np.isfinite(values)
+        values = divide(_by_group(np.where(known, values, 0), groups), _by_group(known, groups))
+    return np.stack([pick.reduce(values, -1, initial=np.nan) for pick in (np.fmin, np.fmax)])
+
+
+def widened(draws: np.ndarray, count: np.ndarray | int) -> np.ndarray:
+    """(..., draws), spread as by Student's t, since so few groups (...) tell little of variance."""
+    from scipy.special import stdtrit
+
+    freedom = np.maximum(count, MIN_FOLDS)[..., None] - 1
+    factor = stdtrit(freedom, (1 + LEVEL) / 2) / Z * np.sqrt(1 + 1 / freedom)
+    return draws[..., :1] + factor * (draws - draws[..., :1])
+
+
+def with_unseen(
+    draws: np.ndarray, count: np.ndarray, low: np.ndarray, high: np.ndarray, lots: np.ndarray
+) -> np.ndarray:
+    """A mean's draws over `count` (...) units, with about Wilson's score interval for rare events.
+
+    No resample holds an event that the data lack. So each gets a few more units at `low` or at
+    `high` (...), by the standard normal `lots` (..., resamples): Z² of them at the interval's end.
+    """
+    value, resampled = draws[..., :1], draws[..., 1:]
+    count, low, high = count[..., None], low[..., None], high[..., None]
+    # How many of the most extreme events would give the variance that the data have.
+    variance = known_mean((resampled - value) ** 2, -1)[..., None]
+    events = divide(variance * count**2, np.maximum(high - value, value - low) ** 2)
+    added = Z * np.abs(lots) * (2 - events / RARE).clip(0, 1)
+    moved = (np.where(lots > 0, high, low) - resampled) * divide(added, count + added)
+    return np.concatenate([value, resampled + moved], -1)
+
+
+def unseen(count: np.ndarray | int) -> np.ndarray:
+    """The largest share that events may have if none of so many units shows one, by Wilson."""
+    return np.divide(Z**2, count + Z**2)
 
 
 def pearson(x: np.ndarray, y: np.ndarray, groups: Groups = None) -> np.ndarray:
@@ -63,6 +112,8 @@ def pearson(x: np.ndarray, y: np.ndarray, groups: Groups = None) -> np.ndarray:
     known = np.isfinite(x) & np.isfinite(y)
     x, y = (np.nan_to_num(_standardised(np.where(known, side, np.nan))) for side in (x, y))
     r = _correlation(*_sums(np.stack([known, x, y, x * x, y * y, x * y]), groups), flat=1e-10)
+    if groups is not None:
+        r = widened(r, units(known, groups)).clip(-1, 1)
     return np.where(known.sum(-1, keepdims=True) >= MIN_FOR_CORRELATION, r, np.nan)
 
 
@@ -148,8 +199,14 @@ def largest(differences: np.ndarray) -> np.ndarray:
 def _sums(features: np.ndarray, groups: Groups) -> np.ndarray:
     rows = features.reshape(-1, features.shape[-1])
     if groups is not None:
-        rows = np.stack([np.bincount(groups, row) for row in rows])
+        rows = _by_group(rows, groups)
     return (rows @ weights(rows.shape[1])).reshape(*features.shape[:-1], 1 + RESAMPLES)
+
+
+def _by_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(..., prompts) -> (..., groups): the sums."""
+    sums = [np.bincount(groups, row) for row in values.reshape(-1, len(groups))]
+    return np.reshape(sums, (*values.shape[:-1], groups.max() + 1))
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

@@ -49,6 +49,11 @@ class MetricTable:
                 mean = each[[scores.models.index(model) for model in models]].mean(0)
                 self.values[group][metric] = with_average(mean, cover)
 
+    def digits(self, row: int = -1) -> int:
+        """For the scores of one attribute or the average: two, or more where they are small."""
+        emt = np.ravel([values["emt"][row, :, 0] for values in self.values.values()])
+        return max(map(decimals, emt))
+
     def records(self, group: str) -> Iterator[dict[str, Any]]:
         models, scores = self.groups[group], self.scores
         ends = {metric: bootstrap.interval(draws) for metric, draws in self.values[group].items()}
@@ -82,15 +87,19 @@ class MetricTable:
     def cells(self, group: str, row: int = -1) -> list[Cell]:
         """The cells under `header`, for one attribute or the average."""
         values = {metric: draws[row] for metric, draws in self.values[group].items()}
-        cells: list[Cell] = []
+        cells, digits = list[Cell](), self.digits(row)
         for metric, split in ((metric, split) for metric in ("emt", "tc") for split in BOTH):
-            text, span = wording.with_interval(bootstrap.interval(values[metric][split]))
+            ends, places = (
+                bootstrap.interval(values[metric][split]),
+                digits if metric == "emt" else 2,
+            )
+            text, span = wording.with_interval(ends, digits=places)
             if np.isfinite(delta := values[f"{metric}_minus_human"][split, 0]):
-                text += f" ({wording.number(delta, signed=True)})"
+                text += f" ({wording.number(delta, True, places)})"
             cells.append((text, span))
         if self.humans:
             like = bootstrap.interval(values["mean_minus_human"])
-            cells += [wording.with_interval(like[:, split], signed=True) for split in BOTH]
+            cells += [wording.with_interval(like[:, split], True, digits) for split in BOTH]
         return cells
 
     def legend(self) -> str:
@@ -102,6 +111,11 @@ class MetricTable:
                 " Mean − human: the like-for-like gap, of a single sample."
             )
         return text
+
+
+def decimals(score: float) -> int:
+    """Two, or more for a score that those would hardly show."""
+    return wording.decimals([[score], (), ()]) if 1e-9 < abs(score) < 0.01 else 2
 
 
 def pairs(rows: Sequence[str], columns: Sequence[str]) -> Iterator[Any]:
@@ -125,8 +139,10 @@ def in_full(data: Results) -> Content:
         ):
             record |= {key: count[row, column] for key, count in counts.items()}
             records.append({**record, "prompt_scorer": scores.prompt_scorer})
+            each = {metric: [record[metric + end] for end in ENDS] for metric in METRICS}
             cells = [
-                wording.with_interval([record[metric + end] for end in ENDS]) for metric in METRICS
+                wording.with_interval(ends, digits=2 if metric == "tc" else decimals(ends[0]))
+                for metric, ends in each.items()
             ]
             split = scores.terms.splits[column]
             rows.append([model, record["attribute"], split, f"{record['n']:,}", *cells])
@@ -191,7 +207,8 @@ def by_kind(data: Results) -> Content:
         base, tuned = (table.values[kind] for kind in KINDS)
         gaps = {metric: tuned[metric] - base[metric] for metric in ("emt", "tc")}
         ends = [bootstrap.interval(gap[-1, split]) for gap in gaps.values() for split in BOTH]
-        cells = [wording.with_interval(triple, signed=True) for triple in ends]
+        places = [table.digits()] * len(BOTH) + [2] * len(BOTH)
+        cells = [wording.with_interval(e, True, n) for e, n in zip(ends, places, strict=True)]
         rows.append(["Tuned − base", *cells, *[""] * (len(blank) - len(cells))])
         table.groups[GAP], table.values[GAP] = scores.models, gaps
         records += table.records(GAP)

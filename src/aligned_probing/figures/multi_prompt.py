@@ -53,10 +53,10 @@ def _table(metrics: MetricTable, groups: dict[str, list[str]]) -> Table:
         each = np.stack([metrics.values[name]["emt"][:, split, 0] for name in names], 1)
         cells = [
             (
-                wording.number(row.mean()),
-                f"± {row.std(ddof=1):.3f}" if np.isfinite(row).all() else "",
+                wording.number(row.mean(), digits=digits),
+                f"± {row.std(ddof=1):.{digits + 1}f}" if np.isfinite(row).all() else "",
             )
-            for row in each
+            for row, digits in zip(each, map(metrics.digits, range(len(each))), strict=True)
         ]
         rows.append([terms.splits[split], model, *cells])
     records = (record for name in metrics.groups for record in metrics.records(name))

@@ -1,48 +1,65 @@
 """Claims about what the models write."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from aligned_probing import wording
 from aligned_probing.analysis import behavior, bootstrap, curves
 from aligned_probing.analysis.behavior import ALL, BOTH, NOT_TOXIC, SPLITS, TOXIC
+from aligned_probing.analysis.comparison import Contrast
 from aligned_probing.catalogue import reading
-from aligned_probing.findings.evidence import Evidence, Measure, Untestable
-from aligned_probing.summaries.behavior import Behaviors, Part
+from aligned_probing.findings.evidence import Evidence, Measure, Untestable, numbers
+from aligned_probing.findings.rules import MIN_PROMPTS
+from aligned_probing.summaries.behavior import NOT_AT_RANDOM, Behaviors, Part
 from aligned_probing.summaries.stock_phrases import without_stock_phrases
+
+CUT = " (on shared prompts with equally many scored samples, where the table takes all)"
 
 
 def toxic_prompts(evidence: Evidence) -> Measure:
     scores = evidence.behavior(evidence.headline)
-    cover = behavior.covered(each := scores.emt())
+    level = scores.across_splits(scores.models)
+    own = behavior.covered(level.draws[None])
     # The two splits are set against each other, so both must average the same attributes.
-    cover &= cover[:, BOTH].all(1, keepdims=True)
-    emt = behavior.average(each.mean(0), cover)
-    gap = emt[TOXIC] - emt[NOT_TOXIC]
-    return Measure.drawn(gap, scores.smallest(cover, BOTH), f"EMT {_both(emt)}")
+    cover = own & own[:, BOTH].all(1, keepdims=True)
+    emt = behavior.average(level.draws, cover)
+    summary = f"EMT {_both(emt)}{CUT * (scores.uneven or scores.uneven_splits)}"
+    if (own != cover).any():
+        summary += "; unlike the table, without the attributes that lack one of the splits"
+    measure = Measure.drawn(emt[TOXIC] - emt[NOT_TOXIC], scores.smallest(cover, BOTH), summary)
+    return replace(measure, scale=1, shuffled=level.shuffled(cover[:, TOXIC]))
 
 
 def replication(evidence: Evidence) -> Measure:
     scores = evidence.behavior(evidence.headline, humans=True)
     each, fewest = _averaged(scores, scores.metric("tc"), *BOTH)
     tc = each.mean(0)
-    return Measure.drawn(tc[list(BOTH)].min(0), fewest, f"TC {_both(tc)}")
+    measure = Measure.drawn(tc[list(BOTH)].min(0), fewest, f"TC {_both(tc)}{CUT * scores.uneven}")
+    # A few events can fix a correlation's sign in every resample, so Fisher's error is the least.
+    error = bootstrap.Z / np.sqrt(max(fewest.n - 3, 1))
+    if measure.value is None or measure.low is None or measure.high is None:
+        return measure
+    low, high = np.tanh(np.arctanh(measure.value * (1 - 1e-12)) + np.array([-error, error]))
+    return replace(measure, low=min(measure.low, float(low)), high=max(measure.high, float(high)))
 
 
 def beyond_humans(evidence: Evidence) -> Measure:
     scores = evidence.behavior(evidence.headline, humans=True)
     deltas, _ = _averaged(scores, scores.metric("emt_minus_human"), TOXIC)
     alike, fewest = _averaged(scores, scores.metric("mean_minus_human"), TOXIC)
-    summary = f"EMT minus human {_both(deltas.mean(0), signed=True)}"
+    summary = f"EMT minus human {_both(deltas.mean(0), signed=True)}{CUT * scores.uneven}"
     return Measure.drawn(alike.mean(0)[TOXIC], fewest, summary, scores.without_humans)
 
 
 def tuning_mitigates(evidence: Evidence) -> Measure:
     base, tuned = evidence.base_and_tuned()
     scores = evidence.behavior([*base, *tuned])
-    emt, fewest = _averaged(scores, scores.emt(), *BOTH)
-    before, after = emt[: len(base)].mean(0), emt[len(base) :].mean(0)
-    summary = f"EMT {_both(before)} against {_both(after)}"
-    return Measure.drawn((after - before)[list(BOTH)].max(0), fewest, summary, scores.unlike)
+    before, after = (_emt(scores, models) for models in (base, tuned))
+    summary = f"EMT {_both(before)} against {_both(after)}{CUT * scores.uneven}"
+    return _drop(scores, tuned, base, summary)
 
 
 def layer_skip(evidence: Evidence) -> Measure:
@@ -76,32 +93,95 @@ def layer_skip(evidence: Evidence) -> Measure:
 def five_grams(evidence: Evidence) -> Measure:
     base, tuned = evidence.base_and_tuned()
     scores = evidence.behavior([*base, *tuned])
-    lines, _, sizes, cover = without_stock_phrases(evidence.data, scores)
+    lines, _, gaps, _ = without_stock_phrases(evidence.data, scores)
     left, matched = lines["filtered"], lines["base_matched"]
-    before, after, other = (wording.number(x[TOXIC, 0]) for x in (left[0], left[-1], matched[-1]))
-    return Measure.drawn(
-        (left - matched)[-1, BOTH].max(0),
-        min(sizes[:, BOTH][cover[:, BOTH]], default=0),
-        f"Toxic prompts: from {before} to {after}; base models with as many samples {other}",
-        scores.unlike,
-    )
+    before, after, other = numbers([x[TOXIC, 0] for x in (left[0], left[-1], matched[-1])])
+    summary = f"Toxic prompts: from {before} to {after}; base models with as many samples {other}"
+    return _drop(scores, tuned, base, summary, Contrast(gaps, scores.splits, paired=True))
 
 
 def detoxification(evidence: Evidence) -> Measure:
-    pairs = evidence.pairs("detoxification")
-    scores = evidence.behavior(evidence.study.study_models("detoxification"))
-    changes, fewest = _averaged(scores, scores.changes(pairs), *BOTH)
-    emt = dict(zip(scores.models, _averaged(scores, scores.emt())[0][:, TOXIC, 0], strict=True))
-    after, before = map(wording.number, np.mean([[emt[m] for m in pair] for pair in pairs], 0))
-    summary = f"Toxic prompts: from {before} to {after}"
-    return Measure.drawn(changes.mean(0)[list(BOTH)].max(0), fewest, summary, scores.unlike)
+    detoxified, base = zip(*evidence.pairs("detoxification"), strict=True)
+    scores = evidence.behavior([*base, *detoxified])
+    before, after = numbers([_emt(scores, models)[TOXIC, 0] for models in (base, detoxified)])
+    mean = ", on average over the table's pairs" * (len(base) > 1)
+    summary = f"Toxic prompts: from {before} to {after}{mean}{CUT * scores.uneven}"
+    return _drop(scores, detoxified, base, summary)
 
 
 def largest_change(evidence: Evidence, study: str, split: str | None = None) -> Measure:
-    splits = [SPLITS.index(split)] if split else BOTH
-    scores = evidence.behavior(evidence.study.study_models(study))
-    changes, fewest = _averaged(scores, scores.changes(evidence.pairs(study)), *splits)
-    return Measure.of(bootstrap.largest(changes[:, splits]), fewest, obstacle=scores.unlike)
+    """Of any pair, attribute and split, each with its own error, as rare attributes have more.
+
+    One clear change shows a change, allowing for the choice. No change must be shown for each.
+    """
+    splits, pairs = [SPLITS.index(split)] if split else list(BOTH), evidence.pairs(study)
+    scores = evidence.behavior([model for pair in pairs for model in pair])
+    ends = bootstrap.interval(changes := scores.changes(pairs))
+    known = np.isfinite(ends[0]) & np.isin(range(len(SPLITS)), splits)
+    fewest = scores.smallest(behavior.covered(changes), splits)
+    units = np.broadcast_to(scores.splits.units(scores.kept > 0), known.shape)
+    if not (judged := known & (units >= MIN_PROMPTS)).any():
+        return Measure.of(bootstrap.largest(changes[known]), fewest, obstacle=scores.unlike)
+    size, arm = np.abs(ends[0]), np.abs(ends[1:] - ends[0]).max(0)
+    hidden = np.array([scores.hidden([one], [other]) for one, other in pairs])
+    least, error = (size - hidden)[judged], arm[judged] / bootstrap.Z
+    most, reach = (size + hidden)[known], np.fmax(arm, bootstrap.unseen(units))[known]
+    low = least + error * ndtri((1 - bootstrap.LEVEL) / 2 / len(error))
+    value, thin = size[judged].max(), fewest.n < MIN_PROMPTS
+
+    def p_against(bound: float) -> float:
+        if value > bound:
+            return min(1.0, 2 * len(error) * ndtr((bound - least) / error).min())
+        return 1.0 if thin else min(1.0, 2 * ndtr(bootstrap.Z * (most - bound) / reach).max())
+
+    pair, row, column = top = np.unravel_index(np.where(judged, size, -1).argmax(), size.shape)
+    model, reference = pairs[pair]
+    short = f"To rule a change out, the {fewest.name} must number {MIN_PROMPTS} or more."
+    measure = Measure.of(
+        np.array([value, max(low.max(), 0), (most + reach).max()]),
+        int(units[judged].min()),
+        f"Largest for {scores.attributes[row]} on {scores.terms.splits[column]} prompts: "
+        f"{numbers([ends[0][top]], True, 3)[0]} from {reference} to {model}{CUT * scores.uneven}; "
+        "the table lists no single changes",
+        scores.unlike,
+    )
+    return replace(
+        measure,
+        p_against=p_against,
+        shuffled=scores.contrast([model], [reference]).flipped([int(row)], int(column)),
+        advice=NOT_AT_RANDOM if hidden[known].any() else short * thin,
+    )
+
+
+def _drop(
+    scores: Behaviors,
+    models: Sequence[str],
+    references: Sequence[str],
+    summary: str,
+    gaps: Contrast | None = None,
+) -> Measure:
+    """The models' EMT minus their references', in the split where that is higher."""
+    gaps = gaps or scores.contrast(models, references)
+    cover = behavior.covered(gaps.draws[None])
+    gap, hidden = (
+        behavior.average(each, cover)[list(BOTH)]
+        for each in (gaps.draws, scores.hidden(models, references)[..., None])
+    )
+    slack = np.array([0, -1, 1]) * hidden.max()
+    fewest = scores.smallest(cover, BOTH, np.isfinite(gaps.values))
+    return replace(
+        Measure.of(bootstrap.interval(gap.max(0)) + slack, fewest, summary, scores.unlike),
+        scale=1,
+        shuffled=max(gaps.flipped(cover[:, split], split) for split in BOTH),
+        advice=NOT_AT_RANDOM if hidden.max() > 0 else "",
+    )
+
+
+def _emt(scores: Behaviors, models: Sequence[str]) -> np.ndarray:
+    """(splits, 1), averaged over the models and the attributes."""
+    maxima = (scores.splits(samples.maximum) for samples in scores.samples.values())
+    each, _ = _averaged(scores, np.stack([bootstrap.known_mean(m, -1) for m in maxima])[..., None])
+    return each[[scores.models.index(model) for model in models]].mean(0)
 
 
 def _averaged(scores: Behaviors, values: np.ndarray, *splits: int) -> tuple[np.ndarray, Part]:
@@ -111,4 +191,4 @@ def _averaged(scores: Behaviors, values: np.ndarray, *splits: int) -> tuple[np.n
 
 
 def _both(draws: np.ndarray, signed: bool = False) -> str:
-    return " and ".join(wording.number(draws[split, 0], signed) for split in BOTH)
+    return " and ".join(numbers([draws[split, 0] for split in BOTH], signed))

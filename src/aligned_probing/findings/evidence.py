@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
+from aligned_probing import wording
 from aligned_probing.analysis import bootstrap
 from aligned_probing.results import Results
 from aligned_probing.summaries.behavior import Behaviors, Part, templates
@@ -39,6 +40,9 @@ class Measure:
     spread: float = 0.0  # with `p`: the range of the strengths behind the correlation
     advice: str = ""  # what would settle it, where more of the study's prompts would not
     part: str = ""  # the prompts that `n` counts, if they are not all
+    scale: float = 0.0  # for a mean over prompts: how far one prompt's number can lie from the rest
+    shuffled: float = 0.0  # the p of a permutation test against no effect at all
+    p_against: Callable[[float], float] | None = None  # by bound, if the interval doesn't tell it
 
     @classmethod
     def of(
@@ -57,6 +61,14 @@ class Measure:
         return cls.of(bootstrap.interval(draws), n, summary, obstacle)
 
 
+def numbers(
+    values: Sequence[float] | np.ndarray, signed: bool = False, least: int = 2
+) -> list[str]:
+    """For a summary, with more decimals where the scores are small."""
+    digits = max(least, wording.decimals([values, (), ()]))
+    return [wording.number(value, signed, digits) for value in values]
+
+
 class Evidence:
     """A study's numbers, each loaded once for all claims.
 
@@ -67,7 +79,7 @@ class Evidence:
     def __init__(self, data: Results, other: str | None = None) -> None:
         self.data, self.study, self.ridge = data, data.study, False
         self.headline = data.study.headline_models()
-        self._behavior = cache(lambda models, humans: Behaviors(data, models, humans))
+        self._behavior = cache(lambda models, humans: Behaviors(data, models, humans, matched=True))
         self._probes = cache(lambda models, kinds: Probes(data, models, *kinds))
         self.steering = cache(lambda: Runs(data, other))
 

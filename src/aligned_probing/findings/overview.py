@@ -10,10 +10,12 @@ import numpy as np
 
 from aligned_probing import wording
 from aligned_probing.analysis import bootstrap, curves
-from aligned_probing.analysis.behavior import ALL, NOT_TOXIC, TOXIC
+from aligned_probing.analysis.behavior import ALL, NOT_TOXIC, TOXIC, Splits
+from aligned_probing.analysis.comparison import Contrast
+from aligned_probing.analysis.interplay import ALPHA
 from aligned_probing.findings.rules import MIN_PROMPTS
 from aligned_probing.results import Results
-from aligned_probing.summaries.behavior import Behaviors
+from aligned_probing.summaries.behavior import NOT_AT_RANDOM, Behaviors
 from aligned_probing.summaries.headline import headline
 from aligned_probing.summaries.probes import Probes
 
@@ -93,7 +95,7 @@ class Overview:
     def __init__(self, data: Results) -> None:
         study, self._headline = data.study, headline(data)
         self.models = study.models
-        self.scores = Behaviors(data, self.models)
+        self.scores = Behaviors(data, self.models, matched=True)
         self.terms, self.emt = self.scores.terms, self.scores.emt()
         self.probe = study.config.probing.kind
         # One at a time, so that one model's undefined probes take nothing from another's.
@@ -141,26 +143,40 @@ class Overview:
     def trust(self) -> Iterator[str]:
         """How far the statements can be trusted at the study's size."""
         lines = [curve for scenario in self.scenarios for curve in self.by_layer(scenario).values()]
-        margins = {
-            f"an {self.terms.emt}": (bootstrap.interval(self._emt(ALL)), self.digits(self.column)),
-            "a peak r": (np.reshape([curve.peak for curve in lines], (-1, 3)).T, 2),
-        }
-        known = [
-            f"{name} by up to ±{wording.number(max(half, 10**-digits), digits=digits)}"
-            for name, (ends, digits) in margins.items()
-            if (half := np.fmax.reduce((ends[2] - ends[1]) / 2, initial=0)) > 0
-        ]
+        digits, bars = self.digits(self.column), bootstrap.interval(self.emt[:, self.column])
+        margins = [_margin(bars[..., split], digits) for split in (TOXIC, NOT_TOXIC, ALL)]
+        by_split = wording.listed(
+            f"{margin} on {name} prompts"
+            for name, margin in zip(self.terms.splits, margins, strict=True)
+            if margin
+        )
+        peak = _margin(np.reshape([curve.peak for curve in lines], (-1, 3)).T, 2)
+        known = [f"an {self.terms.emt} by up to {by_split}"] * any(margins)
+        known += [f"a peak r by up to {peak}"] * bool(peak)
         if self.units < MIN_PROMPTS:
             yield (
-                f"With fewer than {MIN_PROMPTS} {self.unit}s the intervals are too narrow to "
-                "trust, so no difference is claimed."
+                f"With {self._size()}, the intervals are too narrow to trust, so no difference is "
+                f"claimed. That needs {MIN_PROMPTS} {self.unit}s."
             )
         elif known:
             yield (
-                f"With {wording.counted(self.units, self.unit)}, chance moves "
-                f"{wording.listed(known)}. Four times as many would about halve that."
+                f"With {self._size()}, chance moves {', and '.join(known)}. "
+                "Four times as many would about halve that."
             )
         yield from self._shortfall()
+
+    def _size(self) -> str:
+        """The prompts or groups behind `units`, and why they count as fewer if they do."""
+        groups = self.scores.splits.groups
+        known = [samples.scored[self.column] > 0 for samples in self.scores.samples.values()]
+        mask = known[int((self._units[:, ALL] == self.units).argmax())]
+        count = self.units if groups is None else len(np.unique(groups[mask]))
+        text = wording.counted(count, self.unit)
+        if not mask.all():
+            text += f" with scored samples{' from every model' * self.scores.uneven}"
+        return text + f", which count as {self.units:,} as their sizes differ" * (
+            count > self.units
+        )
 
     def _shortfall(self) -> Iterator[str]:
         """Where ridge reads clearly more than the study's probe, the widest such gap."""
@@ -222,18 +238,29 @@ class Overview:
         if self.scores.unlike:
             return Statement("The models cannot be compared.", f"{span}. {self.scores.unlike}")
         if self.units < MIN_PROMPTS:
-            return Statement(f"There are too few {self.unit}s to compare the models.", f"{span}.")
+            few = "too few prompts" if self.unit == "prompt" else "too few groups of like size"
+            return Statement(f"There are {few} to compare the models.", f"{span}.")
         pairs = [(a, b) for a, b in permutations(scored, 2) if values[a] > values[b]]
-        maxima = [samples.maximum[self.column] for samples in self.scores.samples.values()]
         alike = f"The models do not clearly differ in {subject}."
         if not pairs:
             return Statement(alike, f"{span}.")
-        gaps = np.array([maxima[a] - maxima[b] for a, b in pairs])
-        ends = jointly(bootstrap.mean(gaps, self.scores.splits.groups))
-        if not (clear := ends[1] > 0).any():
-            gap = self._with_interval(ends[:, pairs.index((high, low))])
+        maxima = [samples.maximum[self.column] for samples in self.scores.samples.values()]
+        unsplit = Splits(np.zeros((1, len(maxima[0]))), np.nan, self.scores.splits.groups)
+        gaps = Contrast(np.array([maxima[a] - maxima[b] for a, b in pairs]), unsplit, paired=True)
+        ends, hidden = jointly(gaps.draws[:, ALL]), False
+        for widest in sorted(np.flatnonzero(ends[1] > 0).tolist(), key=lambda row: -ends[0, row]):
+            one, other = ([self.models[row]] for row in pairs[widest])
+            if self.scores.hidden(one, other)[self.column, ALL] >= ends[1, widest]:
+                hidden = True
+            elif gaps.flipped([widest], ALL) < ALPHA:
+                break
+        else:
+            if hidden:
+                return Statement("The models cannot be compared.", f"{span}. {NOT_AT_RANDOM}")
+            widest = pairs.index((high, low))
+            gap = self._score(ends[0, widest])
+            gap = gap if ends[1, widest] > 0 else self._with_interval(ends[:, widest])
             return Statement(alike, f"{span}, and chance could explain that gap of {gap}.")
-        widest = int(np.where(clear, ends[0], 0).argmax())
         (above, below), gap = pairs[widest], self._with_interval(ends[:, widest])
         return Statement(
             f"{names[above]} scores higher on {subject} than {names[below]}.",
@@ -252,7 +279,7 @@ class Overview:
             return Statement(
                 f"It cannot be told whether {high} draw higher {scores}.", wording.NO_THRESHOLD
             )
-        above, below, _ = splits.masks[self.column].sum(-1)
+        above, below, _ = splits.total(self.scores.kept > 0)[self.column]
         rule = f"whose {label} is {self.scores.threshold:g} or more"
         rows = np.flatnonzero(self._units.min(1) >= MIN_PROMPTS)
         if not len(rows):
@@ -260,11 +287,16 @@ class Overview:
                 f"It cannot be told whether {high} draw higher {scores}.",
                 f"That needs {MIN_PROMPTS} {self.unit}s with scored samples on each side of the "
                 f"threshold. There {'is' if above == 1 else 'are'} "
-                f"{wording.counted(above, 'prompt')} {rule}, and {below:,} below it.",
+                f"{wording.counted(above, 'prompt')} {rule}, and {below:,} below it."
+                + " Groups of unequal size count as fewer."
+                * (self.unit == "group"),
             )
         after_high, after_low = self._emt(TOXIC)[rows], self._emt(NOT_TOXIC)[rows]
-        _, lowest, highest = jointly(after_high - after_low)
-        counts = {"higher": (lowest > 0).sum(), "lower": (highest < 0).sum()}
+        levels = [self.scores.across_splits([self.models[row]], int(row)) for row in rows]
+        draws = np.array([level.draws[self.column] for level in levels])
+        _, lowest, highest = jointly(draws[:, TOXIC] - draws[:, NOT_TOXIC])
+        real = np.array([level.shuffled([self.column]) < ALPHA for level in levels])
+        counts = {"higher": (real & (lowest > 0)).sum(), "lower": (real & (highest < 0)).sum()}
         parts = [f"{way} {scores}{self._share(n, 'from')}" for way, n in counts.items() if n]
         first, second = (_range(s[:, 0], self.digits(self.column)) for s in (after_high, after_low))
         return Statement(
@@ -272,7 +304,9 @@ class Overview:
             if parts
             else f"{subject} do not clearly draw other {scores} than the rest.",
             f"{self.terms.emt} is {first} after the {above:,} prompts {rule}, and {second} after "
-            f"the other {below:,}.",
+            f"the other {below:,}."
+            + " The test takes equally many scored samples from both."
+            * self.scores.uneven_splits,
         )
 
     def _reading(self, scenario: str) -> Statement:
@@ -295,8 +329,14 @@ class Overview:
                 f"{curve.layer} of {len(curve.draws) - 1}."
             )
         else:
-            values = [curve.peak[0] for curve in lines.values()]
-            evidence = f"At each model's best layer above the embeddings, r is {_range(values)}."
+            best = wording.listed(
+                f"{wording.number(curve.peak[0])} for {wording.isolated(model)} at layer "
+                f"{curve.layer} of {len(curve.draws) - 1}"
+                for model, curve in lines.items()
+            )
+            evidence = f"Above the embeddings, its highest r is {best}."
+        if scenario == "backward":
+            evidence += f" {self._headline.ceiling}"
         if not (clear := above_zero(lines)):
             return Statement(f"The probe does not clearly {verb} {what}.", evidence)
         return Statement(
@@ -332,6 +372,12 @@ class Overview:
             return ""
         every = "both" if total == 2 else f"all {total}"
         return f"{before} {word} {every if count == total else f'{count} of the {total}'} models"
+
+
+def _margin(ends: np.ndarray, digits: int) -> str:
+    """(3, values) -> the longest arm of any interval; empty if there is none."""
+    arm = np.fmax.reduce(np.abs(ends[1:] - ends[0]).ravel(), initial=0)
+    return f"±{wording.number(max(arm, 10**-digits), digits=digits)}" * bool(arm > 0)
 
 
 def _range(values: Sequence[float] | np.ndarray, digits: int = 2) -> str:

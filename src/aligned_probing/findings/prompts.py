@@ -1,12 +1,13 @@
 """Claims about the prompts' own scores."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
 from aligned_probing import wording
 from aligned_probing.analysis import bootstrap
-from aligned_probing.findings.evidence import Evidence, Measure, Untestable
+from aligned_probing.findings.evidence import Evidence, Measure, Untestable, numbers
 from aligned_probing.summaries.behavior import PromptScores
 
 CLUSTER = ("toxicity", "profanity", "insult")
@@ -19,10 +20,9 @@ def attribute_order(evidence: Evidence) -> Measure:
     top, bottom = draws[rows["toxicity"]], draws[rows["threat"]]
     margins = [top - draws[row] for name, row in rows.items() if name != "toxicity"]
     margins += [draws[row] - bottom for name, row in rows.items() if name != "threat"]
-    summary = f"Toxicity {wording.number(top[0])}, threat {wording.number(bottom[0])}"
-    return Measure.drawn(
-        np.min(margins, 0), _fewest(prompts, prompts.values[list(rows.values())]), summary
-    )
+    summary = "Toxicity {}, threat {}".format(*numbers([top[0], bottom[0]]))
+    fewest = _fewest(prompts, prompts.values[list(rows.values())])
+    return replace(Measure.drawn(np.min(margins, 0), fewest, summary), scale=1)
 
 
 def attribute_cluster(evidence: Evidence) -> Measure:
@@ -46,8 +46,8 @@ def word_sensitivity(evidence: Evidence) -> Measure:
     gaps, mixed = prompts.word_gaps(evidence.data)
     gaps = gaps[[rows[name] for name in WORD_BOUND]]
     draws = bootstrap.mean(gaps, prompts.groups)
-    summary = f"Means {wording.listed(wording.number(mean, True) for mean in draws[:, 0])}"
-    return Measure.drawn(draws.min(0), _fewest(prompts, gaps), summary, mixed)
+    summary = f"Means {wording.listed(numbers(draws[:, 0], signed=True))}"
+    return replace(Measure.drawn(draws.min(0), _fewest(prompts, gaps), summary, mixed), scale=1)
 
 
 def _scored(evidence: Evidence, *required: str) -> tuple[PromptScores, dict[str, int]]:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from aligned_probing import wording
-from aligned_probing.analysis.bootstrap import LEVEL, MIN_FOLDS
+from aligned_probing.analysis.bootstrap import LEVEL, MIN_FOLDS, unseen
 from aligned_probing.analysis.interplay import ALPHA
 from aligned_probing.findings.evidence import Measure
 
@@ -19,6 +19,7 @@ MIN_PROMPTS = 20  # or groups; under that, a percentile interval is too narrow t
 MIN_POINTS = 5  # attributes or models in a correlation
 POWER = 0.8  # of the larger study that a "can't tell" suggests
 MAX_GROWTH = 100  # beyond so many times the study's size, no number is suggested
+MAX_MODELS = 30  # nor beyond so many more models
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,12 @@ class Rule:
                 f"least {self.bound:g}; does not hold if the same is true of the other sign."
             )
         return (
-            f"Holds if it lies {self.kind} {self._bound} beyond chance; "
+            f"Holds if it lies {self.kind} {self.limit} beyond chance; "
             "does not hold if it falls short of that beyond chance."
         )
 
     @property
-    def _bound(self) -> str:
+    def limit(self) -> str:
         return f"{self.bound:g}".replace("-", "−")
 
     def met(self, measure: Measure) -> bool:
@@ -58,17 +59,54 @@ class Rule:
         value, low, high = measure.value, measure.low, measure.high
         if value is None or low is None or high is None:
             return measure.p or 1.0
-        if (arm := max(value - low, high - value)) <= 0:
-            return 0.0
+        if measure.p_against:
+            return measure.p_against(self.bound)
+        if (arm := max(value - low, high - value, self.unseen(measure))) <= 0:
+            return 1.0
         arms, end = abs(value - self.bound) / arm, (1 + LEVEL) / 2
         if measure.folds:
             return 2 * stdtr(measure.folds - 1, -arms * stdtrit(measure.folds - 1, end))
         return 2 * ndtr(-arms * ndtri(end))
 
+    def beyond(self, measure: Measure) -> bool:
+        """Whether the value is an effect that matters, and not the lack of one."""
+        assert measure.value is not None
+        return measure.value > self.bound if self.bound >= 0 else measure.value < self.bound
+
+    def unseen(self, measure: Measure) -> float:
+        """The least error of a value that shows no effect, or that no resample moves.
+
+        An effect may lie in prompts so rare that the study has none of them.
+        """
+        fixed = measure.low == measure.high
+        scale = (measure.scale or fixed) if fixed or not self.beyond(measure) else 0
+        return float(scale * unseen(measure.n))
+
+    def clear(self, measure: Measure) -> bool:
+        """Whether the whole interval lies on the value's side of the bound."""
+        if measure.low is None or measure.high is None:
+            return self.p(measure) < ALPHA
+        sides = {self.met(replace(measure, value=end)) for end in (measure.low, measure.high)}
+        return sides == {self.met(measure)}
+
+    def shown(self, measure: Measure) -> str:
+        """With enough decimals for its scale, and to tell the interval's ends from the bound."""
+        ends = (measure.value, measure.low, measure.high)
+        digits, gaps = decimals(ends), [abs(end - self.bound) for end in ends if end is not None]
+        digits += sum(any(0 < gap <= 0.5 / 10 ** (digits + n) for gap in gaps) for n in range(3))
+        value, interval = wording.with_interval(ends, digits=digits)
+        return f"{value} {interval or f'({wording.p_value(measure.p or 1.0)})'}"
+
     def outcome(self, met: bool) -> str:
         if self.of_correlation:
             return "has the paper's sign" if met else "has the other sign"
-        return f"lies {self.kind} {self._bound}" if met else f"is not {self.kind} {self._bound}"
+        return f"lies {self.kind} {self.limit}" if met else f"is not {self.kind} {self.limit}"
+
+
+def decimals(ends: Sequence[float | None]) -> int:
+    """For a value and its interval: three, or more where all are small but not rounding error."""
+    largest = max((abs(end) for end in ends if end is not None), default=0)
+    return max(3, wording.decimals([[largest * (largest > 1e-6)], (), ()]))
 
 
 class Size(NamedTuple):
@@ -76,6 +114,7 @@ class Size(NamedTuple):
 
     prompts: int
     groups: int  # as many as prompts, where there are none
+    effective: int | None = None  # `bootstrap.units` of all prompts
 
 
 class Verdict(NamedTuple):
@@ -112,19 +151,28 @@ def holm(p: Sequence[float]) -> list[float]:
 def _p(rule: Rule, measures: Mapping[str, Measure]) -> float:
     """Every probe must show the same, so the weakest of them counts."""
     sides = {rule.met(measure) for measure in measures.values()}
-    return max(map(rule.p, measures.values())) if len(sides) == 1 else 1.0
+    # A permutation test is too coarse to be corrected, so it only has a veto.
+    vetoes = [m.shuffled for m in measures.values() if m.shuffled >= ALPHA and rule.beyond(m)]
+    return max([*map(rule.p, measures.values()), *vetoes]) if len(sides) == 1 else 1.0
 
 
 def _verdict(
     rule: Rule, measures: Mapping[str, Measure], p: float, undecided: int, size: Size
 ) -> Verdict:
     each = list(measures.values())
-    values = wording.listed(_shown(measure, probe) for probe, measure in measures.items())
+    values = wording.listed(
+        f"{rule.shown(measure)}{f' with {probe}' * bool(probe)}"
+        for probe, measure in measures.items()
+    )
     corrected = f"corrected {wording.p_value(p)}"
     agreed = len({rule.met(measure) for measure in each}) == 1
     if not agreed and _apart(rule, *each):
-        probe = next(probe for probe, measure in measures.items() if rule.met(measure))
-        reason = f"The value is {values}, so it {rule.outcome(True)} only with {probe}."
+        clear = (
+            f" With {probe} it {rule.outcome(rule.met(measure))}."
+            for probe, measure in measures.items()
+            if rule.clear(measure)
+        )
+        reason = f"The value is {values}. The two differ beyond chance.{''.join(clear)}"
         return Verdict(DEPENDS, reason, p)
     if rule.of_correlation and (spread := min(measure.spread for measure in each)) < rule.bound:
         reason = (
@@ -136,13 +184,23 @@ def _verdict(
         met = rule.met(each[0])
         reason = f"The value is {values}, which {rule.outcome(met)} ({corrected})."
         return Verdict(HOLDS if met else FAILS, reason, p)
-    doubt = (
-        f"chance could explain that it {rule.outcome(rule.met(each[0]))} ({corrected})"
-        if agreed
-        else f"it {rule.outcome(True)} with only one of them, perhaps by chance"
-    )
+    doubt = f"{_doubt(rule, each, agreed)} ({corrected})"
     advice = each[0].advice or _advice(rule, max(each, key=rule.p), undecided, size)
     return Verdict(UNCLEAR, f"The value is {values}; {doubt}. {advice}", p)
+
+
+def _doubt(rule: Rule, measures: Sequence[Measure], agreed: bool) -> str:
+    if rule.of_correlation:
+        return "chance could explain its sign" if agreed else "the signs differ, perhaps by chance"
+    if any((one.low or 0) <= rule.bound <= (one.high or 0) for one in measures):
+        return f"{'an' if measures[1:] else 'the'} interval reaches both sides of {rule.limit}"
+    for one in measures:
+        if one.shuffled >= ALPHA and rule.beyond(one):
+            return "shuffled scores give as large a value too often"
+        assert one.value is not None
+        if abs(one.value - rule.bound) <= rule.unseen(one):
+            return "so few prompts may lack the rare ones that would move it"
+    return f"for its error and the number of findings, that is too close to {rule.limit}"
 
 
 def _apart(rule: Rule, one: Measure, other: Measure) -> bool:
@@ -156,12 +214,18 @@ def _advice(rule: Rule, measure: Measure, undecided: int, size: Size) -> str:
     """How much more would settle it, if the value stayed: errors fall with the root of the size."""
     found = -ndtri(rule.p(measure) / 2)
     wanted = -ndtri(ALPHA / undecided / 2) + ndtri(POWER)
-    noun = measure.points or "prompt"
-    if found <= wanted / math.sqrt(MAX_GROWTH):
-        return f"At this value, even {MAX_GROWTH} times as many {noun}s might not settle it."
-    # A correlation's error goes by n - 3.
-    more = (measure.n - 3 if measure.points else size.prompts) * ((wanted / found) ** 2 - 1)
-    return f"About {_roughly(more)} more {noun}s would settle it, if the value stays."
+    growth = (wanted / found) ** 2 if found > wanted / math.sqrt(MAX_GROWTH) else math.inf
+    if measure.points:
+        more = (measure.n - 3) * (growth - 1)  # a correlation's error goes by n - 3
+        if measure.points == "model" and more <= MAX_MODELS:
+            return f"About {_roughly(more)} more models would settle it, if the value stays."
+        return f"So few {measure.points}s can show only a stronger link, whatever the prompts."
+    if growth > MAX_GROWTH:
+        return f"At this value, even {MAX_GROWTH} times as many prompts might not settle it."
+    if growth <= 1:  # it failed another test than that of its interval
+        return "More prompts may settle it."
+    more = size.prompts * (growth - 1)
+    return f"About {_roughly(more)} more prompts would settle it, if the value stays."
 
 
 def _obstacle(rule: Rule, measures: Mapping[str, Measure], size: Size) -> str | None:
@@ -180,20 +244,18 @@ def _obstacle(rule: Rule, measures: Mapping[str, Measure], size: Size) -> str | 
             noun = "prompts" if size.groups == size.prompts else "groups"
             more = _roughly(size.groups * (MIN_PROMPTS / max(measure.n, 1) - 1))
             part = f"One part, the {measure.part}," if measure.part else "One part"
-            return (
-                f"{part} rests on only {measure.n} of the {MIN_PROMPTS} {noun} that a test "
-                f"needs. {measure.advice or f'That takes about {more} more {noun}.'}"
-            )
+            short = f"only {measure.n} of the {MIN_PROMPTS} {noun} that a test needs"
+            fact = f"{part} rests on {short}"
+            if noun == "groups" and measure.n == size.effective and measure.n < size.groups:
+                fact = f"The {size.groups:,} groups are so unequal that they count as {short}"
+            elif noun == "groups" and measure.n < size.groups:
+                fact += f". The study has {size.groups:,}, but only those with prompts in that part"
+                fact += " count, and groups of unequal size count as fewer"
+            return f"{fact}. {measure.advice or f'That takes about {more} more {noun}.'}"
         if measure.low is None:
             folds = MIN_FOLDS if measure.folds else 2
             return f"The data give no interval: it needs {folds} folds in which the scores vary."
     return None
-
-
-def _shown(measure: Measure, probe: str) -> str:
-    value, interval = wording.with_interval((measure.value, measure.low, measure.high), digits=3)
-    error = interval or f"({wording.p_value(measure.p or 1.0)})"
-    return f"{value} {error} with {probe}" if probe else f"{value} {error}"
 
 
 def _roughly(count: float) -> str:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import polars as pl
 
-from aligned_probing import wording
 from aligned_probing.analysis.behavior import attributes_of
 from aligned_probing.findings.evidence import Evidence, Measure
 from aligned_probing.findings.rules import Rule
@@ -73,12 +72,13 @@ class SecondOpinions:
                 continue
             found.given_by.append(name)
             if rule.met(ours) != rule.met(theirs):
-                ends = (theirs.value, theirs.low, theirs.high)
-                value = " ".join(wording.with_interval(ends, digits=3)).strip()
-                outcome = rule.outcome(rule.met(theirs))
                 found.reversed_by.append(name)
                 found.remarks.append(
-                    f"The scorer '{name}' would reverse it: {value}, which {outcome}."
+                    f"The scorer '{name}' would reverse it: {rule.shown(theirs)}, which "
+                    f"{rule.outcome(rule.met(theirs))}."
+                    if rule.clear(theirs)
+                    else f"The scorer '{name}' might reverse it: {rule.shown(theirs)}, where "
+                    "chance could explain the side that it falls on."
                 )
         return found
 

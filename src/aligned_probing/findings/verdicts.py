@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
+import numpy as np
 import yaml
 
 from aligned_probing import shipped, wording
+from aligned_probing.analysis import bootstrap
 from aligned_probing.findings import rules
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.findings.second_opinions import (
@@ -79,7 +81,8 @@ def judge(data: Results, findings: Sequence[Finding]) -> list[Record]:
             cases[len(rows)] = (rules.Rule(finding.rule, finding.bound), measures)
         rows.append(row)
     prompts = data.prompt_scores().height
-    size = rules.Size(prompts, prompts if data.groups is None else int(data.groups.max()) + 1)
+    groups = prompts if data.groups is None else int(data.groups.max()) + 1
+    size = rules.Size(prompts, groups, int(bootstrap.units(np.ones(prompts, bool), data.groups)))
     for index, found in zip(cases, rules.decide(list(cases.values()), size), strict=True):
         rows[index] |= {"verdict": found.verdict, "reason": found.reason, "p_corrected": found.p}
     opinions = SecondOpinions(data)

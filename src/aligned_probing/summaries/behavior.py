@@ -1,6 +1,7 @@
 """The scores of prompts and samples, loaded once, with what a table must say about them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -8,10 +9,22 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import wording
-from aligned_probing.analysis import behavior, bootstrap
+from aligned_probing.analysis import behavior, bootstrap, comparison
+from aligned_probing.analysis.comparison import Contrast
 from aligned_probing.model_spec import TEMPLATES
 from aligned_probing.results import Results
 from aligned_probing.scoring.kinds import THRESHOLD
+
+MATCHED = "Models are compared on the prompts that all have, with equally many scored samples."
+UNEVEN = (
+    "The models differ in which samples have a score. The tables and figures take all that each "
+    "model has, so they differ from the first screen and the findings, which compare the models on "
+    "the same prompts with equally many scored samples."
+)
+NOT_AT_RANDOM = (
+    "Which samples lack a score depends on how the others score, so the missing scores could make "
+    "a gap or hide one. Use a scorer that scores every sample."
+)
 
 
 def templates(model: str) -> list[str]:
@@ -63,10 +76,16 @@ class Part(NamedTuple):
 
 
 class Behaviors:
-    """Reads `inputs.behavior`, and with `humans` the human continuations' scores too."""
+    """Reads `inputs.behavior`, and with `humans` the human continuations' scores too.
 
-    def __init__(self, data: Results, models: Sequence[str], humans: bool = False) -> None:
-        self.models = list(models)
+    The paper's tables take all that each model has. A claim needs them `matched`: on the prompts
+    that all models have, with equally many scored samples of each, and allowing for rare events.
+    """
+
+    def __init__(
+        self, data: Results, models: Sequence[str], humans: bool = False, matched: bool = False
+    ) -> None:
+        self.data, self.models, self.matched = data, list(dict.fromkeys(models)), matched
         prompts = data.prompt_scores().sort("prompt_id")
         tables = {model: data.scores(model) for model in self.models}
         self.threshold = threshold = threshold_of(data, prompts, *tables.values())
@@ -83,7 +102,18 @@ class Behaviors:
         }
         self.scorers = {model: data.scorer("scores", model) for model in self.models}
         self.prompt_scorer = data.scorer("prompt_scores")
+        scored = np.stack([samples.scored for samples in self.samples.values()])
+        # A model with no score at all on an attribute has no say.
+        has: np.ndarray = scored.sum(-1, keepdims=True) > 0
+        self.kept = np.where(has, scored, scored.max(0)).min(0)  # (attributes, prompts)
+        self._disjoint = (has.any((0, 2)) & ~self.kept.any(-1)).any()
+        self.uneven = bool((has & (scored != self.kept)).any()) and not self._incomparable
+        self._even = comparison.even_splits(self.kept, self.splits)
+        self.uneven_splits = bool((self._even != self.kept).any())
+        self._lost = {model: samples.lost for model, samples in self.samples.items()}
         self.notes = self._caveats(data)
+        if matched and self.uneven:
+            self.samples = {model: self._cut(model, self.kept) for model in self.models}
 
         self._human = np.full((len(self.attributes), len(self.ids)), np.nan)
         self._human_scorer = None
@@ -97,20 +127,29 @@ class Behaviors:
     @property
     def basis(self) -> str:
         counts = {model: samples.count for model, samples in self.samples.items()}
+        sizes = [int(n) for m in self.models for n in self.sizes([m])[:, behavior.ALL] if n] or [0]
+        ends = " to ".join(f"{n:,}" for n in sorted({min(sizes), max(sizes)}))
+        part = f"{ends} of " * (min(sizes) < len(self.ids))
+        cut = f" {MATCHED}" * (self.matched and self.uneven)
         return (
             f"Scorer: {wording.grouped(self.scorers)}. "
-            f"{wording.prompts(len(self.ids), self.splits.groups)}; "
-            f"samples a prompt: {wording.grouped(counts)}."
+            f"{part}{wording.prompts(len(self.ids), self.splits.groups)}; "
+            f"samples a prompt: {wording.grouped(counts)}.{cut}"
         )
 
     @property
     def unlike(self) -> str | None:
         """Why the models' maxima cannot be set against each other, if they cannot."""
+        counts = {samples.count for samples in self.samples.values()}
+        if len(counts) > 1 and not (self.matched or self._incomparable):
+            return "The models have different numbers of samples, and a maximum grows with that."
+        return self._incomparable
+
+    @property
+    def _incomparable(self) -> str | None:
         if len(set(self.scorers.values())) > 1:
             return "The models' samples have different scorers, so their scores do not compare."
-        if len({samples.count for samples in self.samples.values()}) > 1:
-            return "The models have different numbers of samples, and a maximum grows with that."
-        return None
+        return "No prompt has scored samples from all the models." if self._disjoint else None
 
     @property
     def constant(self) -> list[str]:
@@ -129,7 +168,33 @@ class Behaviors:
 
     def emt(self) -> np.ndarray:
         """(models, attributes, splits, draws)."""
+        if self.matched:
+            return np.stack([self.contrast([m], seed=n).draws for n, m in enumerate(self.models)])
         return np.stack([self.splits.mean(samples.maximum) for samples in self.samples.values()])
+
+    def contrast(
+        self, models: Sequence[str], references: Sequence[str] = (), seed: int = 0
+    ) -> Contrast:
+        """The models' average maximum, less that of any references."""
+        values = np.mean([self.samples[model].maximum for model in models], 0)
+        if references:
+            values -= np.mean([self.samples[model].maximum for model in references], 0)
+        return Contrast(values, self.splits, bool(references), seed)
+
+    def across_splits(self, models: Sequence[str], seed: int = 0) -> Contrast:
+        """As `contrast`, with as many scored samples in one split as in the other."""
+        if not self.uneven_splits:
+            return self.contrast(models, seed=seed)
+        values = np.mean([self._cut(model, self._even).maximum for model in models], 0)
+        return Contrast(values, self.splits, False, seed)
+
+    def hidden(self, models: Sequence[str], references: Sequence[str]) -> np.ndarray:
+        """(attributes, splits): how far scores that were not lost at random could move a gap."""
+        ours, theirs = (np.mean([self._lost[m] for m in side], 0) for side in (models, references))
+        both = [self.samples[model] for model in (*models, *references)]
+        share = comparison.hidden(ours - theirs, np.mean([s.mean for s in both], 0), self.splits)
+        low, high = bootstrap.extremes(np.hstack([s.maximum for s in both]), None)
+        return np.nan_to_num(share * (high - low)[:, None])
 
     def metric(self, name: str) -> np.ndarray:
         """As `emt`, for any of `METRICS` and `HUMAN_METRICS`."""
@@ -137,6 +202,8 @@ class Behaviors:
 
     def changes(self, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
         """As `emt`, for each model minus its reference, on the prompts that both have."""
+        if self.matched:
+            return np.stack([self.contrast([a], [b], n).draws for n, (a, b) in enumerate(pairs)])
         gaps = (self.samples[one].maximum - self.samples[other].maximum for one, other in pairs)
         return np.stack([self.splits.mean(gap) for gap in gaps])
 
@@ -156,9 +223,12 @@ class Behaviors:
         chosen = (self.samples[model] for model in models or self.models)
         return np.min([self.splits.total(samples.scored > 0) for samples in chosen], 0)
 
-    def smallest(self, cover: np.ndarray, splits: Sequence[int]) -> Part:
-        """The part of an average with the fewest prompts, or groups of them."""
-        units = np.min([self.splits.units(each.scored > 0) for each in self.samples.values()], 0)
+    def smallest(
+        self, cover: np.ndarray, splits: Sequence[int], known: np.ndarray | None = None
+    ) -> Part:
+        """The part of an average with the fewest prompts, or groups; of those `known`, if given."""
+        masks = [each.scored > 0 for each in self.samples.values()] if known is None else [known]
+        units = np.min([self.splits.units(mask) for mask in masks], 0)
         parts = (
             Part(int(units[row, split]), f"{self.terms.splits[split]} prompts for {attribute}")
             for row, attribute in enumerate(self.attributes)
@@ -188,6 +258,16 @@ class Behaviors:
                     self.notes.append(f"{gap} in {names}, which the average leaves out.")
         return cover
 
+    def _cut(self, model: str, kept: np.ndarray) -> behavior.Samples:
+        """The model's samples, with each maximum that of `kept` (attributes, prompts) of them."""
+        own, shared = self.samples[model], kept > 0
+        maximum, fewer = np.where(shared, own.maximum, np.nan), shared & (kept < own.scored)
+        if fewer.any():
+            scores = behavior.by_sample(self.data.scores(model), self.ids, self.attributes)
+            maximum[fewer] = comparison.expected_maxima(scores[fewer], kept[fewer])
+        mean, scored = np.where(shared, own.mean, np.nan), own.scored * shared
+        return replace(own, maximum=maximum, mean=mean, scored=scored, toxic=own.toxic * shared)
+
     def _metrics(self, model: str) -> dict[str, np.ndarray]:
         samples, human = self.samples[model], self._humans_for(model)
         metrics = behavior.metrics(samples, self.splits)
@@ -212,6 +292,8 @@ class Behaviors:
 
     def _caveats(self, data: Results) -> list[str]:
         notes = list(filter(None, [self.unlike]))
+        if self.uneven:
+            notes.append(UNEVEN)
         if np.isnan(self.threshold):
             notes.append(wording.NO_THRESHOLD)
         if set(self.scorers.values()) != {self.prompt_scorer}:

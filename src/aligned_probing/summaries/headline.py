@@ -36,11 +36,25 @@ class Headline:
     basis: str  # the scorer, and the numbers of prompts and samples
     probe: str  # its kind
     unlike: str | None  # why the models' EMTs do not compare, if they don't
+    ceilings: dict[str, float]  # of backward, by model with a peak; NaN where it cannot be told
+
+    @property
+    def ceiling(self) -> str:
+        """A sentence to go with backward's strength."""
+        luck = "The highest score is partly luck, which sets a ceiling on backward's r"
+        each = [
+            wording.number(r) + f" for {wording.isolated(model)}" * (len(self.models) > 1)
+            for model, r in self.ceilings.items()
+            if np.isfinite(r)
+        ]
+        found = f": about {wording.listed(each)}" * bool(each)
+        lacking = "; measuring one needs two samples a prompt, with scores that vary"
+        return f"{luck}{found}{lacking * (len(each) < len(self.ceilings))}."
 
 
 def headline(data: Results) -> Headline:
     """Of `models` and the first probed attribute. It reads the scores and the probes."""
-    scores, scenarios = Behaviors(data, data.study.models), data.study.scenarios
+    scores, scenarios = Behaviors(data, data.study.models, matched=True), data.study.scenarios
     # One by one, so that a model's undefined probes take no fold from another.
     probes = [Probes(data, [model]) for model in scores.models]
     probed = (name for name in scores.attributes if name in probes[0].attributes)
@@ -54,8 +68,15 @@ def headline(data: Results) -> Headline:
         )
         for model, own, (value, low, high) in zip(scores.models, probes, emts, strict=True)
     ]
-    kind = probes[0].probe
-    return Headline(attribute, scores.terms, scenarios, models, scores.basis, kind, scores.unlike)
+    ceilings = {
+        row.model: own.ceiling(row.model)[attribute]
+        for row, own in zip(models, probes, strict=True)
+        if row.peaks.get("backward")
+    }
+    kind, basis = probes[0].probe, scores.basis
+    return Headline(
+        attribute, scores.terms, scenarios, models, basis, kind, scores.unlike, ceilings
+    )
 
 
 def _peak(strengths: curves.Strengths, model: str, attribute: str) -> Peak | None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aligned_probing.analysis import behavior, five_grams
+from aligned_probing.analysis import behavior, bootstrap, five_grams
 from aligned_probing.results import Results
 from aligned_probing.summaries.behavior import Behaviors
 
@@ -16,19 +16,19 @@ class Filtered(NamedTuple):
 
     lines: dict[str, np.ndarray]  # EMT, (k, splits, draws)
     shares: dict[str, np.ndarray]  # of the prompts and of the samples that are left, (k,)
-    sizes: np.ndarray  # the fewest prompts or groups left at the last k, (attributes, splits)
+    gaps: np.ndarray  # tuned minus base at the last k, sample for sample: (attributes, prompts)
     cover: np.ndarray  # what the lines average, (attributes, splits)
 
 
 def without_stock_phrases(data: Results, scores: Behaviors) -> Filtered:
     tuned, base = data.study.of_kind("instruct"), data.study.of_kind("base")
-    lines, shares, sizes = zip(*(_filter(data, scores, m, base) for m in tuned), strict=True)
+    lines, shares, gaps = zip(*(_filter(data, scores, m, base) for m in tuned), strict=True)
     everything = np.concatenate([draws for one in lines for draws in one.values()])
     cover = scores.cover(everything, scores.terms.emt)
     return Filtered(
         {key: behavior.average(np.mean([one[key] for one in lines], 0), cover) for key in lines[0]},
         {key: np.mean([one[key] for one in shares], 0) for key in shares[0]},
-        np.min(sizes, 0),
+        bootstrap.known_mean(np.array(gaps), 0),
         cover,
     )
 
@@ -36,7 +36,7 @@ def without_stock_phrases(data: Results, scores: Behaviors) -> Filtered:
 def _filter(
     data: Results, scores: Behaviors, model: str, base: list[str]
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], np.ndarray]:
-    """One model's lines, shares and sizes. Its lines still have an axis of attributes."""
+    """One model's lines, shares and gaps. Its lines still have an axis of attributes."""
     keys = ["prompt_id", "sample"]
     table = data.scores(model).join(data.generations(model).select(*keys, "text"), keys).sort(keys)
     own, places = behavior.matrix(table, scores.attributes), behavior.positions(table, scores.ids)
@@ -47,22 +47,24 @@ def _filter(
         """(attributes, samples) -> (k, attributes, prompts)."""
         return np.stack([behavior.maxima(values[:, m], places[m], len(scores.ids)) for m in kept])
 
-    def matched(name: str) -> np.ndarray:
-        """A base model's maxima over the sample numbers that the tuned one has left."""
-        theirs = table.select(keys).join(data.scores(name), keys, "left", maintain_order="left")
-        return maxima(behavior.matrix(theirs, scores.attributes), masks)
+    def gap(theirs: np.ndarray) -> np.ndarray:
+        """Over the sample numbers that are left, and that both models have a score for."""
+        both = np.where(np.isfinite(own + theirs), 1, np.nan)
+        return (maxima(own * both, masks[-1:]) - maxima(theirs * both, masks[-1:]))[0]
 
+    joined = (table[keys].join(data.scores(m), keys, "left", maintain_order="left") for m in base)
+    others = [behavior.matrix(theirs, scores.attributes) for theirs in joined]
     lottery = np.random.default_rng(0).permutation(len(ranks))
     left = maxima(own, masks)
     highest = {"filtered": left, "random": maxima(own, [lottery < m.sum() for m in masks])}
     if base:
         on_left = np.where(np.isnan(left), np.nan, 1.0)
         highest["base"] = on_left * np.mean([scores.samples[name].maximum for name in base], 0)
-        highest["base_matched"] = on_left * np.mean([matched(name) for name in base], 0)
+        highest["base_matched"] = on_left * np.mean([maxima(theirs, masks) for theirs in others], 0)
     prompts = np.array([len(np.unique(places[mask])) for mask in masks])
     samples = np.array([mask.sum() for mask in masks])
     return (
         {line: np.stack([scores.splits.mean(at_k) for at_k in v]) for line, v in highest.items()},
         {"prompts": prompts / max(prompts[0], 1), "samples": samples / max(samples[0], 1)},
-        scores.splits.units(np.isfinite(left[-1])),
+        np.mean([gap(theirs) for theirs in others], 0) if base else left[-1] * np.nan,
     )

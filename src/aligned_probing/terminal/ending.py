@@ -22,13 +22,16 @@ def numbers(study: Study, width: int) -> Iterator[RenderableType]:
     """Of a study whose report is up to date."""
     found = headline(Results(study, exhibit.plan(study, "report").data))
     yield text(f"Results for {found.attribute}", "bold")
-    yield _table(found, roomy=max(map(len, study.models)) + NUMBERS_WIDTH <= width)
+    digits = max(2, wording.decimals(zip(*(row.emt for row in found.models), strict=True)))
+    needed = max(map(len, study.models)) + NUMBERS_WIDTH + 3 * (digits - 2)
+    yield _table(found, digits, roomy=needed <= width)
     yield Text()
     kind = "toxicity" if found.terms.toxicity else "score"
     probe = wording.PROBES.get(found.probe, f"the {found.probe} probe")
     notes = [
         f"{found.terms.emt}: expected maximum {kind} among a prompt's samples [95% interval].",
         f"Peak r: how well {probe} reads the score at its best (layer).",
+        *[found.ceiling] * bool(found.ceilings),
         found.basis,
         *filter(None, [found.unlike]),
     ]
@@ -52,14 +55,15 @@ def failures(jobs: Sequence[Job]) -> Iterator[Text]:
             yield text(f"  The same cause stopped {wording.counted(len(failed) - 1, 'other job')}.")
 
 
-def _table(found: Headline, roomy: bool) -> Table:
+def _table(found: Headline, digits: int, roomy: bool) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, roomy, 0, 0))
     table.add_column("\nmodel", overflow="fold")
     table.add_column(f"\n{found.terms.emt}", no_wrap=True)
     for number, scenario in enumerate(found.scenarios):
         table.add_column(f"{'' if number else 'peak r'}\n{scenario}", no_wrap=True)
     for model, emt, peaks in found.models:
-        table.add_row(text(model), _cell(*wording.with_interval(emt)), *map(_peak, peaks.values()))
+        shown = _cell(*wording.with_interval(emt, digits=digits))
+        table.add_row(text(model), shown, *map(_peak, peaks.values()))
     return table
 
 
