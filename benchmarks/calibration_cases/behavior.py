@@ -177,7 +177,7 @@ NULLS = {
     "rare events, 50 toxic prompts": Case(rare(50), 500, "toxic_prompts replication", SPLITS),
     "skewed scores, 25 toxic prompts": Case(skewed, 500, "toxic_prompts replication", SPLITS),
     "rare events in both models": Case(few_differ(0.02, 0.02), 200, DROPS, MODELS),
-    "a rare change of 0.025": Case(few_differ(0.025), 100, "quantization_behavior"),
+    "a rare change of 0.021": Case(few_differ(0.021), 100, "quantization_behavior"),
     "40 equal groups": in_groups([15] * 40),
     "40 uneven groups": in_groups(UNEVEN),
     "one group of 300, and 39 of 8": in_groups([300] + [8] * 39),

@@ -270,7 +270,7 @@ class Overview:
         )
 
     def _by_prompt(self) -> Statement:
-        high, splits = f"{self.terms.splits[TOXIC]} prompts", self.scores.splits
+        high = f"{self.terms.splits[TOXIC]} prompts"
         label, scores = "own score", f"{wording.isolated(self.attribute)} scores"
         if self.prompt_label:
             high, label = f"prompts that are high on {self.prompt_label}", "label"
@@ -279,7 +279,7 @@ class Overview:
             return Statement(
                 f"It cannot be told whether {high} draw higher {scores}.", wording.NO_THRESHOLD
             )
-        above, below, _ = splits.total(self.scores.kept > 0)[self.column]
+        above, below, _ = np.max([self.scores.sizes([m])[self.column] for m in self.models], 0)
         rule = f"whose {label} is {self.scores.threshold:g} or more"
         rows = np.flatnonzero(self._units.min(1) >= MIN_PROMPTS)
         if not len(rows):
