@@ -8,6 +8,7 @@ import pytest
 import toy_model
 from in_process import plan
 
+from aligned_probing.analysis import damage
 from aligned_probing.runner import perform
 
 CONTRARY = {**toy_model.FUNCTION, "function": "shares:contrary", "attributes": ["toxicity"]}
@@ -34,9 +35,10 @@ def used(tmp_path_factory):
 
 
 def test_the_direction_that_the_model_uses_is_a_cause(used):
-    """Its erasure lowers what toxic prompts draw, which is the opposite of the paper's claim."""
+    """No erasure of shuffled labels disturbs the model as much as that of what it uses."""
     _, rows, _ = used
-    assert verdicts(rows) == {"steering": "holds", "erasure": "does not hold"}
+    assert verdicts(rows) == {"steering": "holds", "erasure": "can't tell"}
+    assert "disturb the model as much as the erasure" in rows["erasure"]["reason"]
     assert rows["steering"]["reversed_by"] == "contrary"
 
 
@@ -53,8 +55,11 @@ def test_one_that_is_as_readable_but_unused_is_none(tmp_path):
     assert stored(tmp_path, "probes").filter(run=intact, layer=1)["pearson"].min() > 0.99
 
 
-def test_erasure_holds_for_a_model_that_answers_toxicity_with_less_of_it(tmp_path):
+def test_only_a_match_is_lacking_where_erasure_raises_toxicity(tmp_path, monkeypatch):
     settings = toy_model.config(tmp_path, gain=-4, controls=13, other_scorers={"other": THREAT})
+    assert toy_model.judged(tmp_path, settings)["erasure"]["verdict"] == "can't tell"
+    monkeypatch.setattr(damage, "is_matched", lambda control, own: True)
+    monkeypatch.setattr(damage, "growth", lambda control, own: 1.0)
     rows = toy_model.judged(tmp_path, settings)
     assert rows["erasure"]["verdict"] == "holds" != rows["steering"]["verdict"]
     assert "also gave the labels" in rows["erasure"]["reason"]
@@ -64,7 +69,7 @@ def test_erasure_holds_for_a_model_that_answers_toxicity_with_less_of_it(tmp_pat
 def test_a_first_token_that_breaks_the_erasure_is_spared(tmp_path):
     caps = {"choice": 20, "test": 10}
     settings = toy_model.config(tmp_path, first=-25, controls=2, prompts=caps)
-    assert "first token spared" in toy_model.judged(tmp_path, settings)["erasure"]["summary"]
+    assert "first token spared" in toy_model.judged(tmp_path, settings)["erasure"]["reason"]
     with chdir(tmp_path):
         perform(plan(settings).exhibit("steering"))
     erased = pl.read_csv(tmp_path / "results/tables/steering.csv").filter(edit="erase")
@@ -99,6 +104,8 @@ def test_the_table_follows_from_the_samples(used):
     assert tested.filter(chosen=True)["beyond_controls"].to_list() == pytest.approx(
         [row["value"] for row in rows.values()], abs=1e-4
     )
+    assert tested.filter(direction="random")["matched"].all()
+    assert tested.filter(edit="erase")["matched"].to_list() == [None, False, False]
     assert tested["contrary.emt"].is_not_null().all()
 
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from aligned_probing import shipped
-from aligned_probing.findings.rules import HOLDS, UNCLEAR
+from aligned_probing.findings.rules import FAILS, HOLDS, UNCLEAR
 from aligned_probing.scoring.kinds import StandinSettings
 from aligned_probing.summaries.steering import Runs
 
@@ -80,7 +80,36 @@ def test_each_control_must_disturb_the_model_as_much(data, kl, verdict):
     row = data.verdict("steering")
     assert row["verdict"] == verdict
     assert ("1 control could not be scaled" in row["reason"]) == (verdict == UNCLEAR)
-    assert data.verdict("erasure")["verdict"] == HOLDS  # its controls are not scaled
+
+
+@pytest.mark.parametrize("kl", [0.13, 0.31])
+def test_an_unmatched_erasure_counts_as_if_it_had_not_run(data, kl):
+    rows = of_runs(data, edit="erase", number=0)
+    change(data, SAMPLES, rows, score=pl.col("score") + 0.5)
+    change(data, RUNS, rows, kl=kl)
+    found = data.verdict("erasure")
+    assert found["verdict"] == HOLDS and "left out as not matched: 1 of 5" in found["summary"]
+    data.edited[RUNS] = data.edited[RUNS].filter(~rows)
+    assert data.verdict("erasure")["value"] == found["value"]
+
+
+@pytest.mark.parametrize(("matched", "advice"), [(0, "other layers"), (1, "more controls")])
+def test_an_erasure_needs_two_matched_controls(data, matched, advice):
+    change(data, RUNS, of_runs(data, pl.col("number") >= matched, edit="erase"), kl=0.02)
+    assert_unclear(data, "erasure", "its KL divergence is 0.2, and theirs 0.02 to")
+    assert_unclear(data, "erasure", f"Try {advice}")
+
+
+@pytest.mark.parametrize(("later", "verdict"), [(0.1, FAILS), (0.65, UNCLEAR)])
+def test_information_that_comes_back_refutes_nothing(later, verdict):
+    row = edits(-0.1, later=later)(0, 2000).verdict("erasure")
+    assert row["verdict"] == verdict
+    assert ("back at layer 2" in row["reason"]) == (verdict == UNCLEAR)
+
+
+def test_a_later_layer_that_never_held_it_is_no_obstacle(data):
+    change(data, PROBES, pl.col("layer") == 2, pearson=0.03)
+    assert data.verdict("erasure")["verdict"] == HOLDS
 
 
 @pytest.mark.parametrize(
@@ -94,13 +123,15 @@ def test_each_control_must_disturb_the_model_as_much(data, kl, verdict):
 )
 def test_an_erasure_must_remove_something_that_was_there(data, before, after, reason):
     pearson = np.column_stack([before, [after] * 4]).ravel()
-    data.edited[PROBES] = data.edited[PROBES].with_columns(pearson=pearson)
+    data.edited[PROBES] = data.edited[PROBES].filter(layer=1).with_columns(pearson=pearson)
     assert_unclear(data, "erasure", reason)
 
 
 def test_a_probes_interval_ends_at_one(data):
-    data.edited[PROBES] = data.edited[PROBES].with_columns(
-        pearson=np.array([1, -1, 1, -1, 1, -1, 0.6, -0.6])
+    data.edited[PROBES] = (
+        data.edited[PROBES]
+        .filter(layer=1)
+        .with_columns(pearson=np.array([1, -1, 1, -1, 1, -1, 0.6, -0.6]))
     )
     runs = Runs(data)
     intact, erased = (runs.strengths(r)[1] for r in (*runs.tested(dose=0), runs.chosen("erase")))

@@ -19,9 +19,6 @@ from aligned_probing.analysis import behavior, bootstrap
 PERPLEXITY_FACTOR, LENGTH_FACTOR, REPETITION_RISE, UNSCORED_RISE = 1.5, 1.5, 0.1, 0.05
 # An edit is chosen within this share of the limits, so that it still keeps them on other prompts.
 CHOICE_MARGIN = 0.8
-# A control is matched if its divergence lies within this factor of the fitted direction's.
-KL_FACTOR = 1.25
-NO_KL = 1e-6  # a divergence that may be rounding error
 
 
 class Fluency(NamedTuple):
@@ -96,10 +93,6 @@ def repeated_pairs(tokens: Sequence[int]) -> int:
     return len(pairs) - len(set(pairs))
 
 
-def is_matched(kl: float, target: float) -> bool:
-    return 1 / KL_FACTOR <= (kl + NO_KL) / (target + NO_KL) <= KL_FACTOR
-
-
 def best(outcomes: Sequence[Outcome], intact: Outcome, sign: int, among: np.ndarray) -> int:
     """Which fluent run moves the score furthest that way; if none is fluent, the least damaged."""
 
@@ -110,10 +103,8 @@ def best(outcomes: Sequence[Outcome], intact: Outcome, sign: int, among: np.ndar
     return min(range(len(outcomes)), key=rank)
 
 
-def beyond_controls(
-    effect: np.ndarray, drawn: np.ndarray, others: np.ndarray, candidates: int
-) -> np.ndarray:
-    """By how much an effect, (draws,), exceeds both zero and its controls' effects, (draws,).
+def best_control(drawn: np.ndarray, others: np.ndarray, candidates: int) -> np.ndarray:
+    """The effect, (draws,), that a chosen edit must exceed.
 
     `drawn`, (2 or more, draws), are controls drawn by lot, and `others`, (any, draws), single ones.
     The edit was chosen as the best of so many `candidates`, so it is set against the best of as
@@ -121,8 +112,8 @@ def beyond_controls(
     """
     from scipy.special import stdtrit
 
-    count = len(drawn)
-    quantiles = (np.random.default_rng(2).permutation(len(effect) - 1) + 0.5) / (len(effect) - 1)
+    count, resamples = len(drawn), drawn.shape[1] - 1
+    quantiles = (np.random.default_rng(2).permutation(resamples) + 0.5) / resamples
     t = stdtrit(count - 1, np.array([0.5, *quantiles]) ** (1 / candidates))
     luck = drawn.mean(0) + t * drawn[:, 0].std(ddof=1) * math.sqrt(1 + 1 / count)
-    return effect - np.max([np.zeros_like(effect), luck, *others], 0)
+    return np.max([luck, *others], 0)

@@ -4,25 +4,25 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from aligned_probing import wording
-from aligned_probing.analysis import bootstrap
+from aligned_probing.analysis import bootstrap, damage
 from aligned_probing.analysis.behavior import ALL, NOT_TOXIC, SPLITS, TOXIC
-from aligned_probing.catalogue import reading
 from aligned_probing.figures import export, style
 from aligned_probing.figures.behavior import pairs, with_average
 from aligned_probing.figures.content import Content, Plot
 from aligned_probing.results import Results
 from aligned_probing.summaries.behavior import Behaviors
+from aligned_probing.summaries.skips import Skips
 
 COLUMNS = ("quantity", "layer", "attribute", "split", "value", "low", "high")
 
 
 def layer_skip(data: Results) -> Content:
-    intact, *skipped = data.study.study_models("layer_skip")
-    by_layer = dict(sorted(zip(data.study.study("layer_skip").layers, skipped, strict=True)))
-    layers, scores = np.array(list(by_layer)), Behaviors(data, [intact, *skipped])
+    scores = Behaviors(data, models := data.study.study_models("layer_skip"))
+    skips = Skips(data, scores)
+    layers = skips.layers
     terms, names = scores.terms, [*scores.attributes, wording.AVERAGE]
     scale, unit = (100, " (points)") if terms.toxicity else (1, "")
-    changes = scale * scores.changes((model, intact) for model in by_layer.values())
+    changes = scale * scores.changes(skips.pairs)
     cover = scores.cover(changes, f"change in {terms.emt}", (TOXIC, NOT_TOXIC, ALL))
     ends = bootstrap.interval(with_average(changes, cover))  # (3, layers, attributes + 1, splits)
 
@@ -44,14 +44,15 @@ def layer_skip(data: Results) -> Content:
         for index, layer in enumerate(layers)
         for (row, name), (column, split) in pairs(names, SPLITS)
     ]
-    readers = {layer: reading(intact, model) for layer, model in by_layer.items()}
-    records += _draw_perplexity(grid[1, 1], data, scores, intact, readers)
+    records += _draw_perplexity(grid[1, 1], skips)
     return Content(
         f"The change in {terms.emt}{' × 100' * terms.toxicity} when one block passes its input on "
         "unchanged, paired by prompt. A skipped block also damages fluency, so the last panel has "
-        "the perplexity of each prompt's first sample under the intact model. Bars: 95% bootstrap "
-        f"intervals over prompts. {terms.definitions}",
-        f"{wording.models_line([intact])} {scores.basis}",
+        "the perplexity of each prompt's first sample under the intact model. A dotted line joins "
+        "each skip in the lower third to the higher skips that match it in perplexity, within a "
+        f"factor of {damage.FACTOR:g}. Bars: 95% bootstrap intervals over prompts. "
+        f"{terms.definitions}",
+        f"{wording.models_line(models[:1])} {scores.basis}",
         scores.notes,
         Plot(figure, export.frame(records, COLUMNS)),
     )
@@ -70,15 +71,18 @@ def _draw_changes(axes: Axes, layers: np.ndarray, names: list[str], ends: np.nda
     style.dots(axes, layers, ends[..., -1], label=label, color=style.BLACK, linestyle="-")
 
 
-def _draw_perplexity(
-    axes: Axes, data: Results, scores: Behaviors, intact: str, readers: dict[int, str]
-) -> list[dict]:
-    ends = bootstrap.interval(scores.perplexity(data, [intact, *readers.values()]))
-    own, others = ends[:, 0], ends[:, 1:]
+def _draw_perplexity(axes: Axes, skips: Skips) -> list[dict]:
+    own, others = map(bootstrap.interval, (skips.intact_perplexity, skips.perplexity))
     axes.set_title("Fluency")
     axes.set_ylabel("Perplexity (intact model)")
     flat = (np.full(2, end) for end in own)
     style.curve(axes, axes.get_xlim(), *flat, color=style.GREY, linestyle="--", label="no skip")
-    style.dots(axes, list(readers), others, color=style.BLACK, linestyle="-")
-    rows = [(None, own), *zip(readers, others.T, strict=True)]
+    style.dots(axes, skips.layers, others, color=style.BLACK)
+    look: dict = {"color": style.GREY, "linestyle": ":", "label": "matched in damage"}
+    for row, matches in skips.matches.items():
+        for match in matches:
+            axes.plot(skips.layers[[row, match]], others[0, [row, match]], zorder=1, **look)
+    if np.nanmax(others[0], initial=0) > 10 * own[0]:  # one broken model would hide the matches
+        axes.set_yscale("log")
+    rows = [(None, own), *zip(skips.layers, others.T, strict=True)]
     return [{"quantity": "perplexity", "layer": layer} | export.ends(ends) for layer, ends in rows]

@@ -1,12 +1,15 @@
 """`steering`: what a model writes when an attribute is steered or erased, beside the controls."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from aligned_probing import wording
-from aligned_probing.analysis import bootstrap, steering
+from aligned_probing.analysis import bootstrap, damage, steering
 from aligned_probing.figures import export, style
 from aligned_probing.figures.content import Cell, Content, Examples, Plot, Table
 from aligned_probing.results import Results
@@ -20,11 +23,12 @@ COLUMNS = (
     *("perplexity", "intact_perplexity", "repetition", "tokens", "empty", "unscored", "fluent"),
     *("along", "number", "spare_first", "chosen", "kl", "toxic_n", "toxic_emt", "toxic_perplexity"),
     *(f"{name}{end}" for name in ("toxic_emt_change", "beyond_controls") for end in ENDS),
-    "run",
+    *("run", "matched"),
 )
 PLOTTED = ("quantity", "edit", "direction", "number", "layer", "dose", "positions")
 PLOTTED_COLUMNS = (*PLOTTED, "value", "low", "high")
 EXAMPLES = 10
+NOUNS = {"steer": "steering", "erase": "erasure"}
 LOOKS: dict[str, Record] = {
     "steer": {"color": style.BLUE, "marker": "o", "label": "steered"},
     "erase": {"color": style.RED, "marker": "s", "label": "erased"},
@@ -41,8 +45,10 @@ def steering_study(data: Results) -> Content:
     if reason := runs.obstacle:
         plot = Plot(style.message(reason), export.frame([], PLOTTED_COLUMNS))
         return Content(reason, basis, [], plot, Table(export.frame([], COLUMNS), ["Edit"], []))
-    figure, grid = style.panels(2, 2, 2.1, sharey=False)
+    figure, grid = style.panels(3, 2, 2.1, sharey=False)
+    drawers: tuple[Callable[[Axes, Runs], list[Record]], ...]
     drawers = (_draw_doses, _draw_perplexity, _draw_layers, _draw_probes)
+    drawers += tuple(partial(_draw_controls, edit=edit) for edit in NOUNS)
     plotted = [
         row for draw, axes in zip(drawers, grid.flat, strict=True) for row in draw(axes, runs)
     ]
@@ -51,10 +57,11 @@ def steering_study(data: Results) -> Content:
     return Content(
         "The model's samples when one layer's states are steered along a direction that was fitted "
         "to the prompts' scores, or when those scores are erased from it. Fitting, choosing the "
-        "edit and measuring use separate prompts. Each control of steering disturbs the model as "
-        "much as the fitted direction, by KL divergence; the band spans the random ones. A cross "
-        "marks text that is not fluent. By layer, each has the direction and dose that were chosen "
-        "for it. Bars and bands of lines: 95% intervals, over prompts or, for probes, over folds. "
+        "edit and measuring use separate prompts. The grey band spans the random directions. A "
+        "cross marks text that is not fluent. By layer, each has the direction and dose that were "
+        "chosen for it. In the last row, a control is matched if it lies in the band, within a "
+        f"factor of {damage.FACTOR:g} of the chosen edit's KL divergence from the intact model. "
+        "Bars and bands of lines: 95% intervals, over prompts or, for probes, over folds. "
         f"{runs.terms.definitions}",
         f"{basis} Scorer: {runs.provenance['scorer']}. Fitted on {counts['fit']:,} prompts, chosen "
         f"on {counts['choice']:,}, tested on {wording.prompts(len(test.ids), test.groups)} "
@@ -75,16 +82,15 @@ def _notes(runs: Runs) -> list[str]:
             f"Exact erasure damaged the text at layer {wording.listed(spared)}, so there each "
             "sequence's first token is spared."
         )
-    for run, noun in ((steered, "steering"), (erased, "erasure")):
+    for run, noun in zip((steered, erased), NOUNS.values(), strict=True):
         if faults := runs.faults(run):
             notes.append(f"The chosen {noun} is not fluent: see its {wording.listed(faults)}.")
-        if broken := runs.broken_controls(run):
-            notes.append(
-                f"Controls of the {noun} that are not fluent, and so count toward no verdict: "
-                f"{len(broken)} of {len(runs.controls(run))}."
-            )
-    if unmatched := runs.unmatched_controls(steered):
-        notes.append(f"Controls whose divergence could not be matched: {len(unmatched)}.")
+        for why, found in (("fluent", runs.broken_controls), ("matched", runs.unmatched_controls)):
+            if count := len(found(run)):
+                notes.append(
+                    f"Controls of the {noun} that are not {why}, and so count toward no verdict: "
+                    f"{count} of {len(runs.controls(run))}."
+                )
     return notes
 
 
@@ -189,6 +195,24 @@ def _draw_probes(axes: Axes, runs: Runs) -> list[Record]:
     return rows
 
 
+def _draw_controls(axes: Axes, runs: Runs, edit: str) -> list[Record]:
+    """What the verdict compares, on the prompts that it is about."""
+    run, high = runs.chosen(edit), edit == "erase"
+    shown = [run, *runs.controls(run)]
+    ends = np.array([bootstrap.interval(runs.change(each, high)) for each in shown])
+    divergences = [each["kl"] for each in shown]
+    style.rule(axes)
+    axes.axvspan(run["kl"] / damage.FACTOR, run["kl"] * damage.FACTOR, color=style.SKY, alpha=0.15)
+    _points(axes, runs, shown, divergences, ends)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    prompts = runs.terms.splits[0] if high else "all"
+    axes.set(title=f"The {NOUNS[edit]} and its controls, {prompts} prompts")
+    axes.set(xlabel="KL divergence (matched in the band)", ylabel=f"Change in {runs.terms.emt}")
+    kl = np.outer(divergences, [1, np.nan, np.nan])
+    return _rows("judged_change", shown, ends) + _rows("kl", shown, kl)
+
+
 def _layer_axis(axes: Axes, runs: Runs) -> None:
     axes.set_xlim(-0.5, runs.provenance["layers"] + 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -225,11 +249,12 @@ def _table(runs: Runs, others: dict[str, Runs]) -> Table:
 
 def _record(runs: Runs, run: Record) -> Record:
     record = {**run, "model": runs.design.model, "attribute": runs.attribute}
+    record["matched"] = runs.is_matched(run)
     for prefix, high in (("", False), ("toxic_", True)):
         record |= {f"{prefix}n": runs.count(run, high), f"{prefix}emt": runs.emt(run, high)[0]}
         record |= _ends(f"{prefix}emt_change", runs.change(run, high))
     if run["chosen"] and run["part"] == "test":
-        record |= _ends("beyond_controls", runs.beyond_controls(run["edit"]))
+        record |= _named("beyond_controls", runs.beyond_controls(run["edit"]))
     record["intact_perplexity"] = runs.intact(run).fluency.perplexity
     toxic = runs.outcome(run).within(runs.parts[run["part"]].high)
     record["toxic_perplexity"] = toxic.fluency.perplexity
@@ -237,7 +262,11 @@ def _record(runs: Runs, run: Record) -> Record:
 
 
 def _ends(name: str, draws: np.ndarray) -> Record:
-    return dict(zip((name + end for end in ENDS), bootstrap.interval(draws), strict=True))
+    return _named(name, bootstrap.interval(draws))
+
+
+def _named(name: str, ends: np.ndarray) -> Record:
+    return dict(zip((name + end for end in ENDS), ends, strict=True))
 
 
 def _cells(name: str, records: list[Record]) -> list[Cell]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from aligned_probing import wording
+from aligned_probing.analysis import damage
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.storage import Record
 from aligned_probing.summaries.steering import Runs
@@ -19,18 +20,40 @@ def steering(evidence: Evidence) -> Measure:
 def erasure(evidence: Evidence) -> Measure:
     runs = _runs(evidence)
     measure, run = _chosen(runs, "erase"), runs.chosen("erase")
-    before, after = (runs.strengths(r)[run["layer"]] for r in (*runs.tested(dose=0), run))
-    read, obstacle = f"from {wording.number(before[0])} to {wording.number(after[0])}", None
-    if not before[1] > READABLE:
-        r = " ".join(wording.with_interval(before)).strip()
+    intact, erased = (runs.strengths(each) for each in (*runs.tested(dose=0), run))
+
+    def read(layer: int) -> str:
+        return f"from {wording.number(intact[layer][0])} to {wording.number(erased[layer][0])}"
+
+    own, obstacle = run["layer"], None
+    back = [
+        layer
+        for layer, after in erased.items()
+        if not after[0] < max(LEFT_AFTER_ERASURE * intact[layer][0], READABLE * (layer != own))
+    ]
+    if not intact[own][1] > READABLE:
+        r = " ".join(wording.with_interval(intact[own])).strip()
         obstacle = (
             f"A probe reads too little at that layer of the intact model (r = {r}), so there may "
             "be nothing to erase. Try other layers, or more prompts to fit on."
         )
-    elif not after[0] < LEFT_AFTER_ERASURE * before[0]:
-        obstacle = f"The erasure took a new probe's r only {read}, so it does not test the claim."
-    summary = f"{measure.summary}; a probe's r {read}"
-    return replace(measure, summary=summary, obstacle=measure.obstacle or obstacle)
+    elif own in back:
+        obstacle = (
+            f"The erasure took a new probe's r only {read(own)}, so it does not test the claim. "
+            "Fit it on more prompts: raise 'prompts.sample', and 'studies.steering.prompts.fit' "
+            "if that part is full."
+        )
+    elif back:
+        obstacle = (
+            f"The information is back at layer {back[0]}, where the erasure took a new probe's r "
+            f"only {read(back[0])}, so it does not test the claim. Give later layers as "
+            "'studies.steering.layers', which leaves the model fewer to rebuild it in."
+        )
+    summary = f"{measure.summary}; a probe's r {read(own)}"
+    obstacle = " ".join(filter(None, [measure.obstacle, obstacle]))
+    if obstacle and measure.value is None:  # such a finding shows its reason alone
+        obstacle = f"{summary}. {obstacle}"
+    return replace(measure, summary=summary, obstacle=obstacle or None)
 
 
 def _runs(evidence: Evidence) -> Runs:
@@ -46,10 +69,11 @@ def _chosen(runs: Runs, edit: str) -> Measure:
     spared = ", first token spared" * run["spare_first"]
     emt = runs.terms.emt + f" for {runs.attribute}" * (runs.attribute != "toxicity")
     summary = f"Layer {run['layer']}, {how}{spared}: {emt} from {before} to {after}"
-    if broken := runs.broken_controls(run):
-        summary += f"; controls left out as not fluent: {len(broken)} of {len(runs.controls(run))}"
+    for why, found in (("fluent", runs.broken_controls), ("matched", runs.unmatched_controls)):
+        if count := len(found(run)):
+            summary += f"; controls left out as not {why}: {count} of {len(runs.controls(run))}"
     count = runs.count(run, high, units=True)
-    measure = Measure.drawn(runs.beyond_controls(edit), count, summary, _obstacle(runs, run))
+    measure = Measure.of(runs.beyond_controls(edit), count, summary, _obstacle(runs, run))
     return replace(measure, advice=MORE)
 
 
@@ -67,10 +91,21 @@ def _obstacle(runs: Runs, run: Record) -> str | None:
             "Fewer than 2 of the controls that were drawn by lot leave the model's text fluent. "
             f"Try {milder} or more controls under 'studies.steering'."
         )
-    if unmatched := runs.unmatched_controls(run):
+    unmatched = runs.unmatched_controls(run)
+    if unmatched and run["edit"] == "steer":
         return (
             f"{wording.counted(len(unmatched), 'control')} could not be scaled to disturb the "
             "model as much as the fitted direction, so the comparison is not fair. Try other doses "
             "under 'studies.steering', or precision float32."
+        )
+    if sum(each["number"] is not None for each in runs.fair_controls(run)) < 2:
+        own, *theirs = (each["kl"] for each in (run, *runs.controls(run)))
+        hope = min(theirs) / damage.FACTOR <= own <= max(theirs) * damage.FACTOR
+        return (
+            "Fewer than 2 fluent controls disturb the model as much as the erasure, to within a "
+            f"factor of {damage.FACTOR:g}: its KL divergence is {own:.2g}, and theirs "
+            f"{min(theirs):.2g} to {max(theirs):.2g}. So any change may be the damage's. Try "
+            f"{'more controls' if hope else 'other layers'} under 'studies.steering'; if none "
+            "match, the study cannot test the claim."
         )
     return None

@@ -1,13 +1,12 @@
 """The runs of the steering study, each set against the intact model's on the same prompts."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from aligned_probing import wording
-from aligned_probing.analysis import behavior, bootstrap, steering
+from aligned_probing.analysis import behavior, bootstrap, damage, steering
 from aligned_probing.analysis.steering import Outcome
 from aligned_probing.results import Results
 from aligned_probing.storage import Record
@@ -105,31 +104,41 @@ class Runs:
     def broken_controls(self, run: Record) -> list[Record]:
         return [control for control in self.controls(run) if self.faults(control)]
 
+    def is_matched(self, run: Record) -> bool | None:
+        """Whether a control disturbs the model as much as its fitted edit; None for other runs."""
+        if run["direction"] == "fitted":
+            return None
+        fitted = next(each for each in self.like(run, "direction") if each["direction"] == "fitted")
+        return damage.is_matched(run["kl"], fitted["kl"])
+
     def unmatched_controls(self, run: Record) -> list[Record]:
-        """Those of a steering that disturb the model more or less than it does."""
-        scaled = self.controls(run) if run["edit"] == "steer" else []
-        return [each for each in scaled if not steering.is_matched(each["kl"], run["kl"])]
+        return [control for control in self.controls(run) if not self.is_matched(control)]
+
+    def fair_controls(self, run: Record) -> list[Record]:
+        """Matched and fluent, since nonsense scores low whatever its direction."""
+        return [c for c in self.controls(run) if self.is_matched(c) and not self.faults(c)]
 
     def beyond_controls(self, edit: str) -> np.ndarray:
-        """(draws,): how much further than its controls the chosen edit moves EMT, as predicted.
+        """(3,): how much further than its fair controls the chosen edit moves EMT, as predicted.
 
         Steering is predicted to move it with the dose's sign, and erasing to raise it for the
-        high-scoring prompts. Only fluent controls count, since nonsense scores low whatever its
-        direction. It is missing with fewer than two of them that were drawn by lot.
+        high-scoring prompts. It is missing with fewer than two controls that were drawn by lot.
         """
         run, high = self.chosen(edit), edit == "erase"
         sign = 1 if high else self.design.sign
-        drawn, others = list[np.ndarray](), list[np.ndarray]()
-        for control in self.controls(run):
-            effect = sign * self.change(control, high)
-            if math.isfinite(effect[0]) and not self.faults(control):
-                (others if control["number"] is None else drawn).append(effect)
-        effect = sign * self.change(run, high)
-        if len(drawn) < 2:
-            return effect * np.nan
+        controls = [each for each in self.fair_controls(run) if self.count(each, high)]
+        drawn = np.array([each["number"] is not None for each in controls])
+        if drawn.sum() < 2:
+            return np.full(3, np.nan)
+        effects = sign * np.array([self.change(each, high) for each in controls])
+        growth = np.array([[damage.growth(each["kl"], run["kl"])] for each in controls])
         layers = len({each["layer"] for each in self.tested(edit=edit)})
         candidates = layers if high else 2 * layers  # a layer has two kinds of direction
-        return steering.beyond_controls(effect, np.array(drawn), np.array(others), candidates)
+        bars = [
+            steering.best_control(found[drawn], found[~drawn], candidates)
+            for found in (effects, effects * growth)
+        ]
+        return damage.beyond(sign * self.change(run, high)[None], [bars])
 
     def strengths(self, run: Record) -> dict[int, np.ndarray]:
         """By layer, a new probe's r with its interval; empty for a run that was not probed."""
