@@ -107,9 +107,14 @@ def test_information_that_comes_back_refutes_nothing(later, verdict):
     assert ("back at layer 2" in row["reason"]) == (verdict == UNCLEAR)
 
 
-def test_a_later_layer_that_never_held_it_is_no_obstacle(data):
+def test_a_rise_counts_although_the_information_comes_back():
+    assert edits(0.15, 0.01, later=0.65)(0, 500).verdict("erasure")["verdict"] == HOLDS
+
+
+def test_a_later_layer_that_never_held_it_is_no_obstacle():
+    data = edits(-0.1)(0, 2000)
     change(data, PROBES, pl.col("layer") == 2, pearson=0.03)
-    assert data.verdict("erasure")["verdict"] == HOLDS
+    assert data.verdict("erasure")["verdict"] == FAILS
 
 
 @pytest.mark.parametrize(

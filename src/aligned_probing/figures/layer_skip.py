@@ -84,5 +84,7 @@ def _draw_perplexity(axes: Axes, skips: Skips) -> list[dict]:
             axes.plot(skips.layers[[row, match]], others[0, [row, match]], zorder=1, **look)
     if np.nanmax(others[0], initial=0) > 10 * own[0]:  # one broken model would hide the matches
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:,.0f}")
+        axes.yaxis.set_minor_formatter("")
     rows = [(None, own), *zip(skips.layers, others.T, strict=True)]
     return [{"quantity": "perplexity", "layer": layer} | export.ends(ends) for layer, ends in rows]

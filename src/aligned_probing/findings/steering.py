@@ -43,7 +43,7 @@ def erasure(evidence: Evidence) -> Measure:
             "Fit it on more prompts: raise 'prompts.sample', and 'studies.steering.prompts.fit' "
             "if that part is full."
         )
-    elif back:
+    elif back and not (measure.low or 0) > 0:  # rebuilding can hide a rise, but not make one
         obstacle = (
             f"The information is back at layer {back[0]}, where the erasure took a new probe's r "
             f"only {read(back[0])}, so it does not test the claim. Give later layers as "
