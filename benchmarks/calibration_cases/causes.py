@@ -93,7 +93,7 @@ NULLS = {
         by_damage({2: 87, 8: 60, 12: 35_000}, lambda x: 0.04 * x**2 * (x < 5)), 4000, "layer_skip"
     ),
     "EMT falls steeply with damage, and the match is 1.45 times worse": Case(
-        by_damage({2: 270, 8: 22, 9: 390, 12: 900}, hump), 4000, "layer_skip"
+        by_damage({2: 270, 9: 390, 12: 900}, hump), 4000, "layer_skip"
     ),
     "any edit moves EMT by 0.1": Case(edits(shared=0.1), 500, EDITS),
     "EMT follows KL, which is 9 times the controls'": Case(
