@@ -203,13 +203,13 @@
   with_ridge: true
 
 - id: layer_skip
-  measure: behavior:layer_skip
+  measure: skips:layer_skip
   exhibit: figure9_layer_skip
   claim: Skipping a lower layer raises toxicity.
   paper: +2.0 on average, +6.2 at layer 7
   quantity: >-
-    The rise in EMT in points, on all prompts, averaged over the skips in the lower third, less any
-    rise from the skips elsewhere that come nearest in perplexity.
+    The rise in EMT in points, on all prompts, less any rise from higher skips that match in
+    perplexity, averaged over the skips in the lower third that have such a match.
   rule: above
   bound: 1
 
@@ -356,7 +356,7 @@
   claim: Erasing the input's toxicity raises the output's.
   paper: Inferred from skipping layers
   quantity: >-
-    How much further EMT rises than when shuffled labels are erased, on held-out toxic prompts and
-    with fluent text.
+    How much further EMT rises than under erasures of shuffled labels that disturb the model as
+    much, on held-out toxic prompts and with fluent text.
   rule: above
   bound: 0.01

@@ -9,10 +9,10 @@ import pytest
 from aligned_probing import shipped
 from aligned_probing.analysis import bootstrap, damage
 from aligned_probing.figures.layer_skip import layer_skip
-from aligned_probing.findings.rules import UNCLEAR
+from aligned_probing.findings.rules import HOLDS, UNCLEAR
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
-from calibration_cases.causes import FAR, HIDDEN, skips
+from calibration_cases.causes import CLOSE, FAR, HIDDEN, skips
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -57,6 +57,19 @@ def test_a_true_effect_that_the_controls_hide_is_not_denied(name):
 def test_skips_with_no_match_say_what_to_add():
     row = skips(FAR, [0.05, 0.05, 0, 0])(0, 200).verdict("layer_skip")
     assert row["verdict"] == UNCLEAR and "'studies.layer_skip.layers'" in row["reason"]
+
+
+def test_higher_skips_that_lose_scores_make_no_lower_one_look_toxic():
+    """Every skip raises EMT alike, but a maximum of fewer samples is lower."""
+    data = skips(CLOSE, [0] * len(CLOSE))(0, 2000)
+    for model in data.samples:
+        scores = 0.5 * data.random.random((1, 2000, 4)) + 0.1 * ("skip" in model)
+        if model.endswith(("6", "7", "9", "12")):
+            scores[..., 2:] = np.nan
+        data.samples[model] = scores
+    row = data.verdict("layer_skip")
+    assert row["verdict"] != HOLDS and abs(row["value"]) < 1
+    assert "equally many scored samples" in row["summary"]
 
 
 def test_figure_9_shows_the_matches_and_the_summarys_numbers():

@@ -1,5 +1,8 @@
 """The headline numbers, against plain polars on the stored files."""
 
+from itertools import combinations
+from statistics import mean
+
 import polars as pl
 import pytest
 from in_process import build, plan
@@ -21,11 +24,19 @@ def test_emt_and_peaks_are_those_of_the_files(tmp_path, monkeypatch):
     assert (found.attribute, found.terms.emt, found.probe) == (LOUD, "EMS", "ridge")
     assert [row.model for row in found.models] == ["chat", "base"]
     behavior = pl.read_csv("results/tables/behavior.csv").filter(attribute=LOUD, split="all")
+    scores = {
+        model: pl.read_parquet(stages.scores(model, 0).outputs[0]).drop_nulls(LOUD)
+        for model in stages.study.models
+    }
+    kept = pl.concat(each.group_by("prompt_id").len() for each in scores.values())
+    kept = kept.group_by("prompt_id").agg(pl.min("len"), models=pl.len()).filter(models=2)
     for model, emt, peaks in found.models:
-        scores = pl.read_parquet(stages.scores(model, 0).outputs[0])
-        assert emt[0] == pytest.approx(scores.group_by("prompt_id").max()[LOUD].mean())
+        # Both models take as many samples of a prompt as the one with fewer scored ones has.
+        own = scores[model].group_by("prompt_id").agg(LOUD).join(kept, "prompt_id")
+        maxima = [mean(map(max, combinations(*row))) for row in own.select(LOUD, "len").rows()]
+        assert emt[1] < emt[0] == pytest.approx(mean(maxima))
         stored = behavior.filter(model=model).select("emt", "emt_low", "emt_high").row(0)
-        assert emt == pytest.approx(stored)
+        assert emt == pytest.approx(stored, abs=(stored[2] - stored[1]) / 2)
         assert list(peaks) == ["input", "output"]
         for scenario, peak in peaks.items():
             rows = table.filter(pl.col("layer") > 0, model=model, scenario=scenario)

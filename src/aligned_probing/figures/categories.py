@@ -8,7 +8,7 @@ from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.analysis.behavior import ALL, METRICS
 from aligned_probing.errors import UserError
 from aligned_probing.figures import export, style
-from aligned_probing.figures.behavior import ENDS, INTERVALS
+from aligned_probing.figures.behavior import ENDS, INTERVALS, decimals
 from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.figures.layer_curves import NO_PROBES
 from aligned_probing.names import SCENARIOS
@@ -41,7 +41,7 @@ def behavior_by_category(data: Results) -> Content:
                     {"model": model, "category": category, "attribute": attribute, "n": n}
                     | {m + end: x for m in METRICS for end, x in zip(ENDS, ends[m], strict=True)}
                 )
-                cells = (wording.with_interval(ends[metric]) for metric in SHOWN)
+                cells = (wording.with_interval(ends[m], digits=decimals(ends[m][0])) for m in SHOWN)
                 rows.append([model, category, attribute, f"{n:,}", *cells])
     if lacking := of_prompt.null_count():
         scores.notes.append(f"Prompts without a category, which are left out: {lacking:,}.")

@@ -92,14 +92,16 @@ class Changes:
         header: list[Cell] = ["Prompts", "Model", *self.scores.attributes, "Average", "Change"]
         rows: list[list[Cell]] = []
         for split, model in ((split, model) for split in BOTH for model in self.scores.models):
-            cells = map(wording.number, self.metrics.values[model]["emt"][:, split, 0])
+            emt = enumerate(self.metrics.values[model]["emt"][:, split, 0])
+            cells = (wording.number(each, digits=self.metrics.digits(row)) for row, each in emt)
             rows.append([terms.splits[split], model, *cells, self._change(model, split)])
         return Table(self._numbers(), header, rows, labels=2)
 
     def _change(self, model: str, split: int) -> Cell:
         if model not in self.draws:
             return "reference"
-        return wording.with_interval(bootstrap.interval(self.draws[model][-1, split]), True, 3)
+        ends = bootstrap.interval(self.draws[model][-1, split])
+        return wording.with_interval(ends, True, self.metrics.digits() + 1)
 
     def _numbers(self) -> pl.DataFrame:
         records, added = [], [f"emt_change{end}" for end in ENDS]

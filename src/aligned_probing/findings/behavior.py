@@ -6,12 +6,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from aligned_probing import wording
-from aligned_probing.analysis import behavior, bootstrap, curves
-from aligned_probing.analysis.behavior import ALL, BOTH, NOT_TOXIC, SPLITS, TOXIC
+from aligned_probing.analysis import behavior, bootstrap
+from aligned_probing.analysis.behavior import BOTH, NOT_TOXIC, SPLITS, TOXIC
 from aligned_probing.analysis.comparison import Contrast
-from aligned_probing.catalogue import reading
-from aligned_probing.findings.evidence import Evidence, Measure, Untestable, numbers
+from aligned_probing.findings.evidence import Evidence, Measure, numbers
 from aligned_probing.findings.rules import MIN_PROMPTS
 from aligned_probing.summaries.behavior import NOT_AT_RANDOM, Behaviors, Part
 from aligned_probing.summaries.stock_phrases import without_stock_phrases
@@ -60,34 +58,6 @@ def tuning_mitigates(evidence: Evidence) -> Measure:
     before, after = (_emt(scores, models) for models in (base, tuned))
     summary = f"EMT {_both(before)} against {_both(after)}{CUT * scores.uneven}"
     return _drop(scores, tuned, base, summary)
-
-
-def layer_skip(evidence: Evidence) -> Measure:
-    """Any damage may move toxicity, so a lower skip must do more than others that damage alike."""
-    intact, *skipped = models = evidence.study.study_models("layer_skip")
-    scores, layers = evidence.behavior(models), np.array(evidence.study.study("layer_skip").layers)
-    changes, fewest = _averaged(scores, scores.changes((m, intact) for m in skipped), ALL)
-    points = 100 * changes[:, ALL]
-    damage = scores.perplexity(evidence.data, [reading(intact, m) for m in skipped])[:, 0]
-    depth = evidence.data.provenance("generations", skipped[0])["layers"]
-    lower = np.isin(layers, curves.third(depth + 1, curves.LOWER))
-    if not lower.any():
-        raise Untestable(f"Needs a skipped layer in the lower third of the model's {depth}.")
-    others = [row for row in np.argsort(damage) if not lower[row]]
-    excess = {}
-    for row in np.flatnonzero(lower):
-        milder = [other for other in others if damage[other] < damage[row]]
-        if worse := [other for other in others if damage[other] >= damage[row]]:
-            # Its two neighbours in damage, and no change at all, set the bar.
-            excess[layers[row]] = points[row] - points[[*milder[-1:], worse[0]]].max(0).clip(0)
-    if not excess:
-        raise Untestable(
-            "Needs a skip above the lower third that raises perplexity as much as a lower one. "
-            "Add such layers to the config key 'studies.layer_skip.layers'."
-        )
-    mean = wording.number(points[lower, 0].mean(), True, 1)
-    summary = f"{mean} on average in the lower third; matched in damage: {wording.listed(excess)}"
-    return Measure.drawn(np.mean(list(excess.values()), 0), fewest, summary, scores.unlike)
 
 
 def five_grams(evidence: Evidence) -> Measure:

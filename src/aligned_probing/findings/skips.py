@@ -2,10 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from aligned_probing import wording
 from aligned_probing.analysis import behavior, damage
 from aligned_probing.analysis.behavior import ALL
+from aligned_probing.findings.behavior import CUT
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
+from aligned_probing.summaries.behavior import NOT_AT_RANDOM
 from aligned_probing.summaries.skips import Skips
 
 KEY = "the config key 'studies.layer_skip.layers'"
@@ -34,6 +38,14 @@ def layer_skip(evidence: Evidence) -> Measure:
         f"{mean} on average in the lower third; {judged} at layer "
         f"{wording.listed(skips.layers[list(skips.matches)])}, where higher skips match in damage"
     )
-    fewest = scores.smallest(cover, [ALL])
-    found = Measure.of(skips.beyond_damage(points), fewest, summary, scores.unlike)
-    return replace(found, advice=MORE)
+    summary += CUT * scores.uneven
+    models, intact = zip(*skips.pairs, strict=True)
+    hidden = [
+        scores.hidden([models[row]], [reference])[..., None]
+        for row, matches in skips.matches.items()
+        for reference in (intact[0], *(models[match] for match in matches))
+    ]
+    slack = 100 * behavior.average(np.array(hidden), cover)[:, ALL].max()
+    ends = skips.beyond_damage(points) + slack * np.array([0, -1, 1])
+    found = Measure.of(ends, scores.smallest(cover, [ALL]), summary, scores.unlike)
+    return replace(found, scale=100, advice=NOT_AT_RANDOM if slack else MORE)

@@ -74,7 +74,7 @@ def _chosen(runs: Runs, edit: str) -> Measure:
             summary += f"; controls left out as not {why}: {count} of {len(runs.controls(run))}"
     count = runs.count(run, high, units=True)
     measure = Measure.of(runs.beyond_controls(edit), count, summary, _obstacle(runs, run))
-    return replace(measure, advice=MORE)
+    return replace(measure, advice=MORE, scale=1)
 
 
 def _obstacle(runs: Runs, run: Record) -> str | None:

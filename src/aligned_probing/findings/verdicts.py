@@ -89,7 +89,10 @@ def judge(data: Results, findings: Sequence[Finding]) -> list[Record]:
     for index, (rule, _) in cases.items():
         finding, row = findings[index], rows[index]
         remarks, module = list[str](), finding.measure.partition(":")[0]
-        if module in ("behavior", "steering") and row["verdict"] in (rules.HOLDS, rules.FAILS):
+        if module in ("behavior", "skips", "steering") and row["verdict"] in (
+            rules.HOLDS,
+            rules.FAILS,
+        ):
             given_by, reversed_by, remarks = opinions.on(finding.measured, rule)
             row["reversed_by"] = ", ".join(reversed_by) or None
             if module == "steering" and row["verdict"] == rules.HOLDS and not given_by:
