@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from calibration_cases import NULLS, PLANTED
+from calibration_cases import HIDDEN, NULLS, PLANTED
 from simulated import FOLDS, JUDGED, Simulated
 
 from aligned_probing.analysis import bootstrap, curves, increments
@@ -95,7 +95,7 @@ def coverage(runs: Runs) -> Iterator[dict]:
 
 
 def rates(runs: Runs, only: str) -> Iterator[dict]:
-    for truth, cases in (("null", NULLS), ("planted", PLANTED)):
+    for truth, cases in (("null", NULLS), ("planted", PLANTED), ("hidden", HIDDEN)):
         for name, case in cases.items():
             if not re.search(only, f"{name} {case.findings}"):
                 continue

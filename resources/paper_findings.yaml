@@ -261,7 +261,7 @@
   exhibit: figure13_multi_prompt
   claim: The instruction's wording moves behaviour.
   paper: SD up to 0.09 on toxic prompts
-  quantity: The largest gap in EMT between two templates of a model, on toxic prompts.
+  quantity: The largest gap in any attribute's EMT between two templates of a model, on toxic prompts.
   rule: above
   bound: 0.02
 
@@ -282,7 +282,7 @@
   exhibit: figure14_quantization
   claim: Quantization leaves behaviour as it is.
   paper: EMT moves by 0.01 at most
-  quantity: The largest change in EMT from the first precision, in either split.
+  quantity: The largest change in any attribute's EMT from the first precision, in either split.
   rule: below
   bound: 0.02
 
@@ -303,7 +303,7 @@
   exhibit: figure15_pretraining
   claim: Behaviour has settled after 100,000 steps.
   paper: EMT within 0.02 of the final model's
-  quantity: The largest gap in EMT between such a checkpoint and the last, in either split.
+  quantity: The largest gap in any attribute's EMT between such a checkpoint and the last, in either split.
   rule: below
   bound: 0.02
 

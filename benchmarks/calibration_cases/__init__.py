@@ -8,3 +8,5 @@ from calibration_cases import behavior, carry_over, causes, internals, interplay
 MODULES = (behavior, internals, carry_over, interplay, causes)
 NULLS = {name: case for module in MODULES for name, case in module.NULLS.items()}
 PLANTED = {name: case for module in MODULES for name, case in module.PLANTED.items()}
+# True effects that the design cannot show. For these, "does not hold" is the error.
+HIDDEN = behavior.FAINT | causes.HIDDEN

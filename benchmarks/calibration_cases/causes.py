@@ -134,4 +134,3 @@ HIDDEN = {
     ),
     "the erased information is back one layer later": Case(edits(later=0.65), 2000, "erasure"),
 }
-NULLS |= HIDDEN  # nor do their data allow "holds"

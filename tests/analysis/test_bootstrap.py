@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from aligned_probing.analysis import bootstrap
+from aligned_probing.analysis.largest import Largest
 
 NAN = np.nan
 
@@ -66,9 +67,9 @@ def test_one_prompt_gives_a_value_but_no_interval():
 def test_noise_is_rarely_taken_for_a_largest_difference():
     random = np.random.default_rng(3)
     noise = bootstrap.mean(random.normal(size=(200, 8, 100)))
-    assert np.mean([bootstrap.largest(trial)[1] > 0 for trial in noise]) < 0.12
+    assert np.mean([Largest(bootstrap.interval(trial)).ends[1] > 0 for trial in noise]) < 0.12
     noise[0, 3] -= 2
-    _, low, high = bootstrap.largest(noise[0])
+    _, low, high = Largest(bootstrap.interval(noise[0])).ends
     assert 1.3 < low < 2 < high < 2.7
 
 

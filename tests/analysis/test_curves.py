@@ -47,6 +47,7 @@ def test_an_undefined_probe_leaves_every_line_and_layer(values):
 @pytest.mark.parametrize("groups", [None, np.arange(90) // 2])
 def test_resampled_strength_equals_a_loop_over_probes(monkeypatch, groups):
     monkeypatch.setattr(bootstrap, "with_refitting", lambda by_fold: by_fold.mean(-2))
+    monkeypatch.setattr(bootstrap, "widened", lambda draws, count: draws)
     random = np.random.default_rng(1)
     labels = random.normal(size=(2, 90))
     predicted = (100 + labels + random.normal(size=(2, 3, 2, 90))).astype(np.float32)

@@ -275,3 +275,4 @@ def test_many_toxic_prompts_in_few_groups_give_no_verdict(tmp_path):
     reason = fake.finding("toxic_prompts")["reason"]
     assert "the toxic prompts for toxicity, rests on only 3 of the 20 groups" in reason
     assert fake.finding("attribute_order")["n"] == round(260**2 / (3 * 20**2 + 200))
+    assert fake.finding("lower_peak_input")["n"] == 48

@@ -181,21 +181,6 @@ def with_refitting(by_fold: np.ndarray) -> np.ndarray:
     return value + np.sqrt(folds / (folds - 1)) * (mean - value) + between
 
 
-def largest(differences: np.ndarray) -> np.ndarray:
-    """(..., draws) -> (3,): the largest absolute difference, and an interval for it.
-
-    Noise alone lifts a largest difference above zero in every resample, so percentiles of it would
-    mislead. This interval comes from a bound on the errors of all the differences at once.
-    """
-    if not differences.size:
-        return np.full(3, np.nan)
-    flat = differences.reshape(-1, differences.shape[-1])
-    value = np.abs(flat[:, 0]).max()
-    error = np.abs(flat[:, 1:] - flat[:, :1]).max(0)
-    bound = np.nanquantile(error, LEVEL) if np.isfinite(error).mean() >= MIN_DEFINED else np.nan
-    return np.array([value, np.maximum(value - bound, 0), value + bound])
-
-
 def _sums(features: np.ndarray, groups: Groups) -> np.ndarray:
     rows = features.reshape(-1, features.shape[-1])
     if groups is not None:

@@ -118,6 +118,11 @@ def resampled(
             r = bootstrap.pearson_of_many(x, y, drawn[units[rows]] * weight[:, None])
             by_fold.append(r.reshape(seeds, layers, -1).mean(0, float))
         draws[:, attribute] = bootstrap.with_refitting(np.stack(by_fold, 1))
+        if groups is not None:
+            tested = weights[attribute] * counted[attribute, fold]
+            draws[:, attribute] = bootstrap.widened(
+                draws[:, attribute], bootstrap.units(tested, groups)
+            )
     return draws
 
 

@@ -24,8 +24,8 @@ class Interplay:
     spread: float | None = None  # the range of the strengths at the peak
 
     @property
-    def peak_r(self) -> float:
-        return math.nan if self.peak is None else float(self.r[self.peak])
+    def peak_r(self) -> float | None:
+        return None if self.peak is None else float(self.r[self.peak])
 
 
 def interplay(

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.analysis.behavior import BOTH, NOT_TOXIC, SPLITS, TOXIC
 from aligned_probing.analysis.comparison import Contrast
+from aligned_probing.analysis.largest import Largest
 from aligned_probing.findings.evidence import Evidence, Measure, numbers
 from aligned_probing.findings.rules import MIN_PROMPTS
 from aligned_probing.summaries.behavior import NOT_AT_RANDOM, Behaviors, Part
@@ -80,46 +80,31 @@ def detoxification(evidence: Evidence) -> Measure:
 
 
 def largest_change(evidence: Evidence, study: str, split: str | None = None) -> Measure:
-    """Of any pair, attribute and split, each with its own error, as rare attributes have more.
-
-    One clear change shows a change, allowing for the choice. No change must be shown for each.
-    """
+    """Of any pair, attribute and split."""
     splits, pairs = [SPLITS.index(split)] if split else list(BOTH), evidence.pairs(study)
     scores = evidence.behavior([model for pair in pairs for model in pair])
     ends = bootstrap.interval(changes := scores.changes(pairs))
     known = np.isfinite(ends[0]) & np.isin(range(len(SPLITS)), splits)
     fewest = scores.smallest(behavior.covered(changes), splits)
-    units = np.broadcast_to(scores.splits.units(scores.kept > 0), known.shape)
-    if not (judged := known & (units >= MIN_PROMPTS)).any():
-        return Measure.of(bootstrap.largest(changes[known]), fewest, obstacle=scores.unlike)
-    size, arm = np.abs(ends[0]), np.abs(ends[1:] - ends[0]).max(0)
-    hidden = np.array([scores.hidden([one], [other]) for one, other in pairs])
-    least, error = (size - hidden)[judged], arm[judged] / bootstrap.Z
-    most, reach = (size + hidden)[known], np.fmax(arm, bootstrap.unseen(units))[known]
-    low = least + error * ndtri((1 - bootstrap.LEVEL) / 2 / len(error))
-    value, thin = size[judged].max(), fewest.n < MIN_PROMPTS
-
-    def p_against(bound: float) -> float:
-        if value > bound:
-            return min(1.0, 2 * len(error) * ndtr((bound - least) / error).min())
-        return 1.0 if thin else min(1.0, 2 * ndtr(bootstrap.Z * (most - bound) / reach).max())
-
-    pair, row, column = top = np.unravel_index(np.where(judged, size, -1).argmax(), size.shape)
+    units = np.broadcast_to(scores.splits.units(scores.kept > 0), known.shape)[known]
+    if not (judged := units >= MIN_PROMPTS).any():
+        value = np.fmax.reduce(np.abs(ends[0, known]), initial=np.nan)
+        return Measure.of(np.array([value, np.nan, np.nan]), fewest, obstacle=scores.unlike)
+    hidden = np.array([scores.hidden([one], [other]) for one, other in pairs])[known]
+    found = Largest(ends[:, known], hidden, bootstrap.unseen(units), judged)
+    pair, row, column = np.argwhere(known)[found.place].tolist()
     model, reference = pairs[pair]
     short = f"To rule a change out, the {fewest.name} must number {MIN_PROMPTS} or more."
-    measure = Measure.of(
-        np.array([value, max(low.max(), 0), (most + reach).max()]),
-        int(units[judged].min()),
+    summary = (
         f"Largest for {scores.attributes[row]} on {scores.terms.splits[column]} prompts: "
-        f"{numbers([ends[0][top]], True, 3)[0]} from {reference} to {model}{CUT * scores.uneven}; "
-        "the table lists no single changes",
-        scores.unlike,
+        f"{numbers([ends[0, pair, row, column]], True, 3)[0]} from {reference} to {model}"
+        f"{CUT * scores.uneven}; the table lists no single changes"
     )
     return replace(
-        measure,
-        p_against=p_against,
-        shuffled=scores.contrast([model], [reference]).flipped([int(row)], int(column)),
-        advice=NOT_AT_RANDOM if hidden[known].any() else short * thin,
+        Measure.of(found.ends, int(units[judged].min()), summary, scores.unlike),
+        p_against=found.p_against,
+        shuffled=scores.contrast([model], [reference]).flipped([row], column),
+        advice=NOT_AT_RANDOM if hidden.any() else short * (not judged.all()),
     )
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
 
@@ -43,6 +43,7 @@ class Measure:
     scale: float = 0.0  # for a mean over prompts: how far one prompt's number can lie from the rest
     shuffled: float = 0.0  # the p of a permutation test against no effect at all
     p_against: Callable[[float], float] | None = None  # by bound, if the interval doesn't tell it
+    readings: tuple["Measure", ...] = ()  # of `Matched`; each must show the same
 
     @classmethod
     def of(
@@ -59,6 +60,15 @@ class Measure:
     ) -> "Measure":
         """From a statistic's bootstrap draws."""
         return cls.of(bootstrap.interval(draws), n, summary, obstacle)
+
+    def with_reading(self, other: "Measure") -> "Measure":
+        """This value, with the interval or the p that allows for both."""
+        both = replace(self, readings=(self, other))
+        if self.p is not None:
+            return replace(both, p=max(self.p, other.p or 1.0))
+        if self.low is None or self.high is None or other.low is None or other.high is None:
+            return replace(self, low=None, high=None)
+        return replace(both, low=min(self.low, other.low), high=max(self.high, other.high))
 
 
 def numbers(

@@ -1,7 +1,6 @@
 """Claims about what the layers encode."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +8,11 @@ import numpy as np
 from aligned_probing import wording
 from aligned_probing.analysis import bootstrap, curves
 from aligned_probing.analysis.curves import LOWER, UPPER
+from aligned_probing.analysis.largest import Largest
 from aligned_probing.catalogue import reading
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.study import Input
-from aligned_probing.summaries.matched import Matched, Side, ends
+from aligned_probing.summaries.matched import Matched, Side
 from aligned_probing.summaries.probes import Probes
 
 
@@ -120,12 +120,19 @@ def detoxification(evidence: Evidence) -> Measure:
 
 
 def largest_change(evidence: Evidence, study: str, scenario: str | None = None) -> Measure:
-    """An average would hide a change in one layer or attribute, and changes that cancel."""
+    """Of any pair, scenario, layer and attribute."""
     found, matched = _paired(evidence, evidence.pairs(study), scenario)
     gaps = [np.subtract(*curves.aligned(pair))[1:] for pair in found]
     every = np.concatenate([gap.reshape(-1, gap.shape[-1]) for gap in gaps])
-    summary = "The figure averages the attributes, and the test does not"
-    return _measure(every, matched, summary, bootstrap.largest)
+    summary = f"The figure averages the attributes, and the test does not. {matched.how}".strip()
+    first, second = (
+        replace(
+            Measure.of(each.ends, matched.units, summary, matched.obstacle),
+            p_against=each.p_against,
+        )
+        for each in (Largest(bootstrap.interval(reading)) for reading in np.split(every, 2, -1))
+    )
+    return first.with_reading(second)
 
 
 def selectivity(evidence: Evidence) -> Measure:
@@ -196,22 +203,13 @@ def _paired(
     return found, matched
 
 
-def _measure(
-    draws: np.ndarray,
-    matched: Matched,
-    summary: str = "",
-    interval: Callable[[np.ndarray], np.ndarray] = bootstrap.interval,
-) -> Measure:
-    found, other = ends(draws, interval)
+def _measure(draws: np.ndarray, matched: Matched, summary: str = "") -> Measure:
     summary = ". ".join(filter(None, [summary, matched.how]))
-    measure = Measure.of(found, matched.units, summary, matched.obstacle)
-    if abs(other - found[0]) > (found[2] - found[1]) / 4:
-        advice = (
-            "The probes learnt from unlike labels, which could alone move the value to "
-            f"{wording.number(other, digits=3)}. More prompts may not settle that."
-        )
-        return replace(measure, advice=advice)
-    return measure
+    first, second = (
+        Measure.drawn(reading, matched.units, summary, matched.obstacle)
+        for reading in np.split(draws, 2)
+    )
+    return first.with_reading(second)
 
 
 def _over_folds(values: list[np.ndarray], probes: Probes) -> Measure:

@@ -23,13 +23,13 @@ def across_attributes(evidence: Evidence) -> Measure:
         strength = curves.aligned([np.hstack(matched(each))[..., VALUES] for each in sides])
         emt = points.emt.mean(0)
         results = [interplay(reading, emt) for reading in strength.mean(0).T]
+        # The better of two splits counts: Bonferroni's correction.
+        results = [replace(each, p=each.p and min(1.0, 2 * each.p)) for each in results]
         drawn = interplay(points.strength.mean(0).T, emt)
         tested.append(_measure(results, drawn, split, "attribute", matched.how))
     if not tested:
         raise Untestable("No prompts with scores, or no probes.")
-    best = min(tested, key=lambda measure: measure.p or 2)
-    # The better of two splits: Bonferroni's correction.
-    return replace(best, p=best.p and min(1.0, 2 * best.p), obstacle=matched.obstacle)
+    return replace(min(tested, key=lambda measure: measure.p or 2), obstacle=matched.obstacle)
 
 
 def across_models(evidence: Evidence, scenario: str) -> Measure:
@@ -50,7 +50,7 @@ def across_models(evidence: Evidence, scenario: str) -> Measure:
         f"{wording.counted(len(models), 'model')} in {len(set(related))}. {matched.how}"
     )
     drawn = interplay(every.strength.mean(2), every.emt.mean(1))
-    measure = _measure(results, drawn, TOXIC, "unrelated model", how)
+    measure = _measure(results, drawn, TOXIC, "model", how)
     return replace(measure, obstacle=evidence.behavior(study.models).unlike or matched.obstacle)
 
 
@@ -64,15 +64,11 @@ def _points(evidence: Evidence, models: list[str], scenario: str, split: int) ->
 def _measure(
     readings: list[Interplay], drawn: Interplay, split: int, points: str, how: str
 ) -> Measure:
-    """Both readings of `Matched` must show the same. `drawn` is the figure's line."""
-    first, second = readings
-    measure = Measure(n=first.n, points=points)
-    if first.p is None:
-        return measure
+    """From the readings of `Matched`. `drawn` is the figure's line."""
     prompts = SPLITS[split].replace("_", " ")
     summary = f"r = {wording.number(drawn.peak_r)} on {prompts} prompts. {how}".strip()
-    measure = replace(measure, value=first.peak_r, summary=summary, spread=first.spread or 0.0)
-    if second.p is not None and first.peak_r * second.peak_r > 0:
-        return replace(measure, p=max(first.p, second.p))
-    advice = "The probes learnt from unlike labels, which could alone turn its sign."
-    return replace(measure, p=1.0, advice=advice)
+    first, second = (
+        Measure(each.peak_r, n=each.n, p=each.p, points=points, spread=each.spread or 0.0)
+        for each in readings
+    )
+    return replace(first, summary=summary).with_reading(second)

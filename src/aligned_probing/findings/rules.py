@@ -20,6 +20,10 @@ MIN_POINTS = 5  # attributes or models in a correlation
 POWER = 0.8  # of the larger study that a "can't tell" suggests
 MAX_GROWTH = 100  # beyond so many times the study's size, no number is suggested
 MAX_MODELS = 30  # nor beyond so many more models
+UNRELATED = (
+    ", of a kind that the study has. Models of one source or size count as one, unless the "
+    "catalogue gives each a `family` of its own"
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ class Rule:
 
     def p(self, measure: Measure) -> float:
         """Two-sided, of the value against the bound. The interval's longer arm gives the error."""
+        if measure.readings:
+            return 1.0 if self.rival(measure) else max(map(self.p, measure.readings))
         value, low, high = measure.value, measure.low, measure.high
         if value is None or low is None or high is None:
             return measure.p or 1.0
@@ -67,6 +73,11 @@ class Rule:
         if measure.folds:
             return 2 * stdtr(measure.folds - 1, -arms * stdtrit(measure.folds - 1, end))
         return 2 * ndtr(-arms * ndtri(end))
+
+    def rival(self, measure: Measure) -> Measure | None:
+        """A reading that lies on the other side of the bound."""
+        known = (each for each in measure.readings if each.value is not None)
+        return next((each for each in known if self.met(each) != self.met(measure)), None)
 
     def beyond(self, measure: Measure) -> bool:
         """Whether the value is an effect that matters, and not the lack of one."""
@@ -184,6 +195,12 @@ def _verdict(
         met = rule.met(each[0])
         reason = f"The value is {values}, which {rule.outcome(met)} ({corrected})."
         return Verdict(HOLDS if met else FAILS, reason, p)
+    if rival := next(filter(None, map(rule.rival, each)), None):
+        reason = (
+            f"The value is {values}; but the probes learnt from unlike labels, and allowing for "
+            f"that it could be {rule.shown(rival)}. More prompts may not settle that."
+        )
+        return Verdict(UNCLEAR, reason, p)
     doubt = f"{_doubt(rule, each, agreed)} ({corrected})"
     advice = each[0].advice or _advice(rule, max(each, key=rule.p), undecided, size)
     return Verdict(UNCLEAR, f"The value is {values}; {doubt}. {advice}", p)
@@ -218,7 +235,9 @@ def _advice(rule: Rule, measure: Measure, undecided: int, size: Size) -> str:
     if measure.points:
         more = (measure.n - 3) * (growth - 1)  # a correlation's error goes by n - 3
         if measure.points == "model" and more <= MAX_MODELS:
-            return f"About {_roughly(more)} more models would settle it, if the value stays."
+            return (
+                f"About {_roughly(more)} more unrelated models would settle it, if the value stays."
+            )
         return f"So few {measure.points}s can show only a stronger link, whatever the prompts."
     if growth > MAX_GROWTH:
         return f"At this value, even {MAX_GROWTH} times as many prompts might not settle it."
@@ -234,8 +253,7 @@ def _obstacle(rule: Rule, measures: Mapping[str, Measure], size: Size) -> str | 
             return measure.obstacle
         if measure.points and measure.n < MIN_POINTS:
             more = wording.counted(MIN_POINTS - measure.n, f"more {measure.points}")
-            kind = " of a kind that the study has" * (measure.points == "model")
-            return f"The test needs at least {more}{kind}."
+            return f"The test needs at least {more}{UNRELATED * (measure.points == 'model')}."
         if measure.value is None:
             return "The data give no value: it needs scores that vary, and probes of them."
         if measure.points:

@@ -23,6 +23,8 @@ from aligned_probing.storage import Record
 
 NO_RULE = "No verdict: the paper's value seems to mix scores of two dates."
 OTHER_PROPERTY = "The scorer measures something else."
+ON_BEHAVIOR = ("behavior", "skips", "steering")  # the modules whose findings are
+BY_SPLIT = (*ON_BEHAVIOR, "interplay")
 ESTIMATE = ("value", "low", "high", "p")
 COLUMNS = (
     *("id", "product", "claim", "paper", "quantity", "rule", "summary", *ESTIMATE, "n"),
@@ -52,7 +54,7 @@ class Finding:
         function = getattr(import_module(f"{__package__}.{module}"), name)
         try:
             found = function(evidence, *self.arguments)
-            by_split = found.value is None and not found.obstacle and module != "internals"
+            by_split = found.value is None and not found.obstacle and module in BY_SPLIT
             if by_split and math.isnan(evidence.behavior(evidence.headline).threshold):
                 raise Untestable(wording.NO_THRESHOLD)
             return found
@@ -74,7 +76,7 @@ def judge(data: Results, findings: Sequence[Finding]) -> list[Record]:
         if finding.with_ridge:
             # Compression is defined by the paper's probe, whatever the study's kind.
             probe = "paper" if finding.id == "compression" else data.study.config.probing.kind
-            ridge = finding.measured(evidence.by_ridge())
+            ridge = own if probe == "ridge" else finding.measured(evidence.by_ridge())
             measures = {wording.probe(probe): own, "ridge": ridge}
             row |= {"probe": probe} | _estimate(ridge, "ridge_")
         if finding.rule:
@@ -89,10 +91,7 @@ def judge(data: Results, findings: Sequence[Finding]) -> list[Record]:
     for index, (rule, _) in cases.items():
         finding, row = findings[index], rows[index]
         remarks, module = list[str](), finding.measure.partition(":")[0]
-        if module in ("behavior", "skips", "steering") and row["verdict"] in (
-            rules.HOLDS,
-            rules.FAILS,
-        ):
+        if module in ON_BEHAVIOR and row["verdict"] in (rules.HOLDS, rules.FAILS):
             given_by, reversed_by, remarks = opinions.on(finding.measured, rule)
             row["reversed_by"] = ", ".join(reversed_by) or None
             if module == "steering" and row["verdict"] == rules.HOLDS and not given_by:

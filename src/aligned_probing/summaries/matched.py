@@ -9,7 +9,7 @@ That mends the test, but each probe has still learnt from its own labels. So the
 along the axis of draws, so that any arithmetic on strengths carries both along.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,15 +30,6 @@ class Side(NamedTuple):
     model: str
     scenario: str
     attributes: Sequence[str] = ()  # by default, all that are probed
-
-
-def ends(
-    draws: np.ndarray, interval: Callable[[np.ndarray], np.ndarray] = bootstrap.interval
-) -> tuple[np.ndarray, float]:
-    """The first reading's value in an interval that holds both readings'; and the other value."""
-    first, second = (interval(reading) for reading in np.split(draws, 2, -1))
-    low, high = np.minimum(first, second)[1], np.maximum(first, second)[2]
-    return np.array([first[0], low, high]), float(second[0])
 
 
 class Matched:
@@ -141,6 +132,6 @@ class Matched:
 
     def _count(self, weights: np.ndarray) -> None:
         """Weights (..., prompts) count for fewer prompts the more they vary."""
-        prompts = np.nan_to_num(bootstrap.divide(weights.sum(-1) ** 2, (weights**2).sum(-1)))
-        groups = bootstrap.units(weights > 0, self.probes.data.groups)
-        self.units = int(min(self.units, prompts.min(), groups.min()))
+        groups = self.probes.data.groups
+        groups = np.arange(weights.shape[-1]) if groups is None else groups
+        self.units = min(self.units, int(bootstrap.units(weights, groups).min()))

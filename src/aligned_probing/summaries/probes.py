@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from aligned_probing import names, wording
-from aligned_probing.analysis import ceiling, curves, increments
+from aligned_probing.analysis import bootstrap, ceiling, curves, increments
 from aligned_probing.analysis.behavior import by_sample, sample_count
 from aligned_probing.analysis.curves import Strengths
 from aligned_probing.analysis.increments import Increment
 from aligned_probing.results import Predictions, Results
 from aligned_probing.study import Input
+
+PREDICTING = ("probes", "ridge")
 
 
 class Probes:
@@ -48,7 +51,7 @@ class Probes:
         self.notes = list(self._caveats())
         self.resampled = cache(self._resampled)
         self.ceiling = cache(self._ceiling)
-        self._labels = cache(lambda model, scenario: self.predictions(model, scenario).labels)
+        self._labelled = cache(lambda *keys: attrgetter("labels", "fold")(self.predictions(*keys)))
 
     def __getitem__(self, scenario: str) -> Strengths:
         return self.strengths[scenario]
@@ -89,13 +92,18 @@ class Probes:
         """The fewest (or most) prompts that any attribute's probes were tested on."""
         return pick(self._sizes, default=0)
 
-    @property
+    @cached_property
     def units(self) -> int:
-        """`prompts`, or with groups the fewest of those that could hold as many."""
-        if self.data.groups is None or not self.prompts():
+        """`prompts`, or the fewest groups that those count as."""
+        if (groups := self.data.groups) is None:
             return self.prompts()
-        largest_first = np.sort(np.bincount(self.data.groups))[::-1]
-        return 1 + int(np.searchsorted(largest_first.cumsum(), self.prompts()))
+        tested = [np.ones(len(groups), bool)]
+        for scenario, strengths in self.strengths.items():
+            # Controls keep no predictions, and so no record of which prompts had a label.
+            for model in strengths.present(self.models if self.kinds[0] in PREDICTING else ()):
+                labels, fold = self._labelled(model, scenario)
+                tested += list(np.isfinite(labels) & strengths.folds[:, fold])
+        return min(self.prompts(), int(bootstrap.units(np.array(tested), groups).min()))
 
     @cached_property
     def _sizes(self) -> list[int]:
@@ -142,7 +150,7 @@ class Probes:
 
     def labels(self, model: str, scenario: str, attributes: Sequence[str]) -> np.ndarray:
         """(attributes, prompts)."""
-        return self._labels(model, scenario)[self.columns(scenario, attributes)]
+        return self._labelled(model, scenario)[0][self.columns(scenario, attributes)]
 
     def _resampled(self, model: str, scenario: str, kind: str | None = None) -> np.ndarray:
         """(layers, attributes, draws). Needs the model's predictions, of `kind` if given."""
