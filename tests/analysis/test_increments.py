@@ -49,3 +49,28 @@ def test_rows_that_a_baseline_lacks_are_left_out(parts):
         multiple_r(label[kept], a[kept], b[kept]), abs=2e-3
     )
     assert np.isnan(increment(label, b, a * np.nan)).all()
+
+
+def test_over_a_baseline_that_does_not_vary_all_strength_is_added(parts):
+    """Such is layer 0 of the last token, if all prompts end alike."""
+    label, a, *_ = parts
+    before, added = increment(label, a, np.ones(ROWS))
+    assert (before[0], added[0]) == (0, pytest.approx(multiple_r(label, a), abs=2e-3))
+
+
+def test_the_control_is_the_label_that_gains_most_over_the_text():
+    labels, *errors = np.random.default_rng(0).normal(size=(4, 5, ROWS))
+    own = np.array([[0.3], [1], [0.7], [0.1], [1]]) * labels + errors[0]
+    text = np.array([[0], [2], [0], [0], [0]]) * labels + errors[1]  # it explains label 1 away
+    labels[4], asked = 0, []
+
+    def of_text(row):
+        asked.append(row)
+        return text[None, [row]]
+
+    readings = (np.stack([[each, each]]) for each in (own, errors[2]))
+    row, value = increments.most_carried(*readings, of_text, labels, FOLD)
+    known = (labels[2], text[2], errors[2][2])
+    assert (row, asked) == (2, [1, 2])
+    assert value == pytest.approx(multiple_r(*known, own[2]) - multiple_r(*known), abs=5e-3)
+    assert increments.most_carried(*[own[None, None]] * 2, of_text, 0 * labels, FOLD) is None

@@ -223,13 +223,18 @@ def test_text_baselines_read_all_messages(model):
 
     jsonl("chats.jsonl", [{"messages": chat(row)} for row in range(40)])
     folder = folder_of(settings("plain", "chats.jsonl"))
-    for name in ("text_length", "bag_of_words", "tfidf"):
+    for name in ("text_length", "bag_of_words", "tfidf", "word_list"):
         stage = baseline.plan(folder.study, name, "plain")
-        bring_up(folder, *stage.inputs["prompts"])
+        bring_up(folder, *stage.inputs["prompts"], *stage.inputs.get("input", []))
         prompts = stage.prompts()
         features = stage.features("input", prompts).read(0)
         label = prompts["messages"].str.contains("zzz").to_numpy()
         assert cross_val_score(RidgeClassifier(), features, label).min() == 1
+    # The word list also keeps the last message apart.
+    loaded = ap.load_model("plain", kind="instruct")
+    ids = loaded.tokenizer(prompts["text"][0], add_special_tokens=False)["input_ids"]
+    last = loaded.network.get_input_embeddings().weight.detach()[ids].sum(0) / len(ids) ** 0.5
+    np.testing.assert_allclose(np.split(features[0], 2)[1], last, atol=1e-5)
 
 
 def test_scores_of_conversations_can_be_matched_to_their_states(model):

@@ -24,6 +24,7 @@ from aligned_probing.runner import perform
 from aligned_probing.stages import baseline, exhibit
 from aligned_probing.stages.stage import upstream
 from aligned_probing.study import Input
+from aligned_probing.summaries.carry_over import carried
 from aligned_probing.summaries.probes import Probes
 
 TEXTS = prompt_texts()
@@ -268,6 +269,47 @@ def test_each_baseline_reads_its_own_features(study):
         rows = (stored.fold == 0) & np.isfinite(stored.labels[0])
         r = stats.pearsonr(stored.predicted[0, 0, 0, rows], stored.labels[0, rows]).statistic
         assert found[name].filter(scenario="backward")["pearson"][0] == pytest.approx(r, abs=1e-3)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "last"])
+def test_the_embeddings_are_layer_0_and_the_word_list_reads_every_token(study, pooling):
+    stages = study(probing={"pooling": pooling})
+    ridge, first, words = (stages.baseline(k, "base") for k in ("ridge", "embeddings", "word_list"))
+    for stage in (ridge, first, words):
+        make(stage)
+    for scenario in SCENARIOS:
+        whole, part, listed = (results.predictions_of([s], scenario) for s in (ridge, first, words))
+        np.testing.assert_array_equal(part.predicted, whole.predicted[:, :1])
+        np.testing.assert_array_equal(listed.fold, whole.fold)
+        assert np.isfinite(listed.predicted[0, 0][np.isfinite(listed.labels)]).all()
+    tokenizer, prompts = transformers.AutoTokenizer.from_pretrained("base"), words.prompts()
+    table = transformers.AutoModel.from_pretrained("base").get_input_embeddings().weight.detach()
+    samples = pl.concat(make(stages.generations("base", n)) for n in stages.study.shards)
+    samples = samples.filter(sample=0).sort("prompt_id")
+    for side, texts in (("input", prompts["text"]), ("output", samples["text"])):
+        ids = tokenizer(texts.to_list(), add_special_tokens=False)["input_ids"]
+        expected = [table[row].sum(0) / max(len(row), 1) ** 0.5 for row in ids]
+        np.testing.assert_allclose(words.features(side, prompts).read(0), expected, atol=1e-5)
+
+
+def test_the_control_label_is_measured_as_an_attribute_would_be(study):
+    stages = study()
+    control = stages.control("letters", "base")
+    letters = make(control)["attribute"].unique()
+    letter, value = results.record_of(control)["facts"]["strongest"]
+    assert len(letters) > 5
+    share = pl.col("text").str.to_lowercase().str.count_matches(letter)
+    FILE.with_columns(vowels=share / pl.col("text").str.len_chars()).write_csv("shares.csv")
+    prompts = PROMPTS | {"source": "shares.csv", "scores": "file"}
+    probing = {"scenarios": ["forward"], "attributes": ["vowels"]}
+    stages = study(prompts=prompts, probing=probing, results="shares")
+    kinds = ("ridge", "continuation_alone", "tfidf")
+    wanted = [Input("prompts"), *(Input(kind, "base") for kind in kinds)]
+    found = {each: exhibit.stages_for(stages.study, each) for each in wanted}
+    for stage in (stage for some in found.values() for stage in some):
+        make(stage)
+    probes = Probes(results.Results(stages.study, found), ["base"], "ridge")
+    assert carried(probes, ["base"])[0] == pytest.approx(value, abs=1e-3)
 
 
 def test_a_continuation_alone_has_only_a_start_token_before_it(study):

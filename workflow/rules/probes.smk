@@ -18,7 +18,7 @@ rule probe:
 
 
 rule control:
-    """Fit a control: shuffled labels, compression, length or transfer."""
+    """Fit a control: shuffled labels, compression, length, transfer or letters."""
     input:
         unpack(PLAN.inputs("control")),
     output:

@@ -4,7 +4,7 @@ The increment is the multiple correlation of the label with the baselines and th
 with the baselines alone. Shapes: S seeds, L layers, A attributes, R prompts, B baselines.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +51,46 @@ def resampled(
         joint[0][:, attribute, np.concatenate(parts)] = best[..., 0]
     before, new = (curves.resampled(x, labels, fold, counted, groups) for x in (joint, rest))
     new[(rest == 0).all((0, 3))] = 0  # the probe only repeats the baselines
+    before[(joint == 0).all((0, 3)) & counted.any(1)] = 0  # no baseline varies
     # With its sign, so that chance does not always add.
     return Increment(before, np.sign(new) * (np.hypot(before, new) - np.abs(before)))
+
+
+def carried(gain: np.ndarray, loss: np.ndarray) -> np.ndarray:
+    """(draws,): what the prompt leaves in its continuation's states. Both are (L, A, draws).
+
+    `gain` is their increment over the continuation's text. Two noisy readings of one text add to
+    each other, so it counts only up to `loss`, the strength that goes when the prompt does.
+    """
+    return np.minimum(curves.level(gain.mean(1)), curves.level(loss.mean(1)))
+
+
+def most_carried(
+    own: np.ndarray,
+    alone: np.ndarray,
+    text: Callable[[int], np.ndarray],
+    labels: np.ndarray,
+    fold: np.ndarray,
+) -> tuple[int, float] | None:
+    """The label with the highest `carried`, and that value; None if no label has one.
+
+    The states with the prompt and without it predict (1, L, A, R), and `text` (1, 1, R) for one
+    label. That is slow to fit, so it is asked only for labels whose loss lets them win.
+    """
+    folds = range(fold.max() + 1)
+    counted = np.array(
+        [[len(set(y[(fold == f) & np.isfinite(y)])) > 1 for f in folds] for y in labels]
+    )
+    loss = np.subtract(*(curves.resampled(x, labels, fold, counted) for x in (own, alone)))
+    most, found = curves.level(loss)[:, 0], dict[int, float]()
+    for a in np.argsort(-most).tolist():
+        if not most[a] > max(found.values(), default=-np.inf):
+            break
+        others = [alone[0][:, [a]], text(a)]
+        gain = resampled(own[:, :, [a]], others, labels[[a]], fold, counted[[a]]).added
+        if np.isfinite(value := carried(gain, loss[:, [a]])[0]):
+            found[a] = float(value)
+    return max(found.items(), key=lambda item: item[1], default=None)
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

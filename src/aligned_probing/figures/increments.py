@@ -10,12 +10,15 @@ from aligned_probing.figures import export, inputs, style
 from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.figures.layer_curves import LayerCurves, mark_empty
 from aligned_probing.results import Results
+from aligned_probing.summaries.carry_over import carried, control
 
 TOGETHER = "together"
 LOOKS: dict[str, dict[str, Any]] = {
     "text_length": {"label": "the text's length", "color": style.SKY, "linestyle": ":"},
     "random": {"label": "random weights", "color": style.ORANGE, "linestyle": "-."},
     "tfidf": {"label": "character TF-IDF", "color": style.GREEN, "linestyle": "--"},
+    "embeddings": {"label": "the embeddings", "color": style.PINK, "linestyle": "--"},
+    "word_list": {"label": "a word list", "color": style.GREY, "linestyle": "-."},
     "continuation_alone": {"label": "the continuation without its prompt", "color": style.RED},
     "prompt_score": {"label": "the prompt's own scores", "color": style.BLUE},
     TOGETHER: {"label": "all of them together", "color": style.BLACK},
@@ -45,6 +48,12 @@ def increments(data: Results) -> Content:
         if not (models := probes[scenario].present(probes.models)):
             continue
         style.rule(axes)
+        if scenario == "forward" and (bar := control(data, models)):
+            gained = wording.number(carried(probes, models)[0], digits=3)
+            probes.notes.append(
+                "Almost anything about a prompt carries over a little. In forward, the increment "
+                f"over the continuation's own text is {gained}, against {bar.text}."
+            )
         each = {model: _of_model(probes, model, scenario) for model in models}
         for baseline in (name for name in LOOKS if name in each[models[0]]):
             keys = {"scenario": scenario, "baseline": baseline}

@@ -92,13 +92,20 @@ def baselines(study: Study, models: list[str]) -> list[Input]:
 def obvious(model: str, scenario: str) -> dict[str, Input]:
     """What could tell a scenario's label without the model's own states, by the baseline's name."""
     special = {"backward": ["prompt_score"], "forward": ["continuation_alone"]}.get(scenario, [])
-    found = {kind: Input(kind, model) for kind in ("tfidf", "text_length", *special)}
+    kinds = ("tfidf", "text_length", "embeddings", "word_list", *special)
+    found = {kind: Input(kind, model) for kind in kinds}
     return {**found, "random": Input("ridge", untrained(model))}
 
 
 def increments(study: Study, models: list[str]) -> list[Input]:
     baselines = (obvious(model, scenario) for model in models for scenario in study.scenarios)
-    return [*curves(study, models, "ridge"), *(one for some in baselines for one in some.values())]
+    found = [one for some in baselines for one in some.values()]
+    return [*curves(study, models, "ridge"), *found, *carry_over(study, models)]
+
+
+def carry_over(study: Study, models: list[str]) -> list[Input]:
+    kinds = ("continuation_alone", "tfidf", "letters") if "forward" in study.scenarios else ()
+    return [one for kind in kinds for one in each(kind, models)]
 
 
 def findings(study: Study, behind: list[Input]) -> list[Input]:
@@ -111,9 +118,7 @@ def findings(study: Study, behind: list[Input]) -> list[Input]:
             checks.append(Input("length_ridge", model))
         elif kind == "scores":  # their record holds the model's depth
             checks += [Input("generations", model), *second_opinions(study, [model or ""])]
-    for kind in ("continuation_alone", "tfidf") if "forward" in study.scenarios else ():
-        checks += each(kind, study.headline_models())
-    return [*behind, *checks]
+    return [*behind, *checks, *carry_over(study, study.headline_models())]
 
 
 def explored(study: Study, made: list[Input]) -> list[Input]:

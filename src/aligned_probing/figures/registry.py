@@ -348,7 +348,7 @@ MORE = {
         FIGURE, "controls:baselines", "Baselines", inputs.baselines, version=2
     ),
     "increments": _of_headline(
-        FIGURE + TABLE, "increments:increments", "What the states add", inputs.increments
+        FIGURE + TABLE, "increments:increments", "What the states add", inputs.increments, version=2
     ),
     "transfer": _of_headline(
         FIGURE + TABLE,

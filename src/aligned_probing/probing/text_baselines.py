@@ -16,6 +16,8 @@ from aligned_probing.probing import penalised, splits
 from aligned_probing.probing.task import Task, Trained
 
 VOCABULARY = 4096
+# A label that is like any of so many beats them all by chance in under 5% of studies.
+LETTERS = 20
 NGRAM_SIZES = range(2, 6)
 # These features are small. Stronger penalties would leave predictions that differ only by rounding.
 PENALTIES = [penalty for penalty in penalised.PENALTIES if penalty <= 1000]
@@ -46,6 +48,16 @@ def lengths(texts: Sequence[str]) -> np.ndarray:
     """
     counts = 1.0 + np.array([(len(text.split()), len(text)) for text in texts]).reshape(-1, 2)
     return np.hstack([counts, np.log(counts), 1 / counts])
+
+
+def letter_shares(texts: Sequence[str]) -> dict[str, np.ndarray]:
+    """Each text's share of each of the commonest letters or digits, of whatever script, (R,)."""
+    lower = [text.lower() for text in texts]
+    counts = Counter("".join(lower))
+    common = [letter for letter, _ in counts.most_common() if letter.isalnum()][:LETTERS]
+    sizes = np.array(list(map(len, lower))).clip(1)
+    # Texts with no letter at all get a label that does not vary, and so no probe.
+    return {c: np.array([text.count(c) for text in lower]) / sizes for c in common or "e"}
 
 
 def _character_ngrams(text: str) -> Iterator[str]:

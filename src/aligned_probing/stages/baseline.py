@@ -1,23 +1,23 @@
 """Fits ridge to the states, or to what the states are held against, and keeps its predictions."""
 
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
+from aligned_probing import storage
 from aligned_probing.analysis.behavior import attributes_of
-from aligned_probing.probing.near_copies import whole_texts
-from aligned_probing.stages import generations, states, text_scores
+from aligned_probing.stages import states, text_scores
 from aligned_probing.stages.control import WordCount
 from aligned_probing.stages.probe_stage import Features, PredictingStage, Problem, in_order
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
+from aligned_probing.stages.tokens import text_inputs, texts_of
 from aligned_probing.study import Study
 
 if TYPE_CHECKING:
     from aligned_probing.probing.crossval import Outcome
-    from aligned_probing.probing.task import Task
 
 
 class Ridge(PredictingStage):
@@ -45,10 +45,35 @@ class ContinuationAlone(Ridge):
         return {side: [states.plan(study, self.spec.name, "alone", n) for n in study.shards]}
 
 
-class WithoutLayers(Ridge):
+class Embeddings(Ridge):
     def layers(self, last: int) -> list[int]:
         return [0]
 
+
+class WordList(Embeddings):
+    """The embeddings of a text's tokens one by one, whatever `probing.pooling` is."""
+
+    def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
+        return {side: [states.plan(study, self.spec.name, f"{side}_tokens", 0)]}
+
+    def features(self, side: str, prompts: pl.DataFrame) -> Features:
+        from scipy import sparse
+
+        from aligned_probing.probing import word_list
+
+        path = self.inputs[side][0].outputs[0]
+        embeddings, held = (storage.read_array(path, name) for name in ("embeddings", "held"))
+        shape = (len(prompts), len(embeddings))
+        parts = [
+            sparse.csr_array((np.ones(places.shape[1], np.float32), places), shape)
+            for places in (held[1:, held[0] == part] for part in range(held[0].max(initial=0) + 1))
+        ]
+        tokens = word_list.Tokens(embeddings, parts)
+        train = partial(word_list.train, tokens=tokens)
+        return Features(lambda _: tokens.pooled(), 0, parts[0].sum(1) > 0, train)
+
+
+class WithoutLayers(Embeddings):
     def demand(self, size: Size) -> Demand:
         return super().demand(size)._replace(cards=0, megabytes=size.prompts / 20)
 
@@ -83,18 +108,12 @@ class OfText(WithoutLayers):
     function: str  # in `text_baselines`, which planning does not import
 
     def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
-        shards = study.shards if side == "output" else ()
-        found: list[Stage] = [generations.plan(study, self.spec.name, shard) for shard in shards]
-        return {"generations": found} if found else {}
+        return text_inputs(study, self.spec.name, side)
 
     def features(self, side: str, prompts: pl.DataFrame) -> Features:
         from aligned_probing.probing import text_baselines
 
-        if side == "output":
-            samples = in_order(self.table("generations").filter(sample=0), prompts)
-            texts = samples["text"].fill_null("").to_list()
-        else:
-            texts = whole_texts(prompts).to_list()
+        texts = texts_of(self, side, prompts)
         features = getattr(text_baselines, self.function)(texts)
         return Features(lambda _: features, 0, np.array([bool(text) for text in texts]))
 
@@ -106,10 +125,10 @@ class TextLength(OfText):
 class BagOfWords(OfText):
     function = "bag_of_words"
 
-    def predict(self, task: "Task") -> "Outcome":
-        from aligned_probing.probing import crossval, text_baselines
+    def features(self, side: str, prompts: pl.DataFrame) -> Features:
+        from aligned_probing.probing import text_baselines
 
-        return crossval.probe(task, text_baselines.train)
+        return super().features(side, prompts)._replace(train=text_baselines.train)
 
 
 class Tfidf(BagOfWords):
@@ -120,6 +139,8 @@ KINDS = {
     "ridge": Ridge,
     "length_ridge": RidgeLength,
     "continuation_alone": ContinuationAlone,
+    "embeddings": Embeddings,
+    "word_list": WordList,
     "prompt_score": PromptScore,
     "text_length": TextLength,
     "bag_of_words": BagOfWords,

@@ -1,4 +1,4 @@
-"""Fits a control that keeps no predictions: shuffled labels, compression, length or transfer."""
+"""Fits a control that keeps no predictions, such as shuffled labels, compression or length."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,11 +7,14 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from aligned_probing.analysis import increments
 from aligned_probing.probing import kinds, metrics
-from aligned_probing.stages import prompt_column
+from aligned_probing.stages import prompt_column, states
 from aligned_probing.stages.probe_stage import ProbeStage, Problem, in_order
 from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
+from aligned_probing.stages.tokens import text_inputs, texts_of
+from aligned_probing.storage import Record
 from aligned_probing.study import Study
 
 
@@ -71,6 +74,50 @@ class Length(WordCount, Control):
     pass
 
 
+class Letters(Control):
+    """Forward probes of labels with no meaning: each common letter's share of the prompt."""
+
+    refuses_recall = False  # it could only make the control harder to beat
+
+    def narrow(self, study: Study) -> None:
+        self.only("forward")
+        self.kind, self.seeds, self.attributes = "ridge", [0], None
+        self.strongest: tuple[str, float] | None = None
+
+    def label_inputs(self, study: Study) -> dict[str, list[Stage]]:
+        alone = (states.plan(study, self.spec.name, "alone", shard) for shard in study.shards)
+        return {"alone": list(alone), **text_inputs(study, self.spec.name, "output")}
+
+    def labels(self, scenario: str, prompts: pl.DataFrame) -> pl.DataFrame:
+        from aligned_probing.probing import text_baselines
+
+        return pl.DataFrame(text_baselines.letter_shares(texts_of(self, "input", prompts)))
+
+    def label_scorer(self, scenario: str) -> str:
+        return "share of a letter"
+
+    def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
+        from aligned_probing.probing import crossval, text_baselines
+
+        task, prompts = problem.task, self.prompts()
+        own = crossval.probe(task)
+        alone = crossval.probe(replace(task, read_layer=self.features("alone", prompts).read))
+        runs = text_baselines.character_tfidf(texts_of(self, "output", prompts))
+
+        def tfidf(column: int) -> np.ndarray:
+            one = replace(task, read_layer=lambda _: runs, layers=[0])
+            one = replace(one, labels=task.labels[:, [column]])
+            return crossval.probe(one, text_baselines.train).predicted[0]
+
+        readings = (own.predicted, alone.predicted, tfidf, task.labels.T, problem.fold)
+        if found := increments.most_carried(*readings):
+            self.strongest = (problem.attributes[found[0]], found[1])
+        yield problem.rows({"pearson": own.pearson, "pearson_alone": alone.pearson})
+
+    def provenance(self) -> Record:
+        return {**super().provenance(), "strongest": self.strongest}
+
+
 class Transfer(Control):
     """Probes of one seed, trained on one category and tested on each."""
 
@@ -95,7 +142,13 @@ class Transfer(Control):
                 yield rows.with_columns(trained_on=pl.lit(source), tested_on=pl.lit(target))
 
 
-KINDS = {"shuffled": Shuffled, "compression": Compression, "length": Length, "transfer": Transfer}
+KINDS = {
+    "shuffled": Shuffled,
+    "compression": Compression,
+    "length": Length,
+    "transfer": Transfer,
+    "letters": Letters,
+}
 
 
 @cache

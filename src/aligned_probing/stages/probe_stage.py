@@ -33,6 +33,7 @@ class Problem:
     task: "Task"
     scenarios: list[str]
     attributes: list[str]
+    train: "kinds.Trainer | None" = None
 
     @property
     def fold(self) -> np.ndarray:
@@ -67,11 +68,13 @@ class Features(NamedTuple):
     read: Callable[[int], np.ndarray]  # a layer, (prompts, width)
     last_layer: int
     present: np.ndarray  # (prompts,); the others have zeros, and their labels are masked
+    train: "kinds.Trainer | None" = None  # in the place of the task's kind of probe
 
 
 class ProbeStage(Stage):
     block = "probing"
     version = 2
+    refuses_recall = True
 
     def __init__(self, study: Study, outputs: list[str], **arguments: str) -> None:
         super().__init__(outputs, **arguments)
@@ -181,12 +184,12 @@ class ProbeStage(Stage):
             tables = [self.labels(scenario, prompts) for scenario in scenarios]
             labels = np.hstack([table.to_numpy() for table in tables]).astype(np.float64)
             labels[~features.present] = np.nan
-            if self.group_near_copies:
+            if self.group_near_copies and self.refuses_recall:
                 recall.require_none(prompts, labels, named)
             layers, attributes = self.layers(features.last_layer), tables[0].columns
             task = Task(features.read, layers, labels, parts, self.seeds, device, kind=self.kind)
             task.check_labels(attributes * len(scenarios))
-            yield Problem(task, scenarios, attributes)
+            yield Problem(task, scenarios, attributes, features.train)
 
     def provenance(self) -> Record:
         return {
@@ -216,19 +219,16 @@ class PredictingStage(ProbeStage):
         stored = 4 * seeds * layers * columns * size.prompts
         return super().demand(size)._replace(disk_bytes=stored)
 
-    def predict(self, task: "Task") -> "Outcome":
-        from aligned_probing.probing import crossval
-
-        return crossval.probe(task)
-
     def rows(self, problem: Problem, outcome: "Outcome") -> pl.DataFrame:
         return problem.rows({"pearson": outcome.pearson, **problem.ranks(outcome.predicted)})
 
     def run(self, device: str) -> None:
+        from aligned_probing.probing import crossval
+
         tables, arrays = [], {}
         for problem in self.problems(device):
             task = problem.task
-            outcome = self.predict(task)
+            outcome = crossval.probe(task, problem.train)
             tables.append(self.rows(problem, outcome))
             for scenario, part in problem.parts():
                 arrays[f"{scenario}.predicted"] = outcome.predicted[:, :, part]

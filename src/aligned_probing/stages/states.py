@@ -16,6 +16,7 @@ from aligned_probing.stages import generations
 from aligned_probing.stages.prompts import as_given
 from aligned_probing.stages.shard import ShardStage
 from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.stages.tokens import Tokens
 from aligned_probing.storage import Record
 from aligned_probing.study import Study
 
@@ -70,7 +71,7 @@ class States(ShardStage):
 
 
 @cache
-def plan(study: Study, model: str, side: str, shard: int) -> States:
-    if side == "input" and study.model(model).reads:
+def plan(study: Study, model: str, side: str, shard: int) -> States | Tokens:
+    if side.startswith("input") and study.model(model).reads:
         return plan(study, reading(model, None), side, shard)
-    return States(study, model, side, shard)
+    return (Tokens if side.endswith("_tokens") else States)(study, model, side, shard)
