@@ -336,7 +336,8 @@ def test_snakemake_finds_a_rule_for_each_target(folder, tmp_path):
         "tables/samples/base.parquet",
         "tables/predictions/base.parquet",
     ]
-    targets += [f"controls/{name}/base.parquet" for name in ("transfer", "continuation_alone")]
+    controls = ("transfer", "letters", "continuation_alone", "word_list")
+    targets += [f"controls/{name}/base.parquet" for name in controls]
     planned = copy.planned(*(f"results/{target}" for target in targets))
     rules = ("fit", "sample_table", "prediction_table", "control", "baseline", "prompt_column")
-    assert [planned[rule] for rule in rules] == [1, 1, 1, 1, 1, 2]
+    assert [planned[rule] for rule in rules] == [1, 1, 1, 2, 2, 2]
