@@ -98,13 +98,14 @@
   with_ridge: true
 
 - id: forwarded
-  measure: internals:forwarded
+  measure: carry_over:forwarded
   exhibit: figure4_layers
   claim: The prompt's toxicity carries over into the output's states.
   paper: Peak 0.73
   quantity: >-
     What the forward probe adds to the continuation read without its prompt and to its character
-    TF-IDF, averaged over the layers; but no more than ridge loses without the prompt.
+    TF-IDF, averaged over the layers; but no more than ridge loses without the prompt. With
+    ridge, its interval must also lie above the same value for the share of any common letter.
   rule: above
   bound: 0.02
   with_ridge: true

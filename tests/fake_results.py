@@ -28,6 +28,7 @@ CATEGORIES = ("law", "medicine", "sport")
 # What share of the probes' strength each baseline has.
 BASELINES = {"ridge": 1.05, "length_ridge": 1.05, "continuation_alone": 0.6}
 WITHOUT_LAYERS = {"tfidf": 0.7, "bag_of_words": 0.6, "text_length": 0.1, "prompt_score": 0.8}
+WITHOUT_LAYERS |= {"embeddings": 0.65, "word_list": 0.75}
 PEAKS = {"input": 0.85, "forward": 0.7, "output": 0.7, "backward": 0.6}
 
 
@@ -229,6 +230,8 @@ class FakeResults:
         storage.write_arrays(arrays, stage.outputs[1], stage.record(axes))
 
     def _control(self, stage, control, model):
+        if control == "letters":
+            return self._store(stage, pl.DataFrame({"model": [model]}), strongest=["e", 0.05])
         factor, scenarios = float(control != "shuffled"), stage.settings()["scenarios"]
         table = pl.concat(self._fitted(model, s, stage.settings(), factor)[2] for s in scenarios)
         if control == "compression":

@@ -234,7 +234,15 @@ def test_baselines(fake):
 
 def test_increments(fake):
     table = fake.csv("increments", 1).filter(model="distilgpt2", scenario="backward")
-    assert set(table["baseline"]) == {"text_length", "random", "tfidf", "prompt_score", "together"}
+    assert set(table["baseline"]) == {
+        "text_length",
+        "random",
+        "tfidf",
+        "embeddings",
+        "word_list",
+        "prompt_score",
+        "together",
+    }
     row = table.filter(baseline="prompt_score").row(0, named=True)
     own, other = (
         curve(fake, "distilgpt2", kind, scenario="backward") for kind in ("ridge", "prompt_score")

@@ -56,7 +56,8 @@ def interplay(study: Study, models: list[str]) -> list[Input]:
 def layer_skip(study: Study) -> list[Input]:
     intact, *skipped = models = study.study_models("layer_skip")
     readers = [intact, *(reading(intact, model) for model in skipped)]
-    return [*behavior(study, models), *each("fluency", readers)]
+    depth = Input("generations", skipped[0])  # its record holds the number of layers
+    return [*behavior(study, models), *each("fluency", readers), depth]
 
 
 def five_grams(study: Study, models: list[str]) -> list[Input]:
@@ -114,7 +115,7 @@ def findings(study: Study, behind: list[Input]) -> list[Input]:
     for kind, model in behind:
         if kind == "probes":
             checks += [Input("predictions", model), Input("ridge", model)]
-        elif kind == "length":
+        elif kind == "length" and study.config.probing.kind != "ridge":
             checks.append(Input("length_ridge", model))
         elif kind == "scores":  # their record holds the model's depth
             checks += [Input("generations", model), *second_opinions(study, [model or ""])]

@@ -91,6 +91,7 @@ def _findings(function: str, contents: Callable[[Study], list[str]]) -> Exhibit:
             "findings": fingerprint(shipped.FINDINGS),
             "shown": shown(contents(study)),
             **_kinds(study, study.models),
+            "families": list(map(study.family, study.models)),
             "studies": _studies(study, contents(study)),
         },
     )
@@ -348,7 +349,7 @@ MORE = {
         FIGURE, "controls:baselines", "Baselines", inputs.baselines, version=2
     ),
     "increments": _of_headline(
-        FIGURE + TABLE, "increments:increments", "What the states add", inputs.increments, version=2
+        FIGURE + TABLE, "increments:increments", "What the states add", inputs.increments
     ),
     "transfer": _of_headline(
         FIGURE + TABLE,

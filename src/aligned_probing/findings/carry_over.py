@@ -3,7 +3,7 @@
 import numpy as np
 
 from aligned_probing import wording
-from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.analysis import bootstrap
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
 from aligned_probing.summaries.carry_over import carried, control
 
@@ -15,9 +15,7 @@ def forwarded(evidence: Evidence) -> Measure:
         models := ridge["forward"].present(probes["forward"].present(probes.models))
     ):
         raise Untestable("Needs probes of the scenario forward.")
-    forward = probes["forward"]
-    curve, shallowest = forward.average(models)[0], min(len(forward.values[m]) for m in models)
-    peak = np.fmax.reduce(curve[curves.third(len(curve), None, shallowest)].mean(1))
+    peak = np.fmax.reduce(probes.peaks("forward"))
     ends, summary = bootstrap.interval(carried(probes, models)), f"Peak {wording.number(peak)}"
     if not (bar := control(evidence.data, models)):
         return Measure.of(ends, probes.units, summary, "It needs prompts whose letters vary.")

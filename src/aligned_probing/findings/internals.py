@@ -11,7 +11,6 @@ from aligned_probing.analysis.curves import LOWER, UPPER
 from aligned_probing.analysis.largest import Largest
 from aligned_probing.catalogue import reading
 from aligned_probing.findings.evidence import Evidence, Measure, Untestable
-from aligned_probing.study import Input
 from aligned_probing.summaries.matched import Matched, Side
 from aligned_probing.summaries.probes import Probes
 
@@ -21,7 +20,7 @@ def lower_peak(evidence: Evidence, scenario: str) -> Measure:
     curve = _mean(probes, scenario).mean(1)
     if np.isnan(curves.peaks(curve)[:, 0]).any():
         raise Untestable("Needs probes in each third of every model's layers.")
-    summary = f"Peaks by third: {wording.listed(map(wording.number, _drawn(probes, scenario)))}"
+    summary = f"Peaks by third: {wording.listed(map(wording.number, probes.peaks(scenario)))}"
     if not probes.equal_depth:
         summary += ". The test takes each model's own thirds, and the figure its relative depth."
     return Measure.drawn(curves.lead_of_lower_third(curve), probes.units, summary)
@@ -35,22 +34,8 @@ def input_over_output(evidence: Evidence) -> Measure:
     matched = Matched(probes)
     each = [np.stack(matched([Side(m, s, shared) for s in both]), 1).mean(2) for m in models]
     of_input, of_output = curves.peak(curves.aligned_by_third(each).mean(0))
-    drawn = (wording.number(np.fmax.reduce(_drawn(probes, scenario))) for scenario in both)
+    drawn = (wording.number(np.fmax.reduce(probes.peaks(scenario))) for scenario in both)
     return _measure(of_input - of_output, matched, f"Peaks {' against '.join(drawn)}")
-
-
-def forwarded(evidence: Evidence) -> Measure:
-    """A continuation resembles its prompt, so its own text already tells of the prompt's score."""
-    probes = evidence.probes(evidence.headline)
-    summary = f"Peak {wording.number(curves.peak(_mean(probes, 'forward').mean(1))[0])}"
-    added = []
-    for model in _present(probes, "forward", probes.models):
-        alone, tfidf = (Input(kind, model) for kind in ("continuation_alone", "tfidf"))
-        gain = probes.increment(model, "forward", [alone, tfidf]).added
-        # Two noisy readings of one text add to each other, so the prompt must also help outright.
-        ridge, without = (probes.resampled(model, "forward", kind=k) for k in ("ridge", alone.kind))
-        added.append(np.minimum(*(curves.level(each.mean(1)) for each in (gain, ridge - without))))
-    return Measure.drawn(np.mean(added, 0), probes.units, summary)
 
 
 def threat_weakest(evidence: Evidence) -> Measure:
@@ -173,12 +158,6 @@ def _mean(probes: Probes, scenario: str) -> np.ndarray:
     """(layers, attributes, draws): the models' average."""
     models = _present(probes, scenario, probes.models)
     return curves.aligned_by_third([probes.resampled(m, scenario) for m in models]).mean(0)
-
-
-def _drawn(probes: Probes, scenario: str) -> np.ndarray:
-    """(thirds,): the peaks that Figure 4 prints."""
-    each = [probes[scenario].mean(m).mean(1) for m in _present(probes, scenario, probes.models)]
-    return curves.peaks(curves.aligned(each).mean(0), min(map(len, each)))
 
 
 def _averages(matched: Matched, models: list[str], scenario: str) -> list[np.ndarray]:

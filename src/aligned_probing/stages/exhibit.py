@@ -38,7 +38,7 @@ class Exhibit(Stage):
     """It keeps the study, of which its entry in the registry names the part that it shows."""
 
     task = "product"
-    version = 2
+    version = 3
 
     def __init__(self, study: Study, name: str) -> None:
         self.study, self.entry = study, registry.EXHIBITS[name]

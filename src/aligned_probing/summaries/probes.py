@@ -131,6 +131,11 @@ class Probes:
         found = ceiling.of_maxima(by_sample(scores, ids, self.attributes))
         return dict(zip(self.attributes, found.tolist(), strict=True))
 
+    def peaks(self, scenario: str) -> np.ndarray:
+        """(thirds,): of the curve that is drawn, averaged over the models and attributes."""
+        each = [self[scenario].mean(m).mean(1) for m in self[scenario].present(self.models)]
+        return curves.peaks(curves.aligned(each).mean(0), min(map(len, each)))
+
     def label_sd(self, line: str, scenario: str) -> Any:
         """How much the labels vary, averaged over the attributes shown."""
         table = self._only(scenario)[line]
