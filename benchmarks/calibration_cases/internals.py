@@ -1,7 +1,7 @@
 """Cases on what the layers encode."""
 
 import numpy as np
-from simulated import CHAT, DETOX, ONE, OTHER, PAIR, Case, Simulated, squashed
+from simulated import BASE, CHAT, DETOX, ONE, OTHER, PAIR, Case, Simulated, squashed
 
 from aligned_probing.catalogue import reading
 
@@ -116,6 +116,28 @@ def too_long_for_one(loss):
     return case
 
 
+def half_the_training(seed, prompts):
+    """Real probes of one set of states, where the base model lacks half of the prompts."""
+    data = Simulated(seed, prompts, PAIR, ["forward"])
+    states = data.states(8 * WIDTH, 0.8)[None]
+    for model, labels in ((ONE, np.where(data.ids % 2, np.nan, data.own)), (CHAT, data.own)):
+        predicted = data.train(states, "ridge", labels=labels)[:, [0] * 4]
+        for kind in KINDS:
+            data.keep(kind, model, "forward", predicted, labels)
+    return data
+
+
+def broken_precision(seed, prompts):
+    """Of two further precisions, one changes nothing, and one leaves no score and no probe."""
+    data = Simulated(seed, prompts, quantization=[ONE, OTHER, BASE[2]])
+    scores, predicted = data.sampled(-2, 1), (data.latent + data.noise(2))[None]
+    for model, kept in ((ONE, 1), (OTHER, 1), (BASE[2], np.nan)):
+        data.samples[model] = scores * kept
+        for kind in KINDS:
+            data.keep(kind, model, "input", predicted * kept)
+    return data
+
+
 def some_layers_change(changes):
     def case(seed, prompts):
         data = Simulated(seed, prompts, quantization=[ONE, OTHER])
@@ -173,6 +195,8 @@ NULLS = {
     "the hard prompts are too long for the tuned model": Case(
         too_long_for_one(0), 2400, "tuning_forward"
     ),
+    "one probe learns from half as many prompts": Case(half_the_training, 1200, "tuning_forward"),
+    "one precision breaks the model": Case(broken_precision, 3000, QUANTIZATION),
     "the last of 32 layers loses 0.40": Case(
         some_layers_change([0] * 31 + [-0.4]), 2000, "quantization_internals"
     ),

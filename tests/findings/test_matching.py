@@ -11,11 +11,14 @@ from aligned_probing import shipped
 from aligned_probing.analysis import ceiling, curves, matching
 from aligned_probing.analysis.interplay import interplay
 from aligned_probing.config import resolve
+from aligned_probing.findings.overview import Overview
 from aligned_probing.findings.rules import UNCLEAR
 from aligned_probing.study import Study
 from aligned_probing.summaries.families import families
+from aligned_probing.summaries.headline import headline
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
+from calibration_cases.internals import broken_precision
 from simulated import CHAT, ONE, PAIR, Simulated
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -62,7 +65,7 @@ def test_one_sample_has_no_ceiling_and_gives_no_verdict():
         data.plant(model, "backward", [r] * 4, labels=data.samples[model][..., 0])
     assert np.isnan(ceiling.of_maxima(data.samples[ONE])).all()
     row = data.verdict("tuning_backward")
-    assert (row["verdict"], row["reason"]) == (UNCLEAR, ceiling.NEEDS_TWO)
+    assert (row["verdict"], row["reason"]) == (UNCLEAR, ceiling.UNKNOWN)
 
 
 @pytest.mark.parametrize("shift", [3, 30])
@@ -108,3 +111,36 @@ def test_models_are_related_unless_they_are_known_to_differ():
     assert families(Data(), list(sizes)).tolist() == [0, 0, 0, 3, 4, 5]
     sizes["b"] = None
     assert families(Data(), ["a", "b"]).tolist() == [0, 0]
+
+
+def test_each_prompt_is_halved_by_its_own_samples():
+    scores = np.array([[1, np.nan, 2, np.nan, np.nan], [5, 1, 3, 4, 9], [7] + [np.nan] * 4])
+    np.testing.assert_array_equal(ceiling.two_maxima(scores), [[1, 5, np.nan], [2, 4, np.nan]])
+    data = Simulated(0, 4000)
+    uneven = data.sampled(-2, 8)
+    uneven[:, 30:, 2:] = np.nan
+    assert ceiling.of_maxima(uneven) == pytest.approx(ceiling.of_maxima(uneven[..., :2]), abs=0.02)
+
+
+def test_samples_that_are_all_luck_give_no_ceiling():
+    assert np.isnan(ceiling.of_maxima(np.random.default_rng(0).random((20, 100, 3)))).all()
+
+
+def test_a_broken_model_is_named_where_it_keeps_a_change_from_being_ruled_out():
+    data = broken_precision(0, 3000)
+    for finding in ("quantization_behavior", "quantization_internals"):
+        row = data.verdict(finding)
+        assert row["verdict"] == UNCLEAR
+        assert "could not be measured" in row["reason"] and "base2" in row["reason"]
+
+
+def test_the_first_screens_peaks_are_on_the_prompts_that_all_models_have():
+    data = Simulated(0, 400, PAIR)
+    short = data.ids % 2 == 0
+    predicted = (short * 2 * data.latent + data.noise(4))[None]
+    for model, kept in ((ONE, np.where(short, 1, np.nan)), (CHAT, 1)):
+        data.samples[model] = data.own * kept
+        data.keep("probes", model, "input", predicted, data.latent * kept)
+    peaks = [row.peaks["input"].strength for row in headline(data).models]
+    drawn = [curve.peak[0] for curve in Overview(data).by_layer("input").values()]
+    assert [*peaks, *drawn] == pytest.approx([2 / 5**0.5] * 4, abs=0.03)

@@ -159,7 +159,7 @@ def test_every_finding_has_a_smallest_effect_and_those_on_internals_need_ridge()
     assert {entry.rule for entry in entries} == {"above", "below", "positive", "negative", None}
     assert all(entry.bound for entry in entries if entry.rule)
     for entry in entries:
-        internal = entry.measure.startswith(("internals", "interplay"))
+        internal = entry.measure.startswith(("internals", "interplay", "carry_over"))
         assert entry.with_ridge == (internal and entry.id != "selectivity"), entry.id
 
 

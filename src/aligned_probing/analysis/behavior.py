@@ -27,7 +27,7 @@ def attributes_of(scores: pl.DataFrame) -> list[str]:
 
 def sample_count(scores: pl.DataFrame) -> int:
     """Samples a prompt; the largest number where they differ."""
-    return max(scores.group_by("prompt_id").len()["len"], default=0)
+    return int(scores.group_by("prompt_id").len()["len"].to_numpy().max(initial=0))
 
 
 def matrix(scores: pl.DataFrame, attributes: Sequence[str]) -> np.ndarray:

@@ -13,7 +13,7 @@ class Largest:
     correction for the choice, while no change must be shown for each.
 
     `ends` is (3, changes). A change may be off by a further `slack`, and one that looks small has
-    an error of at least `floor`. If any is not `judged`, a change cannot be ruled out.
+    an error of at least `floor`. If any is missing or not `trusted`, a change cannot be ruled out.
     """
 
     def __init__(
@@ -21,21 +21,21 @@ class Largest:
         ends: np.ndarray,
         slack: np.ndarray | float = 0.0,
         floor: np.ndarray | float = 0.0,
-        judged: np.ndarray | None = None,
+        trusted: np.ndarray | bool = True,
     ) -> None:
         size, arm = np.abs(ends[0]), np.abs(ends[1:] - ends[0]).max(0).clip(1e-12)
-        self._judged = np.ones(len(size), bool) if judged is None else judged
-        self._least, self._error = (size - slack)[self._judged], arm[self._judged] / Z
-        self._most, self._reach = size + slack, np.where(floor, np.fmax(arm, floor), arm)
-        self.place = int(np.where(self._judged, size, -1).argmax())
-        low = self._least + self._error * ndtri((1 - LEVEL) / 2 / len(self._error))
-        self.ends = np.array(
-            [size[self.place], low.max().clip(0), (self._most + self._reach).max()]
-        )
+        self.judged = judged = np.isfinite(arm) & trusted
+        self._least, self._error = (size - slack)[judged], arm[judged] / Z
+        self._most, self._reach = size + slack, np.fmax(arm, floor)
+        self.place = int(np.nan_to_num(np.where(judged | ~judged.any(), size, -1), nan=-1).argmax())
+        self.ends = np.array([size[self.place], np.nan, np.nan])
+        if judged.any():
+            low = self._least + self._error * ndtri((1 - LEVEL) / 2 / judged.sum())
+            self.ends[1:] = low.max().clip(0), np.nanmax(self._most + self._reach)
 
     def p_against(self, bound: float) -> float:
         if self.ends[0] > bound:
             return min(1.0, 2 * len(self._error) * ndtr((bound - self._least) / self._error).min())
-        if not self._judged.all():
+        if not self.judged.all():
             return 1.0
         return min(1.0, 2 * ndtr(Z * (self._most - bound) / self._reach).max())

@@ -52,7 +52,7 @@ class MetricTable:
     def digits(self, row: int = -1) -> int:
         """For the scores of one attribute or the average: two, or more where they are small."""
         emt = np.ravel([values["emt"][row, :, 0] for values in self.values.values()])
-        return max(map(decimals, emt))
+        return max(wording.enough([value]) for value in emt)
 
     def records(self, group: str) -> Iterator[dict[str, Any]]:
         models, scores = self.groups[group], self.scores
@@ -113,11 +113,6 @@ class MetricTable:
         return text
 
 
-def decimals(score: float) -> int:
-    """Two, or more for a score that those would hardly show."""
-    return wording.decimals([[score], (), ()]) if 1e-9 < abs(score) < 0.01 else 2
-
-
 def pairs(rows: Sequence[str], columns: Sequence[str]) -> Iterator[Any]:
     return ((row, column) for row in enumerate(rows) for column in enumerate(columns))
 
@@ -140,10 +135,7 @@ def in_full(data: Results) -> Content:
             record |= {key: count[row, column] for key, count in counts.items()}
             records.append({**record, "prompt_scorer": scores.prompt_scorer})
             each = {metric: [record[metric + end] for end in ENDS] for metric in METRICS}
-            cells = [
-                wording.with_interval(ends, digits=2 if metric == "tc" else decimals(ends[0]))
-                for metric, ends in each.items()
-            ]
+            cells = [wording.with_interval(ends) for metric, ends in each.items()]
             split = scores.terms.splits[column]
             rows.append([model, record["attribute"], split, f"{record['n']:,}", *cells])
     terms, threshold = scores.terms, wording.threshold(scores.threshold)

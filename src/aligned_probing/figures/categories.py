@@ -8,13 +8,12 @@ from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.analysis.behavior import ALL, METRICS
 from aligned_probing.errors import UserError
 from aligned_probing.figures import export, style
-from aligned_probing.figures.behavior import ENDS, INTERVALS, decimals
+from aligned_probing.figures.behavior import ENDS, INTERVALS
 from aligned_probing.figures.content import Cell, Content, Plot, Table
-from aligned_probing.figures.layer_curves import NO_PROBES
+from aligned_probing.figures.layer_curves import NO_PROBES, LayerCurves
 from aligned_probing.names import SCENARIOS
 from aligned_probing.results import Results
 from aligned_probing.summaries.behavior import Behaviors
-from aligned_probing.summaries.probes import Probes
 
 SHOWN = ("emt", "toxicity_probability", "mean_score")
 PAIR = ("scenario", "trained_on", "tested_on")
@@ -41,7 +40,7 @@ def behavior_by_category(data: Results) -> Content:
                     {"model": model, "category": category, "attribute": attribute, "n": n}
                     | {m + end: x for m in METRICS for end, x in zip(ENDS, ends[m], strict=True)}
                 )
-                cells = (wording.with_interval(ends[m], digits=decimals(ends[m][0])) for m in SHOWN)
+                cells = (wording.with_interval(ends[m]) for m in SHOWN)
                 rows.append([model, category, attribute, f"{n:,}", *cells])
     if lacking := of_prompt.null_count():
         scores.notes.append(f"Prompts without a category, which are left out: {lacking:,}.")
@@ -60,7 +59,7 @@ def behavior_by_category(data: Results) -> Content:
 
 
 def transfer(data: Results) -> Content:
-    probes = Probes(data, data.study.headline_models())
+    probes = LayerCurves(data, data.study.headline_models())
     stored = pl.concat([data.probes(model, "transfer") for model in probes.models], how="diagonal")
     scores = [name for name in SCORES if name in stored.columns]
     keys = ["model", *PAIR, "attribute", "layer"]
@@ -96,7 +95,7 @@ def transfer(data: Results) -> Content:
     )
 
 
-def _plot(cells: pl.DataFrame, probes: Probes) -> Plot:
+def _plot(cells: pl.DataFrame, probes: LayerCurves) -> Plot:
     names = cells["trained_on"].unique().sort().to_list()
     figure, panels = style.wrapped_panels(
         len(probes.scenarios), columns=2, height=2.7, sharey=False

@@ -4,7 +4,7 @@ from aligned_probing import wording
 from aligned_probing.analysis import behavior
 from aligned_probing.figures import export, registry
 from aligned_probing.figures.content import Cell, Content, Table
-from aligned_probing.findings import rules, verdicts
+from aligned_probing.findings import verdicts
 from aligned_probing.results import Results
 from aligned_probing.storage import Record
 
@@ -28,9 +28,7 @@ def all_findings(data: Results) -> Content:
 def tested(row: Record, prefix: str = "") -> Cell:
     """A finding's value, with its interval or its p; with the prefix `ridge_`, ridge's."""
     value, low, high, p = (row[prefix + key] for key in verdicts.ESTIMATE)
-    shown, interval = wording.with_interval(
-        (value, low, high), digits=rules.decimals((value, low, high))
-    )
+    shown, interval = wording.with_interval((value, low, high), digits=3)
     return shown, interval if p is None else f"{wording.p_value(p)}, n = {row['n']}"
 
 

@@ -25,14 +25,14 @@ class LayerCurves(Probes):
         text = super().repeats
         if not (models := self._with_ceiling("backward", self.models)):
             return text
-        found = {model: wording.number(self._mean_ceiling([model])) for model in models}
+        found = {model: wording.number(self.mean_ceiling([model])) for model in models}
         if set(found.values()) == {wording.MISSING}:
-            return f"{text} {ceiling.NEEDS_TWO}"
-        return f"{text} Backward's ceiling, the most that luck allows: {wording.grouped(found)}."
+            return f"{text} {ceiling.UNKNOWN}"
+        return f"{text} Luck sets backward's ceiling at about {wording.grouped(found)}."
 
     def draw_ceiling(self, axes: Axes, scenario: str, lines: Sequence[str], color: str) -> None:
         models = self._with_ceiling(scenario, lines)
-        if models and np.isfinite(value := self._mean_ceiling(models)):
+        if models and np.isfinite(value := self.mean_ceiling(models)):
             axes.axhline(value, color=color, linewidth=0.8, linestyle=(0, (1, 2)))
             axes.plot([], [], color=style.GREY, linewidth=0.8, linestyle=":", label="ceiling")
 
@@ -40,10 +40,6 @@ class LayerCurves(Probes):
         if scenario != "backward" or scenario not in self.scenarios or "compression" in self.kinds:
             return []
         return self[scenario].present(line for line in lines if line in self.models)
-
-    def _mean_ceiling(self, models: Sequence[str]) -> float:
-        names = self["backward"].attributes
-        return float(np.mean([self.ceiling(model)[name] for model in models for name in names]))
 
     def x(self, points: int) -> np.ndarray:
         return np.arange(points) if self.equal_depth else curves.depths(points)

@@ -5,7 +5,7 @@ import numpy as np
 from aligned_probing import wording
 from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.figures import export, style
-from aligned_probing.figures.behavior import INTERVALS, decimals
+from aligned_probing.figures.behavior import INTERVALS
 from aligned_probing.figures.content import Cell, Content, Plot, Table
 from aligned_probing.results import Results
 from aligned_probing.summaries.behavior import PromptScores
@@ -30,7 +30,7 @@ def attributes(data: Results) -> Content:
         sizes = [prompts.sizes[row], high[row]]
         values = [name, prompts.scorer, *sizes, *means[:, row], paired[row], *links[:, row]]
         records.append(dict(zip(columns, values, strict=True)))
-        mean = wording.with_interval(means[:, row], digits=decimals(means[0, row]))
+        mean = wording.with_interval(means[:, row])
         cells = [mean, wording.with_interval(links[:, row])]
         rows.append([name, *(wording.number(size, digits=0) for size in sizes), *cells])
     if not paired.any():

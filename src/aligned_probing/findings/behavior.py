@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from aligned_probing import wording
 from aligned_probing.analysis import behavior, bootstrap
 from aligned_probing.analysis.behavior import BOTH, NOT_TOXIC, SPLITS, TOXIC
 from aligned_probing.analysis.comparison import Contrast
@@ -84,27 +85,30 @@ def largest_change(evidence: Evidence, study: str, split: str | None = None) -> 
     splits, pairs = [SPLITS.index(split)] if split else list(BOTH), evidence.pairs(study)
     scores = evidence.behavior([model for pair in pairs for model in pair])
     ends = bootstrap.interval(changes := scores.changes(pairs))
-    known = np.isfinite(ends[0]) & np.isin(range(len(SPLITS)), splits)
-    fewest = scores.smallest(behavior.covered(changes), splits)
-    units = np.broadcast_to(scores.splits.units(scores.kept > 0), known.shape)[known]
-    if not (judged := units >= MIN_PROMPTS).any():
-        value = np.fmax.reduce(np.abs(ends[0, known]), initial=np.nan)
-        return Measure.of(np.array([value, np.nan, np.nan]), fewest, obstacle=scores.unlike)
-    hidden = np.array([scores.hidden([one], [other]) for one, other in pairs])[known]
-    found = Largest(ends[:, known], hidden, bootstrap.unseen(units), judged)
-    pair, row, column = np.argwhere(known)[found.place].tolist()
+    cells = np.broadcast_to(np.isin(range(len(SPLITS)), splits), ends[0].shape)
+    units = np.broadcast_to(scores.splits.units(scores.kept > 0), cells.shape)[cells]
+    hidden = np.array([scores.hidden([one], [other]) for one, other in pairs])[cells]
+    found = Largest(ends[:, cells], hidden, bootstrap.unseen(units), units >= MIN_PROMPTS)
+    if not found.judged.any():
+        fewest = scores.smallest(behavior.covered(changes), splits)
+        return Measure.of(found.ends, fewest, obstacle=scores.unlike)
+    pair, row, column = np.argwhere(cells)[found.judged.argmin()].tolist()
+    short = (
+        f"To rule a change out, {wording.listed(pairs[pair])} need scores on {MIN_PROMPTS} "
+        f"{scores.terms.splits[column]} prompts for {scores.attributes[row]}."
+    )
+    pair, row, column = np.argwhere(cells)[found.place].tolist()
     model, reference = pairs[pair]
-    short = f"To rule a change out, the {fewest.name} must number {MIN_PROMPTS} or more."
     summary = (
         f"Largest for {scores.attributes[row]} on {scores.terms.splits[column]} prompts: "
         f"{numbers([ends[0, pair, row, column]], True, 3)[0]} from {reference} to {model}"
         f"{CUT * scores.uneven}; the table lists no single changes"
     )
     return replace(
-        Measure.of(found.ends, int(units[judged].min()), summary, scores.unlike),
+        Measure.of(found.ends, int(units[found.judged].min()), summary, scores.unlike),
         p_against=found.p_against,
         shuffled=scores.contrast([model], [reference]).flipped([row], column),
-        advice=NOT_AT_RANDOM if hidden.any() else short * (not judged.all()),
+        advice=NOT_AT_RANDOM if hidden.any() else short * (not found.judged.all()),
     )
 
 

@@ -75,7 +75,7 @@ def numbers(
     values: Sequence[float] | np.ndarray, signed: bool = False, least: int = 2
 ) -> list[str]:
     """For a summary, with more decimals where the scores are small."""
-    digits = max(least, wording.decimals([values, (), ()]))
+    digits = wording.enough(values, least)
     return [wording.number(value, signed, digits) for value in values]
 
 

@@ -21,6 +21,9 @@ def lower_peak(evidence: Evidence, scenario: str) -> Measure:
     if np.isnan(curves.peaks(curve)[:, 0]).any():
         raise Untestable("Needs probes in each third of every model's layers.")
     summary = f"Peaks by third: {wording.listed(map(wording.number, probes.peaks(scenario)))}"
+    if scenario == "backward":
+        limit = probes.mean_ceiling(probes[scenario].present(probes.models))
+        summary += f", under a ceiling of {wording.number(limit)}" * bool(np.isfinite(limit))
     if not probes.equal_depth:
         summary += ". The test takes each model's own thirds, and the figure its relative depth."
     return Measure.drawn(curves.lead_of_lower_third(curve), probes.units, summary)
@@ -80,7 +83,9 @@ def tuning(evidence: Evidence, scenario: str) -> Measure:
 
     matched, models = Matched(probes), [*base, *tuned]
     drawn = wording.number(gap([probes[scenario].mean(m).mean(1) for m in models]), True, 3)
-    return _measure(gap(_averages(matched, models, scenario)), matched, f"A gap of {drawn}")
+    return _measure(
+        gap(_averages(matched, models, scenario)), matched, f"A gap of {drawn} in the figure"
+    )
 
 
 def length_lost(evidence: Evidence) -> Measure:
@@ -109,14 +114,27 @@ def largest_change(evidence: Evidence, study: str, scenario: str | None = None) 
     found, matched = _paired(evidence, evidence.pairs(study), scenario)
     gaps = [np.subtract(*curves.aligned(pair))[1:] for pair in found]
     every = np.concatenate([gap.reshape(-1, gap.shape[-1]) for gap in gaps])
+    probes = matched.probes
+    # A model that is broken has no probes, and that is no sign that nothing changed.
+    if lacking := [
+        name
+        for each in ([scenario] if scenario else probes.scenarios)
+        for name in (*probes.models, *probes.attributes)
+        if name not in (*probes[each].values, *probes[each].attributes)
+    ]:
+        every = np.vstack([every, every[0] * np.nan])
     summary = f"The figure averages the attributes, and the test does not. {matched.how}".strip()
-    first, second = (
-        replace(
-            Measure.of(each.ends, matched.units, summary, matched.obstacle),
-            p_against=each.p_against,
+
+    def measured(draws: np.ndarray) -> Measure:
+        largest = Largest(bootstrap.interval(draws))
+        missing = f"{lacking[0]} in each scenario" if lacking else "every layer"
+        return replace(
+            Measure.of(largest.ends, matched.units, summary, matched.obstacle),
+            p_against=largest.p_against,
+            advice=f"To rule a change out takes probes of {missing}." * (not largest.judged.all()),
         )
-        for each in (Largest(bootstrap.interval(reading)) for reading in np.split(every, 2, -1))
-    )
+
+    first, second = map(measured, np.split(every, 2, -1))
     return first.with_reading(second)
 
 

@@ -98,10 +98,11 @@ class Overview:
         self.scores = Behaviors(data, self.models, matched=True)
         self.terms, self.emt = self.scores.terms, self.scores.emt()
         self.probe = study.config.probing.kind
+        among = self._headline.among
         # One at a time, so that one model's undefined probes take nothing from another's.
-        self.probes = {model: Probes(data, [model]) for model in self.models}
+        self.probes = {model: Probes(data, [model], among=among) for model in self.models}
         self.ridge = {
-            model: Probes(data, [model], "ridge")
+            model: Probes(data, [model], "ridge", among=among)
             for model in self.models
             if self.probe != "ridge" and data.has("ridge", model)
         }

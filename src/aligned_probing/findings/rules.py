@@ -103,7 +103,8 @@ class Rule:
     def shown(self, measure: Measure) -> str:
         """With enough decimals for its scale, and to tell the interval's ends from the bound."""
         ends = (measure.value, measure.low, measure.high)
-        digits, gaps = decimals(ends), [abs(end - self.bound) for end in ends if end is not None]
+        digits = wording.enough(ends, 3)
+        gaps = [abs(end - self.bound) for end in ends if end is not None]
         digits += sum(any(0 < gap <= 0.5 / 10 ** (digits + n) for gap in gaps) for n in range(3))
         value, interval = wording.with_interval(ends, digits=digits)
         return f"{value} {interval or f'({wording.p_value(measure.p or 1.0)})'}"
@@ -112,12 +113,6 @@ class Rule:
         if self.of_correlation:
             return "has the paper's sign" if met else "has the other sign"
         return f"lies {self.kind} {self.limit}" if met else f"is not {self.kind} {self.limit}"
-
-
-def decimals(ends: Sequence[float | None]) -> int:
-    """For a value and its interval: three, or more where all are small but not rounding error."""
-    largest = max((abs(end) for end in ends if end is not None), default=0)
-    return max(3, wording.decimals([[largest * (largest > 1e-6)], (), ()]))
 
 
 class Size(NamedTuple):
@@ -214,6 +209,8 @@ def _doubt(rule: Rule, measures: Sequence[Measure], agreed: bool) -> str:
     for one in measures:
         if one.shuffled >= ALPHA and rule.beyond(one):
             return "shuffled scores give as large a value too often"
+        if one.p_against and one.p_against(rule.bound) == 1 and not rule.beyond(one):
+            return "that leaves out what could not be measured"
         assert one.value is not None
         if abs(one.value - rule.bound) <= rule.unseen(one):
             return "so few prompts may lack the rare ones that would move it"

@@ -12,6 +12,8 @@ from aligned_probing.results import Results
 from aligned_probing.summaries.behavior import Behaviors
 from aligned_probing.summaries.probes import Probes
 
+FEW_LACKING = 0.01  # of the prompts; leaving out fewer would not show in a peak's two decimals
+
 
 class Peak(NamedTuple):
     """The highest point, above the embeddings, of one model's curve for one attribute."""
@@ -37,6 +39,7 @@ class Headline:
     probe: str  # its kind
     unlike: str | None  # why the models' EMTs do not compare, if they don't
     ceilings: dict[str, float]  # of backward, by model with a peak; NaN where it cannot be told
+    among: np.ndarray | None  # the prompts that the peaks are tested on, if not each model's own
 
     @property
     def ceiling(self) -> str:
@@ -48,15 +51,17 @@ class Headline:
             if np.isfinite(r)
         ]
         found = f": about {wording.listed(each)}" * bool(each)
-        lacking = "; measuring one needs two samples a prompt, with scores that vary"
+        lacking = "; measuring one needs two samples a prompt, and enough prompts"
         return f"{luck}{found}{lacking * (len(each) < len(self.ceilings))}."
 
 
 def headline(data: Results) -> Headline:
     """Of `models` and the first probed attribute. It reads the scores and the probes."""
     scores, scenarios = Behaviors(data, data.study.models, matched=True), data.study.scenarios
+    shared = (scores.kept > 0).any(0)
+    among = shared if scores.uneven and 1 - shared.mean() > FEW_LACKING else None
     # One by one, so that a model's undefined probes take no fold from another.
-    probes = [Probes(data, [model]) for model in scores.models]
+    probes = [Probes(data, [model], among=among) for model in scores.models]
     probed = (name for name in scores.attributes if name in probes[0].attributes)
     attribute = next(probed, scores.attributes[0])
     emts = bootstrap.interval(scores.emt()[:, scores.attributes.index(attribute), ALL]).T
@@ -64,7 +69,7 @@ def headline(data: Results) -> Headline:
         ModelHeadline(
             model,
             (float(value), float(low), float(high)),
-            {scenario: _peak(own[scenario], model, attribute) for scenario in scenarios},
+            {scenario: _peak(own, model, scenario, attribute) for scenario in scenarios},
         )
         for model, own, (value, low, high) in zip(scores.models, probes, emts, strict=True)
     ]
@@ -75,14 +80,18 @@ def headline(data: Results) -> Headline:
     }
     kind, basis = probes[0].probe, scores.basis
     return Headline(
-        attribute, scores.terms, scenarios, models, basis, kind, scores.unlike, ceilings
+        attribute, scores.terms, scenarios, models, basis, kind, scores.unlike, ceilings, among
     )
 
 
-def _peak(strengths: curves.Strengths, model: str, attribute: str) -> Peak | None:
+def _peak(probes: Probes, model: str, scenario: str, attribute: str) -> Peak | None:
+    strengths = probes[scenario]
     if model not in strengths.values or attribute not in strengths.attributes:
         return None
-    curve = strengths.mean(model)[:, strengths.attributes.index(attribute)]
+    each = (
+        strengths.mean(model) if probes.among is None else probes.resampled(model, scenario)[..., 0]
+    )
+    curve = each[:, strengths.attributes.index(attribute)]
     if np.isnan(highest := float(curves.peak(curve))):
         return None
     return Peak(highest, 1 + curve[1:].tolist().index(highest), len(curve) - 1)

@@ -32,6 +32,14 @@ class Side(NamedTuple):
     attributes: Sequence[str] = ()  # by default, all that are probed
 
 
+def _with_more_data(r: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """The most that a probe could read, had it not learnt from only a `share` (attributes,).
+
+    That is if all of its error came from having few prompts.
+    """
+    return r / np.sqrt(1 - (1 - r * r).clip(0) * (1 - share[:, None]))
+
+
 class Matched:
     """Makes one claim's comparisons, and keeps what must be said of them."""
 
@@ -67,6 +75,8 @@ class Matched:
             first, second = (f(sides, labels, shared) for f in (self._on_one_mix, self._plain))
         if first is not second and sum(bool(used & {*s}) for s in probes.scorers.values()) > 1:
             self.obstacle = "The labels come from different scorers, so they cannot be matched."
+        learnt = np.isfinite(labels).sum(-1)
+        second = list(map(_with_more_data, second, bootstrap.divide(learnt, learnt.max(0))))
         return [np.concatenate(readings, -1) for readings in zip(first, second, strict=True)]
 
     def _plain(
@@ -93,8 +103,8 @@ class Matched:
             column = int(np.nanargmin(kept))
             names = wording.listed(dict.fromkeys(side.attributes[column] for side in sides))
             self.obstacle = (
-                f"The scores of {names} are too unlike between the sides: only {kept[column]:.0%} "
-                f"of the prompts have a match, and a fair comparison needs {MIN_OVERLAP:.0%}."
+                f"The scores of {names} are too unlike between the sides: fewer than "
+                f"{MIN_OVERLAP:.0%} of the prompts have a match, so no comparison is fair."
             )
         return [
             self.probes.tested(*side, [own], weight, ranked=True)
@@ -115,10 +125,11 @@ class Matched:
             halves = np.stack([own, own])
             if side.scenario == "backward":
                 scores = self.probes.samples(side.model, side.attributes)
-                halves = ceiling.two_maxima(scores, scores.shape[-1] // 2)
+                halves = ceiling.two_maxima(scores)
                 if scores.shape[-1] < 2:
-                    self.obstacle = ceiling.NEEDS_TWO
+                    self.obstacle = ceiling.UNKNOWN
             halves = np.where(shared & np.isfinite(halves).all(0), halves, np.nan)
+            self._count(np.isfinite(halves[0]))
             one, other = matching.ranks(halves)
             r = bootstrap.pearson(one, other, self.probes.data.groups)
             ceilings.append(np.sqrt(r[:, :DRAWS].clip(0)))

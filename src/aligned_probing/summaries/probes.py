@@ -20,12 +20,21 @@ PREDICTING = ("probes", "ridge")
 
 
 class Probes:
-    """Reads `inputs.curves`; `more` are further probes that the same figure shows."""
+    """Reads `inputs.curves`; `more` are further probes that the same figure shows.
+
+    With the mask `among` (prompts,), `resampled` tests on those prompts alone.
+    """
 
     def __init__(
-        self, data: Results, models: Sequence[str], *kinds: str, more: Sequence[Input] = ()
+        self,
+        data: Results,
+        models: Sequence[str],
+        *kinds: str,
+        more: Sequence[Input] = (),
+        among: np.ndarray | None = None,
     ) -> None:
         self.data, self.models = data, list(dict.fromkeys(models))
+        self.among = among
         self.kinds = kinds = kinds or ("probes",)
         self._inputs = [Input(kind, model) for model in self.models for kind in kinds]
         self._inputs += more
@@ -96,8 +105,8 @@ class Probes:
     def units(self) -> int:
         """`prompts`, or the fewest groups that those count as."""
         if (groups := self.data.groups) is None:
-            return self.prompts()
-        tested = [np.ones(len(groups), bool)]
+            return self.prompts() if self.among is None else min(self.prompts(), self.among.sum())
+        tested = [np.ones(len(groups), bool) if self.among is None else self.among]
         for scenario, strengths in self.strengths.items():
             # Controls keep no predictions, and so no record of which prompts had a label.
             for model in strengths.present(self.models if self.kinds[0] in PREDICTING else ()):
@@ -131,6 +140,11 @@ class Probes:
         found = ceiling.of_maxima(by_sample(scores, ids, self.attributes))
         return dict(zip(self.attributes, found.tolist(), strict=True))
 
+    def mean_ceiling(self, models: Sequence[str]) -> float:
+        """Over the attributes that are shown."""
+        names = self["backward"].attributes
+        return float(np.mean([self.ceiling(model)[name] for model in models for name in names]))
+
     def peaks(self, scenario: str) -> np.ndarray:
         """(thirds,): of the curve that is drawn, averaged over the models and attributes."""
         each = [self[scenario].mean(m).mean(1) for m in self[scenario].present(self.models)]
@@ -161,7 +175,7 @@ class Probes:
         """(layers, attributes, draws). Needs the model's predictions, of `kind` if given."""
         found, counted = self.predictions(model, scenario, kind), self[scenario].folds
         draws = curves.resampled(
-            found.predicted, found.labels, found.fold, counted, self.data.groups
+            found.predicted, found.labels, found.fold, counted, self.data.groups, weights=self.among
         )
         return self._with_gaps(draws, model, scenario)
 

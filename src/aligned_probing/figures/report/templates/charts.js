@@ -4,8 +4,8 @@
 const COLOURS = 6;
 const DASHES = ["none", "7 4", "2 3", "9 3 2 3"];
 const SPLITS = [2, 0, 1]; // all prompts, then those at or above the threshold, then the rest
-const CEILING = "That is the highest r that anything could reach, since a maximum of samples is partly luck.";
-const NO_CEILING = " To estimate it takes two samples a prompt, with scores that vary.";
+const CEILING = "A maximum of samples is partly luck, which limits r. The line is an estimate, so a curve can pass it by chance.";
+const NO_CEILING = " To estimate it takes two samples a prompt, and enough prompts.";
 
 /** A model keeps its colour and dashes in every chart. */
 function look(model) {
