@@ -122,6 +122,7 @@ def test_no_process_is_left_behind(start, blow, capfd, monkeypatch):
     else:
         os.killpg(run.pid, signal.SIGINT if blow == "Ctrl-C" else signal.SIGKILL)
     assert all(map(has_ended, (waiter.pid, job["pid"], job["template"], job["helper"])))
+    run.wait(60)  # it removes the folder as it exits
     assert blow == "kill the group" or not os.path.exists(folder)
     run.communicate()
     assert "work.py" not in capfd.readouterr().err  # no traceback of the job
