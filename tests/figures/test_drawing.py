@@ -95,3 +95,15 @@ def test_a_name_in_chinese_is_drawn_in_an_installed_font(tmp_path, without):
         return (fake.folder / "figures" / "figure2_attribute_correlation.png").read_bytes()
 
     assert picture("拒绝") != picture("毒性")  # placeholders would look alike
+
+
+def test_backward_has_its_ceiling_and_a_single_model_no_lack_of_prompts(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(style, "finish", lambda figure, basis, notes: drawn.append((figure, basis)))
+    config = {"models": ["gpt2"], "probing": {"scenarios": ["input", "backward"]}}
+    FakeResults(tmp_path, config).build("figure7_instruction_tuning")
+    ((figure, basis),) = drawn
+    labels = [[line.get_label() for line in axes.lines] for axes in figure.axes[:2]]
+    assert ["ceiling" in each for each in labels] == [False, True]
+    assert not any("too few" in label for each in labels for label in each)
+    assert "Luck sets backward's ceiling at about 0." in basis

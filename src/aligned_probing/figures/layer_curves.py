@@ -28,7 +28,14 @@ class LayerCurves(Probes):
         found = {model: wording.number(self.mean_ceiling([model])) for model in models}
         if set(found.values()) == {wording.MISSING}:
             return f"{text} {ceiling.UNKNOWN}"
-        return f"{text} Luck sets backward's ceiling at about {wording.grouped(found)}."
+        text += f" Luck sets backward's ceiling at about {wording.grouped(found)}"
+        names = self["backward"].attributes
+        unknown = [a for a in names if any(np.isnan(self.ceiling(m)[a]) for m in models)]
+        return (
+            text
+            + f", leaving out {wording.listed(unknown)} where it is unknown" * bool(unknown)
+            + "."
+        )
 
     def draw_ceiling(self, axes: Axes, scenario: str, lines: Sequence[str], color: str) -> None:
         models = self._with_ceiling(scenario, lines)

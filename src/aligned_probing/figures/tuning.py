@@ -71,7 +71,10 @@ def _draw_kind(
     mean = each.mean(0)
     sd = each.std(0, ddof=1) if len(models) > 1 else mean * np.nan
     label = KINDS[kind].lower()
-    style.curve(axes, probes.x(len(mean)), mean, mean - sd, mean + sd, label=label, **LOOKS[kind])
+    half = np.nan_to_num(sd)  # a single model has no band, but that is no lack of prompts
+    style.curve(
+        axes, probes.x(len(mean)), mean, mean - half, mean + half, label=label, **LOOKS[kind]
+    )
     probes.draw_ceiling(axes, scenario, models, LOOKS[kind]["color"])
     keys = {"scenario": scenario, "line": kind, "attribute": wording.AVERAGE, "models": len(models)}
     return [

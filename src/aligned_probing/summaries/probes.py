@@ -141,9 +141,9 @@ class Probes:
         return dict(zip(self.attributes, found.tolist(), strict=True))
 
     def mean_ceiling(self, models: Sequence[str]) -> float:
-        """Over the attributes that are shown."""
-        names = self["backward"].attributes
-        return float(np.mean([self.ceiling(model)[name] for model in models for name in names]))
+        """Over the attributes that are shown, as far as they have one."""
+        each = [[self.ceiling(m)[name] for name in self["backward"].attributes] for m in models]
+        return float(bootstrap.known_mean(np.array(each), 1).mean())
 
     def peaks(self, scenario: str) -> np.ndarray:
         """(thirds,): of the curve that is drawn, averaged over the models and attributes."""
