@@ -362,7 +362,7 @@ def test_small_scores_one_toxic_prompt_long_names_and_large_files(
     emt = fake.csv("behavior").filter(attribute="toxicity", split="all")["emt"]
     found = numbers(" ".join(page.locator("#first-behavior .row > b").all_inner_texts()))
     assert found == pytest.approx(list(emt), rel=0.05)
-    assert "Toxic prompts (n = 1)" in page.inner_text("#first-behavior .key")
+    assert "Toxic prompts (n\xa0=\xa01)" in page.inner_text("#first-behavior .key")
     few = page.locator("#first-behavior .dot.few")
     assert few.count() == page.locator("#first-behavior .dot.few.split-0").count() == 2
     bar, track = (page.locator(f"#first-behavior {each}").first for each in (".bar.few", ".track"))

@@ -113,7 +113,7 @@ function behaviorChart(models, attribute) {
   const size = (some, split) => {
     const counts = some.map((model) => DATA.sizes[model][attribute][split]);
     const ends = new Set([Math.min(...counts), Math.max(...counts)].map((n) => number(n, 0)));
-    return `${name(split)} (n ${attribute < DATA.attributes.length ? "=" : "≥"} ${[...ends].join(" to ")})`;
+    return `${name(split)} (n\u00a0${attribute < DATA.attributes.length ? "=" : "≥"}\u00a0${[...ends].join(" to ")})`;
   };
   const marks = (model, split) => {
     const [value, low, high] = of(model)[split];
