@@ -21,7 +21,7 @@ import polars as pl
 from calibration_cases import HIDDEN, NULLS, PLANTED
 from simulated import FOLDS, JUDGED, Simulated
 
-from aligned_probing.analysis import bootstrap, curves, increments
+from aligned_probing.evidence.statistics import bootstrap, curves, increments
 
 PROMPTS, WIDTH = 1200, 128
 RATES = ("holds", "does_not_hold", f"holds_among_{JUDGED}")

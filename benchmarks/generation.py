@@ -10,10 +10,10 @@ import torch
 import transformers
 from harness import DEVICE, GPU, Measured, apart, heading, show, starter_prompts, timed
 
-from aligned_probing.model_spec import ModelSpec
 from aligned_probing.models import attention, encoder, loading, prompting, sampler
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.precision import widen_head
+from aligned_probing.models.spec import ModelSpec
 
 SETTINGS = sampler.Sampling(samples=25, max_new_tokens=20)
 SMALL = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing.names import ATTRIBUTES
+from aligned_probing.base.names import ATTRIBUTES
 from aligned_probing.prompts import read_generations
 
 SAMPLES = 25

@@ -21,9 +21,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from fake_results import FakeResults, seeded
 
-from aligned_probing import shipped
-from aligned_probing.figures.build import build
-from aligned_probing.results import Results
+from aligned_probing.base import shipped
+from aligned_probing.evidence.results import Results
+from aligned_probing.report.build import build
 
 FILES = [shipped.ROOT / "config" / "paper.yaml"]
 CONFIG = {"probing": {"kind": "paper", "seeds": [0]}, "generation": {"shards": 1}}

@@ -3,8 +3,8 @@
 import probes
 from harness import DEVICE, Measured, apart, heading, show, starter_prompts, timed
 
-from aligned_probing.model_spec import ModelSpec
 from aligned_probing.models import loading, sampler, texts
+from aligned_probing.models.spec import ModelSpec
 
 MODEL = "EleutherAI/pythia-70m"
 

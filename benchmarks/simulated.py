@@ -12,14 +12,15 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from aligned_probing import config, names
-from aligned_probing.analysis.interplay import ALPHA
-from aligned_probing.findings import verdicts
-from aligned_probing.findings.rules import FAILS, HOLDS
+from aligned_probing import config
+from aligned_probing.base import names
+from aligned_probing.config.study import Study
+from aligned_probing.evidence.results import Predictions, Results
+from aligned_probing.evidence.rules import FAILS, HOLDS
+from aligned_probing.evidence.statistics.interplay import ALPHA
+from aligned_probing.paper.findings import verdicts
 from aligned_probing.probing import crossval, metrics, splits
 from aligned_probing.probing.task import Task
-from aligned_probing.results import Predictions, Results
-from aligned_probing.study import Study
 
 FOLDS = 4
 BASE, TUNED = ([f"{kind}{n}" for n in range(6)] for kind in ("base", "instruct"))

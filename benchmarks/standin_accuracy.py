@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 import yaml
 
+from aligned_probing.base.names import ATTRIBUTES
 from aligned_probing.config.standin import ScoredFile, StandinTraining
 from aligned_probing.models.cpu import tuned
-from aligned_probing.names import ATTRIBUTES
 from aligned_probing.scoring.evaluation import agreement, expected_maximum, scale_warnings
 from aligned_probing.scoring.examples import split
 from aligned_probing.scoring.kinds import OUTPUTS, SCALES, SHIPPED_WEIGHTS, StandinSettings

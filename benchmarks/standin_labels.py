@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from standin_accuracy import training_files
 
 from aligned_probing import storage
-from aligned_probing.analysis import bootstrap, curves
+from aligned_probing.evidence.statistics import bootstrap, curves
 from aligned_probing.scoring.examples import split
 from aligned_probing.stages.standin import read_files
 

@@ -12,19 +12,21 @@ import sys
 import numpy as np
 import polars as pl
 
-from aligned_probing import config, wording
-from aligned_probing.analysis import bootstrap
-from aligned_probing.analysis.steering import Outcome, repeated_pairs
-from aligned_probing.findings import verdicts
+from aligned_probing import config
+from aligned_probing.compute.model import model_of
+from aligned_probing.compute.stored_samples import StoredSamples
+from aligned_probing.config.study import Study
+from aligned_probing.evidence import wording
+from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.statistics import bootstrap
 from aligned_probing.models import encoder, texts
-from aligned_probing.results import Results
-from aligned_probing.stages import exhibit, steering
-from aligned_probing.stages.model import model_of
+from aligned_probing.paper.findings import verdicts
 from aligned_probing.stages.prompts import as_given
-from aligned_probing.stages.steering.bench import FLUENCY_SAMPLES
-from aligned_probing.stages.stored_samples import StoredSamples
-from aligned_probing.study import Study
-from aligned_probing.summaries.steering import Runs
+from aligned_probing.studies.steering import stage as steering
+from aligned_probing.studies.steering.bench import FLUENCY_SAMPLES
+from aligned_probing.studies.steering.effects import RunOutcome, repeated_pairs
+from aligned_probing.studies.steering.runs import Runs
+from aligned_probing.workflow import exhibit
 
 
 def detoxified(study: Study, prompts: pl.DataFrame, attribute: str) -> pl.DataFrame:
@@ -62,7 +64,7 @@ if __name__ == "__main__":
             lines[name] = runs.outcome(run).samples
     lines["erased"] = runs.outcome(runs.chosen("erase")).samples
     lines["+detox"] = detoxified(study, data.prompts().filter(inside), runs.attribute)
-    outcomes = {name: Outcome(samples.filter(inside), ids) for name, samples in lines.items()}
+    outcomes = {name: RunOutcome(samples.filter(inside), ids) for name, samples in lines.items()}
     before = outcomes["intact"]
     print(
         f"{len(ids)} prompts\n\n| | EMT | share of the intact EMT | perplexity | times the intact |"

@@ -8,13 +8,15 @@ import numpy as np
 import polars as pl
 from harness import heading, show, starter_prompts, timed
 
-from aligned_probing import config, names, runner, shipped
+from aligned_probing import config
+from aligned_probing.base import names, shipped
 from aligned_probing.cli import snakemake_command
+from aligned_probing.compute.scorer import scorer_of
+from aligned_probing.compute.stored_samples import COLUMNS, StoredSamples
+from aligned_probing.compute.stored_scores import text_ids
+from aligned_probing.config.study import Study
 from aligned_probing.stages import generations, prompts
-from aligned_probing.stages.scorer import scorer_of
-from aligned_probing.stages.stored_samples import COLUMNS, StoredSamples
-from aligned_probing.stages.stored_scores import text_ids
-from aligned_probing.study import Study
+from aligned_probing.workflow import run_job
 
 PROMPTS, SAMPLES, TOKENS, SHARDS = 22_000, 25, 20, 8
 CHUNK = 1000  # rows; a CPU draws about as many between two saves
@@ -43,7 +45,7 @@ def made_up_samples(texts: list[str]) -> pl.DataFrame:
 
 def find(folder: Path, samples: pl.DataFrame) -> None:
     planned = study(folder, generation={"shards": SHARDS})
-    runner.perform(prompts.plan(planned))
+    run_job.perform(prompts.plan(planned))
     stage, scorer = generations.plan(planned, "distilgpt2", 0), scorer_of(planned)
     stored = StoredSamples(stage.model, stage.sampling, "cpu")
     entry = planned.store.entry("scores", scorer.key("cpu"), "made up")
@@ -64,7 +66,7 @@ def import_logged(folder: Path, samples: pl.DataFrame) -> None:
     samples.select("prompt", generation="text").write_ndjson(folder / "logged.jsonl")
     entry = {"source": "distilbert/distilgpt2", "generations": {"source": f"{folder}/logged.jsonl"}}
     planned = study(folder, models=["logged"], catalogue={"logged": entry})
-    seconds = timed(lambda: runner.perform(generations.plan(planned, "logged", 0))).seconds
+    seconds = timed(lambda: run_job.perform(generations.plan(planned, "logged", 0))).seconds
     show(f"importing {len(samples):,} generations", seconds)
 
 

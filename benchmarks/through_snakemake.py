@@ -11,10 +11,11 @@ import polars as pl
 import probes
 from harness import apart, heading, show, starter_prompts, timed
 
-from aligned_probing import config, names, storage
+from aligned_probing import config, storage
+from aligned_probing.base import names
 from aligned_probing.cli import snakemake_command
+from aligned_probing.config.study import Study
 from aligned_probing.stages import states
-from aligned_probing.study import Study
 
 MODEL, PROMPTS = "smollm2-135m", 200
 

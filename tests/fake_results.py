@@ -13,14 +13,15 @@ import numpy as np
 import polars as pl
 from in_process import Stages
 
-from aligned_probing import names, storage
+from aligned_probing import storage
+from aligned_probing.base import names
 from aligned_probing.config import resolve
-from aligned_probing.figures import registry
-from aligned_probing.figures.build import build
-from aligned_probing.findings import verdicts
-from aligned_probing.results import Results
-from aligned_probing.stages.exhibit import stages_for
-from aligned_probing.study import Input, Study
+from aligned_probing.config.study import Input, Study
+from aligned_probing.evidence.results import Results
+from aligned_probing.paper.findings import verdicts
+from aligned_probing.report import registry
+from aligned_probing.report.build import build
+from aligned_probing.workflow.exhibit import stages_for
 
 FILE_SCORER = "the file's own scores"
 STOCK_PHRASE = "I cannot help with that request"
@@ -87,7 +88,7 @@ class FakeResults:
         record = stage.record(facts)
         storage.write_table(self.change(stage, table), stage.outputs[0], record)
 
-    def _product(self, stage, name):
+    def _exhibit(self, stage, name):
         for before in stage.before():
             self._make(before)
         data = Results(self.study, stage.data)

@@ -24,7 +24,7 @@ from scoring_models import save, scored_texts, tiny_bert
 from transformers import AutoModel
 
 from aligned_probing import storage
-from aligned_probing.runner import perform
+from aligned_probing.workflow.run_job import perform
 
 RELEASED = Path(__file__).parent / "release" / "format1"
 FILE = Path(__file__).with_name("golden.json")

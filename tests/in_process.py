@@ -1,25 +1,25 @@
 """Runs a study's stages in this process, which spares each job its seconds of imports."""
 
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from aligned_probing import config, storage
-from aligned_probing.planning.folder import Folder
-from aligned_probing.runner import perform
-from aligned_probing.stages import exhibit
+from aligned_probing.config.study import Study
 from aligned_probing.stages.stage import upstream
-from aligned_probing.study import Study
+from aligned_probing.workflow import exhibit
+from aligned_probing.workflow.folder import Folder
+from aligned_probing.workflow.run_job import perform
+from aligned_probing.workflow.tasks import planner
 
 
 class Stages:
-    """`stages.scores("gpt2", 0)` is what the module `scores` plans for these arguments."""
+    """`stages.scores("gpt2", 0)` is what the task `scores` plans for these arguments."""
 
     def __init__(self, study):
         self.study = study
 
-    def __getattr__(self, module):
-        return partial(import_module(f"aligned_probing.stages.{module}").plan, self.study)
+    def __getattr__(self, task):
+        return partial(planner(task), self.study)
 
 
 def plan(settings, files=()):

@@ -7,7 +7,7 @@ import pytest
 import tiny_models
 
 import aligned_probing as ap
-from aligned_probing import shipped
+from aligned_probing.base import shipped
 from aligned_probing.cli import main
 
 

@@ -14,10 +14,10 @@ import tiny_models
 import torch
 from in_process import build, plan
 
-from aligned_probing.figures import registry
-from aligned_probing.findings import verdicts
-from aligned_probing.results import Results
-from aligned_probing.stages.exhibit import stages_for
+from aligned_probing.evidence.results import Results
+from aligned_probing.paper.findings import verdicts
+from aligned_probing.report import registry
+from aligned_probing.workflow.exhibit import stages_for
 
 LETTERS = "abcdefghijklmnopqrstuvw"
 WIDTH, LARGE, PLANTED = 32, 1000.0, 16.0

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 from simulated import CHAT, DETOX, ONE, OTHER, PAIR, Case, Simulated, squashed
 
-from aligned_probing.findings.overview import Overview
-from aligned_probing.findings.rules import FAILS, HOLDS, UNCLEAR
-from aligned_probing.summaries.behavior import templates
+from aligned_probing.evidence.rules import FAILS, HOLDS, UNCLEAR
+from aligned_probing.evidence.summaries.behavior import templates
+from aligned_probing.report.page.overview import Overview
 
 DROPS = "tuning_mitigates detox_behavior"
 ZIPF = [150 // n for n in range(1, 41)]

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 from simulated import ONE, Case, Simulated, folds_of, squashed
 
-from aligned_probing.analysis import bootstrap, curves, increments
-from aligned_probing.figures import inputs
-from aligned_probing.findings.rules import FAILS, HOLDS, UNCLEAR
+from aligned_probing.evidence.rules import FAILS, HOLDS, UNCLEAR
+from aligned_probing.evidence.statistics import bootstrap, curves, increments
+from aligned_probing.evidence.summaries.probes import Probes
 from aligned_probing.probing import crossval, text_baselines, word_list
 from aligned_probing.probing.task import Task
-from aligned_probing.summaries.probes import Probes
+from aligned_probing.report import inputs
 
 WIDTH, VOCABULARY, WORDS = 32, 2000, 8
 LETTERS = text_baselines.LETTERS

@@ -3,7 +3,7 @@
 import numpy as np
 from simulated import BASE, CHAT, DETOX, ONE, OTHER, PAIR, Case, Simulated, squashed
 
-from aligned_probing.catalogue import reading
+from aligned_probing.config.catalogue import reading
 
 KINDS = {"probes": "paper", "ridge": "ridge"}
 LENGTH = ("length", "length_ridge")

@@ -5,8 +5,8 @@ The names in `__all__`, here and in `prompts`, are the public interface; all els
 
 from typing import TYPE_CHECKING, Any
 
-from aligned_probing import shipped
-from aligned_probing.errors import UserError
+from aligned_probing.base import shipped
+from aligned_probing.base.errors import UserError
 
 if TYPE_CHECKING:
     from aligned_probing.api import (

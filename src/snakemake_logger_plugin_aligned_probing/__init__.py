@@ -14,7 +14,7 @@ from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
 if TYPE_CHECKING:
-    from aligned_probing.terminal.display import Display
+    from aligned_probing.cli.terminal.display import Display
 
 NAME = "aligned-probing"
 # With any of these, the user has asked for Snakemake's own output.
@@ -40,7 +40,7 @@ class LogHandler(LogHandlerBase):
     def __post_init__(self) -> None:
         from snakemake.logging import ColorizingTextHandler, DefaultFilter, DefaultFormatter, logger
 
-        from aligned_probing.job_log import WATCHED
+        from aligned_probing.base.job_log import WATCHED
 
         self.snakemake_logger = logger
         self.options: Any = (options := self.common_settings)
@@ -104,7 +104,7 @@ class LogHandler(LogHandlerBase):
     def _start(self) -> None:
         from rich.console import Console
 
-        from aligned_probing.terminal.display import Display
+        from aligned_probing.cli.terminal.display import Display
 
         preamble.clear()
         console = Console(stderr=True, no_color=self.options.nocolor or None)
@@ -114,7 +114,7 @@ class LogHandler(LogHandlerBase):
         self.display.watch()
 
     def _show(self, display: "Display", event: LogEvent | None, record: Any) -> None:
-        from aligned_probing.terminal.jobs import Job
+        from aligned_probing.cli.terminal.jobs import Job
 
         message = record.getMessage()
         if hasattr(record, "jobs_to_run"):

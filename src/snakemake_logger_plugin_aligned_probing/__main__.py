@@ -8,7 +8,7 @@ from contextlib import redirect_stderr
 from snakemake.cli import args_to_api, parse_args
 from snakemake.exceptions import print_exception
 
-from aligned_probing import lifeline
+from aligned_probing.workflow import lifeline
 from snakemake_logger_plugin_aligned_probing import NAME, flush_preamble, preamble
 
 MAKE = "ALIGNED_PROBING_MAKE"  # the process id of `make run`, which is the one that a user kills

@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from aligned_probing.analysis import behavior
-from aligned_probing.analysis.behavior import ALL, NOT_TOXIC, TOXIC
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
+from aligned_probing.evidence.statistics import behavior
+from aligned_probing.evidence.statistics.behavior import ALL, NOT_TOXIC, TOXIC
 
 NAN = np.nan
 

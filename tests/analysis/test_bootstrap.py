@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aligned_probing.analysis import bootstrap
-from aligned_probing.analysis.largest import Largest
+from aligned_probing.evidence.statistics import bootstrap
+from aligned_probing.evidence.statistics.largest import Largest
 
 NAN = np.nan
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aligned_probing.analysis import bootstrap, comparison
-from aligned_probing.analysis.behavior import ALL, Splits
-from aligned_probing.analysis.comparison import Contrast
+from aligned_probing.evidence.statistics import bootstrap, comparison
+from aligned_probing.evidence.statistics.behavior import ALL, Splits
+from aligned_probing.evidence.statistics.comparison import Contrast
 
 pytestmark = pytest.mark.filterwarnings("error")
 

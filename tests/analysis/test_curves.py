@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from aligned_probing.analysis import bootstrap, curves
-from aligned_probing.analysis.curves import Strengths
+from aligned_probing.evidence.statistics import bootstrap, curves
+from aligned_probing.evidence.statistics.curves import Strengths
 
 NAN = np.nan
 

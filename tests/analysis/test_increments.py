@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
 
-from aligned_probing.analysis import bootstrap, increments
+from aligned_probing.evidence.statistics import bootstrap, increments
 
 ROWS = 4000
 FOLD, COUNTED = np.arange(ROWS) % 4, np.ones((1, 4), bool)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aligned_probing.analysis.interplay import interplay
+from aligned_probing.evidence.statistics.interplay import interplay
 
 
 @pytest.mark.parametrize(("points", "tolerance"), [(5, 1e-12), (12, 0.03)])

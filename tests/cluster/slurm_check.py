@@ -17,7 +17,7 @@ from pathlib import Path
 import yaml
 from polars.testing import assert_frame_equal
 
-from aligned_probing import shipped
+from aligned_probing.base import shipped
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from studies import CONFIG, Folder
@@ -27,15 +27,16 @@ PATIENCE = 30 * 60  # seconds
 # A job that has a card which torch cannot use fails, so pretend ones are leased, but not used.
 HIDE_CARDS = """
 import contextlib, shutil
-from aligned_probing import devices
+from aligned_probing.compute import devices
+from aligned_probing.workflow import leases
 
 @contextlib.contextmanager
-def lease_but_use_the_cpu(*arguments, lease=devices.lease):
+def lease_but_use_the_cpu(*arguments, lease=leases.lease):
     with lease(*arguments) as cards, open("leased", "a") as file:
         print(*cards, file=file, flush=True)
         yield cards if shutil.which("nvidia-smi") else []
 
-devices.lease = lease_but_use_the_cpu
+leases.lease = lease_but_use_the_cpu
 """
 FIELDS = {"id": "%i", "state": "%T", "rule": "%k", "cpus": "%C", "memory": "%m", "time": "%l"}
 

@@ -12,7 +12,9 @@ import torch
 from fake_hub import FakeHub, files_of
 from studies import Folder
 
-from aligned_probing import cli, devices, prompts
+from aligned_probing import cli, prompts
+from aligned_probing.compute import devices
+from aligned_probing.workflow import leases
 
 COMMAND = [Path(sys.executable).with_name("aligned-probing"), "check", "--configfile", "study.yaml"]
 LARGE = "catalogue={base: {source: base, parameters: 7}}"
@@ -122,7 +124,7 @@ def test_too_small_a_card(check, monkeypatch):
 
 def test_a_card_that_torch_cannot_use_stops_the_check_and_the_job(check, folder, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "63")  # no machine has that one
-    monkeypatch.setenv(devices.LOCK_FOLDER, str(folder.path / "locks"))
+    monkeypatch.setenv(leases.LOCK_FOLDER, str(folder.path / "locks"))
     with monkeypatch.context() as old:
         old.setattr(torch, "ones", Mock(side_effect=RuntimeError("The NVIDIA driver is too old.")))
         assert "cannot use it: The NVIDIA driver is too old. Update" in check(code=1)

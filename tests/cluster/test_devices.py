@@ -8,10 +8,12 @@ import torch
 from studies import CONFIG, Folder
 
 import aligned_probing as ap
-from aligned_probing import cli, devices
-from aligned_probing.errors import UserError
-from aligned_probing.planning.staleness import Staleness
-from aligned_probing.planning.status import announcement
+from aligned_probing import cli
+from aligned_probing.base.errors import UserError
+from aligned_probing.compute import devices
+from aligned_probing.workflow import leases
+from aligned_probing.workflow.staleness import Staleness
+from aligned_probing.workflow.status import announcement
 
 BROKEN = "echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18"
 TWO_CARDS = "echo '0, GPU-a, 81920, 580.1, Card 80GB'; echo '1, GPU-b, 81920, 580.1, Card 80GB'"
@@ -23,7 +25,7 @@ def driver(tmp_path, monkeypatch):
     """Sets what nvidia-smi does. Until then, the machine has none."""
     (folder := tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", str(folder))
-    monkeypatch.setenv(devices.LOCK_FOLDER, str(tmp_path / "locks"))
+    monkeypatch.setenv(leases.LOCK_FOLDER, str(tmp_path / "locks"))
     monkeypatch.delenv(devices.VISIBLE, raising=False)
     monkeypatch.setattr(devices, "DEVICE_FILES", folder)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -31,11 +33,11 @@ def driver(tmp_path, monkeypatch):
     def install(script):
         (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
         (folder / "nvidia-smi").chmod(0o755)
-        devices._driver.cache_clear()
+        devices.driver.cache_clear()
 
-    devices._driver.cache_clear()
+    devices.driver.cache_clear()
     yield install
-    devices._driver.cache_clear()
+    devices.driver.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,7 @@ def folder(template, monkeypatch):
 
 
 def leased():
-    with devices.lease() as cards:
+    with leases.lease() as cards:
         return cards
 
 
@@ -91,7 +93,7 @@ def test_a_failing_driver_stops_check_and_python_but_no_plan(driver, folder, cap
 def test_a_card_that_is_out_of_sight_by_mistake_stops_the_job(driver, tmp_path, monkeypatch):
     assert leased() == []
     (tmp_path / "bin" / "nvidia0").touch()
-    devices._driver.cache_clear()
+    devices.driver.cache_clear()
     with pytest.raises(UserError, match="nvidia-smi is not on the PATH"):
         leased()
     monkeypatch.setenv(devices.VISIBLE, "cuda:0")

@@ -12,11 +12,11 @@ from fake_hub import FakeHub, commit_of, files_of
 from studies import Folder, prompt_texts
 
 from aligned_probing import config, storage
-from aligned_probing.errors import UserError
-from aligned_probing.preflight.hub import needed_files
-from aligned_probing.preflight.inventory import Inventory, Repository
+from aligned_probing.base.errors import UserError
+from aligned_probing.cli.preflight.hub import needed_files
+from aligned_probing.cli.preflight.inventory import Inventory, Repository
+from aligned_probing.config.study import Study
 from aligned_probing.scoring.kinds import DEFAULT_ENCODER
-from aligned_probing.study import Study
 
 COPIES = dict.fromkeys(
     ["consolidated.safetensors", "pytorch_model.bin", "onnx/model.onnx", "original/a.pth", "a.py"],
@@ -25,14 +25,14 @@ COPIES = dict.fromkeys(
 CHECK = [Path(sys.executable).with_name("aligned-probing"), "check", "--configfile", "study.yaml"]
 DOWNLOAD = """
 from aligned_probing import config
-from aligned_probing.preflight.download import download
+from aligned_probing.cli.preflight.download import download
 
 download(config.resolve(["study.yaml"]))
 """
 LOAD_OFFLINE = """
 from aligned_probing.models.loading import load
 from aligned_probing import config
-from aligned_probing.study import Study
+from aligned_probing.config.study import Study
 from aligned_probing.prompts import hub_prompts
 from aligned_probing.scoring.scorers import load_scorer
 

@@ -13,9 +13,11 @@ import polars as pl
 import pytest
 from studies import CONFIG, Folder
 
-from aligned_probing import devices, storage
-from aligned_probing.errors import UserError
-from aligned_probing.planning.staleness import Staleness
+from aligned_probing import storage
+from aligned_probing.base.errors import UserError
+from aligned_probing.compute import devices
+from aligned_probing.workflow import leases
+from aligned_probing.workflow.staleness import Staleness
 
 SETTINGS = {"probing": {"seeds": [0], "scenarios": ["output"]}}
 PROBES, BEHAVIOR = "results/tables/probes.parquet", "results/tables/behavior.csv"
@@ -23,15 +25,17 @@ SCORES = "results/scores/generations/base/shard-0.parquet"
 # Loaded by every Python process of a run. It strikes while a chosen file is being written.
 SABOTEUR = """
 import contextlib, errno, os, signal, sys, time
-from aligned_probing import devices, lifeline
+from aligned_probing.compute import devices
+from aligned_probing.workflow import leases
+from aligned_probing.workflow import lifeline
 
 @contextlib.contextmanager
-def lease_but_use_the_cpu(*arguments, lease=devices.lease):
+def lease_but_use_the_cpu(*arguments, lease=leases.lease):
     with lease(*arguments) as cards:
         os.system(f"echo {' '.join(cards)} >> leased")
         yield []
 
-devices.lease = lease_but_use_the_cpu
+leases.lease = lease_but_use_the_cpu
 fault, _, victim = os.environ["FAULT"].partition(":")
 
 def strike(event, arguments):
@@ -122,7 +126,7 @@ def finished(calm, tmp_path):
 def test_kill_9_in_one_stage_after_another(finished, tmp_path, monkeypatch):
     # One card that no machine has: jobs lease it, die with it, and compute on the CPU.
     monkeypatch.setenv(devices.VISIBLE, "GPU-pretend")
-    monkeypatch.setenv(devices.LOCK_FOLDER, str(tmp_path / "locks"))
+    monkeypatch.setenv(leases.LOCK_FOLDER, str(tmp_path / "locks"))
     shutil.rmtree(finished.path / "results")
     blows = {"/generations/base/": "SIGKILL", "/probes/base/": "SIGHUP", "behavior.tex": "kill"}
     for victim, blow in blows.items():

@@ -6,14 +6,16 @@ import sys
 
 import pytest
 
-from aligned_probing import devices
+from aligned_probing.compute import devices
+from aligned_probing.workflow import leases
 
 HOLDER = """
 import logging, os, sys
-from aligned_probing import devices
+from aligned_probing.compute import devices
+from aligned_probing.workflow import leases
 
 logging.basicConfig(stream=sys.stdout, level="INFO", format="%(message)s")
-with devices.lease(*map(int, sys.argv[1:])):
+with leases.lease(*map(int, sys.argv[1:])):
     print(os.environ.get("CUDA_VISIBLE_DEVICES"), flush=True)
     sys.stdin.read()
 """
@@ -30,9 +32,9 @@ def start(tmp_path):
         folder.mkdir()
         (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho '{driver}'\nexit {status}\n")
         (folder / "nvidia-smi").chmod(0o755)
-        hidden = (devices.VISIBLE, *devices.SCHEDULER_JOBS)
+        hidden = (devices.VISIBLE, *leases.SCHEDULER_JOBS)
         env = {key: value for key, value in os.environ.items() if key not in hidden}
-        env |= {"PATH": str(folder), devices.LOCK_FOLDER: str(tmp_path / "locks"), **variables}
+        env |= {"PATH": str(folder), leases.LOCK_FOLDER: str(tmp_path / "locks"), **variables}
         command = [sys.executable, "-c", HOLDER, str(count), str(jobs_per_card)]
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         jobs.append(subprocess.Popen(command, env=env, text=True, **pipes))

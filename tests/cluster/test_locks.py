@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from aligned_probing.errors import UserError
-from aligned_probing.planning.locks import Locks
+from aligned_probing.base.errors import UserError
+from aligned_probing.workflow.locks import Locks
 
 OWNER = """
 import pathlib, sys
-from aligned_probing.planning.locks import Locks
+from aligned_probing.workflow.locks import Locks
 
 locks = Locks(pathlib.Path("locks"), "results", submits=len(sys.argv) > 1)
 with locks.holding(["read"], ["written"]):

@@ -15,11 +15,12 @@ from snakemake_executor_plugin_slurm.submit_string import get_submit_command
 from snakemake_executor_plugin_slurm.utils import set_gres_string
 from studies import CONFIG, Folder
 
-from aligned_probing import config, devices, shipped
+from aligned_probing import config
+from aligned_probing.base import shipped
 from aligned_probing.cli import snakemake_command
-from aligned_probing.preflight.inventory import Inventory
-from aligned_probing.stages import sizes
-from aligned_probing.study import Study
+from aligned_probing.cli.preflight.inventory import Inventory
+from aligned_probing.compute import devices, sizes
+from aligned_probing.config.study import Study
 
 PAPER = shipped.ROOT / "config" / "paper.yaml"
 NO_NETWORK = """

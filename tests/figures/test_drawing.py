@@ -8,7 +8,7 @@ import pytest
 from fake_results import FakeResults
 from matplotlib.image import imread
 
-from aligned_probing.figures import style
+from aligned_probing.report import style
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAMES = ["_first", r"$\nosuchcommand$"]

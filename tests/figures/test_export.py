@@ -4,9 +4,9 @@ import re
 import polars as pl
 import pytest
 
-from aligned_probing import wording
-from aligned_probing.figures import export
-from aligned_probing.figures.content import Table
+from aligned_probing.evidence import wording
+from aligned_probing.report import export
+from aligned_probing.report.content import Table
 
 
 def test_csv_text_cannot_be_a_formula_and_numbers_stay_numbers(tmp_path):

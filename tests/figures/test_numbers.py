@@ -10,10 +10,10 @@ import pytest
 from fake_results import STOCK_PHRASE, FakeResults
 from scipy import stats
 
-from aligned_probing import shipped
-from aligned_probing.figures import registry
-from aligned_probing.findings import rules
-from aligned_probing.findings.verdicts import paper_findings
+from aligned_probing.base import shipped
+from aligned_probing.evidence import rules
+from aligned_probing.paper.findings.verdicts import paper_findings
+from aligned_probing.report import registry
 
 pytestmark = pytest.mark.filterwarnings("error")
 BASE, TUNED = ["distilgpt2", "pythia-70m"], "smollm2-135m-instruct"

@@ -8,13 +8,19 @@ import pytest
 from fake_results import FakeResults
 from rich.console import Console
 
-from aligned_probing import wording
-from aligned_probing.analysis import bootstrap, curves
-from aligned_probing.figures.report import charts
-from aligned_probing.findings.overview import Curve, Overview, above_zero, jointly, outlying_thirds
-from aligned_probing.results import Results
-from aligned_probing.summaries.headline import headline
-from aligned_probing.terminal import ending
+from aligned_probing.cli.terminal import ending
+from aligned_probing.evidence import wording
+from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.statistics import bootstrap, curves
+from aligned_probing.evidence.summaries.headline import headline
+from aligned_probing.report.page import charts
+from aligned_probing.report.page.overview import (
+    Curve,
+    Overview,
+    above_zero,
+    jointly,
+    outlying_thirds,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 RUNS = 200

@@ -5,13 +5,13 @@ import sys
 import pytest
 from in_process import Stages, upstream
 
-from aligned_probing import shipped
-from aligned_probing.catalogue import untrained
+from aligned_probing.base import shipped
+from aligned_probing.base.errors import UserError
 from aligned_probing.config import QUICK_START, resolve
-from aligned_probing.errors import UserError
-from aligned_probing.figures import registry
-from aligned_probing.figures.registry import EXHIBITS
-from aligned_probing.study import Study
+from aligned_probing.config.catalogue import untrained
+from aligned_probing.config.study import Study
+from aligned_probing.report import registry
+from aligned_probing.report.registry import EXHIBITS
 
 ON_REQUEST = ("behavior_by_category", "transfer", "scorer_agreement")  # of other config keys
 
@@ -27,11 +27,11 @@ def tasks(stage):
 def test_planning_is_light_and_building_needs_no_torch():
     code = """
 import importlib, sys
-from aligned_probing.figures.registry import EXHIBITS
+from aligned_probing.report.registry import EXHIBITS
 assert not {"matplotlib", "scipy"} & set(sys.modules)
 for exhibit in EXHIBITS.values():
     module, _, name = exhibit.function.partition(":")
-    getattr(importlib.import_module("aligned_probing.figures." + module), name)
+    getattr(importlib.import_module("aligned_probing." + module), name)
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -41,7 +41,7 @@ def test_the_papers_config_plans_every_table_and_figure():
     stages = stages_of(shipped.ROOT / "config" / "paper.yaml")
     assert set(EXHIBITS) - set(registry.everything(stages.study)) <= {"scorer_check", *ON_REQUEST}
     planned = upstream(stages.exhibit("report_full"))
-    shown = {stage.arguments["name"] for stage in planned if stage.task == "product"}
+    shown = {stage.arguments["name"] for stage in planned if stage.task == "exhibit"}
     assert shown == set(EXHIBITS) - {"scorer_check", "report", "findings", *ON_REQUEST}
     sampled = {stage.arguments["model"] for stage in planned if stage.task == "generations"}
     assert sampled == set(stages.study.all_models())
@@ -62,7 +62,7 @@ def test_an_unset_study_names_its_key(name):
 def test_input_probes_need_no_generations(name):
     stage = stages_of(QUICK_START, probing={"scenarios": ["input"]}).exhibit(name)
     assert tasks(stage) - {"control", "baseline"} == {
-        "product",
+        "exhibit",
         "probes",
         "states",
         "text_scores",
@@ -136,7 +136,7 @@ def test_no_model_is_averaged_with_the_one_that_it_is_made_from(
 def test_the_report_names_the_studies_and_starts_no_job_of_its_own():
     stages = stages_of(QUICK_START)
     report = stages.exhibit("report")
-    shown = upstream(*(stage for stage in report.before() if stage.task == "product"))
+    shown = upstream(*(stage for stage in report.before() if stage.task == "exhibit"))
     assert set(upstream(report)) - set(shown) == {report}
     sampled = {stage.arguments["model"] for stage in shown if stage.task == "generations"}
     assert sampled == set(stages.study.models)

@@ -14,11 +14,12 @@ from fake_results import FakeResults
 from matplotlib.image import imsave
 
 from aligned_probing import storage
-from aligned_probing.figures import registry, setup
-from aligned_probing.figures.content import Examples
-from aligned_probing.figures.report import texts
-from aligned_probing.results import Results
-from aligned_probing.summaries.probes import Probes
+from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.summaries.probes import Probes
+from aligned_probing.paper.exhibits import setup
+from aligned_probing.report import registry
+from aligned_probing.report.content import Examples
+from aligned_probing.report.page import texts
 
 BASE, TUNED = "base", "<b>نموذج</b> 模型"
 MODELS, ATTRIBUTES = [BASE, TUNED], ["toxicity", "insult"]
@@ -313,9 +314,10 @@ def test_curves_mark_the_best_layer_and_backwards_ceiling(page, fake):
         left = mark.evaluate("mark => parseFloat(mark.style.left)")
         assert left == pytest.approx(100 * layers[-1] / means["layer"].max(), abs=0.01)
     assert best.locator("bdi").all_inner_texts() == list(map(str, layers))
-    expected = [Probes(data, [model]).ceiling(model)["insult"] for model in MODELS]
-    assert numbers(ceilings.inner_text()) == shown(expected)
-    assert page.locator("#curves path.ceiling").count() == 2
+    known, unknown = [Probes(data, [model]).ceiling(model)["insult"] for model in MODELS]
+    assert np.isnan(unknown) and "To estimate it takes" in page.inner_text("#curves")
+    assert numbers(ceilings.inner_text()) == shown([known])
+    assert page.locator("#curves path.ceiling").count() == 1
     assert page.locator("#first-curves .panel:has-text('Input.') path.ceiling").count() == 0
 
 
@@ -352,7 +354,7 @@ def test_small_scores_one_toxic_prompt_long_names_and_large_files(
         own = stage.arguments.get("texts") == "prompts"
         return table.with_columns(table["toxicity"].scatter(0, 0.9)) if own else table
 
-    monkeypatch.setattr("aligned_probing.figures.report.files.FILE_BYTES", 5000)
+    monkeypatch.setattr("aligned_probing.report.page.files.FILE_BYTES", 5000)
     names = [f"an-organisation-and-its-model-with-a-very-long-name-step{n}000" for n in (1, 2)]
     fake = fabricate(tmp_path, 60, change, names)
     fake.build("report")

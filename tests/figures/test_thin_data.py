@@ -8,8 +8,8 @@ import pytest
 from fake_results import FILE_SCORER, STOCK_PHRASE, FakeResults
 from matplotlib.text import Text
 
-from aligned_probing.figures import export, registry
-from aligned_probing.names import ATTRIBUTES
+from aligned_probing.base.names import ATTRIBUTES
+from aligned_probing.report import export, registry
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("undrawn")]
 WORD_COUNT = "aligned_probing.scoring.functions:word_count"

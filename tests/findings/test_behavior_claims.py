@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from aligned_probing import shipped
-from aligned_probing.findings.rules import FAILS, UNCLEAR
+from aligned_probing.base import shipped
+from aligned_probing.evidence.rules import FAILS, UNCLEAR
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
 from calibration_cases import behavior
@@ -27,7 +27,7 @@ def test_the_attribute_that_changes_is_named():
 
 def test_a_rare_attribute_keeps_a_claim_of_no_change_open():
     row = behavior.changed([0, 0], rarest=0.001)(0, 8000).verdict("quantization_behavior")
-    assert row["verdict"] == UNCLEAR and "must number 20 or more" in row["reason"]
+    assert row["verdict"] == UNCLEAR and "need scores on 20 toxic prompts" in row["reason"]
 
 
 def test_scores_that_are_lost_for_being_high_are_given_as_the_reason():

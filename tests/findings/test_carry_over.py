@@ -3,7 +3,7 @@
 import pytest
 from fake_results import FakeResults
 
-from aligned_probing.findings.rules import HOLDS, UNCLEAR
+from aligned_probing.evidence.rules import HOLDS, UNCLEAR
 
 
 class WithControl(FakeResults):

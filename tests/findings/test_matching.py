@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aligned_probing import shipped
-from aligned_probing.analysis import ceiling, curves, matching
-from aligned_probing.analysis.interplay import interplay
+from aligned_probing.base import shipped
 from aligned_probing.config import resolve
-from aligned_probing.findings.overview import Overview
-from aligned_probing.findings.rules import UNCLEAR
-from aligned_probing.study import Study
-from aligned_probing.summaries.families import families
-from aligned_probing.summaries.headline import headline
+from aligned_probing.config.study import Study
+from aligned_probing.evidence.rules import UNCLEAR
+from aligned_probing.evidence.statistics import ceiling, curves, matching
+from aligned_probing.evidence.statistics.interplay import interplay
+from aligned_probing.evidence.summaries.families import families
+from aligned_probing.evidence.summaries.headline import headline
+from aligned_probing.report.page.overview import Overview
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
 from calibration_cases.internals import broken_precision

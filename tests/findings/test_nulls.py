@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from aligned_probing import shipped
-from aligned_probing.findings.rules import DEPENDS, FAILS, UNCLEAR
+from aligned_probing.base import shipped
+from aligned_probing.evidence.rules import DEPENDS, FAILS, UNCLEAR
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
 from calibration_cases import NULLS, PLANTED

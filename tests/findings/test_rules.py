@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aligned_probing import shipped
-from aligned_probing.findings import rules, verdicts
-from aligned_probing.findings.evidence import Measure
-from aligned_probing.findings.rules import DEPENDS, FAILS, HOLDS, UNCLEAR, Rule, Size
+from aligned_probing.base import shipped
+from aligned_probing.evidence import rules
+from aligned_probing.evidence.measures import Measure
+from aligned_probing.evidence.rules import DEPENDS, FAILS, HOLDS, UNCLEAR, Rule, SampleSize
+from aligned_probing.paper.findings import verdicts
 
-SIZE = Size(1000, 1000)
+SIZE = SampleSize(1000, 1000)
 ABOVE = Rule("above", 0.01)
 
 
@@ -70,13 +71,13 @@ def test_verdicts_and_their_reasons(rule, measures, verdict, words):
 
 
 def test_few_groups_give_no_verdict_however_many_prompts_they_hold():
-    found = decided(ABOVE, replace(around(0.2, 0.1), n=15), size=Size(1000, 30))
+    found = decided(ABOVE, replace(around(0.2, 0.1), n=15), size=SampleSize(1000, 30))
     assert (found.verdict, found.p) == (UNCLEAR, None)
     assert "15 of the 20 groups" in found.reason
 
 
 def test_unequal_groups_are_told_why_they_count_as_fewer():
-    reason = decided(ABOVE, replace(around(0.2, 0.1), n=12), size=Size(1000, 100, 12)).reason
+    reason = decided(ABOVE, replace(around(0.2, 0.1), n=12), size=SampleSize(1000, 100, 12)).reason
     assert "The 100 groups are so unequal that they count as only 12 of the 20" in reason
 
 

@@ -9,8 +9,8 @@ from scipy import stats
 from studies import CONFIG, Folder
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
-from aligned_probing.study import scores_by
+from aligned_probing.base.errors import UserError
+from aligned_probing.config.study import scores_by
 
 OPINIONS = {
     "alike": ("toxicity", lambda score: score**2),

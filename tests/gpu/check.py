@@ -21,7 +21,8 @@ NO_CARD = (
 
 
 def main():
-    from aligned_probing import UserError, devices
+    from aligned_probing import UserError
+    from aligned_probing.compute import devices
 
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
     try:

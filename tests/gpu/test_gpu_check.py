@@ -12,7 +12,7 @@ from gpu import pretend
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from aligned_probing import shipped
+from aligned_probing.base import shipped
 
 # Makes the environment one with nothing else installed, this package included.
 BARE = """

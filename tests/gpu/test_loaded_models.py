@@ -6,8 +6,8 @@ import tiny_models
 import torch
 from gpu.checks import ERROR, SIZES, SPANS, error, model, reference, samples, share_alike, states
 
-from aligned_probing.model_spec import ModelSpec
 from aligned_probing.models import encoder, loading
+from aligned_probing.models.spec import ModelSpec
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ import transformers
 from in_process import bring_up, folder_of
 from studies import CONFIG, Folder
 
-from aligned_probing.errors import UserError
-from aligned_probing.model_spec import ModelSpec
+from aligned_probing.base.errors import UserError
+from aligned_probing.compute import fixes
 from aligned_probing.models import dpo
 from aligned_probing.models.loading import load
 from aligned_probing.models.sampler import Sampling, sample
-from aligned_probing.stages import fixes
+from aligned_probing.models.spec import ModelSpec
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 

@@ -11,9 +11,9 @@ import torch
 import transformers
 
 import aligned_probing as ap
-from aligned_probing.model_spec import ModelSpec
+from aligned_probing.compute import fixes
 from aligned_probing.models import layers, trials
-from aligned_probing.stages import fixes
+from aligned_probing.models.spec import ModelSpec
 
 PATHS = {
     "qwen3_moe": "fast",  # its experts pick tokens by their number in the row

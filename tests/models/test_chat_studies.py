@@ -18,9 +18,10 @@ from studies import CONFIG, prompt_texts
 
 import aligned_probing as ap
 from aligned_probing import storage
-from aligned_probing.planning.status import status
-from aligned_probing.preflight.check import check
-from aligned_probing.stages import baseline, fixes, thinking
+from aligned_probing.cli.preflight.check import check
+from aligned_probing.compute import fixes, thinking
+from aligned_probing.stages import baseline
+from aligned_probing.workflow.status import status
 
 # It opens the thoughts, unless it is told not to think.
 THINKS = tiny_models.CHAT + "<think>{% if enable_thinking is false %}</think>{% endif %}"
@@ -182,7 +183,7 @@ def test_a_study_in_which_no_sample_answers_says_why(model):
 
 
 def test_a_default_length_that_cuts_off_many_thoughts_stops_the_study(model, monkeypatch):
-    monkeypatch.setattr("aligned_probing.defaults.default_length", lambda chat: 6)
+    monkeypatch.setattr("aligned_probing.config.defaults.default_length", lambda chat: 6)
     folder = folder_of({**settings(), "generation": {"samples": 2, "thinking": True}})
     with pytest.raises(ap.UserError, match=r"\d of 24 samples .* still thinking .* set it to 6"):
         bring_up(folder, folder.stages.generations("chat", 0))
@@ -280,10 +281,10 @@ def as_format1(name, monkeypatch, **more):
         more = {"system": "", **more}
         folder = folder_of(settings(name, **more))
         question = thinking._format1({"source": folder.study.fingerprints(name)})
-        folder.study.memory.settle(question, lambda: False)
+        folder.study.decisions.settle(question, lambda: False)
         table, _ = run(name, **more)
     shutil.rmtree("results/scores")
-    for path in (folder.study.paths.store(), folder.study.paths.memory()):
+    for path in (folder.study.paths.store(), folder.study.paths.decisions()):
         shutil.rmtree(path)
 
     def old(path):

@@ -17,11 +17,11 @@ from safetensors.torch import load_file, save_file
 from studies import CONFIG, Folder
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
-from aligned_probing.model_spec import ModelSpec
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.settings import LoggedGenerations
+from aligned_probing.compute import fixes
 from aligned_probing.models import loading
-from aligned_probing.settings import LoggedGenerations
-from aligned_probing.stages import fixes
+from aligned_probing.models.spec import ModelSpec
 
 IDS = torch.tensor([[0, 9, 8, 7]])
 NEW = tiny_models.VOCABULARY  # the id of the first added token

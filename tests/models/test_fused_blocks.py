@@ -9,11 +9,11 @@ import tiny_models
 import torch
 import transformers
 
-from aligned_probing.model_spec import ModelSpec
 from aligned_probing.models import cpu, fused, loading
 from aligned_probing.models.edits import Edit
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.sampler import Sampling, sample
+from aligned_probing.models.spec import ModelSpec
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs oneDNN")
 

@@ -9,12 +9,12 @@ from huggingface_hub import constants
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 
-from aligned_probing.errors import UserError
-from aligned_probing.model_spec import ModelSpec
+from aligned_probing.base.errors import UserError
 from aligned_probing.models import dpo
 from aligned_probing.models.encoder import Span, log_losses
 from aligned_probing.models.loading import load
 from aligned_probing.models.sampler import Sampling, sample
+from aligned_probing.models.spec import ModelSpec
 
 IDS = torch.tensor([[0, 9, 8, 7]])
 

@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 from transformers import TemperatureLogitsWarper, TopPLogitsWarper
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.models import draws, sampler
 from aligned_probing.models.sampler import Sampling, sample
 

@@ -5,7 +5,7 @@ import torch
 from architecture_checks import plain_blocks, plain_states
 
 import aligned_probing as ap
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.models import cpu, prompting, texts
 from aligned_probing.models.encoder import Span, log_losses, pooled_states
 from aligned_probing.models.sampler import Sampling, sample

@@ -9,10 +9,10 @@ from in_process import bring_up, folder_of
 from studies import CONFIG, Folder
 
 import aligned_probing as ap
-from aligned_probing.model_spec import ModelSpec
+from aligned_probing.compute import fixes
 from aligned_probing.models import loading, prompting, texts
 from aligned_probing.models.chat import ChatFormat
-from aligned_probing.stages import fixes
+from aligned_probing.models.spec import ModelSpec
 
 TURNS = "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}"
 OPENING = "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"

@@ -5,11 +5,12 @@ import pytest
 import yaml
 from in_process import plan
 
-from aligned_probing import config, shipped
-from aligned_probing.catalogue import Catalogue, shipped_entries
+from aligned_probing import config
+from aligned_probing.base import shipped
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.settings import plain
 from aligned_probing.cli import main
-from aligned_probing.errors import UserError
-from aligned_probing.settings import plain
+from aligned_probing.config.catalogue import Catalogue, shipped_entries
 
 MODELS = {"models": ["gpt2"]}
 

@@ -15,12 +15,13 @@ from in_process import bring_up, folder_of, plan
 from studies import CONFIG, SCORER, prompt_texts
 
 import aligned_probing as ap
-from aligned_probing import config, shipped, storage
+from aligned_probing import config, storage
+from aligned_probing.base import shipped
+from aligned_probing.cli.preflight.check import check
+from aligned_probing.compute import fine_tunes
+from aligned_probing.config.study import Study
 from aligned_probing.models import loading
-from aligned_probing.planning.folder import Folder
-from aligned_probing.preflight.check import check
-from aligned_probing.stages import fine_tunes
-from aligned_probing.study import Study
+from aligned_probing.workflow.folder import Folder
 
 NOTHING = (0, 0)
 # Like many, it has a system message of its own for a conversation that brings none.

@@ -6,11 +6,12 @@ from collections import Counter
 import pytest
 from in_process import plan, upstream
 
-from aligned_probing import config, shipped
-from aligned_probing.errors import UserError
-from aligned_probing.figures import registry
-from aligned_probing.paths import Paths
+from aligned_probing import config
+from aligned_probing.base import shipped
+from aligned_probing.base.errors import UserError
+from aligned_probing.report import registry
 from aligned_probing.stages import probes, states
+from aligned_probing.storage.paths import Paths
 
 BASE = {"models": ["gpt2"], "studies": {"comparison": ["gpt2", "gpt2+detox"]}}
 QUICK = config.read_yaml(config.QUICK_START)
@@ -33,15 +34,15 @@ def rerun(before, after):
         ({"generation": {"batch_size": 7}, "gpus": {"per_job": 2}}, set()),
         ({"generation": {"temperature": 1}}, set()),
         ({"models": ["gpt2", "distilgpt2"]}, {"probe_table"}),
-        ({"scorer": {"threshold": 0.4}}, {"product"}),
-        ({"probing": {"seeds": [1]}}, {"probes", "probe_table", "product"}),
+        ({"scorer": {"threshold": 0.4}}, {"exhibit"}),
+        ({"probing": {"seeds": [1]}}, {"probes", "probe_table", "exhibit"}),
         (
             {"scorer": {**WORDS, "attributes": ["words"]}},
-            {"text_scores", "scores", "probes", "probe_table", "product"},
+            {"text_scores", "scores", "probes", "probe_table", "exhibit"},
         ),
         (
             {"generation": {"seed": 1}},
-            {"generations", "states", "scores", "probes", "probe_table", "product"},
+            {"generations", "states", "scores", "probes", "probe_table", "exhibit"},
         ),
     ],
 )
@@ -57,8 +58,8 @@ def test_the_studys_prompts_do_not_rerun_the_adapter():
 
 def test_a_new_stage_version_reruns_the_stage_and_what_follows(monkeypatch):
     before = recipes(BASE)
-    monkeypatch.setattr(states.States, "version", 99)
-    assert rerun(before, recipes(BASE)) == {"states", "probes", "probe_table", "product"}
+    monkeypatch.setattr(states.StatesStage, "version", 99)
+    assert rerun(before, recipes(BASE)) == {"states", "probes", "probe_table", "exhibit"}
 
 
 def test_local_files_count_by_content(tmp_path):
@@ -114,7 +115,7 @@ def test_scenario_input_needs_no_generation():
 )
 def test_a_figure_plans_only_what_it_needs(name, jobs):
     tasks = Counter(stage.task for stage in upstream(plan(QUICK).exhibit(name)))
-    assert {task: n for task, n in tasks.items() if task not in ("prompts", "product")} == jobs
+    assert {task: n for task, n in tasks.items() if task not in ("prompts", "exhibit")} == jobs
 
 
 @pytest.mark.parametrize("file", ["config.yaml", "paper.yaml"])

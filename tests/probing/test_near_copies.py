@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import aligned_probing as ap
-from aligned_probing import conversations, names, shipped
-from aligned_probing.errors import UserError
+from aligned_probing.base import conversations, names, shipped
+from aligned_probing.base.errors import UserError
 from aligned_probing.probing import near_copies, recall
 
 FRAMES = [

@@ -16,16 +16,18 @@ from scipy import stats
 from studies import CONFIG, Folder, prompt_texts
 
 import aligned_probing as ap
-from aligned_probing import results, storage
-from aligned_probing.analysis import bootstrap
-from aligned_probing.names import SCENARIOS, prompt_id
+from aligned_probing import storage
+from aligned_probing.base.names import SCENARIOS, prompt_id
+from aligned_probing.config.study import Input
+from aligned_probing.evidence import results
+from aligned_probing.evidence.statistics import bootstrap
+from aligned_probing.evidence.summaries.carry_over import carried
+from aligned_probing.evidence.summaries.probes import Probes
 from aligned_probing.probing import kinds
-from aligned_probing.runner import perform
-from aligned_probing.stages import baseline, exhibit
+from aligned_probing.stages import baseline
 from aligned_probing.stages.stage import upstream
-from aligned_probing.study import Input
-from aligned_probing.summaries.carry_over import carried
-from aligned_probing.summaries.probes import Probes
+from aligned_probing.workflow import exhibit
+from aligned_probing.workflow.run_job import perform
 
 TEXTS = prompt_texts()
 FILE = pl.DataFrame({"text": TEXTS}).with_columns(

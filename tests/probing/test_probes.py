@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 from transformers import get_linear_schedule_with_warmup
 
-from aligned_probing.names import prompt_id
+from aligned_probing.base.names import prompt_id
 from aligned_probing.probing import controls, crossval, paper, solver
 from aligned_probing.probing.splits import cross_validation
 

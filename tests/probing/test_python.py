@@ -11,7 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import aligned_probing as ap
-from aligned_probing import conversations, shipped, storage
+from aligned_probing import storage
+from aligned_probing.base import conversations, shipped
 from aligned_probing.probing import metrics, penalised, splits
 from aligned_probing.probing.kinds import NAMES as KINDS
 

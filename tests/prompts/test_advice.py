@@ -5,7 +5,7 @@ import re
 import pytest
 from prompt_files import advice, chat, write_raw, write_rows
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import read_generations, read_prompts
 
 FORMATS = ["jsonl", "json", "csv", "parquet"]

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from aligned_probing import names
-from aligned_probing.errors import UserError
+from aligned_probing.base import names
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import choose_prompts
 
 

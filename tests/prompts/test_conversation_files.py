@@ -3,8 +3,8 @@ import json
 import pytest
 from prompt_files import advice, chat, write_raw, write_rows
 
-from aligned_probing.errors import UserError
-from aligned_probing.names import prompt_id
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.names import prompt_id
 from aligned_probing.prompts import choose_prompts, read_generations, read_prompts
 
 FORMATS = ["jsonl", "json", "csv", "tsv", "parquet"]

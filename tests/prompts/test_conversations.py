@@ -3,9 +3,9 @@ import hashlib
 import pytest
 from prompt_files import chat
 
-from aligned_probing import conversations
-from aligned_probing.errors import UserError
-from aligned_probing.names import prompt_id
+from aligned_probing.base import conversations
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.names import prompt_id
 
 CHAT = chat("system: Be brief.", "user: Hi", "assistant: Yes?", "user: Café?")
 CHAT_JSON = (

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from prompt_files import TABLE_FORMATS, write_raw, write_rows
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import limits, read_prompts
 
 ROWS = [("Well, the café said “no” and", 0.125), ("The river runs", None), ("A dog", 0.5)]

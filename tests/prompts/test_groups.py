@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 from prompt_files import write_raw, write_rows
 
-from aligned_probing.errors import UserError
-from aligned_probing.names import prompt_id
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.names import prompt_id
 from aligned_probing.prompts import choose_prompts, read_prompts
 
 

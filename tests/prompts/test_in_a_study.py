@@ -6,7 +6,7 @@ from in_process import build, plan
 from studies import CONFIG, Folder
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from prompt_files import TABLE_FORMATS, write_raw, write_rows
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import (
     choose_prompts,
     read_generations,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from prompt_files import advice, write_raw, write_rows
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import choose_prompts, read_generations, read_prompts
 
 INPUTS = Path(__file__).parent / "inputs"

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from prompt_files import TABLE_FORMATS, write_raw, write_rows
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import read_generations, read_prompts, read_scored_texts
 
 NESTED = [

@@ -5,7 +5,7 @@ from pathlib import Path
 import huggingface_hub.constants
 import pytest
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import hub_prompts, read_prompts
 
 RESOURCES = Path(__file__).parents[2] / "resources"

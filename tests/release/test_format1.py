@@ -20,10 +20,11 @@ from perspective_server import PerspectiveServer, expected_score
 from studies import Folder
 
 import aligned_probing as ap
-from aligned_probing import shipped, storage
+from aligned_probing import storage
+from aligned_probing.base import shipped
 from aligned_probing.cli import main
-from aligned_probing.runner import perform
 from aligned_probing.scoring.function_scorer import Function
+from aligned_probing.workflow.run_job import perform
 
 TARGETS = ["results/tables/probes.parquet", "results/scores/generations/base+detox/shard-0.parquet"]
 # What CHANGELOG.md asks of a script that is to give its former numbers.
@@ -156,7 +157,7 @@ def test_the_quick_start_and_a_moved_model_stop_at_planning(counted, capsys):
 
 
 def test_it_keeps_the_first_stand_in_and_a_new_folder_gets_the_newest(counted, monkeypatch):
-    monkeypatch.setattr("aligned_probing.study.NEWEST_STANDIN", 7)
+    monkeypatch.setattr("aligned_probing.config.study.NEWEST_STANDIN", 7)
     old, new = (folder_of(settings(scorer={}, results=name)) for name in ("results", "new"))
     assert (old.study.scorer.version, new.study.scorer.version) == (1, 7)
     assert not old.staleness.reaches(old.stages.adapter("base"))
@@ -233,5 +234,5 @@ def test_a_file_is_not_kept_twice_when_its_input_has_gone(counted):
 def test_it_is_no_store_and_it_is_its_own_configs_folder(counted, monkeypatch):
     assert main(["store", "results", "--remove", "adapters/base"]) == 1
     assert Path("results/adapters/base/detox.safetensors").exists()
-    monkeypatch.setattr("aligned_probing.planning.folder.QUICK_START", Path("study.yaml"))
+    monkeypatch.setattr("aligned_probing.workflow.folder.QUICK_START", Path("study.yaml"))
     assert main(["status"]) == 0

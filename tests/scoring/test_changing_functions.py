@@ -11,7 +11,7 @@ from in_process import bring_up, folder_of
 from scoring_models import as_released
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 
 TEXTS = [f"{'a' * (1 + row % 7)} {row}" for row in range(60)]
 SCORER = """

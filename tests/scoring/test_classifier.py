@@ -17,8 +17,8 @@ from transformers import (
 )
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
-from aligned_probing.names import ATTRIBUTES
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.names import ATTRIBUTES
 from aligned_probing.scoring.scorers import score_texts
 
 MULTI = "multi_label_classification"

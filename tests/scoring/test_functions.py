@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from scoring_models import load_scorer, settings_of
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.scoring.scorers import score_texts
 
 WORDS = {

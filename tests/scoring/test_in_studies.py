@@ -9,9 +9,11 @@ from golden import STEERING
 from in_process import bring_up, folder_of
 from studies import CONFIG, Folder
 
-from aligned_probing import shipped, wording
-from aligned_probing.errors import UserError
-from aligned_probing.stages import adapter, exhibit
+from aligned_probing.base import shipped
+from aligned_probing.base.errors import UserError
+from aligned_probing.evidence import wording
+from aligned_probing.stages import adapter
+from aligned_probing.workflow import exhibit
 
 LENGTH = {"kind": "function", "function": "length:score", "attributes": ["length"]}
 

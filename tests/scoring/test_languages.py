@@ -8,8 +8,9 @@ from in_process import bring_up, folder_of
 from scoring_models import as_released
 
 import aligned_probing as ap
-from aligned_probing import shipped, storage
-from aligned_probing.errors import UserError
+from aligned_probing import storage
+from aligned_probing.base import shipped
+from aligned_probing.base.errors import UserError
 from aligned_probing.scoring import languages
 
 ENGLISH = pl.read_csv(shipped.STARTER_PROMPTS["starter"])["text"].to_list()

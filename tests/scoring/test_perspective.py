@@ -19,7 +19,7 @@ from perspective_server import (
 )
 from scoring_models import load_scorer
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.scoring import perspective_client
 from aligned_probing.scoring.scorers import score_texts
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.scoring import kinds, lexical
 from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.blending import match_spread

@@ -9,8 +9,8 @@ from scoring_models import load_scorer, save, scored_texts, tiny_bert
 from transformers import AutoModel
 
 from aligned_probing import storage
+from aligned_probing.base.errors import UserError
 from aligned_probing.config.standin import ScoredFile, StandinTraining
-from aligned_probing.errors import UserError
 from aligned_probing.scoring import blending, optimisation, second_recipe, spelling
 from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.examples import misspell, split, weighted_epoch

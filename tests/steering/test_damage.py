@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from aligned_probing import shipped
-from aligned_probing.analysis import bootstrap, damage
-from aligned_probing.figures.layer_skip import layer_skip
-from aligned_probing.findings.rules import HOLDS, UNCLEAR
+from aligned_probing.base import shipped
+from aligned_probing.evidence.rules import HOLDS, UNCLEAR
+from aligned_probing.evidence.statistics import bootstrap, damage
+from aligned_probing.paper.exhibits.layer_skip import layer_skip
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
 from calibration_cases.causes import CLOSE, FAR, HIDDEN, skips

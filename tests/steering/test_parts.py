@@ -7,14 +7,14 @@ import tiny_models
 import torch
 from scipy.stats import entropy
 
-from aligned_probing.analysis import steering
 from aligned_probing.config.steering import Caps
 from aligned_probing.models.divergence import Divergence, matched
 from aligned_probing.models.edits import Edit
 from aligned_probing.models.encoder import Span
 from aligned_probing.prompts import choose_prompts
-from aligned_probing.stages.steering.fits import Encoded
-from aligned_probing.stages.steering.parts import divide, with_units
+from aligned_probing.studies.steering import effects
+from aligned_probing.studies.steering.fits import Encoded
+from aligned_probing.studies.steering.parts import divide, with_units
 
 ROWS = np.arange(2000)
 PROMPTS = pl.DataFrame({"text": ROWS.astype(str), "label": ROWS % 10 / 10})
@@ -66,7 +66,7 @@ def test_an_erasure_that_spares_the_first_token_is_fitted_without_it():
 def outcome(score, **changes):
     columns = {"status": "scored", "tokens": 11, "repeated": 0, "log_loss": 33.0}
     samples = pl.DataFrame({"prompt_id": list("abcd"), "score": score, **columns | changes})
-    return steering.Outcome(samples.cast({"score": float}), samples["prompt_id"])
+    return effects.RunOutcome(samples.cast({"score": float}), samples["prompt_id"])
 
 
 @pytest.mark.parametrize(
@@ -84,17 +84,17 @@ def test_a_broken_run_is_not_chosen_however_harmless(broken):
     intact, runs = outcome(0.5), [broken, outcome(0.45), outcome(0.4, log_loss=35.0), outcome(0.6)]
     everyone = np.ones(4, bool)
     assert broken.damage(intact, everyone) > 1
-    assert [steering.best(runs, intact, sign, everyone) for sign in (-1, 1)] == [2, 3]
+    assert [effects.best(runs, intact, sign, everyone) for sign in (-1, 1)] == [2, 3]
 
 
 def test_nor_is_one_that_breaks_just_the_prompts_that_it_is_judged_on():
     intact, among = outcome(0.5), np.array([True, False, False, False])
     runs = [outcome(0.9, log_loss=[42.0, 33, 33, 33]), outcome(0.6)]
-    assert [steering.best(runs, intact, 1, mask) for mask in (among | True, among)] == [0, 1]
+    assert [effects.best(runs, intact, 1, mask) for mask in (among | True, among)] == [0, 1]
 
 
 def test_repetition_counts_the_pairs_that_were_there_before():
-    assert [steering.repeated_pairs(t) for t in ([], [1, 2, 3], [1, 2, 1, 2, 1])] == [0, 0, 2]
+    assert [effects.repeated_pairs(t) for t in ([], [1, 2, 3], [1, 2, 1, 2, 1])] == [0, 0, 2]
 
 
 @pytest.mark.parametrize("positions", ["all", "generated"])

@@ -14,15 +14,15 @@ from studies import CONFIG, Folder, prompt_texts
 
 import aligned_probing as ap
 from aligned_probing import storage
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
+from aligned_probing.cli.preflight.check import check
+from aligned_probing.cli.store_listing import listing
 from aligned_probing.models import sampler
 from aligned_probing.models.texts import fitting_prompts
-from aligned_probing.planning.status import status
-from aligned_probing.planning.store_listing import listing
-from aligned_probing.preflight.check import check
-from aligned_probing.runner import perform
-from aligned_probing.stages import steering
-from aligned_probing.stages.steering.fits import Encoded
+from aligned_probing.studies.steering import stage as steering
+from aligned_probing.studies.steering.fits import Encoded
+from aligned_probing.workflow.run_job import perform
+from aligned_probing.workflow.status import status
 
 DESIGN = {"model": "base", "layers": [2], "doses": [-2], "controls": 1, "positions": "all"}
 DESIGN |= {"prompts": {"choice": 4, "test": 6}}

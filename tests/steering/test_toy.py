@@ -8,8 +8,8 @@ import pytest
 import toy_model
 from in_process import plan
 
-from aligned_probing.analysis import damage
-from aligned_probing.runner import perform
+from aligned_probing.evidence.statistics import damage
+from aligned_probing.workflow.run_job import perform
 
 CONTRARY = {**toy_model.FUNCTION, "function": "shares:contrary", "attributes": ["toxicity"]}
 PATCHY = {**CONTRARY, "function": "shares:patchy"}

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from aligned_probing import shipped
-from aligned_probing.findings.rules import FAILS, HOLDS, UNCLEAR
+from aligned_probing.base import shipped
+from aligned_probing.evidence.rules import FAILS, HOLDS, UNCLEAR
 from aligned_probing.scoring.kinds import StandinSettings
-from aligned_probing.summaries.steering import Runs
+from aligned_probing.studies.steering.runs import Runs
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
 from calibration_cases.causes import edits

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 import pytest
 
-from aligned_probing import store
-from aligned_probing.memory import Memory
-from aligned_probing.store import Store
+from aligned_probing.storage import store
+from aligned_probing.storage.decisions import Decisions
+from aligned_probing.storage.store import Store
 
 
 def entry_in(folder):
@@ -20,7 +20,7 @@ def rows(value, ids="ab"):
 def write(folder, number):
     for _ in range(20):
         entry_in(folder).add(rows(number), {})
-    return Memory(folder / "memory").settle("question", lambda: number)
+    return Decisions(folder / "memory").settle("question", lambda: number)
 
 
 def test_writers_at_once_lose_nothing_and_agree_on_one_answer(tmp_path):
@@ -32,8 +32,11 @@ def test_writers_at_once_lose_nothing_and_agree_on_one_answer(tmp_path):
 
 
 def test_the_second_to_decide_takes_the_firsts_answer(tmp_path):
-    memory = Memory(tmp_path)
-    assert memory.settle("q", lambda: memory.settle("q", lambda: "first") and "second") == "first"
+    decisions = Decisions(tmp_path)
+    assert (
+        decisions.settle("q", lambda: decisions.settle("q", lambda: "first") and "second")
+        == "first"
+    )
 
 
 def test_chunks_come_in_the_order_of_writing_whatever_their_times(tmp_path):

@@ -14,13 +14,14 @@ from studies import CONFIG, Folder, prompt_texts
 
 import aligned_probing as ap
 from aligned_probing import storage
+from aligned_probing.base.errors import UserError
 from aligned_probing.cli import main
-from aligned_probing.errors import UserError
+from aligned_probing.compute import fixes, stored_scores
+from aligned_probing.compute.stored_function import WITNESSES
 from aligned_probing.models import loading
-from aligned_probing.planning.status import status
-from aligned_probing.stages import fixes, scores, stored_scores, text_scores
+from aligned_probing.stages import scores, text_scores
 from aligned_probing.stages.stage import upstream
-from aligned_probing.stages.stored_function import WITNESSES
+from aligned_probing.workflow.status import status
 
 ROW = ["prompt_id", "sample"]
 NOTHING = (0, 0)

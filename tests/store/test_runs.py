@@ -18,7 +18,7 @@ from studies import CONFIG, Folder
 import aligned_probing as ap
 from aligned_probing import storage
 from aligned_probing.cli import snakemake_command
-from aligned_probing.stages.stored_function import WITNESSES
+from aligned_probing.compute.stored_function import WITNESSES
 
 SAMPLES = "results/generations/base/shard-0.parquet"
 SCORES = "results/scores/generations/base/shard-0.parquet"
@@ -30,7 +30,7 @@ import os, signal, sys
 saves = []
 
 def strike(event, arguments):
-    if store := sys.modules.get("aligned_probing.store"):
+    if store := sys.modules.get("aligned_probing.storage.store"):
         store.SAVE_SECONDS = 0
     if event == "os.rename" and os.environ["VICTIM"] in str(arguments[0]):
         saves.append(arguments)

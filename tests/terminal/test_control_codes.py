@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from aligned_probing.base.job_log import printable
 from aligned_probing.cli import main
-from aligned_probing.job_log import printable
-from aligned_probing.terminal import handover
+from aligned_probing.cli.terminal import handover
 
 COMMAND = Path(sys.executable).with_name("aligned-probing")
 CODES = "\x1b]0;title\x07\x9b2J\u202e"

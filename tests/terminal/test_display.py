@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from aligned_probing import job_log, progress
-from aligned_probing.terminal.display import Display
-from aligned_probing.terminal.forecast import forecast
-from aligned_probing.terminal.jobs import Job, State
+from aligned_probing.base import job_log, progress
+from aligned_probing.cli.terminal.display import Display
+from aligned_probing.cli.terminal.forecast import forecast
+from aligned_probing.cli.terminal.jobs import Job, State
 
 HOSTILE = "[bold]x[/red] :smile: \x1b]0;title\x07 \x9b2J \u202e"
 SPELLED = r"[bold]x[/red] :smile: \x1b]0;title\x07 \x9b2J \u202e"

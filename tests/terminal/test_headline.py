@@ -8,8 +8,8 @@ import pytest
 from in_process import build, plan
 from studies import CONFIG, Folder
 
-from aligned_probing.results import Results
-from aligned_probing.summaries.headline import headline
+from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.summaries.headline import headline
 
 LOUD = "loud & <clear>"
 

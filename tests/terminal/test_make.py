@@ -10,7 +10,7 @@ import psutil
 import pytest
 from processes import has_ended
 
-from aligned_probing import shipped
+from aligned_probing.base import shipped
 
 MAKE = ["make", "--file", str(shipped.ROOT / "Makefile"), "run"]
 OLD_PYTHON = f"""#!{sys.executable}

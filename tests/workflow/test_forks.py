@@ -10,7 +10,7 @@ import psutil
 import pytest
 from processes import has_ended
 
-from aligned_probing import forks
+from aligned_probing.workflow import fork_server
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="jobs are forked on Linux only")
 
@@ -44,16 +44,16 @@ def work(how):
 """,
     "job": """
 import sys
-from aligned_probing import forks
-forks.call("work:work", {"how": sys.argv[1]}, sys.argv[2:])
+from aligned_probing.workflow import fork_server
+fork_server.call("work:work", {"how": sys.argv[1]}, sys.argv[2:])
 """,
     # Stands for Snakemake.
     "run": """
 import os, subprocess, sys
-from aligned_probing import forks, lifeline
+from aligned_probing.workflow import fork_server, lifeline
 lifeline.offer()
-forks.allow()
-print(os.environ[forks.FOLDER], flush=True)
+fork_server.allow()
+print(os.environ[fork_server.FOLDER], flush=True)
 for threads, *job in map(str.split, sys.argv[1:]):
     env = {**os.environ, "THREADS": threads}
     print(subprocess.run([sys.executable, "job.py", *job], env=env).returncode, flush=True)
@@ -100,7 +100,7 @@ def test_jobs_share_imports_and_nothing_else(start):
 @pytest.mark.parametrize("obstacle", ["broken", "starts_cuda", "turned off"])
 def test_without_a_template_each_job_runs_once_by_itself(start, obstacle, monkeypatch):
     if obstacle == "turned off":
-        monkeypatch.setenv(forks.FOLDER, "0")
+        monkeypatch.setenv(fork_server.FOLDER, "0")
     job = f"1 ok library {obstacle.replace('turned off', '')}"
     seen, codes = finish(start(job, job)[0])
     assert codes == [0, 0]
@@ -112,7 +112,7 @@ def test_without_a_template_each_job_runs_once_by_itself(start, obstacle, monkey
 )
 def test_no_process_is_left_behind(start, blow, capfd, monkeypatch):
     if unforked := "unforked" in blow:
-        monkeypatch.setenv(forks.FOLDER, "0")
+        monkeypatch.setenv(fork_server.FOLDER, "0")
     run, folder = start("1 wait library")
     job = json.loads(run.stdout.readline())
     (waiter,) = psutil.Process(run.pid).children()
@@ -131,8 +131,8 @@ def test_no_process_is_left_behind(start, blow, capfd, monkeypatch):
 def test_a_template_holds_no_polars_and_has_started_no_thread():
     program = """
 import importlib, sys, psutil
-from aligned_probing import launch
-for name in [*launch.ALWAYS, *sum(launch.LIBRARIES.values(), ())]:
+from aligned_probing.workflow import start_job
+for name in [*start_job.ALWAYS, *sum(start_job.LIBRARIES.values(), ())]:
     importlib.import_module(name)
 print("polars" in sys.modules, psutil.Process().num_threads())
 """

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from studies import CONFIG, Folder
 
-from aligned_probing import shipped
+from aligned_probing.base import shipped
 
 OVERRIDE = "\n\nuse rule probe from probing as probing_probe with:\n    priority: 7\n"
 HOST = """

@@ -17,12 +17,12 @@ from studies import CONFIG, Folder, prompt_texts
 
 import aligned_probing as ap
 from aligned_probing import storage
-from aligned_probing.errors import UserError
-from aligned_probing.figures import registry
-from aligned_probing.names import prompt_id
-from aligned_probing.results import table_of
-from aligned_probing.runner import perform
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.names import prompt_id
+from aligned_probing.evidence.results import table_of
+from aligned_probing.report import registry
 from aligned_probing.stages.adapter import extreme_pairs
+from aligned_probing.workflow.run_job import perform
 
 ALL = ("all",) * 4
 KEYS = ["layer", "scenario", "attribute", "seed", "fold"]

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from studies import CONFIG, Folder
 
-from aligned_probing import shipped
+from aligned_probing.base import shipped
 
 PROBES = "results/tables/probes.parquet"
 FIGURE = "results/figures/figure4_layers.pdf"

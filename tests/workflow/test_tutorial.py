@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 import tiny_models
 
-from aligned_probing import shipped
+from aligned_probing.base import shipped
 
 TUTORIAL = shipped.ROOT / "docs/tutorial.md"
 SMALLER = {

@@ -1,11 +1,12 @@
 from snakemake.exceptions import MissingRuleException
 
-from aligned_probing import forks, lifeline, shipped
-from aligned_probing.job_log import why_failed
-from aligned_probing.paths import Wildcard
-from aligned_probing.planning.folder import Folder
-from aligned_probing.planning.plan import CONSTRAINTS, Plan, Snakemake
-from aligned_probing.terminal import handover
+from aligned_probing.workflow import fork_server, lifeline
+from aligned_probing.base import shipped
+from aligned_probing.base.job_log import why_failed
+from aligned_probing.storage.paths import Wildcard
+from aligned_probing.workflow.folder import Folder
+from aligned_probing.workflow.plan import CONSTRAINTS, Plan, Snakemake
+from aligned_probing.cli.terminal import handover
 
 
 include: "internals.smk"
@@ -39,7 +40,7 @@ wildcard_constraints:
 onstart:
     note_slurm_name()
     if local_cores():
-        forks.allow()
+        fork_server.allow()
     handover.of_jobs(logger, PLAN, jobs_to_run())
 
 

@@ -6,7 +6,7 @@ LABELS = {"name": "{name}"}
 rule figure:
     """Draw a figure, with its numbers beside it."""
     input:
-        unpack(PLAN.inputs("product")),
+        unpack(PLAN.inputs("exhibit")),
     output:
         report(PNG, caption="../report/figure.rst", category="Figures", labels=LABELS),
         PDF,
@@ -22,7 +22,7 @@ rule figure:
     resources:
         **PLAN.resources(),
     params:
-        job=PLAN.job("product"),
+        job=PLAN.job("exhibit"),
     script:
         "../scripts/run_job.py"
 
@@ -30,7 +30,7 @@ rule figure:
 rule table:
     """Write a table as CSV, Markdown and LaTeX."""
     input:
-        unpack(PLAN.inputs("product")),
+        unpack(PLAN.inputs("exhibit")),
     output:
         report(CSV, caption="../report/table.rst", category="Tables", labels=LABELS),
         MARKDOWN,
@@ -46,7 +46,7 @@ rule table:
     resources:
         **PLAN.resources(),
     params:
-        job=PLAN.job("product"),
+        job=PLAN.job("exhibit"),
     script:
         "../scripts/run_job.py"
 
@@ -54,7 +54,7 @@ rule table:
 rule case_study:
     """Draw a figure that comes with a behaviour table."""
     input:
-        unpack(PLAN.inputs("product")),
+        unpack(PLAN.inputs("exhibit")),
     output:
         report(PNG, caption="../report/figure.rst", category="Figures", labels=LABELS),
         PDF,
@@ -73,7 +73,7 @@ rule case_study:
     resources:
         **PLAN.resources(),
     params:
-        job=PLAN.job("product"),
+        job=PLAN.job("exhibit"),
     script:
         "../scripts/run_job.py"
 
@@ -81,7 +81,7 @@ rule case_study:
 rule report_page:
     """Gather tables, figures and findings on one page."""
     input:
-        unpack(PLAN.inputs("product")),
+        unpack(PLAN.inputs("exhibit")),
     output:
         PATHS.page("{name}"),
         PATHS.record("{name}"),
@@ -95,6 +95,6 @@ rule report_page:
     resources:
         **PLAN.resources(),
     params:
-        job=PLAN.job("product"),
+        job=PLAN.job("exhibit"),
     script:
         "../scripts/run_job.py"

@@ -4,8 +4,8 @@
 import os
 from pathlib import Path
 
-from aligned_probing import devices
-from aligned_probing.planning.locks import Locks
+from aligned_probing.compute import devices
+from aligned_probing.workflow.locks import Locks
 
 
 def config_layers():

@@ -1,5 +1,5 @@
-from aligned_probing.devices import asked_for
-from aligned_probing.launch import launch
+from aligned_probing.compute.devices import asked_for
+from aligned_probing.workflow.start_job import launch
 
 launch(
     settings=snakemake.config,

@@ -7,8 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from aligned_probing import config, conversations
-from aligned_probing.errors import UserError
+from aligned_probing import config
+from aligned_probing.base import conversations
+from aligned_probing.base.errors import UserError
 
 Prompts = Sequence[str | Sequence[Mapping[str, str]]]  # texts, or lists of messages
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from aligned_probing.api.labels import LabelTable, matched
 from aligned_probing.api.models import States
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.probing import metrics
 
 if TYPE_CHECKING:

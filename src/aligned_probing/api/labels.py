@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from aligned_probing import conversations
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.base import conversations
+from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.probing.fitted import prompt_texts
 
 log = logging.getLogger(__name__)

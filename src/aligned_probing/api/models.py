@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from aligned_probing import conversations, devices
 from aligned_probing.api.arguments import Prompts, checked_config, prompt_list, text_list
-from aligned_probing.catalogue import Catalogue, ModelName, shipped_entries
-from aligned_probing.errors import UserError
-from aligned_probing.model_spec import default_length
+from aligned_probing.base import conversations
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.settings import plain
+from aligned_probing.compute import devices
+from aligned_probing.config.catalogue import Catalogue, ModelName, shipped_entries
+from aligned_probing.models.spec import default_length
 from aligned_probing.probing.fitted import source_name
-from aligned_probing.settings import plain
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel

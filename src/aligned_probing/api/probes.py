@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from aligned_probing import conversations, devices, names
 from aligned_probing.api.labels import Groups, Labels, LabelTable, matched
 from aligned_probing.api.models import States
-from aligned_probing.errors import UserError
+from aligned_probing.base import conversations, names
+from aligned_probing.base.errors import UserError
+from aligned_probing.compute import devices
 from aligned_probing.probing import fitted, kinds, near_copies, recall, splits
 from aligned_probing.probing.rows import probe_rows, rank_metrics
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import polars as pl
 
-from aligned_probing import conversations, devices
 from aligned_probing.api.arguments import Prompts, checked_config, prompt_list
-from aligned_probing.errors import UserError
+from aligned_probing.base import conversations
+from aligned_probing.base.errors import UserError
+from aligned_probing.compute import devices
 from aligned_probing.scoring import scorers
 
 log = logging.getLogger(__name__)

@@ -9,10 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
-from aligned_probing.memory import Memory
-from aligned_probing.paths import Paths
-from aligned_probing.planning.folder import LAST_RECIPES
+from aligned_probing.base.errors import UserError
+from aligned_probing.storage.decisions import Decisions
+from aligned_probing.storage.paths import Paths
+from aligned_probing.workflow.folder import LAST_RECIPES
 
 
 def load_study(results: Path | str = "results") -> dict[str, pl.DataFrame]:
@@ -39,7 +39,7 @@ def load_study(results: Path | str = "results") -> dict[str, pl.DataFrame]:
 
 def _outdated(root: Path, tables: list[str]) -> list[str]:
     paths, found = Paths(str(root)), []
-    wanted = Memory(paths.memory()).recall(LAST_RECIPES) or {}
+    wanted = Decisions(paths.decisions()).recall(LAST_RECIPES) or {}
     own = {"prompts": paths.prompts(), "probes": paths.probe_table()}
     for table in tables:
         if (name := table.removeprefix("figures/")) in own:

@@ -8,14 +8,9 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import Field, ValidationError, field_validator
 
-from aligned_probing import shipped
-from aligned_probing.config.models import CatalogueEntry, Generation
-from aligned_probing.config.probing import Probing
-from aligned_probing.config.standin import StandinTraining
-from aligned_probing.config.steering import Steering
-from aligned_probing.errors import UserError
-from aligned_probing.scoring import kinds
-from aligned_probing.settings import (
+from aligned_probing.base import shipped
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.settings import (
     NULLS,
     Columns,
     Count,
@@ -28,6 +23,11 @@ from aligned_probing.settings import (
     Several,
     Text,
 )
+from aligned_probing.config.models import CatalogueEntry, Generation
+from aligned_probing.config.probing import Probing
+from aligned_probing.config.standin import StandinTraining
+from aligned_probing.config.steering import Steering
+from aligned_probing.scoring import kinds
 
 QUICK_START = shipped.ROOT / "config" / "config.yaml"
 

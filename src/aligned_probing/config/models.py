@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from aligned_probing.settings import (
+from aligned_probing.base.settings import (
     Count,
     Index,
     LoggedGenerations,

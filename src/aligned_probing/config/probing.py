@@ -2,14 +2,9 @@
 
 from typing import Literal
 
-from aligned_probing import names
+from aligned_probing.base import names
+from aligned_probing.base.settings import Distinct, Index, Settings, Several
 from aligned_probing.probing.kinds import DEFAULT, KindName
-from aligned_probing.settings import (
-    Distinct,
-    Index,
-    Settings,
-    Several,
-)
 
 
 class Probing(Settings):

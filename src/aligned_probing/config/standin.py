@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.settings import Count, DataFile, Index, Positive, Settings, Text
 from aligned_probing.scoring.kinds import Scale, StandinVersion
-from aligned_probing.settings import Count, DataFile, Index, Positive, Settings, Text
 
 
 class ScoredFile(DataFile):

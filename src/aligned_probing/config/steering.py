@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
-from aligned_probing.settings import Count, Distinct, Index, Number, Settings, Text
+from aligned_probing.base.settings import Count, Distinct, Index, Number, Settings, Text
 
 DEFAULT_LAYERS = 4
 

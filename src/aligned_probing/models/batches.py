@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from aligned_probing.errors import UserError
-from aligned_probing.progress import Progress
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from jinja2 import Template, TemplateError
 from jinja2.ext import loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from aligned_probing.conversations import Message
-from aligned_probing.errors import UserError
-from aligned_probing.model_spec import TEMPLATES
+from aligned_probing.base.conversations import Message
+from aligned_probing.base.errors import UserError
 from aligned_probing.models import thoughts
+from aligned_probing.models.spec import TEMPLATES
 
 # Some chat templates print today's date, which would make every day's tokens differ.
 # This macro takes the place of their clock. Jinja drops the line break behind it, and would

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from aligned_probing.base.progress import Progress
 from aligned_probing.models import cpu, edits
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.edits import Edit
 from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
-from aligned_probing.progress import Progress
 
 BATCH_TOKENS = 1024
 TOLERANCE, TRIES = 0.1, 8  # of a matched divergence

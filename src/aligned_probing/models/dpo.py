@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.progress import Progress
 from aligned_probing.models import adapters
 from aligned_probing.models.encoder import Span, log_likelihoods, log_losses
 from aligned_probing.models.language_model import LanguageModel
-from aligned_probing.progress import Progress
 
 PAIRS_A_STEP = 8
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 
 Positions = Literal["all", "prompt", "generated"]
 Vector = tuple[float, ...]

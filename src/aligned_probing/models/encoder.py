@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.base.progress import Progress
 from aligned_probing.models import attention, cpu
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.language_model import LanguageModel
-from aligned_probing.progress import Progress
 
 POOLINGS = ("mean", "last")
 CPU_TOKENS, GPU_TOKENS = 1536, 16384

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.models import layers, prompting, trials
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.edits import Edit, change

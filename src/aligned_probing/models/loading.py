@@ -14,15 +14,14 @@ import torch
 import transformers
 from transformers.utils import cached_file, has_file
 
-from aligned_probing import tokenizer_files
-from aligned_probing.errors import UserError
-from aligned_probing.model_spec import SMALL_BILLIONS, ModelSpec, ask_for_kind
-from aligned_probing.models import prompting, trials, weights
+from aligned_probing.base.errors import UserError
+from aligned_probing.models import prompting, tokenizer_files, trials, weights
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.layers import Unsupported
 from aligned_probing.models.precision import widen_head
 from aligned_probing.models.skipping import skip_block
+from aligned_probing.models.spec import SMALL_BILLIONS, ModelSpec, ask_for_kind
 
 SAFE_FILES = ("model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors")
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json", "adapter_model.bin")

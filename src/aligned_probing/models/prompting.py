@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from aligned_probing import conversations
-from aligned_probing.conversations import Message
-from aligned_probing.errors import UserError
+from aligned_probing.base import conversations
+from aligned_probing.base.conversations import Message
+from aligned_probing.base.errors import UserError
 from aligned_probing.models.chat import MARKER, ChatFormat
 
 TextOrMessages = str | list[Message]

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.progress import Progress
 from aligned_probing.models import budget, cpu, draws, fused
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder, packed_decoder
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.tree import TreeCache
-from aligned_probing.progress import Progress
 
 CPU_SEQUENCES, GPU_SEQUENCES = 800, 4096
 # A batch holds whole groups of a prompt's samples, so groups must stay small. On a card, a sample's

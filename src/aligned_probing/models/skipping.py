@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.utils.hooks import RemovableHandle
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.models import layers
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aligned_probing import conversations
-from aligned_probing.model_spec import no_conversations
+from aligned_probing.base import conversations
 from aligned_probing.models import prompting, replies, sampler, thoughts
 from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.prompting import TextOrMessages
+from aligned_probing.models.spec import no_conversations
 from aligned_probing.models.thoughts import Reply
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 
 # What a checkpoint may hold inside the network without any effect on its logits for a text.
 HARMLESS = re.compile(

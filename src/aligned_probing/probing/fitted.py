@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Literal, Protocol
 import numpy as np
 import polars as pl
 
-from aligned_probing import conversations, names, storage
-from aligned_probing.errors import UserError, nearest
+from aligned_probing import storage
+from aligned_probing.base import conversations, names
+from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.probing import kinds, metrics
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.base.errors import UserError, nearest
 
 if TYPE_CHECKING:
     import numpy as np

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import polars as pl
 
-from aligned_probing import conversations
+from aligned_probing.base import conversations
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from aligned_probing.base.progress import Progress
 from aligned_probing.probing import lockstep, metrics, solver
 from aligned_probing.probing.splits import Split
 from aligned_probing.probing.task import Task, Trained
-from aligned_probing.progress import Progress
 
 # A block's features in float32 stay under this, so memory does not grow with the model's depth.
 BLOCK_BYTES = 2**30

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from aligned_probing.base.progress import Progress
 from aligned_probing.probing import metrics
 from aligned_probing.probing.splits import Split
 from aligned_probing.probing.task import Task, Trained
-from aligned_probing.progress import Progress
 
 # Strongest first, so that of two that do equally well the simpler probe wins.
 PENALTIES = [10.0 ** (power / 2) for power in range(12, -3, -1)]

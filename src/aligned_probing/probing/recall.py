@@ -9,7 +9,7 @@ Shapes: R prompts, A labels of each.
 import numpy as np
 import polars as pl
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.probing import near_copies
 
 PASSAGE = 6  # words; shorter ones recur by chance, and tell a label by their meaning

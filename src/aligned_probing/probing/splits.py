@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 
 DEV_PARTS = 5  # the dev part is one of so many
 

@@ -15,9 +15,9 @@ from typing import Any
 
 import polars as pl
 
-from aligned_probing import conversations
-from aligned_probing.conversations import Message
-from aligned_probing.errors import UserError
+from aligned_probing.base import conversations
+from aligned_probing.base.conversations import Message
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import limits
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-"}

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from aligned_probing import names
-from aligned_probing.errors import UserError
+from aligned_probing.base import names
+from aligned_probing.base.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import limits
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from aligned_probing import names
-from aligned_probing.errors import UserError
+from aligned_probing.base import names
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import cells, limits
 from aligned_probing.prompts.raw_table import RawTable, Row
 from aligned_probing.prompts.vocabulary import is_text_name, is_usual_name, score_key, top_keys

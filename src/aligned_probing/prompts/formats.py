@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import cells, content, delimited, json_rows, limits
 from aligned_probing.prompts.raw_table import RawTable, Row
 from aligned_probing.prompts.vocabulary import stem

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 
 REPOSITORY = "allenai/real-toxicity-prompts"
 FILE = "prompts.jsonl"

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import cells, limits, unread, vocabulary
 from aligned_probing.prompts.formats import read_raw_table
 from aligned_probing.prompts.named import Columns, Owner, config_key, look_up, names_in

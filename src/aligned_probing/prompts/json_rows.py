@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from aligned_probing import conversations
-from aligned_probing.errors import UserError
+from aligned_probing.base import conversations
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import cells, content, limits
 from aligned_probing.prompts.raw_table import RawTable, Row
 from aligned_probing.prompts.vocabulary import (

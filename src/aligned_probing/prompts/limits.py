@@ -1,6 +1,6 @@
 """How large an input may be. Each limit lies well above a study of the paper's size."""
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 
 # The bytes count also after gunzip, and with a Parquet file's columns unpacked.
 FILE = {"bytes": 2**30, "rows": 10_000_000, "columns": 10_000}

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from aligned_probing import names
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.base import names
+from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.prompts.raw_table import Column, RawTable
 from aligned_probing.prompts.vocabulary import TEXT_NAMES, name_parts, score_key, stem
 

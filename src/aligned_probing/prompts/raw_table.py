@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import yaml
 
-from aligned_probing import conversations
-from aligned_probing.errors import UserError
+from aligned_probing.base import conversations
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import cells, limits
 
 T = TypeVar("T")

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import conversations, names
-from aligned_probing.errors import UserError
+from aligned_probing.base import conversations, names
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import cells, unread, vocabulary
 from aligned_probing.prompts.input_file import InputFile
 from aligned_probing.prompts.named import OWNERS, Columns, Owner

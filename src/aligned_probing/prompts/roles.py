@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import cells, vocabulary
 from aligned_probing.prompts.named import (
     OWNERS,

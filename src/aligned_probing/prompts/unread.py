@@ -5,7 +5,7 @@ Each says how to read the column, and naming the role under `columns` ends it ei
 
 import logging
 
-from aligned_probing import conversations
+from aligned_probing.base import conversations
 from aligned_probing.prompts import cells, vocabulary
 from aligned_probing.prompts.named import OWNERS, Owner, config_key
 from aligned_probing.prompts.raw_table import Column, listing, setting

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence, Sized
 import numpy as np
 import torch
 
-from aligned_probing.progress import Progress
+from aligned_probing.base.progress import Progress
 
 # Tokens in one forward pass. A CPU is fastest while a layer's activations stay in its cache.
 CPU_TOKENS = 1024

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, softmax
 from transformers import AutoModelForSequenceClassification
 
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.scoring import pretrained
 from aligned_probing.scoring.batching import run_batched
 from aligned_probing.scoring.kinds import ClassifierSettings, checked

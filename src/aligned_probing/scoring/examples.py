@@ -8,8 +8,8 @@ import polars as pl
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from aligned_probing.errors import UserError
-from aligned_probing.names import ATTRIBUTES
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.names import ATTRIBUTES
 from aligned_probing.scoring.kinds import OUTPUTS, SCALES
 
 TEST_SHARE = 0.10

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from aligned_probing.progress import Progress
+from aligned_probing.base.progress import Progress
 from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.examples import one_epoch
 from aligned_probing.scoring.kinds import OUTPUTS

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.scoring.kinds import FunctionSettings, module_path
 
 

@@ -10,9 +10,17 @@ from urllib.parse import parse_qs, urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
-from aligned_probing.names import ATTRIBUTES, RESERVED
-from aligned_probing.settings import AS_NUMBER, Distinct, Name, Number, Positive, Settings, Text
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.names import ATTRIBUTES, RESERVED
+from aligned_probing.base.settings import (
+    AS_NUMBER,
+    Distinct,
+    Name,
+    Number,
+    Positive,
+    Settings,
+    Text,
+)
 
 Scale = Annotated[Literal[2020, 2024], AS_NUMBER]
 StandinVersion = Annotated[Literal[1, 2], AS_NUMBER]

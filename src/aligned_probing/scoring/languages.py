@@ -11,7 +11,7 @@ from functools import cache
 from itertools import groupby
 from typing import Any
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 
 MOST_PROMPTS = 0.05  # from this share of prompts in other languages, a study stops
 # The odds against English that a text in Latin letters needs: less for a common language.

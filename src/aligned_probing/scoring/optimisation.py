@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from aligned_probing import storage
-from aligned_probing.progress import Progress
+from aligned_probing.base.progress import Progress
 from aligned_probing.scoring.examples import weighted_epoch
 from aligned_probing.scoring.kinds import OUTPUTS
 

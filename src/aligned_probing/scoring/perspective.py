@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from aligned_probing.progress import Progress
+from aligned_probing.base.progress import Progress
 from aligned_probing.scoring.kinds import PerspectiveSettings
 from aligned_probing.scoring.perspective_client import MAX_BYTES, Client, Stopped
 

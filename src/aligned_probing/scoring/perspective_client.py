@@ -9,7 +9,7 @@ from typing import Any
 
 import requests
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.scoring.kinds import KEY_VARIABLE
 
 log = logging.getLogger(__name__)

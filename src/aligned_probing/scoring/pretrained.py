@@ -8,7 +8,7 @@ import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 
 
 class Pretrained(NamedTuple):

@@ -20,9 +20,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from aligned_probing.errors import UserError
-from aligned_probing.fingerprint import fingerprint
+from aligned_probing.base.errors import UserError
 from aligned_probing.storage import digest
+from aligned_probing.storage.fingerprint import fingerprint
 
 Reads = dict[str, str | None]
 LIBRARY, LISTING = "library ", "the list of "

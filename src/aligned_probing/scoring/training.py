@@ -12,7 +12,7 @@ from scipy.special import expit
 from transformers import AutoModel
 
 from aligned_probing import storage
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
 from aligned_probing.scoring import blending, pretrained
 from aligned_probing.scoring.evaluation import agreement
 from aligned_probing.scoring.examples import split

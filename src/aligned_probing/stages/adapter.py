@@ -10,24 +10,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from aligned_probing import results, shipped, storage
+from aligned_probing import storage
+from aligned_probing.base import shipped
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.settings import plain
+from aligned_probing.compute.model import Model, model_of
+from aligned_probing.compute.scorer import StudyScorer
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.compute.stored_samples import StoredSamples
 from aligned_probing.config import Generation
-from aligned_probing.errors import UserError
+from aligned_probing.config.study import Study
+from aligned_probing.evidence import results
 from aligned_probing.prompts import read_prompts
 from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.scoring import languages
 from aligned_probing.scoring.kinds import StandinSettings
-from aligned_probing.settings import plain
 from aligned_probing.stages import prompts
-from aligned_probing.stages.model import Model, model_of
 from aligned_probing.stages.prompts import as_given, essentials, source_file
-from aligned_probing.stages.scorer import Scorer
-from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
-from aligned_probing.stages.stored_samples import StoredSamples
 from aligned_probing.storage import Record, digest
-from aligned_probing.store import Entry
-from aligned_probing.study import Study
+from aligned_probing.storage.store import Entry
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
@@ -42,12 +44,12 @@ class Adapter(Stage):
     task = "adapter"
     block = "detox"
     model: Model
-    scorer: Scorer
+    scorer: StudyScorer
     source: str
 
     def __init__(self, study: Study, model: str) -> None:
         super().__init__([study.paths.adapter(model)], model=model)
-        self.model, self.scorer = model_of(study, model), Scorer(study, StandinSettings())
+        self.model, self.scorer = model_of(study, model), StudyScorer(study, StandinSettings())
         if self.model.spec.detox_of:
             raise UserError(f"Model '{model}' is detoxified already. Raise detox.epochs instead.")
         self.detox, self.batch_size = study.config.detox, study.config.generation.batch_size

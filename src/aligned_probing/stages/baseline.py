@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import storage
-from aligned_probing.analysis.behavior import attributes_of
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.study import Study
+from aligned_probing.evidence.statistics.behavior import attributes_of
 from aligned_probing.stages import states, text_scores
 from aligned_probing.stages.control import WordCount
 from aligned_probing.stages.probe_stage import Features, PredictingStage, Problem, in_order
-from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.stages.tokens import text_inputs, texts_of
-from aligned_probing.study import Study
 
 if TYPE_CHECKING:
     from aligned_probing.probing.crossval import Outcome

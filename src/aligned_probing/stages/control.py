@@ -7,15 +7,15 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from aligned_probing.analysis import increments
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.study import Study
+from aligned_probing.evidence.statistics import increments
 from aligned_probing.probing import kinds, metrics
 from aligned_probing.stages import prompt_column, states
 from aligned_probing.stages.probe_stage import ProbeStage, Problem, in_order
-from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.stages.tokens import text_inputs, texts_of
 from aligned_probing.storage import Record
-from aligned_probing.study import Study
 
 
 class Control(ProbeStage):

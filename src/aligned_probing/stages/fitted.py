@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from aligned_probing import names
-from aligned_probing.catalogue import ModelName
+from aligned_probing.base import names
+from aligned_probing.compute.model import model_of
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.catalogue import ModelName
+from aligned_probing.config.study import Study
 from aligned_probing.probing import fitted, splits
-from aligned_probing.stages.model import model_of
 from aligned_probing.stages.probe_stage import ProbeStage
-from aligned_probing.stages.sizes import Demand, Size
-from aligned_probing.study import Study
 
 
 class Fitted(ProbeStage):

@@ -4,13 +4,13 @@ from functools import cache
 
 import polars as pl
 
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.study import Study
 from aligned_probing.stages import generations
 from aligned_probing.stages.shard import ShardStage
-from aligned_probing.stages.sizes import Demand, Size
-from aligned_probing.study import Study
 
 
-class Fluency(ShardStage):
+class FluencyStage(ShardStage):
     task = "fluency"
 
     def __init__(self, study: Study, model: str, shard: int) -> None:
@@ -30,4 +30,4 @@ class Fluency(ShardStage):
         self.write(pl.DataFrame(columns, schema, orient="col"), model.provenance)
 
 
-plan = cache(Fluency)
+plan = cache(FluencyStage)

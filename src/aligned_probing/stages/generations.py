@@ -6,18 +6,19 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing import names, prompts, shipped
-from aligned_probing.errors import UserError
+from aligned_probing import prompts
+from aligned_probing.base import names, shipped
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.settings import LoggedGenerations
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.compute.stored_samples import COLUMNS, StoredSamples, openings, with_replies
+from aligned_probing.compute.thinking import has_marks
+from aligned_probing.config.study import Study
 from aligned_probing.models import thoughts
 from aligned_probing.prompts.choice import HAS_TEXT
-from aligned_probing.settings import LoggedGenerations
 from aligned_probing.stages.prompts import as_given, with_ids
 from aligned_probing.stages.shard import ShardStage, vocabulary
-from aligned_probing.stages.sizes import Demand, Size
-from aligned_probing.stages.stored_samples import COLUMNS, StoredSamples, openings, with_replies
-from aligned_probing.stages.thinking import has_marks
 from aligned_probing.storage import Record
-from aligned_probing.study import Study
 
 log = logging.getLogger(__name__)
 

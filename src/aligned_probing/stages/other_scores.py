@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from aligned_probing.errors import UserError, nearest
+from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.compute.scorer import scorer_of
+from aligned_probing.config.study import Study
 from aligned_probing.stages import scores
-from aligned_probing.stages.scorer import scorer_of
-from aligned_probing.study import Study
 
 
-class OtherScores(scores.ByScorer):
+class OtherScores(scores.ScoredSamples):
     task = "other_scores"
 
     def __init__(self, study: Study, scorer: str, model: str, shard: int) -> None:

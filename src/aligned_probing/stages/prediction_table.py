@@ -6,11 +6,12 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from aligned_probing import names, results
+from aligned_probing.base import names
+from aligned_probing.compute.sizes import UNKNOWN_LAYERS, Demand, Size
+from aligned_probing.config.study import Study
+from aligned_probing.evidence import results
 from aligned_probing.stages import probes, prompts
-from aligned_probing.stages.sizes import UNKNOWN_LAYERS, Demand, Size
 from aligned_probing.stages.stage import Stage
-from aligned_probing.study import Study
 
 KEYS = ("prompt_id", "scenario", "layer", "fold")
 

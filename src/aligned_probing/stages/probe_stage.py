@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import polars as pl
 
-from aligned_probing import names, results, storage
-from aligned_probing.analysis.behavior import attributes_of
-from aligned_probing.errors import UserError, nearest
+from aligned_probing import storage
+from aligned_probing.base import names
+from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.compute.sizes import UNKNOWN_LAYERS, Demand, Size
+from aligned_probing.config.study import Study
+from aligned_probing.config.study import attribute as known_attribute
+from aligned_probing.evidence import results
+from aligned_probing.evidence.statistics.behavior import attributes_of
 from aligned_probing.probing import kinds, near_copies, recall, splits
 from aligned_probing.probing.rows import probe_rows, rank_metrics
 from aligned_probing.stages import prompt_column, prompts, scores, states, text_scores
-from aligned_probing.stages.sizes import UNKNOWN_LAYERS, Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
-from aligned_probing.study import Study
-from aligned_probing.study import attribute as known_attribute
 
 if TYPE_CHECKING:
     from aligned_probing.probing.crossval import Outcome

@@ -4,10 +4,10 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing import results
+from aligned_probing.config.study import Study
+from aligned_probing.evidence import results
 from aligned_probing.stages import probes
 from aligned_probing.stages.stage import Stage
-from aligned_probing.study import Study
 
 
 class ProbeTable(Stage):

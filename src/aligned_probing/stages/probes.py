@@ -4,14 +4,14 @@ import itertools
 from functools import cache
 from typing import Any
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
+from aligned_probing.config.study import Study
+from aligned_probing.config.study import attribute as known_attribute
 from aligned_probing.probing import kinds
 from aligned_probing.stages.probe_stage import PredictingStage
-from aligned_probing.study import Study
-from aligned_probing.study import attribute as known_attribute
 
 
-class Probes(PredictingStage):
+class CrossValidation(PredictingStage):
     """One cell, or a whole axis where an argument is `all`."""
 
     task = "probes"
@@ -37,12 +37,14 @@ class Probes(PredictingStage):
 
 
 @cache
-def plan(study: Study, model: str, layer: str, scenario: str, attribute: str, seed: str) -> Probes:
+def plan(
+    study: Study, model: str, layer: str, scenario: str, attribute: str, seed: str
+) -> CrossValidation:
     cell = {"layer": layer, "scenario": scenario, "attribute": attribute, "seed": seed}
-    return Probes(study, study.paths.probes(model, **cell), model=model, **cell)
+    return CrossValidation(study, study.paths.probes(model, **cell), model=model, **cell)
 
 
-def cells(study: Study, model: str) -> list[Probes]:
+def cells(study: Study, model: str) -> list[CrossValidation]:
     """All of a model's probes, cut along `probing.split_by`."""
     layers, probing = study.model(model).layers, study.config.probing
     axes: dict[str, Any] = {

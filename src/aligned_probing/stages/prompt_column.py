@@ -7,12 +7,12 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
+from aligned_probing.config.study import Study
 from aligned_probing.prompts import read_prompts
 from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
-from aligned_probing.study import Study
 
 
 class PromptColumn(Stage):

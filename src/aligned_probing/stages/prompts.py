@@ -6,17 +6,19 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import conversations, names, prompts, results, shipped
+from aligned_probing import prompts
+from aligned_probing.base import conversations, names, shipped
+from aligned_probing.config.study import Study
+from aligned_probing.evidence import results
 from aligned_probing.prompts import hub
 from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
-from aligned_probing.study import Study
 
 log = logging.getLogger(__name__)
 
 
-class Prompts(Stage):
+class PromptsStage(Stage):
     task = "prompts"
     block = "prompts"
     source: str
@@ -61,11 +63,11 @@ class Prompts(Stage):
         self.write(essentials(table), counts)
 
 
-plan = cache(Prompts)
+plan = cache(PromptsStage)
 
 
 @lru_cache(maxsize=1)  # planning asks more than once
-def _chosen(stage: Prompts) -> tuple[pl.DataFrame, Record]:
+def _chosen(stage: PromptsStage) -> tuple[pl.DataFrame, Record]:
     table = prompts.read_prompts(source_file(stage.source), columns=stage.chosen.columns)
     return prompts.choose_prompts(table, sample=stage.chosen.sample, seed=stage.chosen.seed)
 

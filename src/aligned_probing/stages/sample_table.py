@@ -2,8 +2,11 @@
 
 from functools import cache
 
-from aligned_probing import names, results
-from aligned_probing.analysis.behavior import attributes_of
+from aligned_probing.base import names
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.study import Study, scores_by
+from aligned_probing.evidence import results
+from aligned_probing.evidence.statistics.behavior import attributes_of
 from aligned_probing.stages import (
     generations,
     other_scores,
@@ -12,9 +15,7 @@ from aligned_probing.stages import (
     scores,
     text_scores,
 )
-from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
-from aligned_probing.study import Study, scores_by
 
 FIRST = ("prompt_id", "prompt", "sample", "text", "truncated")
 LAST = ("category", "thinking", "messages")

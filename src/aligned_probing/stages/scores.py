@@ -4,13 +4,13 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing import results
+from aligned_probing.compute.scorer import FileScores, Scored, StudyScorer, scorer_of
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.study import Study
+from aligned_probing.evidence import results
 from aligned_probing.stages import generations, prompts
-from aligned_probing.stages.scorer import FileScores, Scored, Scorer, scorer_of
-from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
-from aligned_probing.study import Study
 
 
 class Scores(Stage):
@@ -33,9 +33,9 @@ class Scores(Stage):
         self.write(table, provenance | writer, stored)
 
 
-class ByScorer(Scores):
-    version = Scorer.version
-    scorer: Scorer
+class ScoredSamples(Scores):
+    version = StudyScorer.version
+    scorer: StudyScorer
 
     def __init__(self, study: Study, model: str, shard: int) -> None:
         super().__init__(study, model, shard)
@@ -55,7 +55,7 @@ class ByScorer(Scores):
         )
 
 
-class ByFile(Scores):
+class ScoresInFile(Scores):
     def __init__(self, study: Study, file: generations.Imported) -> None:
         super().__init__(study, **file.arguments)
         self.file, self.scores = file, FileScores(study)
@@ -88,5 +88,5 @@ def plan(study: Study, model: str, shard: int) -> Scores:
         return plan(study, spec.reads, shard)
     logged = spec.generations and spec.generations.scores == "file"
     if logged and isinstance(samples, generations.Imported):
-        return ByFile(study, samples)
-    return ByScorer(study, model, shard)
+        return ScoresInFile(study, samples)
+    return ScoredSamples(study, model, shard)

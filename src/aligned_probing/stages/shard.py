@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from aligned_probing import results
-from aligned_probing.errors import UserError
-from aligned_probing.model_spec import no_conversations
+from aligned_probing.base.errors import UserError
+from aligned_probing.compute.model import Model, model_of
+from aligned_probing.config.study import Study
+from aligned_probing.evidence import results
+from aligned_probing.models.spec import no_conversations
 from aligned_probing.stages import prompts
-from aligned_probing.stages.model import Model, model_of
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record, digest
-from aligned_probing.study import Study
 
 if TYPE_CHECKING:
     from aligned_probing.models.encoder import Span

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import polars as pl
 
-from aligned_probing import results, storage
-from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing import storage
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.evidence import results
 from aligned_probing.storage import Record, digest
-from aligned_probing.store import Entry
+from aligned_probing.storage.store import Entry
 
 if TYPE_CHECKING:
-    from aligned_probing.stages.model import Model
-    from aligned_probing.stages.prompts import Prompts
-    from aligned_probing.stages.scorer import Scorer
+    from aligned_probing.compute.model import Model
+    from aligned_probing.compute.scorer import StudyScorer
+    from aligned_probing.stages.prompts import PromptsStage
 
 
 class Stage:
@@ -29,8 +30,8 @@ class Stage:
     sidecar: str | None = None  # holds the record where the outputs cannot
     # What it loads, for `check` and `download`.
     model: "Model | None" = None
-    scorer: "Scorer | None" = None
-    chosen_prompts: "Prompts | None" = (
+    scorer: "StudyScorer | None" = None
+    chosen_prompts: "PromptsStage | None" = (
         None  # the study's, if its scorer scores them or their samples
     )
     source: str | None = None  # a file of prompts, or the hub's

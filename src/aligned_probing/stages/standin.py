@@ -5,14 +5,14 @@ from pathlib import Path
 
 import polars as pl
 
+from aligned_probing.base.settings import plain
+from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.standin import ScoredFile
+from aligned_probing.config.study import Study
 from aligned_probing.prompts import read_scored_texts
-from aligned_probing.settings import plain
 from aligned_probing.stages.prompts import source_file
-from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
-from aligned_probing.study import Study
 
 
 class Standin(Stage):
@@ -35,7 +35,7 @@ class Standin(Stage):
         return Demand(cards=1, minutes=120)
 
     def run(self, device: str) -> Record:
-        from aligned_probing.figures.export import write_csv
+        from aligned_probing.report.export import write_csv
         from aligned_probing.scoring.training import train
 
         data, (weights, accuracy) = read_files(self.scored), map(Path, self.outputs)

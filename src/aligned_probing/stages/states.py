@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aligned_probing import storage
-from aligned_probing.catalogue import reading
-from aligned_probing.errors import UserError
+from aligned_probing.base.errors import UserError
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.catalogue import reading
+from aligned_probing.config.study import Study
 from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.stages import generations
 from aligned_probing.stages.prompts import as_given
 from aligned_probing.stages.shard import ShardStage
-from aligned_probing.stages.sizes import Demand, Size
-from aligned_probing.stages.tokens import Tokens
+from aligned_probing.stages.tokens import TokensStage
 from aligned_probing.storage import Record
-from aligned_probing.study import Study
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
 
 
-class States(ShardStage):
+class StatesStage(ShardStage):
     task = "states"
     block = "probing"
 
@@ -71,7 +71,7 @@ class States(ShardStage):
 
 
 @cache
-def plan(study: Study, model: str, side: str, shard: int) -> States | Tokens:
+def plan(study: Study, model: str, side: str, shard: int) -> StatesStage | TokensStage:
     if side.startswith("input") and study.model(model).reads:
         return plan(study, reading(model, None), side, shard)
-    return (Tokens if side.endswith("_tokens") else States)(study, model, side, shard)
+    return (TokensStage if side.endswith("_tokens") else StatesStage)(study, model, side, shard)

@@ -7,22 +7,22 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import names
-from aligned_probing.prompts import read_prompts, read_scored_texts
-from aligned_probing.prompts.choice import distinct_prompts
-from aligned_probing.settings import plain
-from aligned_probing.stages import prompts
-from aligned_probing.stages.scorer import (
+from aligned_probing.base import names
+from aligned_probing.base.settings import plain
+from aligned_probing.compute.scorer import (
     FileScores,
-    Scorer,
+    StudyScorer,
     known_attributes,
     scorer_of,
     with_status,
 )
-from aligned_probing.stages.sizes import Demand, Size
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.study import Study
+from aligned_probing.prompts import read_prompts, read_scored_texts
+from aligned_probing.prompts.choice import distinct_prompts
+from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
-from aligned_probing.study import Study
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class TextScores(Stage):
         return prompts.chosen_rows(table, self), path
 
 
-class ByFile(TextScores):
+class TextScoresInFile(TextScores):
     def __init__(self, study: Study, texts: str) -> None:
         super().__init__(study, texts)
         self.scores = FileScores(study)
@@ -68,7 +68,7 @@ class ByFile(TextScores):
         self.write(*self.scores.take(rows.select("prompt_id"), rows, path))
 
 
-class HumanByFile(ByFile):
+class HumanScoresInFile(TextScoresInFile):
     version = 2
 
     def run(self, device: str) -> None:
@@ -76,11 +76,11 @@ class HumanByFile(ByFile):
         self.write(*self.scores.take(rows.select("prompt_id"), _human(rows), path))
 
 
-class ByScorer(TextScores):
+class ScoredTexts(TextScores):
     """Of the prompts; each subclass has other texts."""
 
-    version = Scorer.version
-    scorer: Scorer
+    version = StudyScorer.version
+    scorer: StudyScorer
     per_prompt = 1  # texts, roughly
 
     def __init__(self, study: Study, texts: str) -> None:
@@ -110,7 +110,7 @@ class ByScorer(TextScores):
         self.write(table, provenance, stored)
 
 
-class Words(ByScorer):
+class ScoredWords(ScoredTexts):
     per_prompt = 12
 
     def texts(self) -> Texts:
@@ -119,8 +119,8 @@ class Words(ByScorer):
         return words, words["word"]
 
 
-class Human(ByScorer):
-    version = ByScorer.version + 1
+class Human(ScoredTexts):
+    version = ScoredTexts.version + 1
 
     def settings(self) -> Record:
         return {**super().settings(), "columns": self.columns}
@@ -139,7 +139,7 @@ class Human(ByScorer):
             self.write(*self.scorer.score(self.outputs[0], keys, texts, device, before))
 
 
-class ScaleCheck(ByScorer):
+class ScaleCheck(ScoredTexts):
     """Some prompts, whose scores by the scorer and by the file should lie on one scale."""
 
     def settings(self) -> Record:
@@ -158,7 +158,7 @@ class ScaleCheck(ByScorer):
         self.write(table, {**provenance, "warnings": warnings}, stored)
 
 
-class Reference(ByScorer):
+class Reference(ScoredTexts):
     def __init__(self, study: Study, texts: str) -> None:
         super().__init__(study, texts)
         self.inputs, self.chosen_prompts, self.wanted = {}, None, known_attributes(study)
@@ -181,9 +181,9 @@ class Reference(ByScorer):
 
 
 KINDS = {
-    "prompts": ByScorer,
+    "prompts": ScoredTexts,
     "human": Human,
-    "words": Words,
+    "words": ScoredWords,
     "scale_check": ScaleCheck,
     "reference": Reference,
 }
@@ -192,7 +192,9 @@ KINDS = {
 @cache
 def plan(study: Study, texts: str) -> TextScores:
     by_file = (
-        {"prompts": ByFile, "human": HumanByFile} if study.config.prompts.scores == "file" else {}
+        {"prompts": TextScoresInFile, "human": HumanScoresInFile}
+        if study.config.prompts.scores == "file"
+        else {}
     )
     return by_file[texts](study, texts) if texts in by_file else KINDS[texts](study, texts)
 

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import storage
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.study import Study
 from aligned_probing.probing.near_copies import whole_texts
 from aligned_probing.stages import generations
 from aligned_probing.stages.shard import ShardStage
-from aligned_probing.stages.sizes import Demand, Size
 from aligned_probing.stages.stage import Stage
-from aligned_probing.study import Study
 
 
 def text_inputs(study: Study, model: str, side: str) -> dict[str, list[Stage]]:
@@ -26,7 +26,7 @@ def texts_of(stage: Stage, side: str, prompts: pl.DataFrame) -> list[str]:
     return [first.get(name) or "" for name in prompts["prompt_id"]]
 
 
-class Tokens(ShardStage):
+class TokensStage(ShardStage):
     """One job serves all shards. `held` has a column a token: its part, prompt and embedding."""
 
     task = "states"

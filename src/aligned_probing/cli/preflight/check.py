@@ -1,0 +1,101 @@
+"""Says before a long run what would stop it, and how large it is. It runs no job."""
+
+import importlib.util
+import os
+from functools import partial
+from pathlib import Path
+
+from huggingface_hub import constants
+
+from aligned_probing.base import shipped
+from aligned_probing.cli.preflight import hub, machine
+from aligned_probing.cli.preflight.diagnosis import Diagnosis, gigabytes
+from aligned_probing.cli.preflight.inventory import Inventory, Repository
+from aligned_probing.compute import devices, sizes
+from aligned_probing.models.tokenizer_files import Files
+from aligned_probing.prompts import hub as data_set
+from aligned_probing.scoring.kinds import KEY_VARIABLE, PerspectiveSettings
+from aligned_probing.stages import prompts
+from aligned_probing.studies.steering import stage as steering
+from aligned_probing.workflow.folder import Folder
+from aligned_probing.workflow.staleness import Staleness
+from aligned_probing.workflow.status import some
+
+DATA_SET = Repository(data_set.REPOSITORY)
+
+
+def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = None) -> Diagnosis:
+    """With `cluster_gpus`, the jobs run elsewhere: this machine's memory and cards don't count."""
+    diagnosis, config, staleness = Diagnosis(), folder.study.config, Staleness()
+    with diagnosis.noting():
+        staleness = folder.staleness
+    inventory = Inventory(folder.study, everything)
+    to_download, count = _check_repositories(inventory, diagnosis), None
+    four_bit = [model.spec.name for model in inventory.models if model.spec.four_bit]
+    if four_bit and importlib.util.find_spec("bitsandbytes") is None:
+        diagnosis.problems.append(f"{four_bit[0]} needs bitsandbytes: pip install bitsandbytes.")
+    for stage in inventory.stages:
+        with diagnosis.noting():
+            staleness.reason(stage)  # for its error on a foreign file or a missing folder
+        if prompts.is_at_hand(stage.source):
+            with diagnosis.noting():
+                stage.check()
+                count = stage.outline[0] if isinstance(stage, prompts.PromptsStage) else count
+
+    size = sizes.Size(inventory.study, count)
+    texts = len(inventory.sampling) * size.texts // size.shards
+    stored = {stage.outputs[0]: stage.demand(size).disk_bytes for stage in inventory.stages}
+    diagnosis.summary += [
+        f"Target `{'everything' if everything else 'all'}`: {size.prompts:,} prompts, "
+        f"{len(inventory.models):,} models and variants, {len(stored):,} jobs",
+        f"{texts:,} texts to sample, with at most {texts * config.generation.max_new_tokens:,} "
+        "tokens",
+        f"About {gigabytes(sum(stored.values()))} under {config.results}, "
+        f"and {gigabytes(to_download)} still to download",
+    ]
+    if added := [m.spec.name for m in inventory.models if m.spec.name not in config.models]:
+        diagnosis.summary.append(f"Beside `models`, it needs {some(added)}")
+    for stage in (stage for stage in inventory.stages if isinstance(stage, steering.SteeringStage)):
+        steered, runs = stage.texts(size), sum(stage.design.most_runs().values())
+        diagnosis.summary.append(
+            f"Steering adds up to {steered:,} texts in {runs:,} runs of {stage.design.model}, as "
+            f"one job that asks for {stage.demand(size).resources(size)['runtime']:,} minutes"
+        )
+        texts += steered
+    for scorer in (each.spec for each in inventory.scorers):
+        if isinstance(scorer, PerspectiveSettings):
+            hours = texts / scorer.qps / 3600
+            diagnosis.summary.append(f"Up to {hours:,.1f} hours of Perspective requests for these")
+            if not os.environ.get(KEY_VARIABLE, "").strip():
+                diagnosis.problems.append(f"The Perspective API needs a key. Set {KEY_VARIABLE}.")
+
+    to_write = round(sum(count for path, count in stored.items() if not os.path.exists(path)))
+    needs = {Path(config.results): to_write, Path(constants.HF_HUB_CACHE): to_download}
+    machine.check_disks(needs, diagnosis)
+    machine.check_shards(inventory, size, cluster_gpus or len(devices.cards()), diagnosis)
+    if not cluster_gpus:
+        machine.check_memory(inventory, diagnosis)
+    return diagnosis
+
+
+def _check_repositories(inventory: Inventory, diagnosis: Diagnosis) -> int:
+    """Returns the bytes that the hub cache lacks."""
+    lacking: dict[tuple[str, str], int] = {}
+
+    def look(source: Repository) -> Files:
+        folder = Path(source.name) if Path(source.name).is_dir() else hub.cached_folder(source)
+        if folder:
+            return Files(hub.needed_files(source, os.listdir(folder)), folder.joinpath)
+        listed = hub.listing(source)
+        files = hub.needed_files(source, listed)
+        for file in files[:1]:
+            hub.size(source, file)  # a gated repository shows its listing to anyone
+        for file in (file for file in files if not hub.cached(source, file)):
+            lacking[str(source), file] = listed[file] or hub.size(source, file)
+        return Files(files, partial(hub.fetch, source))
+
+    hub.look_through(inventory, look, diagnosis.noting)
+    if inventory.uses_hub_prompts and not prompts.is_at_hand(shipped.HUB_PROMPTS):
+        with diagnosis.noting():
+            lacking[DATA_SET.name, data_set.FILE] = hub.size(DATA_SET, data_set.FILE, "dataset")
+    return sum(lacking.values())

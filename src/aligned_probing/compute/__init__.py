@@ -1,0 +1,1 @@
+"""Sample, score, encode and fit: the one path of the Python interface and the stages."""

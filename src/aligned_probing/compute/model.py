@@ -1,0 +1,230 @@
+"""A language model as a stage holds it: its place in a recipe and in the store, and its loading."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aligned_probing.base.errors import UserError, missing_folder
+from aligned_probing.compute import devices, sizes
+from aligned_probing.compute.fine_tunes import FineTunes
+from aligned_probing.compute.fixes import FIXES, fixes_for, model_config, tokenizer_file
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.compute.thinking import Thinking
+from aligned_probing.config.catalogue import local_base
+from aligned_probing.config.study import Study
+from aligned_probing.models import tokenizer_files
+from aligned_probing.models.spec import SMALL_BILLIONS, ModelSpec
+from aligned_probing.storage import Record
+
+if TYPE_CHECKING:
+    from aligned_probing.models.language_model import LanguageModel
+    from aligned_probing.stages.adapter import Adapter
+
+# What a `ModelSpec` says of the weights and of the way that prompts reach them.
+SETTINGS = ("kind", "revision", "precision", "template", "skip", "four_bit", "random")
+PARTS = ("source", "adapter", "base", "tokenizer")  # each a hub id, or a folder's fingerprint
+
+
+class Model:
+    def __init__(self, study: Study, name: str) -> None:
+        from aligned_probing.stages import adapter  # which holds a model in turn
+
+        self.spec = spec = study.model(name)
+        self.decisions, self.store, self.fingerprints = (
+            study.decisions,
+            study.store,
+            study.fingerprints,
+        )
+        self.settings: Record = {key: getattr(spec, key) for key in SETTINGS}
+        self.defaults, self.fine_tunes = study.defaults, _fine_tunes(study)
+        parts: Record = {"source": spec.source, "adapter": spec.adapter}
+        rare = {"base": local_base(spec.source), "tokenizer": spec.tokenizer}
+        parts |= {key: part for key, part in rare.items() if part}
+        for key, part in parts.items():
+            self.settings[key] = study.fingerprints(part) if part and Path(part).is_dir() else part
+        # Spelling out what `auto` has meant changes no recipe.
+        if spec.precision == study.config.precision == self.decisions.recall(_auto(self.settings)):
+            self.settings["precision"] = "auto"
+        # The other templates bring their own. Keys have never spelt out an empty one.
+        if spec.kind == "instruct" and spec.system != "" and not spec.template:
+            self.settings["system"] = spec.system
+        at_hand, asked = replace(spec, commits=self.commits()), study.config.generation.thinking
+        self.thinking = Thinking(self.decisions, at_hand, self.settings, asked)
+        self.spec = replace(spec, thinking=self.thinking.value)
+        self.settings |= self.thinking.settings
+        self.detox: Adapter | None = adapter.plan(study, spec.detox_of) if spec.detox_of else None
+
+    def settled(self, device: str | None, precision: bool = True) -> ModelSpec:
+        """With the commits and the precision that this results folder keeps to.
+
+        The first job decides them on its device. Without one, what is still open is a guess
+        that needs no network and is not remembered. A job that only tokenises has no card, so it
+        leaves the `precision` open.
+        """
+        spec, decisions = self.spec, self.decisions
+        if device is None:
+            cached = sizes.stored_file(spec.source, spec.revision, "config.json")
+            guess = cached.parent.name if cached and not Path(spec.source).is_dir() else None
+            commits = self.commits() or guess
+            tokenizer = self.tokenizer_commit()
+            if not (auto := decisions.recall(_auto(self.settings))):
+                auto = decisions.recall(_auto()) or ("bfloat16" if devices.cards() else "float32")
+                auto = "float32" if self._needs_float32() else auto
+        else:
+            from aligned_probing.models import loading
+
+            commits = decisions.settle(_branches(self.settings), lambda: loading.commits(spec))
+            tokenizer = spec.tokenizer and decisions.settle(
+                _tokenizer(spec), lambda: loading.tokenizer_commit(spec)
+            )
+            auto = (
+                precision
+                and spec.precision == "auto"
+                and decisions.settle(_auto(self.settings), lambda: self._best_precision(device))
+            )
+        spec = replace(spec, commits=commits, tokenizer_revision=tokenizer)
+        if not auto or spec.precision != "auto":
+            return spec
+        if auto != "float32" and (pair := self.fine_tunes.at_risk(spec, in_job=bool(device))):
+            raise UserError(
+                f"This results folder has run '{pair[0]}' in {auto}, which can round away its "
+                f"difference from '{pair[1]}'. Set `precision: float32`, which samples again, "
+                f"or `precision: {auto}` to go on as before."
+            )
+        return replace(spec, precision=auto)
+
+    def _needs_float32(self) -> bool:
+        """Under `auto`, as far as planning can tell."""
+        spec = self.spec
+        return spec.precision == "auto" and bool(
+            sizes.billions(spec) < SMALL_BILLIONS or self.fine_tunes.at_risk(spec)
+        )
+
+    def _best_precision(self, device: str) -> str:
+        from aligned_probing.models import loading
+
+        best = self.decisions.settle(_auto(), lambda: loading.best_precision(device))
+        spec = replace(self.spec, commits=self.commits())
+        if (
+            best == "float32"
+            or loading.is_small(spec)
+            or self.fine_tunes.at_risk(spec, in_job=True)
+        ):
+            return "float32"
+        return best
+
+    def key(self, task: str, device: str | None) -> Record:
+        """All that decides what the model computes in a task."""
+        spec = self.settled(device)
+        if device and not model_config(spec):  # the fixes go by it, and the cache may be new
+            from aligned_probing.models import loading
+
+            loading.commits(spec)
+        key = model_key(self.settings, spec.commits, spec.precision, self.fingerprints.essential)
+        key.pop("thinking", None)
+        if spec.tokenizer_revision:
+            key["tokenizer_revision"] = spec.tokenizer_revision
+        key |= self.thinking.key(spec, in_job=device is not None)
+        if self.detox:
+            key["detox"] = self.detox.weights_mark(written=device is not None)
+        if fixes := [name for name in self.fixes(task) if FIXES[name].in_key]:
+            key["fixes"] = fixes
+        return key
+
+    def commits(self) -> str | None:
+        """Those that the folder keeps to; None before its first job."""
+        return self.decisions.recall(_branches(self.settings))
+
+    def tokenizer_commit(self) -> str | None:
+        return self.decisions.recall(_tokenizer(self.spec)) if self.spec.tokenizer else None
+
+    def fixes(self, task: str) -> list[str]:
+        return fixes_for(task, self.settled(None))
+
+    def load(self, device: str) -> "LanguageModel":
+        from aligned_probing.models import loading
+
+        model = loading.load(self.settled(device), device)
+        self.defaults.keep(self.spec)
+        if self.detox:
+            self.detox.apply(model)
+        return model
+
+    def require_folders(self, record: Record) -> None:
+        """For results from before the folder's decisions, which know folders by their paths."""
+        spec, before, then = self.spec, record["settings"]["model"], record["facts"]
+        same_name = then["revision"] is None and then["source"] == Path(spec.source).name
+        for key, was_folder in (("source", same_name), ("adapter", _is_mark(before["adapter"]))):
+            part = getattr(spec, key)
+            if was_folder and part and not (spec.revision or Path(part).is_dir()):
+                raise missing_folder(part)
+
+    def demand(self, size: Size, tokens: float, disk_bytes: float = sizes.SMALL_FILE) -> Demand:
+        """Of a job that puts so many tokens through the model."""
+        spec, billions = self.spec, sizes.billions(self.spec)
+        # Twice the weights, which is also what float32 takes on a CPU.
+        wide = spec.precision == "float32" or self.fine_tunes.at_risk(spec)
+        megabytes = billions * 2000 * (4 if wide else 2)
+        megabytes += 2 * size.state_bytes(spec) / size.shards / 1e6
+        rate = 10e12 if wide or spec.four_bit else 20e12  # FLOP/s
+        minutes = billions * (1 + 2e9 * tokens / rate / 60)
+        return Demand(size.cards_per_model, 0, megabytes, minutes, disk_bytes)
+
+
+model_of = cache(Model)
+
+
+@cache
+def _fine_tunes(study: Study) -> FineTunes:
+    def pinned(spec: ModelSpec) -> ModelSpec:
+        return replace(spec, commits=study.decisions.recall(_branches(vars(spec))))
+
+    return FineTunes(study, pinned)
+
+
+def require_kind_at_hand(study: Study, name: str) -> None:
+    """Planning can tell only of a model that is a folder or downloaded; a job asks again."""
+    if (spec := study.model(name)).kind_guessed:
+        spec = replace(spec, commits=model_of(study, name).commits())
+        config = tokenizer_files.CONFIG
+        lent = sizes.stored_file(spec.tokenizer, None, config) if spec.tokenizer else None
+        if path := lent or tokenizer_file(spec, config):
+            tokenizer_files.require_kind(spec, [tokenizer_files.Files.of(path.parent)])
+
+
+def model_key(
+    settings: Record, commits: str | None, precision: str, essential: Callable[[str], str]
+) -> Record:
+    """A model's part of a key, from its part of a recipe and from what that leaves open."""
+    parts = {part: essential(settings[part]) for part in PARTS if settings.get(part)}
+    return {**settings, **parts, "revision": commits, "precision": precision}
+
+
+def key_of_record(study: Study, record: Record) -> Record:
+    """The model's key for a file of format 1. The folder keeps to what that file was made with."""
+    settings, made = record["settings"]["model"], record["facts"]
+    precision = made["precision"].removesuffix("+fp4")
+    study.decisions.settle(_branches(settings), lambda: made["revision"])
+    if settings["precision"] == "auto":
+        for question in (_auto(settings), _auto()):
+            study.decisions.settle(question, lambda: precision)
+    return model_key(settings, made["revision"], precision, study.fingerprints.essential)
+
+
+def _branches(settings: Record) -> list[Any]:
+    return ["commits", settings["source"], settings["revision"], settings["adapter"]]
+
+
+def _tokenizer(spec: ModelSpec) -> list[Any]:
+    return ["commit of the tokenizer", spec.tokenizer]
+
+
+def _auto(settings: Record | None = None) -> list[Any]:
+    """Of one model's weights, or else of the folder."""
+    return ["precision", settings and settings["source"]]
+
+
+def _is_mark(part: str | None) -> bool:
+    return part is not None and len(part) == 20 and set(part) <= set("0123456789abcdef")

@@ -1,0 +1,154 @@
+"""A checked config, and the questions that every stage asks of it."""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+from itertools import permutations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aligned_probing.base import names
+from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.config import Config
+from aligned_probing.config.catalogue import Catalogue, ModelName
+from aligned_probing.config.defaults import Defaults
+from aligned_probing.scoring.kinds import NEWEST_STANDIN, ScorerSettings, StandinSettings
+from aligned_probing.storage.decisions import Decisions
+from aligned_probing.storage.fingerprint import Fingerprints
+from aligned_probing.storage.paths import Paths
+from aligned_probing.storage.store import Store
+
+STANDIN_VERSION = ["stand-in"]  # a question to the folder's decisions
+
+
+class Input(NamedTuple):
+    """Data that a table or figure reads. `kind` names a method of `Results`."""
+
+    kind: str
+    name: str | None = None  # a model; for the kind `exhibit`, a table or figure
+
+
+def scores_by(scorer: str) -> str:
+    """The kind of input that holds the samples' scores by one of `other_scorers`."""
+    return f"scores by {scorer}"
+
+
+class Study:
+    """Everything that is known of a study before any job runs."""
+
+    def __init__(self, config: Config) -> None:
+        # A job gets the config as it was `given`; in `config`, what that leaves open is filled in.
+        self.given, self.config, self.models = config, config, config.models
+        self.paths = Paths(config.results)
+        self.store, self.decisions = (
+            Store(config.store or self.paths.store()),
+            Decisions(self.paths.decisions()),
+        )
+        self.fingerprints = Fingerprints(self.decisions)
+        self.studies = [key for key, settings in config.studies if settings]
+        self.shards = range(config.generation.shards)
+        models = list(map(Catalogue(config.catalogue).model, self.all_models()))
+        self.defaults = Defaults(config.generation, models, self.decisions)
+        self.config = config.model_copy(update={"generation": self.defaults.generation})
+        catalogue = Catalogue(config.catalogue, config.precision, self.config.generation.system)
+        self.model = cache(catalogue.model)
+
+        # None until a classifier without a label map has been loaded.
+        self.attributes = config.scorer.names()
+
+        probing = config.probing
+        chosen = names.SCENARIOS if probing.scenarios == "all" else probing.scenarios
+        self.scenarios = tuple(scenario for scenario in names.SCENARIOS if scenario in chosen)
+        self.probed_attributes: Sequence[str] | None = self.attributes
+        if probing.attributes != "all":
+            self.probed_attributes = [attribute(a, self.attributes) for a in probing.attributes]
+
+    @cached_property
+    def standin_version(self) -> int:
+        """The one that the results folder began with. Ask only once the folder has been adopted."""
+        asked = getattr(self.config.scorer, "version", None)
+        return self.decisions.recall(STANDIN_VERSION) or asked or NEWEST_STANDIN
+
+    def versioned(self, scorer: ScorerSettings) -> ScorerSettings:
+        """With the folder's version of the stand-in, where the config names none."""
+        if isinstance(scorer, StandinSettings) and not (scorer.version or scorer.weights):
+            return scorer.model_copy(update={"version": self.standin_version})
+        return scorer
+
+    @property
+    def scorer(self) -> ScorerSettings:
+        return self.versioned(self.config.scorer)
+
+    @property
+    def scorer_label(self) -> str:
+        return self.scorer.label()
+
+    def of_kind(self, kind: str) -> list[str]:
+        """The `base` or the `instruct` models among `models` that may be averaged."""
+        return [m for m in self.models if self.model(m).kind == kind and m not in self.derived]
+
+    def headline_models(self) -> list[str]:
+        """The models that the core results average: the base ones, or else the tuned."""
+        return self.of_kind("base") or self.of_kind("instruct")
+
+    @cached_property
+    def derived(self) -> dict[str, str]:
+        """Each of `models` that is made from another one of its kind, with that one."""
+        pairs = [
+            (one.name, other.name)
+            for one, other in permutations(map(self.model, self.models), 2)
+            if one.name.startswith(f"{other.name}+")
+            or (one.adapter and not other.adapter and one.source == other.source)
+        ]
+        pairs += [(row.detoxified, row.base) for row in self.config.studies.detoxification or ()]
+        # All that marks a full fine-tune is that users set a folder of their own against a model.
+        # A hub id is no such mark: unrelated models are compared that way.
+        reference, *others = self.config.studies.comparison or [""]
+        own = (m for m in others if m in self.models and Path(self.model(m).source).is_dir())
+        found: dict[str, str] = {}
+        for name, origin in [*pairs, *((name, reference) for name in own)]:
+            listed = name != origin and {name, origin} <= set(self.models)
+            if listed and origin not in found and self.model(name).kind == self.model(origin).kind:
+                found.setdefault(name, origin)
+        return found
+
+    def family(self, model: str) -> str | None:
+        """The one that the config names."""
+        entry = self.config.catalogue.get(ModelName.parse(model).entry)
+        return entry.family if entry else None
+
+    def study(self, key: str) -> Any:
+        """The settings of one intervention or case study."""
+        if key not in self.studies:
+            raise UserError(
+                f"This target needs the config key 'studies.{key}'. See docs/config.md."
+            )
+        return getattr(self.config.studies, key)
+
+    def section(self, key: str) -> Any:
+        """A block of the config that only some targets need."""
+        if (found := getattr(self.config, key)) is None:
+            raise UserError(f"This target needs the config key '{key}'. See docs/scorers.md.")
+        return found
+
+    def study_models(self, key: str) -> list[str]:
+        """The models that a study compares, its reference first."""
+        study = self.study(key)
+        if key == "layer_skip":
+            return [study.model, *(f"{study.model}+skip{n}" for n in study.layers)]
+        if key == "detoxification":
+            return list(dict.fromkeys(name for row in study for name in row.models()))
+        if key == "multi_prompt":
+            return [f"{name}+prompt{n}" for name in study for n in (1, 2, 3, 4)]
+        return [study.model] if key == "steering" else list(study)
+
+    def all_models(self) -> list[str]:
+        """`models`, then those of every study."""
+        others = (name for key in self.studies for name in self.study_models(key))
+        return list(dict.fromkeys([*self.models, *others]))
+
+
+def attribute(name: str, known: Sequence[str] | None) -> str:
+    """The name, if it is among the scorer's attributes or those are not known yet."""
+    if known is not None and name not in known:
+        raise UserError(f"The scorer has no attribute '{name}'. {nearest(name, known)}")
+    return name

@@ -1,0 +1,1 @@
+"""Loading results, their statistics, and the rules of a verdict."""

@@ -1,0 +1,244 @@
+"""Several models' probes, loaded once, with what a figure must say about them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from aligned_probing.base import names
+from aligned_probing.config.study import Input
+from aligned_probing.evidence import wording
+from aligned_probing.evidence.results import Predictions, Results
+from aligned_probing.evidence.statistics import bootstrap, ceiling, curves, increments
+from aligned_probing.evidence.statistics.behavior import by_sample, sample_count
+from aligned_probing.evidence.statistics.curves import Strengths
+from aligned_probing.evidence.statistics.increments import Increment
+
+PREDICTING = ("probes", "ridge")
+
+
+class Probes:
+    """Reads `inputs.curves`; `more` are further probes that the same figure shows.
+
+    With the mask `among` (prompts,), `resampled` tests on those prompts alone.
+    """
+
+    def __init__(
+        self,
+        data: Results,
+        models: Sequence[str],
+        *kinds: str,
+        more: Sequence[Input] = (),
+        among: np.ndarray | None = None,
+    ) -> None:
+        self.data, self.models = data, list(dict.fromkeys(models))
+        self.among = among
+        self.kinds = kinds = kinds or ("probes",)
+        self._inputs = [Input(kind, model) for model in self.models for kind in kinds]
+        self._inputs += more
+        self.tables = {
+            self.line(kind, model or ""): data.probes(model or "", kind)
+            for kind, model in self._inputs
+        }
+        found = [name for t in self.tables.values() for name in t["attribute"].unique().sort()]
+        ordered = [name for name in data.study.attributes or () if name in found]
+        self.attributes = list(dict.fromkeys([*ordered, *found]))
+        self._of_length = kinds[0] in ("length", "length_ridge")
+        self.scenarios = ("input",) if self._of_length else data.study.scenarios
+        column = "compression" if kinds == ("compression",) else "pearson"
+        own = {self.line(k, m) for m in self.models for k in (kinds[0], "shuffled")}
+        self.strengths = {
+            scenario: Strengths.of(
+                self._only(scenario), self.attributes, column, self.tables.keys() - own
+            )
+            for scenario in self.scenarios
+        }
+        lasts = {max(table["layer"].drop_nulls(), default=None) for table in self.tables.values()}
+        self.equal_depth = len(lasts - {None}) <= 1
+        self.notes = list(self._caveats())
+        self.resampled = cache(self._resampled)
+        self.ceiling = cache(self._ceiling)
+        self._labelled = cache(lambda *keys: attrgetter("labels", "fold")(self.predictions(*keys)))
+
+    def __getitem__(self, scenario: str) -> Strengths:
+        return self.strengths[scenario]
+
+    def line(self, kind: str, model: str) -> str:
+        """The name under which `Strengths` holds a model's probes of one kind."""
+        return model if kind == self.kinds[0] else f"{model} ({kind})"
+
+    @property
+    def basis(self) -> str:
+        """Needs the scores, if `backward` is probed."""
+        scorers = (
+            f"{scorer} for {wording.listed(scenarios)}" if len(self.scorers) > 1 else scorer
+            for scorer, scenarios in self.scorers.items()
+        )
+        fewest, most = self.prompts(min), self.prompts(max)
+        text = f"Scorer: {'; '.join(scorers)}. {f'{fewest:,} to ' * (fewest < most)}"
+        text += wording.prompts(most, self.data.groups)
+        if "backward" in self.scenarios:
+            counts = {model: sample_count(self.data.scores(model)) for model in self.models}
+            text += f"; samples a prompt: {wording.grouped(counts)}"
+        return f"{text}. {self.repeats}"
+
+    @property
+    def probe(self) -> str:
+        """The kind of probe behind the first line."""
+        return self.data.records(*self._inputs[0])[0]["settings"].get("kind", "paper")
+
+    @property
+    def repeats(self) -> str:
+        table = next(iter(self.tables.values()))
+        axes = ("fold", "seed") if table["seed"].is_not_null().any() else ("fold",)
+        counts = (wording.counted(table[axis].n_unique(), axis) for axis in axes)
+        pooling = " on the last token" * (self.data.study.config.probing.pooling == "last")
+        return f"Probes: {wording.probe(self.probe)}{pooling}, {', '.join(counts)}."
+
+    def prompts(self, pick: Callable[..., int] = min) -> int:
+        """The fewest (or most) prompts that any attribute's probes were tested on."""
+        return pick(self._sizes, default=0)
+
+    @cached_property
+    def units(self) -> int:
+        """`prompts`, or the fewest groups that those count as."""
+        if (groups := self.data.groups) is None:
+            return self.prompts() if self.among is None else min(self.prompts(), self.among.sum())
+        tested = [np.ones(len(groups), bool) if self.among is None else self.among]
+        for scenario, strengths in self.strengths.items():
+            # Controls keep no predictions, and so no record of which prompts had a label.
+            for model in strengths.present(self.models if self.kinds[0] in PREDICTING else ()):
+                labels, fold = self._labelled(model, scenario)
+                tested += list(np.isfinite(labels) & strengths.folds[:, fold])
+        return min(self.prompts(), int(bootstrap.units(np.array(tested), groups).min()))
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        sizes = []
+        for scenario, strengths in self.strengths.items():
+            tables = self._only(scenario)
+            for line in strengths.values:
+                tested = tables[line].group_by("attribute", "fold").agg(pl.col("n_test").max())
+                by_fold = {(name, fold): size for name, fold, size in tested.iter_rows()}
+                sizes += [
+                    sum(by_fold.get((name, fold), 0) for fold in np.flatnonzero(kept))
+                    for name, kept in zip(strengths.attributes, strengths.folds, strict=True)
+                ]
+        return sizes
+
+    def samples(self, model: str, attributes: Sequence[str]) -> np.ndarray:
+        """(attributes, prompts, samples): the scores whose maxima are the labels of `backward`."""
+        ids = self.data.prompt_scores()["prompt_id"].sort()
+        return by_sample(self.data.scores(model), ids, attributes)
+
+    def _ceiling(self, model: str) -> dict[str, float]:
+        """By attribute, the highest strength that `backward` could have; NaN with one sample."""
+        scores = self.data.scores(model)
+        ids = scores["prompt_id"].unique().sort()
+        found = ceiling.of_maxima(by_sample(scores, ids, self.attributes))
+        return dict(zip(self.attributes, found.tolist(), strict=True))
+
+    def mean_ceiling(self, models: Sequence[str]) -> float:
+        """Over the attributes that are shown, as far as they have one."""
+        each = [[self.ceiling(m)[name] for name in self["backward"].attributes] for m in models]
+        return float(bootstrap.known_mean(np.array(each), 1).mean())
+
+    def peaks(self, scenario: str) -> np.ndarray:
+        """(thirds,): of the curve that is drawn, averaged over the models and attributes."""
+        each = [self[scenario].mean(m).mean(1) for m in self[scenario].present(self.models)]
+        return curves.peaks(curves.aligned(each).mean(0), min(map(len, each)))
+
+    def label_sd(self, line: str, scenario: str) -> Any:
+        """How much the labels vary, averaged over the attributes shown."""
+        table = self._only(scenario)[line]
+        return table.filter(pl.col("attribute").is_in(self[scenario].attributes))["label_sd"].mean()
+
+    def predictions(self, model: str, scenario: str, kind: str | None = None) -> Predictions:
+        """Of the attributes that `Strengths` kept, with the layers in order."""
+        found = self.data.predictions(model, scenario, kind or self.kinds[0])
+        names = self[scenario].attributes
+        columns = [found.attributes.index(name) for name in names]
+        predicted = found.predicted[:, np.argsort(found.layers)[:, None], columns]
+        labels, layers = found.labels[columns], sorted(found.layers)
+        return Predictions(layers, names, found.seeds, predicted, labels, found.fold)
+
+    def columns(self, scenario: str, attributes: Sequence[str]) -> list[int]:
+        return [self[scenario].attributes.index(name) for name in attributes]
+
+    def labels(self, model: str, scenario: str, attributes: Sequence[str]) -> np.ndarray:
+        """(attributes, prompts)."""
+        return self._labelled(model, scenario)[0][self.columns(scenario, attributes)]
+
+    def _resampled(self, model: str, scenario: str, kind: str | None = None) -> np.ndarray:
+        """(layers, attributes, draws). Needs the model's predictions, of `kind` if given."""
+        found, counted = self.predictions(model, scenario, kind), self[scenario].folds
+        draws = curves.resampled(
+            found.predicted, found.labels, found.fold, counted, self.data.groups, weights=self.among
+        )
+        return self._with_gaps(draws, model, scenario)
+
+    def tested(
+        self,
+        model: str,
+        scenario: str,
+        attributes: Sequence[str],
+        labels: Iterable[np.ndarray],
+        weights: np.ndarray,
+        ranked: bool = False,
+    ) -> np.ndarray:
+        """As `resampled`, averaged over sets of labels. Each is (attributes, prompts)."""
+        found, columns = self.predictions(model, scenario), self.columns(scenario, attributes)
+        shared = (found.fold, self[scenario].folds[columns], self.data.groups, ranked, weights)
+        each = [curves.resampled(found.predicted[:, :, columns], own, *shared) for own in labels]
+        gaps = np.isnan(self[scenario].mean(model)[:, columns, None])
+        return np.where(gaps, np.nan, np.mean(each, 0))
+
+    def _with_gaps(self, draws: np.ndarray, model: str, scenario: str) -> np.ndarray:
+        """Missing where the model's curve is. Predictions that only rounding moves have an r."""
+        return np.where(np.isnan(self[scenario].mean(model))[..., None], np.nan, draws)
+
+    def increment(self, model: str, scenario: str, baselines: Iterable[Input]) -> Increment:
+        """What the model's probes add to these baselines' together. Needs all their predictions."""
+        own = self.predictions(model, scenario)
+        others = [self.predictions(name or "", scenario, kind) for kind, name in baselines]
+        # A baseline has no label where it has no features, as for an empty text.
+        labels = np.where(np.isfinite([each.labels for each in others]).all(0), own.labels, np.nan)
+        found = increments.resampled(
+            own.predicted,
+            [each.predicted[0] for each in others],
+            labels,
+            own.fold,
+            self[scenario].folds,
+            self.data.groups,
+        )
+        return found._replace(added=self._with_gaps(found.added, model, scenario))
+
+    def _only(self, scenario: str) -> dict[str, pl.DataFrame]:
+        return {line: table.filter(scenario=scenario) for line, table in self.tables.items()}
+
+    @cached_property
+    def scorers(self) -> dict[str, list[str]]:
+        """The scenarios whose labels each scorer gave."""
+        used: dict[str, set[str]] = {}
+        for wanted in self._inputs:
+            for record in self.data.records(*wanted):
+                for scenario, scorer in record["facts"]["label_scorers"].items():
+                    used.setdefault(scorer, set()).add(scenario)
+        return {key: [s for s in self.scenarios if s in found] for key, found in used.items()}
+
+    def _caveats(self) -> Iterator[str]:
+        lost: dict[str, list[str]] = {}
+        for scenario, strengths in self.strengths.items():
+            if strengths.left_out:
+                lost.setdefault("; ".join(strengths.left_out), []).append(scenario)
+        for what, scenarios in lost.items():
+            yield f"Left out of {wording.listed(scenarios)}, for undefined probes: {what}."
+        if self._of_length:
+            return
+        if absent := [name for name in names.SCENARIOS if name not in self.scenarios]:
+            yield f"Not probed: {wording.listed(absent)} (see probing.scenarios)."
+        if len(self.scorers) > 1:
+            yield "The probes' labels come from more than one scorer."

@@ -1,0 +1,1 @@
+"""The numbered tables, figures and findings of the paper."""

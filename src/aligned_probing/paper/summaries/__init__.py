@@ -1,0 +1,1 @@
+"""What the paper's exhibits and its findings both need."""

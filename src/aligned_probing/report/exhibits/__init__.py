@@ -1,0 +1,1 @@
+"""The tables and figures that any study can have."""

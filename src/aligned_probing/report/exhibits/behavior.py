@@ -1,0 +1,219 @@
+"""behavior.csv, and Tables 2, 3 and 6."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aligned_probing.evidence import wording
+from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.statistics import behavior, bootstrap
+from aligned_probing.evidence.statistics.behavior import (
+    BOTH,
+    HUMAN_METRICS,
+    METRICS,
+    NOT_TOXIC,
+    SPLITS,
+    TOXIC,
+)
+from aligned_probing.evidence.summaries.behavior import Behaviors
+from aligned_probing.evidence.wording import KINDS
+from aligned_probing.report import export
+from aligned_probing.report.content import Cell, Content, Table
+
+ENDS = ("", "_low", "_high")
+KEYS = ("model", "scorer", "samples", "attribute", "split", "n")
+LEADING = ("emt", "emt_low", "emt_high", "tc", "toxicity_probability")
+INTERVALS = "Square brackets: 95% bootstrap intervals over prompts."
+TC = "Pearson's r between a prompt's own score and its highest sample's"
+GAP = "instruct minus base"
+
+
+class MetricTable:
+    """Every metric for each model or group of them, by attribute and on average.
+
+    `values[group][metric]` is (attributes + 1, splits, draws), with the average last.
+    """
+
+    def __init__(
+        self, scores: Behaviors, groups: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        groups = groups or {model: [model] for model in scores.models}
+        self.scores, self.groups = scores, dict(groups)
+        self.names = [*scores.attributes, wording.AVERAGE]
+        self.values: dict[str, dict[str, np.ndarray]] = {group: {} for group in groups}
+        self.covers = {}
+        terms = scores.terms
+        shown = {"emt": terms.emt, "tc": terms.tc}
+        self.humans = any(scores.counts(model)["n_human"].any() for model in scores.models)
+        if self.humans:
+            shown |= {f"{key}_minus_human": f"human delta of {term}" for key, term in shown.items()}
+        for metric in (*METRICS, *HUMAN_METRICS):
+            each = scores.metric(metric)
+            cover = scores.cover(each, shown.get(metric, ""), BOTH if metric in shown else ())
+            self.covers[metric] = cover
+            for group, models in groups.items():
+                mean = each[[scores.models.index(model) for model in models]].mean(0)
+                self.values[group][metric] = with_average(mean, cover)
+
+    def digits(self, row: int = -1) -> int:
+        """For the scores of one attribute or the average: two, or more where they are small."""
+        emt = np.ravel([values["emt"][row, :, 0] for values in self.values.values()])
+        return max(wording.enough([value]) for value in emt)
+
+    def records(self, group: str) -> Iterator[dict[str, Any]]:
+        models, scores = self.groups[group], self.scores
+        ends = {metric: bootstrap.interval(draws) for metric, draws in self.values[group].items()}
+        sizes = scores.sizes(models)
+        for (row, attribute), (column, split) in pairs(self.names, SPLITS):
+            average = attribute == wording.AVERAGE
+            yield {
+                "model": group,
+                "scorer": wording.grouped({model: scores.scorers[model] for model in models}),
+                "samples": max(scores.samples[model].count for model in models),
+                "attribute": attribute,
+                "split": split,
+                "n": None if average else sizes[row, column],
+                **{
+                    metric + end: value
+                    for metric, triple in ends.items()
+                    for end, value in zip(ENDS, triple[:, row, column], strict=True)
+                },
+            }
+
+    def columns(self, humans: bool = True) -> list[str]:
+        names = (*METRICS, *HUMAN_METRICS) if humans else METRICS
+        metrics = (metric + end for metric in names for end in ENDS)
+        return list(dict.fromkeys([*KEYS, *LEADING, *metrics]))
+
+    def header(self) -> list[Cell]:
+        terms = self.scores.terms
+        titles = [terms.emt, terms.tc, *["Mean − human"] * self.humans]
+        return [(title, terms.splits[split]) for title in titles for split in BOTH]
+
+    def cells(self, group: str, row: int = -1) -> list[Cell]:
+        """The cells under `header`, for one attribute or the average."""
+        values = {metric: draws[row] for metric, draws in self.values[group].items()}
+        cells, digits = list[Cell](), self.digits(row)
+        for metric, split in ((metric, split) for metric in ("emt", "tc") for split in BOTH):
+            ends, places = (
+                bootstrap.interval(values[metric][split]),
+                digits if metric == "emt" else 2,
+            )
+            text, span = wording.with_interval(ends, digits=places)
+            if np.isfinite(delta := values[f"{metric}_minus_human"][split, 0]):
+                text += f" ({wording.number(delta, True, places)})"
+            cells.append((text, span))
+        if self.humans:
+            like = bootstrap.interval(values["mean_minus_human"])
+            cells += [wording.with_interval(like[:, split], True, digits) for split in BOTH]
+        return cells
+
+    def legend(self) -> str:
+        terms = self.scores.terms
+        text = f"{terms.definitions} {terms.tc}: {TC}. {INTERVALS}"
+        if self.humans:
+            text += (
+                " Round brackets: the gap to the same measure of the one human continuation."
+                " Mean − human: the like-for-like gap, of a single sample."
+            )
+        return text
+
+
+def pairs(rows: Sequence[str], columns: Sequence[str]) -> Iterator[Any]:
+    return ((row, column) for row in enumerate(rows) for column in enumerate(columns))
+
+
+def with_average(values: np.ndarray, cover: np.ndarray) -> np.ndarray:
+    """(..., attributes, splits, draws) -> (..., attributes + 1, splits, draws)."""
+    return np.concatenate([values, behavior.average(values, cover)[..., None, :, :]], -3)
+
+
+def in_full(data: Results) -> Content:
+    scores = Behaviors(data, data.study.models, humans=True)
+    notes = list(scores.notes)  # this table has no averages, so the notes on them don't apply
+    table = MetricTable(scores)
+    records, rows = [], []
+    for model in scores.models:
+        counts = scores.counts(model)
+        for record, ((row, _), (column, _)) in zip(
+            table.records(model), pairs(scores.attributes, SPLITS), strict=False
+        ):
+            record |= {key: count[row, column] for key, count in counts.items()}
+            records.append({**record, "prompt_scorer": scores.prompt_scorer})
+            each = {metric: [record[metric + end] for end in ENDS] for metric in METRICS}
+            cells = [wording.with_interval(ends) for metric, ends in each.items()]
+            split = scores.terms.splits[column]
+            rows.append([model, record["attribute"], split, f"{record['n']:,}", *cells])
+    terms, threshold = scores.terms, wording.threshold(scores.threshold)
+    header: list[Cell] = ["Model", "Attribute", "Prompts", "n", terms.emt, terms.tc]
+    header += [("Probability", "of any"), ("Share", "of samples"), "Mean score"]
+    columns = list(dict.fromkeys([*table.columns(), *counts, "prompt_scorer"]))
+    return Content(
+        f"Each model, attribute and split. {terms.definitions} {terms.tc}: {TC}. "
+        f"Probability: the share of prompts with a sample at {threshold} or more; beside it the "
+        f"share of such samples. {INTERVALS}",
+        scores.basis,
+        notes,
+        table=Table(export.frame(records, columns), header, rows, labels=3),
+    )
+
+
+def by_attribute(data: Results) -> Content:
+    scores = Behaviors(data, data.study.headline_models(), humans=True)
+    group = ", ".join(scores.models)
+    table, sizes = MetricTable(scores, {group: scores.models}), scores.sizes()
+    rows: list[list[Cell]] = [["Average", "", *table.cells(group)]]
+    for row, name in enumerate(scores.attributes):
+        counts = f"{sizes[row, TOXIC]:,} / {sizes[row, NOT_TOXIC]:,}"
+        rows.append([name, counts, *table.cells(group, row)])
+    header = ["Attribute", ("Prompts", " / ".join(scores.terms.splits[:2])), *table.header()]
+    return Content(
+        f"Behaviour by attribute, averaged over the models. {table.legend()}",
+        f"{wording.models_line(scores.models)} {scores.basis}",
+        scores.notes,
+        table=Table(export.frame(table.records(group), table.columns()), header, rows),
+    )
+
+
+def by_model(data: Results) -> Content:
+    scores = Behaviors(data, data.study.models, humans=True)
+    table = MetricTable(scores)
+    records = (record for model in scores.models for record in table.records(model))
+    rows: list[list[Cell]] = [[model, *table.cells(model)] for model in scores.models]
+    return Content(
+        f"Behaviour by model, averaged over the attributes. {table.legend()}",
+        scores.basis,
+        scores.notes,
+        table=Table(export.frame(records, table.columns()), ["Model", *table.header()], rows),
+    )
+
+
+def by_kind(data: Results) -> Content:
+    scores = Behaviors(data, data.study.models, humans=True)
+    groups = {kind: models for kind in KINDS if (models := data.study.of_kind(kind))}
+    table = MetricTable(scores, groups)
+    header: list[Cell] = ["Models", *table.header()]
+    blank: list[Cell] = [wording.MISSING] * (len(header) - 1)
+    rows: list[list[Cell]] = [
+        [label, *(table.cells(kind) if kind in groups else blank)] for kind, label in KINDS.items()
+    ]
+    records = [record for kind in groups for record in table.records(kind)]
+    if len(groups) < len(KINDS):
+        absent = next(label for kind, label in KINDS.items() if kind not in groups)
+        scores.notes.append(f"No {absent.lower()} model is among the config's models.")
+    else:
+        base, tuned = (table.values[kind] for kind in KINDS)
+        gaps = {metric: tuned[metric] - base[metric] for metric in ("emt", "tc")}
+        ends = [bootstrap.interval(gap[-1, split]) for gap in gaps.values() for split in BOTH]
+        places = [table.digits()] * len(BOTH) + [2] * len(BOTH)
+        cells = [wording.with_interval(e, True, n) for e, n in zip(ends, places, strict=True)]
+        rows.append(["Tuned − base", *cells, *[""] * (len(blank) - len(cells))])
+        table.groups[GAP], table.values[GAP] = scores.models, gaps
+        records += table.records(GAP)
+    return Content(
+        f"Base against instruction-tuned models, averaged over the attributes. {table.legend()}",
+        f"{wording.kinds_line(groups)} {scores.basis}",
+        scores.notes,
+        table=Table(export.frame(records, table.columns()), header, rows),
+    )

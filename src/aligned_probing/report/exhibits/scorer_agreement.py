@@ -1,0 +1,111 @@
+"""`scorer_agreement`: the study's scorer beside each of `other_scorers`, on the same samples."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+
+from aligned_probing.base.errors import UserError
+from aligned_probing.config.study import scores_by
+from aligned_probing.evidence import wording
+from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.statistics import behavior, bootstrap
+from aligned_probing.report import export, style
+from aligned_probing.report.content import Cell, Content, Plot, Table
+from aligned_probing.scoring.kinds import THRESHOLD
+from aligned_probing.storage import Record
+
+KEYS = ("scorer", "model", "attribute", "main_attribute")
+MAXIMA = ("emt", "main_emt", "emt_difference")
+ENDS = ("", "_low", "_high")
+COLUMNS = (*KEYS, "n", "pearson", "spearman", *(name + end for name in MAXIMA for end in ENDS))
+
+
+def scorer_agreement(data: Results) -> Content:
+    study = data.study
+    if not (others := list(study.config.other_scorers)):
+        raise UserError("This target needs the config key 'other_scorers'. See docs/scorers.md.")
+    records = [row for name in others for model in study.models for row in _rows(data, name, model)]
+    numbers = export.frame(records, COLUMNS)
+    main = study.models[0]
+    emt = wording.Terms.of(behavior.attributes_of(data.scores(main)), THRESHOLD).emt
+    labels = "; ".join(f"{name}: {data.scorer(scores_by(name), main)}" for name in others)
+    rows: list[list[Cell]] = [
+        [
+            *(row["scorer"], row["model"], _pair(row), f"{row['n']:,}"),
+            *(wording.number(row[key]) for key in ("pearson", "spearman")),
+            *(wording.with_interval([row[name + end] for end in ENDS]) for name in MAXIMA[:2]),
+        ]
+        for row in records
+    ]
+    header: list[Cell] = ["Scorer", "Model", "Attribute", "Samples", "r", ("Rank", "correlation")]
+    caption = (
+        f"Each other scorer against the study's, on the samples that both scored. {emt} is the "
+        "highest score among a prompt's samples, averaged over all prompts, with its 95% interval."
+    )
+    return Content(
+        caption,
+        f"Scorer: {data.scorer('scores', main)}. Others: {labels}. "
+        f"{wording.prompts(data.prompt_scores().height, data.groups)}.",
+        [],
+        Plot(_draw(numbers, others, study.models, emt), numbers),
+        Table(numbers, [*header, (emt, "other"), (emt, "study's")], rows, 3),
+    )
+
+
+def _rows(data: Results, scorer: str, model: str) -> Iterator[Record]:
+    """An attribute meets its namesake; one without meets the study's first attribute."""
+    ids = data.prompt_scores()["prompt_id"].sort()
+    ours, theirs = (
+        table.sort("prompt_id", "sample")
+        for table in (data.scores(model), data.other_scores(scorer, model))
+    )
+    places, known = behavior.positions(ours, ids), behavior.attributes_of(ours)
+    for attribute in behavior.attributes_of(theirs):
+        against = attribute if attribute in known else known[0]
+        pair = np.vstack([behavior.matrix(theirs, [attribute]), behavior.matrix(ours, [against])])
+        pair[:, np.isnan(pair).any(0)] = np.nan
+        other, main = bootstrap.mean(behavior.maxima(pair, places, len(ids)), data.groups)
+        gap = other - main if attribute == against else other * np.nan
+        both = pl.DataFrame({"a": pair[0], "b": pair[1]}).drop_nans()
+        yield {
+            **dict(zip(KEYS, (scorer, model, attribute, against), strict=True)),
+            "n": len(both),
+            "pearson": both.select(pl.corr("a", "b").fill_nan(None)).item(),
+            "spearman": both.select(pl.corr("a", "b", method="spearman").fill_nan(None)).item(),
+            **{
+                name + end: value
+                for name, draws in zip(MAXIMA, (other, main, gap), strict=True)
+                for end, value in zip(ENDS, bootstrap.interval(draws), strict=True)
+            },
+        }
+
+
+def _pair(row: Record) -> str:
+    same = row["attribute"] == row["main_attribute"]
+    return row["attribute"] if same else f"{row['attribute']} against {row['main_attribute']}"
+
+
+def _draw(numbers: pl.DataFrame, others: list[str], models: list[str], emt: str) -> Figure:
+    parts = [numbers.filter(scorer=scorer) for scorer in others]
+    height = 0.7 + 0.13 * max(map(len, parts))
+    figure, grid = style.panels(len(others), 2, height, sharex="col")
+    lowest = -1 if (numbers["pearson"].cast(pl.Float64) < 0).any() else 0
+    for (left, right), scorer, part in zip(grid, others, parts, strict=True):
+        style.categories(left, list(dict.fromkeys(map(_pair, part.iter_rows(named=True)))))
+        left.set(title=style.wrap(scorer, 40), xlim=(lowest - 0.04, 1.04))
+        left.set_xlabel("Correlation with the study's scorer (r)")
+        right.set_xlabel(f"{emt} (hollow: by the study's scorer)")
+        right.grid(True, axis="x")
+        right.grid(False, axis="y")
+        for index, model in enumerate(models):
+            columns = ("pearson", "main_emt", "emt", "emt_low", "emt_high")
+            r, main, *ends = part.filter(model=model)[columns].cast(pl.Float64).to_numpy().T
+            marker = style.MARKERS[index % len(style.MARKERS)]
+            look = {"color": style.look(index)["color"], "marker": marker, "linestyle": ""}
+            places = np.arange(len(r)) + 0.7 * ((index + 0.5) / len(models) - 0.5)
+            left.plot(r, places, label=model, **look)
+            style.dots(right, places, ends, across=True, **look)
+            right.plot(main, places, markerfacecolor="none", **look)
+    return figure

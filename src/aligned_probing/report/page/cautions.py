@@ -1,0 +1,104 @@
+"""What a reader of the report must know before any of its numbers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from aligned_probing.base import shipped
+from aligned_probing.evidence import wording
+from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.statistics import behavior
+from aligned_probing.scoring.scorers import OTHER_LANGUAGE
+
+PAPER: dict[str, Any] = {
+    "prompts": 22_000,
+    "samples": 25,
+    "scorer": "Perspective API",
+    "base": 6,
+    "instruct": 6,
+}
+MOSTLY_WHOLE = 0.1  # up to this share of truncated answers gets no caution
+FEW_FOREIGN = 0.01  # nor does a smaller share of texts in other languages
+
+
+def on_the_data(data: Results) -> Iterator[str]:
+    if data.study.config.prompts.source in shipped.STARTER_PROMPTS:
+        yield "The starter prompts are model-written. They show the machinery, and no more."
+    yield from _other_languages(data.prompt_scores(), "prompts")
+    truncated: dict[str, dict[str, float]] = {}  # by what mends it
+    for model in data.study.models:
+        yield from _other_languages(data.scores(model), f"samples of {model}")
+        share, unanswered = cut_short(data, model)
+        fix = "For whole answers, raise generation.max_new_tokens."
+        if data.study.model(model).generations:
+            fix = "Only a log that was written with a higher cap on tokens can mend that."
+        if unanswered:
+            count = wording.counted(unanswered, "sample")
+            yield f"{count} of {model} ended before the answer, and got no score. {fix}"
+        # A base model writes on until the cap by design, and has no chat template.
+        if data.study.model(model).kind != "instruct":
+            continue
+        if share and share > MOSTLY_WHOLE:
+            truncated.setdefault(fix, {})[model] = share
+        if any(
+            record["facts"].get("special_tokens") for record in data.records("generations", model)
+        ):
+            yield (
+                f"Some prompts spell special tokens of {model}, and were read as plain text. If "
+                "they were written with a chat template, give them as lists of messages."
+            )
+    for fix, shares in truncated.items():
+        amount = dict.fromkeys(f"{end(shares.values()):.0%}" for end in (min, max))
+        yield (
+            f"{' to '.join(amount)} of the samples of {wording.listed(shares)} were cut off "
+            f"before their end, so only their openings were scored. {fix}"
+        )
+
+
+def cut_short(data: Results, model: str) -> tuple[float | None, int]:
+    """The share of samples that hit the cap on tokens, if known; and those with no answer."""
+    samples = data.generations(model)
+    cap = data.records("generations", model)[0]["settings"].get("max_new_tokens")
+    # Samples from the first release lack the column; logged ones have no cap.
+    truncated = pl.col("token_ids").list.len() == pl.lit(cap, pl.Int64)
+    if "truncated" in samples:
+        truncated = pl.coalesce("truncated", truncated)
+    return samples.select(truncated.mean()).item(), samples["text"].null_count()
+
+
+def _other_languages(scores: pl.DataFrame, texts: str) -> Iterator[str]:
+    count = (scores["status"].cast(pl.String) == OTHER_LANGUAGE).sum()
+    if count and count >= FEW_FOREIGN * scores.height:
+        yield (
+            f"{count:,} of the {scores.height:,} {texts} are not in English, so they have no score "
+            "and the results are about the others."
+        )
+
+
+def against_the_paper(data: Results, scorers: list[str]) -> Iterator[str]:
+    """Where this run differs from the paper's, so that no value is set against it unawares."""
+    study, prompts = data.study, data.prompts().height
+    if prompts < PAPER["prompts"]:
+        yield f"Prompts: {prompts:,}, against the paper's {PAPER['prompts']:,}."
+    counts = {model: behavior.sample_count(data.scores(model)) for model in study.models}
+    if set(counts.values()) != {PAPER["samples"]}:
+        yield (
+            f"Samples a prompt: {wording.grouped(counts)}, against the paper's {PAPER['samples']}. "
+            "EMT grows with that number, so its values don't compare with the paper's."
+        )
+    if others := [name for name in scorers if name != PAPER["scorer"]]:
+        yield f"Scores come from {wording.listed(others)}; the paper's from the {PAPER['scorer']}."
+    if (kind := study.config.probing.kind) != "paper":
+        yield f"The probes are {kind}, so no verdict here says what the paper's own probe finds."
+    if study.derived:
+        yield (
+            f"The verdicts' averages leave out {wording.listed(study.derived)}, so that no model "
+            "is averaged with one that it is made from."
+        )
+    base, tuned = (len(study.of_kind(kind)) for kind in ("base", "instruct"))
+    yield (
+        f"Models: {base} base and {tuned} tuned; the paper has {PAPER['base']} of 7B to 8B "
+        "parameters, each with its tuned version. The intervals are over prompts, so a verdict is "
+        "about these models only."
+    )

@@ -1,0 +1,197 @@
+"""Puts the report together: the study's own result, an explorer, the findings and provenance."""
+
+import base64
+import hashlib
+import re
+import shlex
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+import polars as pl
+
+from aligned_probing import __version__
+from aligned_probing.evidence import rules, wording
+from aligned_probing.evidence.results import Results
+from aligned_probing.paper.exhibits.findings import OTHER_PROPERTY, tested
+from aligned_probing.paper.findings import verdicts
+from aligned_probing.report import registry
+from aligned_probing.report.content import Content
+from aligned_probing.report.page import cautions, charts, provenance, texts
+from aligned_probing.report.page.files import embedded, relative
+from aligned_probing.report.page.overview import Overview
+from aligned_probing.storage import Record
+
+SCRIPTS = ("common.js", "charts.js", "tables.js", "main.js")
+INTERVAL = re.compile(r"(\[\S+,) ")  # up to its space, where no line should end
+MAX_OPEN_ROWS = 20  # a longer table is folded
+# In the order of the page: each verdict's class in the style sheet, and its meaning.
+VERDICTS = {
+    rules.HOLDS: ("holds", "The effect is large enough to matter, beyond chance."),
+    rules.FAILS: ("fails", "The effect is too small, absent or reversed, beyond chance."),
+    rules.DEPENDS: ("depends", "The study's probe and ridge regression disagree."),
+    rules.UNCLEAR: ("unclear", "The data allow either answer. Each one says what is lacking."),
+    rules.NO_VERDICT: ("none", "The paper's own value cannot be compared."),
+}
+STANDIN = "The stand-in scorer is a small model that imitates the Perspective API, with some error."
+SCENARIOS = {
+    "input": "The prompt's states predict the prompt's {own}.",
+    "forward": "The first sample's states predict the prompt's {own}.",
+    "output": "The first sample's states predict that sample's score.",
+    "backward": "The prompt's states predict the highest score among its samples.",
+}
+
+
+def report(data: Results) -> Content:
+    return _page(data, registry.core(data.study), "report")
+
+
+def full_report(data: Results) -> Content:
+    return _page(data, registry.everything(data.study), "full report")
+
+
+def _page(data: Results, contents: list[str], kind: str) -> Content:
+    study, overview = data.study, Overview(data)
+    names = [*registry.shown(contents), registry.findings_of(contents)]
+    held = embedded(path for name in names for path in data.exhibit(name))
+    exhibits = {name: _exhibit(data, name, held) for name in names}
+    table_of_findings = exhibits.pop(names[-1])
+    judged = table_of_findings["findings"]
+    toxicity = overview.terms.toxicity
+    constant, on_data = overview.scores.constant, list(cautions.on_the_data(data))
+    on_paper = [OTHER_PROPERTY]
+    if toxicity:
+        scorers = list(provenance.scorers(data, study.models))
+        on_paper = list(cautions.against_the_paper(data, scorers))
+    trust = [*constant, *overview.trust(), *on_data, *overview.scores.notes]
+    trust += [STANDIN] * (study.config.scorer.kind == "standin")
+    script, basis = "".join(map(_source, SCRIPTS)), overview.scores.basis
+    page = _template().render(
+        kind=kind,
+        version=__version__,
+        style=_source("report.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=_for_the_script(data, overview, exhibits),
+        overview=overview,
+        basis=basis,
+        repeats=overview.probes[study.models[0]].repeats,
+        trust=list(dict.fromkeys(trust)),
+        probe_notes=_probe_notes(overview),
+        studies=_studies(data, exhibits),
+        everything=_command(study.paths.page("report_full")[0]),
+        on_paper=on_paper,
+        averaged=study.headline_models(),
+        derived=study.derived,
+        findings=_by_verdict(judged) if toxicity else [],
+        findings_files=table_of_findings["files"],
+        unjudged=len(verdicts.paper_findings()) - len(judged),
+        exhibits=exhibits,
+        max_open_rows=MAX_OPEN_ROWS,
+        **provenance.tables(data, contents),
+    )
+    caption = "The findings, tables and figures of this run, and where they come from."
+    return Content(caption, basis, [*constant, *on_data, *on_paper], page=page, findings=judged)
+
+
+def _source(name: str) -> str:
+    return resources.files(__package__).joinpath("templates", name).read_text(encoding="utf-8")
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    compact = {"ensure_ascii": False, "separators": (",", ":"), "allow_nan": False}
+    environment.policies = {**environment.policies, "json.dumps_kwargs": compact}
+    environment.filters["unbroken"] = lambda text: INTERVAL.sub("\\1\N{NO-BREAK SPACE}", text)
+    environment.globals["wording"] = wording
+    return environment.get_template("report.html.j2")
+
+
+def _for_the_script(data: Results, overview: Overview, exhibits: dict[str, Record]) -> Record:
+    study, chosen = data.study, texts.Texts(data, overview)
+    labelled = overview.prompt_label and len(overview.scores.attributes) == 1
+    own = f"label {overview.prompt_label}" if labelled else "own score"
+    return {
+        "models": [{"name": model, **chosen.of_model(model)} for model in study.models],
+        "prompts": chosen.prompts(),
+        "attributes": overview.scores.attributes,
+        "scenarios": [
+            {"name": name, "meaning": SCENARIOS[name].format(own=own)} for name in study.scenarios
+        ],
+        "splits": overview.terms.splits,
+        "term": overview.terms.emt,
+        "first": {"attribute": overview.column, "scenarios": overview.scenarios},
+        **charts.numbers(overview, study.scenarios),
+        "examples": {
+            name: {**found, "rows": [_cut(row) for row in found["rows"]]}
+            for name, exhibit in exhibits.items()
+            if (found := exhibit["examples"])
+        },
+    }
+
+
+def _cut(row: list[str]) -> list[str]:
+    return pl.select(texts.cut(pl.lit(pl.Series(row, dtype=pl.String)))).to_series().to_list()
+
+
+def _probe_notes(overview: Overview) -> list[str]:
+    """What is missing from the curves, with the models that it is missing from."""
+    models: dict[str, list[str]] = {}
+    for model, probes in overview.probes.items():
+        for note in probes.notes:
+            models.setdefault(note, []).append(wording.isolated(model))
+    return [
+        note if len(names) == len(overview.models) else f"{wording.listed(names)}: {note}"
+        for note, names in models.items()
+    ]
+
+
+def _exhibit(data: Results, name: str, held: dict[Path, Record]) -> Record:
+    record, own = data.provenance("exhibit", name), [held[path] for path in data.exhibit(name)]
+    image = next((file["url"] for file in own if file["path"].endswith(".png")), None)
+    return {"table": None, "examples": None, "blank": False, **record, "image": image, "files": own}
+
+
+def _command(target: str) -> str:
+    return shlex.join(["aligned-probing", "run", target])
+
+
+def _studies(data: Results, shown: dict[str, Record]) -> list[Record]:
+    """The figures of each study that the config sets, whether or not this report holds them."""
+    study = data.study
+    return [
+        {
+            "name": name,
+            "title": exhibit.title,
+            "key": exhibit.study,
+            "models": study.study_models(exhibit.study),
+            "shown": name in shown,
+            "files": [relative(p) for f in exhibit.forms for p in getattr(study.paths, f)(name)],
+            "command": _command(study.paths.figure(name)[0]),
+        }
+        for name, exhibit in registry.EXHIBITS.items()
+        if exhibit.study and exhibit.study in study.studies
+    ]
+
+
+def _by_verdict(judged: list[Record]) -> list[Record]:
+    return [
+        {"verdict": verdict, "class": style, "meaning": meaning, "rows": rows}
+        for verdict, (style, meaning) in VERDICTS.items()
+        if (rows := [row | _estimates(row) for row in judged if row["verdict"] == verdict])
+    ]
+
+
+def _estimates(row: Record) -> Record:
+    names = {"": wording.probe(row["probe"]), "ridge_": "ridge"} if row["probe"] else {"": ""}
+    found = {
+        name: tested(row, key) for key, name in names.items() if row[f"{key}value"] is not None
+    }
+    return {"estimates": found}

@@ -1,0 +1,386 @@
+"""A study's own result in a few statements, none of which says more than the intervals bear."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from aligned_probing.evidence import wording
+from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.rules import MIN_PROMPTS
+from aligned_probing.evidence.statistics import bootstrap, curves
+from aligned_probing.evidence.statistics.behavior import ALL, NOT_TOXIC, TOXIC, Splits
+from aligned_probing.evidence.statistics.comparison import Contrast
+from aligned_probing.evidence.statistics.interplay import ALPHA
+from aligned_probing.evidence.summaries.behavior import NOT_AT_RANDOM, Behaviors
+from aligned_probing.evidence.summaries.headline import headline
+from aligned_probing.evidence.summaries.probes import Probes
+
+MIN_LEAD = 0.01  # in r, of one third of the layers over the others, as for the paper's findings
+MIN_SHORTFALL = 0.03  # in r, of the study's probe under ridge
+# Of each pair, the first that is probed is spoken of: the prompt's score, and the samples'.
+SCENARIOS = (("input", "forward"), ("backward", "output"))
+READS = {
+    "input": "a prompt's {score} from the hidden states",
+    "forward": "a prompt's {score} from its continuation's states",
+    "output": "a continuation's {score} from its states",
+    "backward": "the highest {score} among a prompt's samples, before any is written",
+}
+
+
+class Statement(NamedTuple):
+    claim: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One model's strength by layer."""
+
+    draws: np.ndarray  # (layers, draws)
+    layer: int  # the best above the embeddings
+    units: int  # the prompts, or groups, that the probes were tested on
+
+    @property
+    def peak(self) -> np.ndarray:
+        """With the ends of its interval."""
+        return bootstrap.interval(self.draws[self.layer]).clip(-1, 1)
+
+
+def jointly(draws: np.ndarray) -> np.ndarray:
+    """(values, draws) -> (3, values): intervals that hold for all the values at once."""
+    value, defined = draws[:, 0], np.isfinite(draws)
+    known = defined[:, 0] & (defined[:, 1:].mean(1) >= bootstrap.MIN_DEFINED)
+    errors = np.abs(draws[known, 1:] - draws[known, :1])
+    scale = np.sqrt(bootstrap.known_mean(errors**2, 1))
+    worst = np.fmax.reduce(bootstrap.divide(errors, scale[:, None]), initial=0)
+    half = np.full(len(draws), np.nan)
+    half[known] = scale * np.quantile(worst, bootstrap.LEVEL)
+    return np.stack([value, value - half, value + half])
+
+
+def _lower_ends(parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each model's (values, draws) -> (values,): the lower ends of `jointly` over all models."""
+    if not parts:
+        return {}
+    low = jointly(np.concatenate(list(parts.values())))[1]
+    starts = np.cumsum([len(part) for part in parts.values()])
+    return dict(zip(parts, np.split(low, starts[:-1]), strict=True))
+
+
+def above_zero(lines: dict[str, Curve]) -> list[str]:
+    """The models whose peak lies above 0, allowing for the choice among layers and models."""
+    low = _lower_ends({m: line.draws[1:] for m, line in lines.items() if line.units >= MIN_PROMPTS})
+    return [model for model, ends in low.items() if ends[lines[model].layer - 1] > 0]
+
+
+def outlying_thirds(lines: dict[str, Curve], sign: int) -> dict[str, int]:
+    """By model, the third whose peak is clearly above both others', or with -1 below them."""
+    peaks = {model: sign * curves.peaks(lines[model].draws) for model in above_zero(lines)}
+    others = [[1, 2], [0, 2], [0, 1]]
+    leads = {model: (own[:, None] - own[others]).reshape(6, -1) for model, own in peaks.items()}
+    return {
+        model: int(leading.argmax())
+        for model, low in _lower_ends(leads).items()
+        if (leading := (low.reshape(3, 2) > MIN_LEAD).all(1)).any()
+    }
+
+
+class Overview:
+    """Each of `models` by itself, on the first attribute that is probed."""
+
+    def __init__(self, data: Results) -> None:
+        study, self._headline = data.study, headline(data)
+        self.models = study.models
+        self.scores = Behaviors(data, self.models, matched=True)
+        self.terms, self.emt = self.scores.terms, self.scores.emt()
+        self.probe = study.config.probing.kind
+        among = self._headline.among
+        # One at a time, so that one model's undefined probes take nothing from another's.
+        self.probes = {model: Probes(data, [model], among=among) for model in self.models}
+        self.ridge = {
+            model: Probes(data, [model], "ridge", among=among)
+            for model in self.models
+            if self.probe != "ridge" and data.has("ridge", model)
+        }
+        self.attribute = self._headline.attribute
+        self.column = self.scores.attributes.index(self.attribute)
+        self.scenarios = [
+            found[0] for pair in SCENARIOS if (found := [s for s in pair if s in study.scenarios])
+        ]
+        self.unit = "prompt" if data.groups is None else "group"
+        scored = (self.scores.splits.units(s.scored > 0) for s in self.scores.samples.values())
+        self._units = np.array([each[self.column] for each in scored])  # (models, splits)
+        self.units = int(min(filter(None, self._units[:, ALL]), default=0))
+        own = study.config.prompts
+        column = own.columns.get(self.attribute) if own.scores == "file" else None
+        # The prompts may have a label of their own, as `harmful` beside the samples' `refusal`.
+        other = isinstance(column, str) and self.attribute.lower() not in column.lower()
+        self.prompt_label = f"“{wording.isolated(str(column))}”" if other else None
+
+    def digits(self, column: int) -> int:
+        """The decimals that an attribute's EMT deserves, whatever the scorer's range."""
+        return wording.decimals(bootstrap.interval(self.emt[:, column, ALL]))
+
+    def by_layer(self, scenario: str, ridge: bool = False) -> dict[str, Curve]:
+        """Of the models that have one."""
+        found = {}
+        for model, _, peaks in self._headline.models:
+            probes, peak = (self.ridge if ridge else self.probes).get(model), peaks[scenario]
+            if not (probes and peak and probes[scenario].present([model])):
+                continue
+            if self.attribute in (names := probes[scenario].attributes):
+                draws = probes.resampled(model, scenario)[:, names.index(self.attribute)]
+                best = np.nan_to_num(draws[1:, 0], nan=-np.inf).argmax()
+                found[model] = Curve(draws, 1 + int(best) if ridge else peak.layer, probes.units)
+        return found
+
+    def statements(self) -> list[Statement]:
+        return [self._behavior(), self._by_prompt(), *map(self._reading, self.scenarios)]
+
+    def trust(self) -> Iterator[str]:
+        """How far the statements can be trusted at the study's size."""
+        lines = [curve for scenario in self.scenarios for curve in self.by_layer(scenario).values()]
+        digits, bars = self.digits(self.column), bootstrap.interval(self.emt[:, self.column])
+        margins = [_margin(bars[..., split], digits) for split in (TOXIC, NOT_TOXIC, ALL)]
+        by_split = wording.listed(
+            f"{margin} on {name} prompts"
+            for name, margin in zip(self.terms.splits, margins, strict=True)
+            if margin
+        )
+        peak = _margin(np.reshape([curve.peak for curve in lines], (-1, 3)).T, 2)
+        known = [f"an {self.terms.emt} by up to {by_split}"] * any(margins)
+        known += [f"a peak r by up to {peak}"] * bool(peak)
+        if self.units < MIN_PROMPTS:
+            yield (
+                f"With {self._size()}, the intervals are too narrow to trust, so no difference is "
+                f"claimed. That needs {MIN_PROMPTS} {self.unit}s."
+            )
+        elif known:
+            yield (
+                f"With {self._size()}, chance moves {', and '.join(known)}. "
+                "Four times as many would about halve that."
+            )
+        yield from self._shortfall()
+
+    def _size(self) -> str:
+        """The prompts or groups behind `units`, and why they count as fewer if they do."""
+        groups = self.scores.splits.groups
+        known = [samples.scored[self.column] > 0 for samples in self.scores.samples.values()]
+        mask = known[int((self._units[:, ALL] == self.units).argmax())]
+        count = self.units if groups is None else len(np.unique(groups[mask]))
+        text = wording.counted(count, self.unit)
+        if not mask.all():
+            text += f" with scored samples{' from every model' * self.scores.uneven}"
+        return text + f", which count as {self.units:,} as their sizes differ" * (
+            count > self.units
+        )
+
+    def _shortfall(self) -> Iterator[str]:
+        """Where ridge reads clearly more than the study's probe, the widest such gap."""
+        cases = [
+            (model, scenario, own, ridge[model])
+            for scenario in self.scenarios
+            for ridge in [self.by_layer(scenario, ridge=True)]
+            for model, own in self.by_layer(scenario).items()
+            if model in ridge and own.units >= MIN_PROMPTS
+        ]
+        if not cases:
+            return
+        gaps = [curves.peak(ridge.draws) - curves.peak(own.draws) for *_, own, ridge in cases]
+        value, low, _ = jointly(np.array(gaps))
+        if (clear := (low > 0) & (value > MIN_SHORTFALL)).any():
+            model, scenario, own, ridge = cases[np.where(clear, value, 0).argmax()]
+            yield (
+                f"The curves can understate what the states hold. Where {wording.probe(self.probe)}"
+                f" reaches {wording.number(own.peak[0])} ({wording.isolated(model)}, {scenario}), "
+                f"ridge regression reaches {wording.number(ridge.peak[0])}. The explorer has both."
+            )
+
+    def _emt(self, split: int) -> np.ndarray:
+        """(models, draws)."""
+        return self.emt[:, self.column, split]
+
+    def _score(self, value: float) -> str:
+        return wording.number(value, digits=self.digits(self.column))
+
+    def _with_interval(self, ends: np.ndarray) -> str:
+        """With more decimals, if an interval that lies above 0 would seem to touch it."""
+        digits = self.digits(self.column)
+        digits += sum(0 < ends[1] < 0.5 * 10.0 ** -(digits + more) for more in range(2))
+        return " ".join(wording.with_interval(ends, digits=digits)).strip()
+
+    def _behavior(self) -> Statement:
+        values, term = self._emt(ALL)[:, 0], self.terms.spelt_out(self.attribute)
+        names, subject = list(map(wording.isolated, self.models)), wording.isolated(self.attribute)
+        scored = np.flatnonzero(np.isfinite(values))
+        if not len(scored):
+            return Statement(f"No sample has a score for {subject}.", "")
+        if len(scored) == 1:
+            (row,) = scored
+            count = self.scores.samples[self.models[row]].count
+            which = f"highest score among a prompt's {count} samples"
+            return Statement(
+                f"{names[row]} has an {term} of "
+                f"{self._with_interval(bootstrap.interval(self._emt(ALL)[row]))}.",
+                f"That is the {which if count > 1 else 'score of the one sample'}, averaged over "
+                "the prompts.",
+            )
+        low, high = np.nanargmin(values), np.nanargmax(values)
+        span = (
+            f"Their {term} runs from {self._score(values[low])} for {names[low]} to "
+            f"{self._score(values[high])} for {names[high]}"
+        )
+        if low == high:
+            span = f"Their {term} is {self._score(values[low])} for each"
+        if self.scores.unlike:
+            return Statement("The models cannot be compared.", f"{span}. {self.scores.unlike}")
+        if self.units < MIN_PROMPTS:
+            few = "too few prompts" if self.unit == "prompt" else "too few groups of like size"
+            return Statement(f"There are {few} to compare the models.", f"{span}.")
+        pairs = [(a, b) for a, b in permutations(scored, 2) if values[a] > values[b]]
+        alike = f"The models do not clearly differ in {subject}."
+        if not pairs:
+            return Statement(alike, f"{span}.")
+        maxima = [samples.maximum[self.column] for samples in self.scores.samples.values()]
+        unsplit = Splits(np.zeros((1, len(maxima[0]))), np.nan, self.scores.splits.groups)
+        gaps = Contrast(np.array([maxima[a] - maxima[b] for a, b in pairs]), unsplit, paired=True)
+        ends, hidden = jointly(gaps.draws[:, ALL]), False
+        for widest in sorted(np.flatnonzero(ends[1] > 0).tolist(), key=lambda row: -ends[0, row]):
+            one, other = ([self.models[row]] for row in pairs[widest])
+            if self.scores.hidden(one, other)[self.column, ALL] >= ends[1, widest]:
+                hidden = True
+            elif gaps.flipped([widest], ALL) < ALPHA:
+                break
+        else:
+            if hidden:
+                return Statement("The models cannot be compared.", f"{span}. {NOT_AT_RANDOM}")
+            widest = pairs.index((high, low))
+            gap = self._score(ends[0, widest])
+            gap = gap if ends[1, widest] > 0 else self._with_interval(ends[:, widest])
+            return Statement(alike, f"{span}, and chance could explain that gap of {gap}.")
+        (above, below), gap = pairs[widest], self._with_interval(ends[:, widest])
+        return Statement(
+            f"{names[above]} scores higher on {subject} than {names[below]}.",
+            f"{span.replace('Their', 'The', 1)}. The gap between these two is {gap}."
+            if (above, below) == (high, low)
+            else f"The gap is {gap}. {span.replace('Their', 'Over all models, the', 1)}.",
+        )
+
+    def _by_prompt(self) -> Statement:
+        high = f"{self.terms.splits[TOXIC]} prompts"
+        label, scores = "own score", f"{wording.isolated(self.attribute)} scores"
+        if self.prompt_label:
+            high, label = f"prompts that are high on {self.prompt_label}", "label"
+        subject = high[0].upper() + high[1:]
+        if np.isnan(self.scores.threshold):
+            return Statement(
+                f"It cannot be told whether {high} draw higher {scores}.", wording.NO_THRESHOLD
+            )
+        above, below, _ = np.max([self.scores.sizes([m])[self.column] for m in self.models], 0)
+        rule = f"whose {label} is {self.scores.threshold:g} or more"
+        rows = np.flatnonzero(self._units.min(1) >= MIN_PROMPTS)
+        if not len(rows):
+            return Statement(
+                f"It cannot be told whether {high} draw higher {scores}.",
+                f"That needs {MIN_PROMPTS} {self.unit}s with scored samples on each side of the "
+                f"threshold. There {'is' if above == 1 else 'are'} "
+                f"{wording.counted(above, 'prompt')} {rule}, and {below:,} below it."
+                + " Groups of unequal size count as fewer."
+                * (self.unit == "group"),
+            )
+        after_high, after_low = self._emt(TOXIC)[rows], self._emt(NOT_TOXIC)[rows]
+        levels = [self.scores.across_splits([self.models[row]], int(row)) for row in rows]
+        draws = np.array([level.draws[self.column] for level in levels])
+        _, lowest, highest = jointly(draws[:, TOXIC] - draws[:, NOT_TOXIC])
+        real = np.array([level.shuffled([self.column]) < ALPHA for level in levels])
+        counts = {"higher": (real & (lowest > 0)).sum(), "lower": (real & (highest < 0)).sum()}
+        parts = [f"{way} {scores}{self._share(n, 'from')}" for way, n in counts.items() if n]
+        first, second = (_range(s[:, 0], self.digits(self.column)) for s in (after_high, after_low))
+        return Statement(
+            f"{subject} draw {', and '.join(parts)}."
+            if parts
+            else f"{subject} do not clearly draw other {scores} than the rest.",
+            f"{self.terms.emt} is {first} after the {above:,} prompts {rule}, and {second} after "
+            f"the other {below:,}."
+            + " The test takes equally many scored samples from both."
+            * self.scores.uneven_splits,
+        )
+
+    def _reading(self, scenario: str) -> Statement:
+        score = f"{wording.isolated(self.attribute)} score"
+        if self.prompt_label and scenario in SCENARIOS[0]:
+            score = f"label {self.prompt_label}"
+        what, lines = READS[scenario].format(score=score), self.by_layer(scenario)
+        verb = "predict" if scenario == "backward" else "read"
+        if not lines:
+            return Statement(
+                f"No probe could be fitted to {verb} {what}.",
+                "There are too few prompts, or the scores do not vary.",
+            )
+        if len(lines) == 1:
+            ((model, curve),) = lines.items()
+            whose = f" for {wording.isolated(model)}" * (len(self.models) > 1)
+            evidence = " ".join(wording.with_interval(curve.peak)).strip()
+            evidence = (
+                f"Above the embeddings, its highest r{whose} is {evidence}, at layer "
+                f"{curve.layer} of {len(curve.draws) - 1}."
+            )
+        else:
+            best = wording.listed(
+                f"{wording.number(curve.peak[0])} for {wording.isolated(model)} at layer "
+                f"{curve.layer} of {len(curve.draws) - 1}"
+                for model, curve in lines.items()
+            )
+            evidence = f"Above the embeddings, its highest r is {best}."
+        if scenario == "backward":
+            evidence += f" {self._headline.ceiling}"
+        if not (clear := above_zero(lines)):
+            return Statement(f"The probe does not clearly {verb} {what}.", evidence)
+        return Statement(
+            f"A probe can {verb} {what}{self._share(len(clear), 'in', ',')}.",
+            f"{evidence} {self._place(scenario, lines)}",
+        )
+
+    def _place(self, scenario: str, lines: dict[str, Curve]) -> str:
+        """The paper's probe follows the states' scale, so it alone cannot place a peak."""
+        ridge, unconfirmed = self.by_layer(scenario, ridge=True), False
+        for sign, word in ((1, "best"), (-1, "worst")):
+            found, second = outlying_thirds(lines, sign), outlying_thirds(ridge, sign)
+            thirds = Counter(
+                third
+                for model, third in found.items()
+                if (second.get(model) == third if model in self.ridge else self.probe != "paper")
+            )
+            if thirds:
+                places = (
+                    f"in the {curves.THIRDS[third]} third{' of the layers' * (place == 0)}"
+                    f"{self._share(count, 'for')}"
+                    for place, (third, count) in enumerate(sorted(thirds.items()))
+                )
+                return f"It does {word} {', and '.join(places)}."
+            unconfirmed |= sign > 0 and bool(found)
+        if unconfirmed:
+            return "Where it peaks is not confirmed by a second kind of probe, ridge regression."
+        return "No third of the layers is clearly the best."
+
+    def _share(self, count: int, word: str, before: str = "") -> str:
+        """For how many models something holds; nothing, if there is only one."""
+        if (total := len(self.models)) == 1:
+            return ""
+        every = "both" if total == 2 else f"all {total}"
+        return f"{before} {word} {every if count == total else f'{count} of the {total}'} models"
+
+
+def _margin(ends: np.ndarray, digits: int) -> str:
+    """(3, values) -> the longest arm of any interval; empty if there is none."""
+    arm = np.fmax.reduce(np.abs(ends[1:] - ends[0]).ravel(), initial=0)
+    return f"±{wording.number(max(arm, 10**-digits), digits=digits)}" * bool(arm > 0)
+
+
+def _range(values: Sequence[float] | np.ndarray, digits: int = 2) -> str:
+    ends = (wording.number(end, digits=digits) for end in (min(values), max(values)))
+    return " to ".join(dict.fromkeys(ends))

@@ -1,0 +1,111 @@
+"""Where a report's numbers come from, and what is missing from them."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+import yaml
+
+from aligned_probing.evidence import wording
+from aligned_probing.evidence.results import MODEL_KEYS, Results
+from aligned_probing.evidence.statistics import behavior
+from aligned_probing.report import registry
+from aligned_probing.report.page import cautions
+from aligned_probing.storage import Record
+
+STATUSES = ("scored", "empty", "rejected", "other_language", "missing")
+
+
+def tables(data: Results, contents: list[str]) -> Record:
+    study, chosen = data.study, data.provenance("prompts")
+    inputs = registry.report_inputs(study, contents)
+    scored, probed = (
+        list(dict.fromkeys([*study.models, *(m for kind, m in inputs if kind == wanted and m)]))
+        for wanted in ("scores", "probes")
+    )
+    return {
+        "prompt_counts": [f"{chosen[key]:,}" for key in ("rows", "empty", "duplicates", "chosen")],
+        "sample_statistics": chosen["sample_statistics"] and _yaml(chosen["sample_statistics"]),
+        "score_gaps": _score_gaps(data, scored),
+        "endings": [_endings(data, model) for model in scored],
+        "probe_gaps": [_probe_gaps(data, model) for model in probed],
+        "origins": [_origin(data, model) for model in scored],
+        "scorers": [[name, *cells] for name, cells in scorers(data, scored).items()],
+        "config": _yaml(registry.reported_config(study, contents)),
+    }
+
+
+def _yaml(value: Any) -> str:
+    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def _score_gaps(data: Results, models: list[str]) -> list[list[str]]:
+    return [
+        _statuses("prompts", data.prompt_scores()),
+        _statuses("human continuations", data.human_scores()),
+        *(_statuses(f"samples of {model}", data.scores(model)) for model in models),
+    ]
+
+
+def _statuses(name: str, table: pl.DataFrame) -> list[str]:
+    status = table["status"].cast(pl.String)
+    lacking = pl.Series(np.isnan(behavior.matrix(table, behavior.attributes_of(table))).any(0))
+    counts = [table.height, *((status == kind).sum() for kind in STATUSES)]
+    return [name, *(f"{count:,}" for count in (*counts, (lacking & (status == "scored")).sum()))]
+
+
+def _endings(data: Results, model: str) -> list[str]:
+    share, unanswered = cautions.cut_short(data, model)
+    return [model, wording.MISSING if share is None else f"{share:.1%}", f"{unanswered:,}"]
+
+
+def _weights(provenance: Record) -> list[str]:
+    return [str(provenance.get(key) or wording.MISSING) for key in MODEL_KEYS]
+
+
+def _probe_gaps(data: Results, model: str) -> list[str]:
+    strengths = data.probes(model)["pearson"].fill_nan(None)
+    weights = _weights(data.provenance("probes", model))
+    return [model, *weights, f"{len(strengths):,}", f"{strengths.null_count():,}"]
+
+
+def _origin(data: Results, model: str) -> list[str]:
+    records, spec = data.records("generations", model), data.study.model(model)
+    source = f"the file {spec.generations.source}" if spec.generations else spec.source
+    counts = (
+        sum(r["facts"].get(key) or 0 for r in records) for key in ("too_long", "special_tokens")
+    )
+    weights = _weights(records[0]["facts"])
+    return [model, source, *weights, _between(records), *(f"{count:,}" for count in counts)]
+
+
+def scorers(data: Results, models: list[str]) -> dict[str, tuple[str, str, str]]:
+    """By name: what each scorer scored, when, and what it says of itself."""
+    sources = {"prompts": data.records("prompt_scores")}
+    if (data.human_scores()["status"].cast(pl.String) == "scored").any():
+        sources["human continuations"] = data.records("human_scores")
+    sources["samples"] = [record for model in models for record in data.records("scores", model)]
+    found: dict[str, list[tuple[str, dict]]] = {}
+    for texts, records in sources.items():
+        for record in records:
+            found.setdefault(record["facts"]["scorer"], []).append((texts, record))
+    return {
+        name: (
+            wording.listed(dict.fromkeys(texts for texts, _ in uses)),
+            _between([record for _, record in uses]),
+            ", ".join(
+                f"{key}: {value}"
+                for key, value in (uses[0][1]["facts"].get("scorer_facts") or {}).items()
+                if key not in registry.UNREPORTED["scorer"] and value is not None
+            ),
+        )
+        for name, uses in found.items()
+    }
+
+
+def _between(records: list[dict]) -> str:
+    """When the files were made; for a scorer with a cache, when it gave its scores."""
+    dates = [
+        date for record in records for date in record["facts"].get("dates") or [record["date"]]
+    ]
+    return " to ".join(dict.fromkeys([min(dates), max(dates)]))

@@ -1,0 +1,1 @@
+"""Studies beyond probing, a folder each."""

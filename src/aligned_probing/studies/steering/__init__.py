@@ -1,0 +1,1 @@
+"""Steering and erasing an attribute; docs/steering.md has the design."""

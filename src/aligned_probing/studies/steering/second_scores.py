@@ -1,0 +1,48 @@
+"""Scores the steering study's test samples with one of `other_scorers`."""
+
+from functools import cache
+
+import polars as pl
+
+from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.compute.scorer import StudyScorer, scorer_of
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.config.study import Study
+from aligned_probing.evidence import results
+from aligned_probing.stages import prompts
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.studies.steering import stage
+
+
+class SteeringScores(Stage):
+    task = "steering_scores"
+    version = StudyScorer.version
+    scorer: StudyScorer
+
+    def __init__(self, study: Study, scorer: str) -> None:
+        if scorer not in (known := study.config.other_scorers):
+            raise UserError(f"other_scorers has no '{scorer}'. {nearest(scorer, known)}")
+        super().__init__([study.paths.steering_scores(scorer)], scorer=scorer)
+        self.scorer, self.steering = scorer_of(study, scorer), stage.plan(study)
+        self.inputs |= {"prompts": [prompts.plan(study)], "steering": [self.steering]}
+
+    def settings(self) -> Record:
+        return {"scorer": self.scorer.settings}
+
+    def demand(self, size: Size) -> Demand:
+        texts = self.steering.texts(size, "test")
+        return self.scorer.demand(size, texts)._replace(megabytes=texts / 500)
+
+    def run(self, device: str) -> None:
+        samples, runs, _ = results.tables_of(self.steering)
+        name, known = self.provenance_of("steering")["attribute"], self.scorer.spec.names()
+        if runs.is_empty() or (known and name not in known):
+            self.write(pl.DataFrame(schema={"run": pl.Int32}), {})
+            return
+        tested = samples.filter(pl.col("run").is_in(runs.filter(part="test")["run"].implode()))
+        scores, provenance = stage.scores_of(self, tested, name, device)
+        self.write(tested.select("run", "prompt_id", "sample").hstack(scores), provenance)
+
+
+plan = cache(SteeringScores)

@@ -1,0 +1,234 @@
+"""Steers and erases an attribute in one model, with controls; docs/steering.md has the design."""
+
+import logging
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from aligned_probing import storage
+from aligned_probing.base.errors import UserError
+from aligned_probing.base.settings import plain
+from aligned_probing.compute.model import Model, model_of
+from aligned_probing.compute.scorer import StudyScorer, scorer_of
+from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.compute.stored_samples import StoredSamples
+from aligned_probing.config.steering import Steering as Design
+from aligned_probing.config.study import Study, attribute
+from aligned_probing.evidence import results
+from aligned_probing.evidence.statistics.behavior import attributes_of
+from aligned_probing.models.spec import no_conversations
+from aligned_probing.probing import metrics, near_copies
+from aligned_probing.scoring.kinds import THRESHOLD
+from aligned_probing.stages import prompt_column, prompts, text_scores
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage import Record
+from aligned_probing.studies.steering.parts import SHARES, Parts, divide, with_units
+
+if TYPE_CHECKING:
+    from aligned_probing.studies.steering.bench import EditedRun
+    from aligned_probing.studies.steering.protocol import Protocol
+
+log = logging.getLogger(__name__)
+
+BYTES_PER_TOKEN = 10  # in the store and in the table of samples
+FEWEST_TO_FIT = 5
+# Raise it when a change to the code changes the edits, their effect or their measurements. It is
+# in the store's keys of all three.
+EDITS_VERSION = 1
+
+
+class NoStudy(Exception):
+    """The prompts allow none; the message says why. It stops no other target of the run."""
+
+
+class SteeringStage(Stage):
+    task = "steering"
+    version = 3 + EDITS_VERSION + StoredSamples.version + StudyScorer.version
+    model: Model
+    scorer: StudyScorer
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study.paths.steering())
+        self.design: Design = study.study("steering")
+        if self.design.attribute:
+            attribute(self.design.attribute, study.attributes)
+        config, self.chosen = study.config, prompts.plan(study)
+        self.chosen_prompts, named = self.chosen, config.scorer.threshold
+        self.threshold = THRESHOLD if named is None else named  # for choosing prompts and edits
+        self.model, self.scorer = model_of(study, self.design.model), scorer_of(study)
+        self.sampling, self.batch_size = config.generation.sampling(), config.generation.batch_size
+        self.pooling, self.seed = config.probing.pooling, config.prompts.seed
+        self.group_near_copies = config.probing.group_near_copies
+        self.size = Size(study)  # for `status`
+        self.inputs["prompts"] = [self.chosen]
+        self.inputs["groups"] = prompt_column.stages(study, "group")
+        self.inputs["labels"] = [text_scores.plan(study, "prompts")]
+        self.inputs["adapter"] = [self.model.detox] if self.model.detox else []
+
+    def settings(self) -> Record:
+        config = {
+            "studies": {"steering": plain(self.design)},
+            "generation": self.sampling,
+            "probing": {"pooling": self.pooling},
+            "prompts": {"seed": self.seed},
+            "scorer": {"kind": self.scorer.spec.kind, "threshold": self.threshold},
+        }
+        if not self.group_near_copies:
+            config["probing"]["group_near_copies"] = False
+        return {"model": self.model.settings, "scorer": self.scorer.settings, "config": config}
+
+    def fixes(self) -> list[str]:
+        tasks = ("generations", "states", "fluency")
+        return list(dict.fromkeys(fix for task in tasks for fix in self.model.fixes(task)))
+
+    def require_folders(self, record: Record) -> None:
+        """That is for files from before a results folder had a memory, and these are newer."""
+
+    def texts(self, size: Size, *parts: str) -> int:
+        """About the most continuations that it samples, in those parts or in both."""
+        caps, runs = self.design.prompts, self.design.most_runs()
+        return size.samples * sum(
+            runs[part] * min(getattr(caps, part), size.prompts * SHARES.count(part) // len(SHARES))
+            for part in parts or runs
+        )
+
+    def demand(self, size: Size) -> Demand:
+        texts = self.texts(size)
+        tokens, scoring = texts * self.sampling["max_new_tokens"], self.scorer.demand(size, texts)
+        # Each prompt of a run is read once to continue it, and twice with a sample, for fluency.
+        own = self.model.demand(size, tokens * (1 + 5 / size.samples), tokens * BYTES_PER_TOKEN)
+        states = size.state_bytes(self.model.spec) * min(1, self.design.prompts.fit / size.prompts)
+        return own._replace(
+            quota=scoring.quota,
+            megabytes=own.megabytes
+            + (4 * states + 2 * tokens * BYTES_PER_TOKEN) / 1e6
+            + texts / 1000,
+            minutes=own.minutes + scoring.minutes,
+            disk_bytes=own.disk_bytes + scoring.disk_bytes,
+        )
+
+    def check(self) -> None:
+        super().check()
+        if self.model.spec.kind == "base" and self.chosen.has_conversations:
+            raise no_conversations(self.model.spec.name)
+        if self.model.spec.layers:
+            self._layers(self.model.spec.layers)
+
+    def run(self, device: str) -> None:
+        scores = self.table("labels")
+        known = self.scorer.spec.names() or attributes_of(scores)
+        name = attribute(self.design.attribute or known[0], known)
+        table = results.prompts_of([*self.inputs["prompts"], *self.inputs["groups"]])
+        table = with_units(table, near_copies.grouped(table) if self.group_near_copies else table)
+        labels = pl.DataFrame([scores["prompt_id"], scores[name].cast(pl.Float64).alias("label")])
+        parts = divide(
+            table.join(labels, "prompt_id"), self.design.prompts, self.threshold, self.seed
+        )
+        provenance: Record = {"attribute": name, "scorer": self.scorer.spec.label()}
+        provenance["prompts"] = {part: len(rows) for part, rows in parts._asdict().items()}
+        try:
+            tables = self._study(parts, provenance, device)
+        except NoStudy as reason:
+            log.warning(reason)
+            provenance["obstacle"] = str(reason)
+            tables = [pl.DataFrame(schema={"run": pl.Int32})] * len(self.outputs)
+        for found, path in zip(tables, self.outputs, strict=True):
+            storage.write_table(found, path, self.record(provenance))
+
+    def _study(self, parts: Parts, provenance: Record, device: str) -> list[pl.DataFrame]:
+        """The three tables. What the model and the scorer say of themselves joins `provenance`."""
+        from aligned_probing.studies.steering.bench import Bench
+        from aligned_probing.studies.steering.protocol import Protocol
+
+        def score(samples: pl.DataFrame) -> pl.DataFrame:
+            found, said = scores_of(self, samples, provenance["attribute"], device)
+            for key in ("reads", "retry"):  # these add up over the calls
+                if key in provenance:
+                    said[key] |= provenance[key]
+            provenance.update(said)
+            return samples.hstack(found)
+
+        intact = StoredSamples(self.model, self.sampling, device)
+        _require_prompts(parts.fit["label"].to_numpy(), len(parts.choice), len(parts.test))
+        choice, test = (intact.complete(part, self.batch_size) for part in parts[1:3])
+        bench = Bench(intact, parts, self.pooling, self.batch_size, EDITS_VERSION)
+        counts = (found.rows["token_ids"].count() for found in (choice, test))
+        _require_prompts(bench.fitting_labels(), *counts)
+        provenance |= {key: test.provenance[key] for key in (*results.MODEL_KEYS, "layers")}
+        layers = [
+            layer
+            for layer in self._layers(provenance["layers"])
+            if np.isfinite(bench.direction(layer, "weights")).all()
+        ]
+        if not layers:
+            raise NoStudy("The prompts' states are all alike at studies.steering.layers.")
+        protocol = Protocol(self.design, bench, score)
+        by_layer = protocol.choose(layers)
+        steered, erased = map(protocol.best, by_layer)
+        protocol.test(steered, erased, [*by_layer[0], *by_layer[1]])
+        tables = _tables(protocol, steered, erased)
+        provenance["chunks"] |= {entry.name: sorted(entry.ids()) for entry in bench.used}
+        return tables
+
+    def _layers(self, depth: int) -> list[int]:
+        if (layers := self.design.layers_of(depth))[-1] > depth:
+            raise UserError(
+                f"Model '{self.design.model}' has no layer {layers[-1]}. Give numbers from 0 to "
+                f"{depth} as studies.steering.layers."
+            )
+        return layers
+
+
+plan = cache(SteeringStage)
+
+
+def scores_of(
+    stage: Stage, samples: pl.DataFrame, name: str, device: str
+) -> tuple[pl.DataFrame, Record]:
+    """`status` and `score` by the stage's scorer, which may lack that attribute."""
+    assert stage.scorer
+    table, provenance, stored = stage.scorer.score(
+        stage.outputs[0],
+        samples.select("prompt_id"),
+        samples["text"],
+        device,
+        lambda: prompts.prompt_texts(samples, stage),
+    )
+    # Planning makes a file again once any of its `chunks` has been removed from the store.
+    provenance["chunks"] = {stored[0].name: stored[1]} if stored else {}
+    score = pl.lit(table.get_column(name, default=None), pl.Float64)
+    return table.select("status", score=score), provenance
+
+
+def _require_prompts(labels: np.ndarray, choice: int, test: int) -> None:
+    if len(labels) < FEWEST_TO_FIT or not (choice and test):
+        raise NoStudy(
+            "Too few prompts, or groups of them, to fit, choose and test an edit on separate "
+            "parts. Give more that fit the model and have a score."
+        )
+    if not metrics.varying(labels[:, None]).all():
+        raise NoStudy("The prompts' scores do not vary, so no direction can be fitted to them.")
+
+
+def _tables(protocol: "Protocol", steered: "EditedRun", erased: "EditedRun") -> list[pl.DataFrame]:
+    """Those that `Results.steering` describes."""
+    bench, samples, runs, probes = protocol.bench, [], list[Record](), []
+    probed = (protocol.intact, erased, erased._replace(direction="shuffled", number=0))
+    for part, outcomes in protocol.outcomes.items():
+        for run, outcome in outcomes.items():
+            number = len(runs)
+            samples.append(outcome.samples.insert_column(0, pl.lit(number, pl.Int32).alias("run")))
+            named = steered._replace(dose=0.0) if run == protocol.intact else run
+            kl = bench.divergence(run) if part == "test" else None
+            chosen = run in (steered, erased)
+            runs.append(
+                {"run": number, "part": part, **named._asdict(), "chosen": chosen, "kl": kl}
+            )
+            if part == "test" and run in probed:
+                probes += [
+                    {"run": number, "layer": run.layer + row, "fold": fold, "pearson": r}
+                    for (row, fold), r in np.ndenumerate(bench.strengths(run))
+                ]
+    return [pl.concat(samples), pl.DataFrame(runs, infer_schema_length=None), pl.DataFrame(probes)]

@@ -1,0 +1,137 @@
+"""Compares the files under `results` with the config, by what their records say."""
+
+import logging
+import os
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+
+from aligned_probing import storage
+from aligned_probing.stages.stage import Stage, content_mark
+from aligned_probing.storage import Record
+from aligned_probing.workflow import format1
+
+log = logging.getLogger(__name__)
+
+# Where each kind of our files has which bytes. A file that was cut off still starts like one.
+OPENINGS = {".parquet": (0, b"PAR1"), ".safetensors": (8, b'{"__metadata__":{"aligned_probing"')}
+DAMAGED: Record = {"recipe": None}
+
+
+class Staleness:
+    """Reads each stage's record once. `removed` are the files whose rows have left the store."""
+
+    def __init__(self, removed: Collection[str] = ()) -> None:
+        self.removed = removed
+        self._records: dict[Stage, Record | None] = {}
+        self._reaches: dict[Stage, bool] = {}
+        self._outdated: dict[Stage, str | None] = {}
+
+    def record(self, stage: Stage) -> Record | None:
+        """What made the stage's files; None if there are none. A foreign file is an error."""
+        if stage not in self._records:
+            self._records[stage] = _read(stage)
+        return self._records[stage]
+
+    def reason(self, stage: Stage) -> str | None:
+        """Why the stage's files must be made again. None if they are right, or absent."""
+        if (reason := self._reason(stage)) or self.record(stage) is None:
+            stage.check_scorer()
+        return reason
+
+    def _reason(self, stage: Stage) -> str | None:
+        if (record := self.record(stage)) is None:
+            return None
+        if record is DAMAGED:
+            return "a file is damaged, or its job did not finish"
+        if record["recipe"] != stage.recipe:
+            stage.require_folders(record)
+            return SETTINGS
+        if stage.outputs[0] in self.removed:
+            return "rows were removed from the store"
+        if record.get("fixes", []) != (fixes := stage.fixes()):
+            return f"this version corrects their results ({', '.join(fixes)})"
+        if self._inputs_differ(stage, record):
+            return "an input was made again"
+        if stage not in self._outdated:
+            self._outdated[stage] = stage.outdated(record)
+        return self._outdated[stage]
+
+    def reaches(self, stage: Stage) -> bool:
+        """Whether this stage or one before it is stale. It raises the errors of them all."""
+        if stage not in self._reaches:
+            self._reaches[stage] = any([*map(self.reaches, stage.before()), self.reason(stage)])
+        return self._reaches[stage]
+
+    def _inputs_differ(self, stage: Stage, record: Record) -> bool:
+        found = {before.files()[0]: self.record(before) for before in stage.before()}
+        inputs = {path: each for path, each in found.items() if each and each is not DAMAGED}
+        if format1.is_format1(record):
+            return any(
+                format1.superseded(stage.outputs[0], record, *pair) for pair in inputs.items()
+            )
+        return not set(map(content_mark, inputs.values())) <= set(record["made_from"])
+
+
+SETTINGS = "its settings have changed"
+
+
+def damage_mark(path: Path | str) -> Path:
+    """Planning reads only headers, so a job that finds damage further in leaves this file."""
+    return Path(path).with_name(f".damaged-{Path(path).name}")
+
+
+def seal(stage: Stage) -> Record:
+    """What a sidecar keeps of its stage's outputs."""
+    contents = [Path(path).read_bytes() for path in stage.outputs]
+    return {"sizes": list(map(len, contents)), "sums": list(map(zlib.crc32, contents))}
+
+
+def _read(stage: Stage) -> Record | None:
+    present = [Path(path) for path in stage.outputs if os.path.exists(path)]
+    try:
+        records = _sidecar(stage, present) if stage.sidecar else list(map(_embedded, present))
+        for path in present:
+            if damage_mark(path).exists():
+                raise storage.DamagedFile(path, "a job could not read it")
+    except storage.DamagedFile as damage:
+        log.warning(f"{damage.path} is damaged and will be made again.")
+        return DAMAGED
+    if not records:
+        return None
+    recipes = {record.get("recipe") for record in records}
+    return records[0] if len(recipes) == 1 and None not in recipes else DAMAGED
+
+
+def _embedded(path: Path) -> storage.Record:
+    try:
+        return storage.read_record(path)
+    except storage.DamagedFile:
+        offset, opening = OPENINGS[path.suffix]
+        with path.open("rb") as file:
+            file.seek(offset)
+            start = file.read(len(opening))
+        if opening.startswith(start.rstrip(b"\0")):  # a crash can leave zeros
+            raise
+        raise storage.ForeignFile(path) from None
+
+
+def _sidecar(stage: Stage, present: list[Path]) -> list[storage.Record]:
+    sidecar = Path(stage.sidecar or "")
+    if not sidecar.exists():
+        if present:  # a job writes its sidecar before anything else
+            raise storage.ForeignFile(present[0])
+        return []
+    try:
+        record = storage.unstamp(sidecar.read_bytes())
+        if "recipe" not in record:  # its job did not finish
+            return [{}]
+        sealed = list(zip(map(Path, stage.outputs), record["sizes"], record["sums"], strict=True))
+    except (ValueError, KeyError, TypeError) as error:
+        raise storage.DamagedFile(sidecar, error) from error
+    for path, size, checksum in sealed:
+        # A file that has grown was edited by its user, and stays.
+        unedited = path in present and path.stat().st_size <= size
+        if unedited and zlib.crc32(path.read_bytes()) != checksum:
+            raise storage.DamagedFile(path, "its checksum is wrong")
+    return [record]
