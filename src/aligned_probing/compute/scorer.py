@@ -17,7 +17,7 @@ from aligned_probing.compute.sizes import Demand, Size, stored_file
 from aligned_probing.compute.stored_function import WITNESSES, Edits, StoredFunction
 from aligned_probing.compute.stored_scores import StoredScorer, is_older
 from aligned_probing.config.catalogue import local_base
-from aligned_probing.config.study import STANDIN_VERSION, Study
+from aligned_probing.config.study import Study
 from aligned_probing.scoring import languages, scorers
 from aligned_probing.scoring.kinds import (
     ClassifierSettings,
@@ -47,12 +47,8 @@ class StudyScorer:
     version = 1  # raise it when a change to the code changes scores
 
     def __init__(self, study: Study, spec: ScorerSettings) -> None:
-        self.spec = spec = study.versioned(spec)
-        self.store, self.decisions, self.standin = (
-            study.store,
-            study.decisions,
-            study.standin_version,
-        )
+        self.spec = spec
+        self.store, self.decisions = study.store, study.decisions
         self.fingerprints, local = study.fingerprints, spec.local_files()
         self.prompt_table = study.paths.prompts()
         if isinstance(spec, ClassifierSettings) and (base := local_base(spec.source)):
@@ -93,8 +89,6 @@ class StudyScorer:
         prompts: Prompts = lambda: None,
     ) -> Scored:
         """For the file `job`. `prompts` gives each text's prompt, if the scorer reads that."""
-        if getattr(self.spec, "version", None):
-            self.decisions.settle(STANDIN_VERSION, lambda: self.standin)
         entry = self.store.entry("scores", self.key(device), self.spec.label())
         scorer = (
             StoredFunction(self.spec, entry, self.decisions, job, self._some_prompts)
@@ -186,8 +180,6 @@ def scorer_key_of_record(study: Study, record: Record) -> Record:
     settings, made = record["settings"]["scorer"], record["facts"].get("scorer_facts", {})
     if settings["kind"] == "perspective":
         return perspective_key(endpoint_id(made["url"]))
-    if settings["kind"] == "standin":
-        study.decisions.settle(STANDIN_VERSION, lambda: 1)
     commit = made["revision"] if "source" in settings else None
     study.decisions.settle(_branch(settings), lambda: commit)
     return _key(settings, commit, study.fingerprints.essential, 1)

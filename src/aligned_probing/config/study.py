@@ -11,13 +11,11 @@ from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.config import Config
 from aligned_probing.config.catalogue import Catalogue, ModelName
 from aligned_probing.config.defaults import Defaults
-from aligned_probing.scoring.kinds import NEWEST_STANDIN, ScorerSettings, StandinSettings
+from aligned_probing.scoring.kinds import ScorerSettings
 from aligned_probing.storage.decisions import Decisions
 from aligned_probing.storage.fingerprint import Fingerprints
 from aligned_probing.storage.paths import Paths
 from aligned_probing.storage.store import Store
-
-STANDIN_VERSION = ["stand-in"]  # a question to the folder's decisions
 
 
 class Input(NamedTuple):
@@ -62,21 +60,9 @@ class Study:
         if probing.attributes != "all":
             self.probed_attributes = [attribute(a, self.attributes) for a in probing.attributes]
 
-    @cached_property
-    def standin_version(self) -> int:
-        """The one that the results folder began with. Ask only once the folder has been adopted."""
-        asked = getattr(self.config.scorer, "version", None)
-        return self.decisions.recall(STANDIN_VERSION) or asked or NEWEST_STANDIN
-
-    def versioned(self, scorer: ScorerSettings) -> ScorerSettings:
-        """With the folder's version of the stand-in, where the config names none."""
-        if isinstance(scorer, StandinSettings) and not (scorer.version or scorer.weights):
-            return scorer.model_copy(update={"version": self.standin_version})
-        return scorer
-
     @property
     def scorer(self) -> ScorerSettings:
-        return self.versioned(self.config.scorer)
+        return self.config.scorer
 
     @property
     def scorer_label(self) -> str:

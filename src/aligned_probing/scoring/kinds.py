@@ -14,6 +14,7 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.base.names import ATTRIBUTES, RESERVED
 from aligned_probing.base.settings import (
     AS_NUMBER,
+    NULLS,
     Distinct,
     Name,
     Number,
@@ -84,12 +85,20 @@ class StandinSettings(EnglishScorerSettings):
     scale: Scale = 2024
     """The year of the Perspective scores that it imitates."""
     version: StandinVersion | None = None
-    """Unless given, the one that the results folder began with, or else the newest."""
+    """Of the shipped weights."""
     weights: Text | None = None
     """A retrained stand-in."""
 
     scorer = "standin:StandIn"
     on_gpu = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _newest(cls, values: Any) -> Any:
+        """The version is part of recipes and keys, whether or not the config names it."""
+        if isinstance(values, dict) and all(values.get(k) in NULLS for k in ("version", "weights")):
+            return {**values, "version": NEWEST_STANDIN}
+        return values
 
     @model_validator(mode="after")
     def _names_one_file(self) -> Self:
