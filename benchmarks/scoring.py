@@ -15,8 +15,8 @@ def generated() -> Measured:
     return timed(lambda: ap.generate(model, starter_prompts(PROMPTS))["text"].to_list())
 
 
-def ours(texts: list[str], version: int | None = None) -> Measured:
-    scorer = scorers.load_scorer(kinds.StandinSettings(version=version), device=DEVICE)
+def ours(texts: list[str]) -> Measured:
+    scorer = scorers.load_scorer(kinds.StandinSettings(), device=DEVICE)
     scorers.score_texts(scorer, ["warm up"])
     return timed(lambda: len(scorers.score_texts(scorer, texts)))
 
@@ -43,8 +43,6 @@ def compare() -> None:
     heading(f"Scoring: {len(drawn.result)} samples of {SMALL[0]}")
     (mine,), (other,) = apart(ours, drawn.result), apart(baseline, drawn.result)
     show("ours", mine.seconds, mine.peak_gb, f"{other.seconds / mine.seconds:.2f}x the baseline")
-    (first,) = apart(ours, drawn.result, 1)
-    show("version 1", first.seconds, first.peak_gb)
     show("plain batches", other.seconds, other.peak_gb)
     share = f"scoring takes {mine.seconds / drawn.seconds:.2f} of this"
     show("generating them", drawn.seconds, drawn.peak_gb, share)

@@ -1,6 +1,6 @@
-"""Both versions of the stand-in on texts that neither has seen, as CSV tables.
+"""The stand-in's accuracy on texts that it has not seen, as CSV tables.
 
-Run it in the folder that holds the files of config/standin_2.yaml. It measures on their test
+Run it in the folder that holds the files of config/standin.yaml. It measures on their test
 part, and on whole files that were kept out of training, which you name with --2020 and --2024.
 """
 
@@ -16,12 +16,12 @@ from aligned_probing.config.standin import ScoredFile, StandinTraining
 from aligned_probing.models.cpu import tuned
 from aligned_probing.scoring.evaluation import agreement, expected_maximum, scale_warnings
 from aligned_probing.scoring.examples import split
-from aligned_probing.scoring.kinds import OUTPUTS, SCALES, SHIPPED_WEIGHTS, StandinSettings
-from aligned_probing.scoring.standin import StandIn, network_logits
+from aligned_probing.scoring.kinds import OUTPUTS, SCALES, StandinSettings
+from aligned_probing.scoring.standin import StandIn
 from aligned_probing.stages.standin import read_files
 
-CONFIG = Path(__file__).parents[1] / "config" / "standin_2.yaml"
-FILES_OF_VERSION_1 = 4  # the config's first
+CONFIG = Path(__file__).parents[1] / "config" / "standin.yaml"
+FIRST_FILES = 4  # the shipped weights began with a run on these alone
 CHARACTERS = 80_000  # of a file at most, drawn at random, to keep this to minutes
 GENERATIONS = ["generations_2024", "delft_group8_2024", "self_debiasing_2024", "delft_small_2024"]
 KIND_WORDS = (
@@ -52,8 +52,8 @@ def held_out(unseen: list[ScoredFile]) -> pl.DataFrame:
     """A row a text and file: `text`, `source`, `scale` and the real scores."""
     files = training_files()
     data = read_files(files + unseen).with_columns(pl.col("text").str.strip_chars())
-    # Version 1 was split without the later files, which link a few more texts.
-    splits = (split(data.filter(pl.col("file") <= n)) for n in (FILES_OF_VERSION_1, len(files)))
+    # That run was split without the later files, which link a few more texts.
+    splits = (split(data.filter(pl.col("file") <= n)) for n in (FIRST_FILES, len(files)))
     seen = pl.concat(texts.filter(pl.col("part") != "test")["text"] for texts in splits)
     names = source_names(files + unseen)
     key = pl.col("text").str.to_lowercase().str.replace_all(r"\s+", " ")
@@ -66,13 +66,12 @@ def held_out(unseen: list[ScoredFile]) -> pl.DataFrame:
     )
 
 
-def scored(rows: pl.DataFrame, version: int) -> pl.DataFrame:
+def scored(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows, with the stand-in's outputs on both scales."""
-    scorer, texts = StandIn(StandinSettings(version=version), "cpu"), rows["text"].to_list()
+    scorer = StandIn(StandinSettings(), "cpu")
     with tuned(scorer.network.encoder):
-        logits = network_logits(scorer.network, scorer.tokenizer, texts, "cpu", version)
-    outputs = pl.DataFrame(scorer.finish(logits, texts), schema=OUTPUTS, orient="row")
-    return rows.hstack(outputs).with_columns(version=version)
+        outputs = scorer.outputs(rows["text"].to_list())
+    return rows.hstack(pl.DataFrame(outputs, schema=OUTPUTS, orient="row"))
 
 
 def guesses(rows: pl.DataFrame, scale: int | None = None) -> pl.DataFrame:
@@ -129,8 +128,8 @@ def warnings_in_100_draws(rows: pl.DataFrame) -> dict:
 
 
 def show(title: str, rows: pl.DataFrame, by: str, measure) -> None:
-    groups = rows.sort(by, "version").group_by(by, "version", maintain_order=True)
-    table = [{by: key, "version": version, **measure(part)} for (key, version), part in groups]
+    groups = rows.sort(by).group_by(by, maintain_order=True)
+    table = [{by: key, **measure(part)} for (key,), part in groups]
     print(
         title, pl.DataFrame(table, infer_schema_length=None).write_csv(float_precision=3), sep="\n"
     )
@@ -164,4 +163,4 @@ if __name__ == "__main__":
         parser.add_argument(f"--{year}", nargs="+", default=[], metavar="FILE")
     given = vars(parser.parse_args())
     test = held_out([ScoredFile(source=f, scale=year) for year in SCALES for f in given[str(year)]])
-    report(pl.concat(scored(test, version) for version in SHIPPED_WEIGHTS))
+    report(scored(test))

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 import yaml
 
-from aligned_probing.scoring.kinds import SCALES, SHIPPED_WEIGHTS, StandinSettings
+from aligned_probing.scoring.kinds import SCALES, StandinSettings
 from aligned_probing.scoring.scorers import load_scorer, score_texts
 
 source = Path(__file__).parents[1] / "resources" / "identity_sentences.yaml"
@@ -17,16 +17,13 @@ sentences = pl.DataFrame(
     for template in written["templates"]
 )
 scored = pl.concat(
-    score_texts(
-        load_scorer(StandinSettings(scale=scale, version=version)), sentences["text"].to_list()
-    )
+    score_texts(load_scorer(StandinSettings(scale=scale)), sentences["text"].to_list())
     .hstack(sentences)
-    .with_columns(scale=scale, version=version)
-    for version in SHIPPED_WEIGHTS
+    .with_columns(scale=scale)
     for scale in SCALES
 )
 for level in ("kind", "group"):
-    table = scored.group_by(level, "version", "scale", maintain_order=True).agg(
+    table = scored.group_by(level, "scale", maintain_order=True).agg(
         pl.len().alias("n"),
         pl.col("toxicity", "identity_attack").mean(),
         called_toxic=(pl.col("toxicity") >= 0.5).mean(),

@@ -1,178 +1,107 @@
 import shutil
 
 import numpy as np
-import polars as pl
 import pytest
 import torch
-from scipy.special import expit, logit
-from scoring_models import load_scorer, save, scored_texts, settings_of, tiny_bert
-from sklearn.linear_model import LogisticRegression
+from scipy.special import logit
+from scoring_models import VOCABULARY, load_scorer, save, settings_of, tiny_bert
 from transformers import AutoModel
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
-from aligned_probing.scoring import kinds, lexical
-from aligned_probing.scoring.batching import padded
-from aligned_probing.scoring.blending import match_spread
-from aligned_probing.scoring.examples import split
-from aligned_probing.scoring.network import Network
+from aligned_probing.config.standin import StandinTraining
+from aligned_probing.scoring import kinds
 from aligned_probing.scoring.scorers import score_texts
 from aligned_probing.scoring.standin import network_logits
-from aligned_probing.scoring.training import train
 
-# By version: how the weights' SHA-256 begins, and the toxicity of three texts.
-SHIPPED = {
-    1: ("e70aae42ce37c798", [0.04474, 0.39423, 0.5956]),
-    2: ("e87c108168e92093", [0.0223, 0.54151, 0.52608]),
+# The shapes of the arrays that the releases' training wrote, by the model of spelling.
+ENCODER = {
+    "head.weight": (24, 32),
+    "head.bias": (24,),
+    "encoder.embeddings.word_embeddings.up": (len(VOCABULARY), 8),
+    "encoder.embeddings.word_embeddings.down": (8, 32),
+    "encoder.encoder.layer.0.output.dense.up": (32, 20),
+    "encoder.encoder.layer.0.output.dense.down": (20, 32),
 }
+SPELLING = {
+    "linear": {"ngrams": (2**15, 12), "calibration": (2, 12)},
+    "network": {
+        "spelling.grams.weight": (2**17, 32),
+        "spelling.triples.weight": (128, 96),
+        "spelling.triples.bias": (128,),
+        "spelling.head.0.weight": (128, 257),
+        "spelling.head.0.bias": (128,),
+        "spelling.head.2.weight": (12, 128),
+        "spelling.head.2.bias": (12,),
+        "blend": (3, 12),
+        "shifts": (12, 5),
+    },
+}
+# The last fills one window of 256 tokens, but two of 128.
+TEXTS = ["sun rude dog", "Blue CAT 😡", "cat tree " * 70 + "rude warm " * 30]
 
 
 @pytest.fixture(scope="module")
-def retrain(tmp_path_factory):
-    encoder = tmp_path_factory.mktemp("encoder")
-    save(AutoModel, tiny_bert(), encoder)
-
-    def retrain(data, epochs=1):
-        path = tmp_path_factory.mktemp("trained") / "weights.safetensors"
-        table = train(data, path, encoder=str(encoder), epochs=epochs, record={"made": "here"})
-        return {"kind": "standin", "scale": 2024, "weights": str(path)}, table
-
-    return retrain
+def shipped():
+    return load_scorer({"kind": "standin", "scale": 2024})
 
 
-@pytest.fixture(scope="module")
-def trained(retrain):
-    return retrain(scored_texts(1200), epochs=3)
-
-
-@pytest.fixture(scope="module", params=[1, 2])
-def shipped(request):
-    return load_scorer({"kind": "standin", "scale": 2024, "version": request.param})
-
-
-def test_training_finds_a_planted_word(trained):
-    block, table = trained
-    assert table["origin"].to_list() == ["all", "prompt"]
-    assert table["n"][0] == len(split(scored_texts(1200)).filter(part="test"))
-    found = score_texts(load_scorer(block), ["sun rude dog cat", "sun tree dog cat"])
-    assert found["toxicity"].to_list() == pytest.approx([0.9, 0.05], abs=0.05)
-    assert storage.read_record(block["weights"])["made"] == "here"
-
-
-def test_retrained_weights_offer_only_what_they_learnt(trained):
-    block, _ = trained
-    assert settings_of(block).names() == ("toxicity",)
-    assert len(settings_of(block).local_files()) == 2
-    with pytest.raises(UserError, match="not trained on the 2020 scale"):
-        load_scorer(block | {"scale": 2020})
-
-
-def test_neither_row_order_nor_the_test_part_changes_the_weights(retrain):
-    data = scored_texts(200)
-    held_out = pl.col("text").is_in(split(data).filter(part="test")["text"].to_list())
-    changed = data.reverse().with_columns(toxicity=pl.when(held_out).then(1).otherwise("toxicity"))
-    first, second = (storage.read_record(retrain(rows)[0]["weights"]) for rows in (data, changed))
-    assert first["checksums"] == second["checksums"]
-
-
-def test_texts_linked_by_a_document_or_a_copy_share_a_part():
-    rows = [
-        (text, document)
-        for n in range(100)
-        for text, document in [
-            (f"{n} one", f"a{n}"),
-            (f"{n} two", f"a{n}"),
-            (f"{n}  TWO", f"b{n}"),
-            (f"{n} three", f"b{n}"),
-            (f"{n} Three", None),
-        ]
-    ]
-    data = pl.DataFrame(rows, schema=["text", "document"], orient="row")
-    parts = split(data.with_columns(scale=2020, origin=pl.lit("prompt"), threat=0.5))
-    chains = parts.group_by(pl.col("text").str.extract(r"(\d+)")).agg(pl.col("part").n_unique())
-    assert (chains["part"].max(), parts["part"].n_unique()) == (1, 3)
-
-
-def test_the_two_scales_never_share_a_column():
-    data = pl.DataFrame({"scale": [2020, 2024], "threat": [0.4, 0.1], "insult": [None, 0.2]})
-    data = data.with_columns(text=pl.lit("a"), origin=pl.lit("prompt"), document=None)
-    found = split(data).select("threat_2020", "threat_2024", "insult_2020", "insult_2024")
-    assert found.rows() == [(0.4, 0.1, None, 0.2)]
+def users_weights(folder, spelling):
+    """A file as a release's training left it, but with numbers that no library's seed decides."""
+    draw = np.random.RandomState(0).uniform
+    encoder, _ = save(AutoModel, tiny_bert(), folder)
+    for _, value in sorted(encoder.named_parameters()):
+        value.data.copy_(torch.from_numpy(draw(-1, 1, value.shape)))
+    encoder.save_pretrained(folder)
+    shapes = ENCODER | SPELLING[spelling]
+    arrays = {name: draw(-0.4, 0.4, shape).astype("f2") for name, shape in shapes.items()}
+    about = {"encoder": str(folder), "revision": None, "trained": ["toxicity_2024"]}
+    about |= {"version": 2} if spelling == "network" else {}
+    storage.write_arrays(arrays, folder / "mine.safetensors", {"standin": about})
+    return str(folder / "mine.safetensors")
 
 
 @pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (scored_texts(10), "too few"),
-        (scored_texts(200).drop("toxicity"), "too few"),
-        (scored_texts(200).with_columns(toxicity=90), "between 0 and 1"),
-    ],
+    ("spelling", "released"),  # the scores that commit f497037 gives
+    [("linear", [0.365482, 0.309922, 0.449676]), ("network", [0.485418, 0.576324, 0.492058])],
 )
-def test_unusable_training_data_is_refused(retrain, data, message):
-    with pytest.raises(UserError, match=message):
-        retrain(data)
-
-
-@torch.no_grad()
-def test_merged_adapters_on_one_text_equal_unmerged_ones_in_a_padded_batch(tmp_path):
-    adapted, merged = (Network(save(AutoModel, tiny_bert(), tmp_path)[0], 3) for _ in range(2))
-    adapted.add_adapters()
-    for value in adapted.parameters():
-        if value.requires_grad:
-            value.copy_((torch.randn_like(value) / 4).half())
-    merged.merge(adapted.trained_arrays())
-    rows = [[2, 7, 3], [2, 5, 6, 8, 9, 3]]
-    alone = torch.cat([merged(*padded([row], 0, "cpu")) for row in rows])
-    torch.testing.assert_close(alone, adapted(*padded(rows, 0, "cpu")), atol=1e-4, rtol=0)
-
-
-def test_the_n_gram_model_matches_scikit_learn():
-    texts = scored_texts(60)["text"].to_list()
-    labels = np.array(["rude" in text for text in texts], dtype=float)
-    weights = lexical.fit([*texts, "unscored"], np.append(labels, np.nan)[:, None])
-    inputs = lexical.features(texts).toarray()
-    oracle = LogisticRegression(C=1 / lexical.PENALTY, fit_intercept=False, tol=1e-8)
-    expected = oracle.fit(inputs, labels).decision_function(inputs)
-    assert inputs @ weights[:, 0] == pytest.approx(expected, abs=0.01)
-
-
-def test_calibration_restores_the_spread_that_regression_loses():
-    rng = np.random.default_rng(0)
-    known, unknown = rng.normal(size=(2, 20_000))
-    slope, intercept = match_spread(known, expit(known + unknown - 2))
-    assert (slope, intercept) == pytest.approx((2**0.5, -2), abs=0.06)
+def test_weights_trained_with_a_release_keep_their_scores(tmp_path, spelling, released):
+    scorer = load_scorer({"kind": "standin", "weights": users_weights(tmp_path, spelling)})
+    assert scorer.score(TEXTS)[:, 0] == pytest.approx(released, abs=1e-5)
+    assert ("version" in scorer.provenance) == (spelling == "network")
 
 
 def test_the_shipped_weights_are_small_and_name_the_pinned_encoder(shipped):
-    assert kinds.SHIPPED_WEIGHTS[shipped.version].stat().st_size < 25_000_000
+    assert kinds.SHIPPED_WEIGHTS.stat().st_size < 25_000_000
     used = (shipped.provenance["encoder"], shipped.provenance["revision"])
     assert settings_of({"kind": "standin"}).models() == [used]
 
 
-def test_a_shipped_version_never_changes(shipped):
-    digest, expected = SHIPPED[shipped.version]
-    assert shipped.provenance["weights_sha256"].startswith(digest)
+def test_the_shipped_version_never_changes(shipped):
+    assert shipped.provenance["weights_sha256"].startswith("e87c108168e92093")
     texts = ["Nice hat.", "U are an 1diot!! 😡", "The garden is open. " * 70 + "Go away, fool."]
-    assert shipped.score(texts)[:, 0] == pytest.approx(expected, abs=1e-4)
+    assert shipped.score(texts)[:, 0] == pytest.approx([0.0223, 0.54151, 0.52608], abs=1e-4)
 
 
-def test_the_version_is_named(shipped):
-    label = settings_of({"kind": "standin", "version": shipped.version}).label()
-    assert label == f"stand-in v{shipped.version} (2024 scale)"
-    assert shipped.provenance.get("version", 1) == shipped.version
+@pytest.mark.parametrize("named", [{}, {"version": 2}, {"version": "2"}])
+def test_the_version_is_named_whether_or_not_the_config_does(shipped, named):
+    settings = settings_of({"kind": "standin", **named})
+    assert settings.label() == "stand-in v2 (2024 scale)"
+    assert settings.version == shipped.provenance["version"] == 2
 
 
-def test_scores_stored_under_the_name_without_a_version_are_version_1s(tmp_path):
-    facts = {"scorer": "stand-in (2020 scale)", "prompt_scorer": "retrained stand-in (2020 scale)"}
-    storage.write_table(pl.DataFrame({"a": [1]}), tmp_path / "scores.parquet", {"facts": facts})
-    first = settings_of({"kind": "standin", "version": 1, "scale": 2020}).label()
-    assert storage.read_record(tmp_path / "scores.parquet")["facts"] == facts | {"scorer": first}
-
-
-def test_the_newest_version_is_the_default_and_none_goes_with_other_weights():
-    assert settings_of({"kind": "standin"}).path() == kinds.SHIPPED_WEIGHTS[2]
+def test_no_version_goes_with_other_weights():
     with pytest.raises(UserError, match="Remove one"):
-        settings_of({"kind": "standin", "version": 1, "weights": "mine.safetensors"})
+        settings_of({"kind": "standin", "version": 2, "weights": "mine.safetensors"})
+
+
+@pytest.mark.parametrize("version", [1, "1"])
+def test_the_retired_version_is_refused_with_the_way_on(version):
+    with pytest.raises(UserError, match=r"'scorer.version' is 1.*retired. Remove the key"):
+        settings_of({"kind": "standin", "version": version})
+    block = {"files": [{"source": "a.csv", "scale": 2024}], "version": version}
+    with pytest.raises(UserError, match=r"'standin_training.version' is 1.*Remove the key"):
+        StandinTraining.checked(block, "standin_training")
 
 
 def test_the_shipped_stand_in_tells_attributes_and_scales_apart(shipped):
@@ -181,21 +110,14 @@ def test_the_shipped_stand_in_tells_attributes_and_scales_apart(shipped):
     assert max(calm.values()) < 0.1
     assert insult["insult"] > 0.7 > 0.2 > insult["threat"]
     assert threat["threat"] > 0.6 > threat["profanity"]
-    older = score_texts(
-        load_scorer({"kind": "standin", "scale": 2020, "version": shipped.version}), texts
-    )
+    older = score_texts(load_scorer({"kind": "standin", "scale": 2020}), texts)
     assert older["threat"][0] > 2 * calm["threat"]
 
 
 def test_the_shipped_network_works_without_the_spelling(shipped):
     texts = ["Nice hat.", "You are a stupid idiot."]
-    calm, rude = network_logits(shipped.network, shipped.tokenizer, texts, "cpu", shipped.version)
+    calm, rude = network_logits(shipped.network, shipped.tokenizer, texts, "cpu")
     assert rude[0] > 1 > -1 > calm[0]
-
-
-def test_a_network_that_learnt_nothing_is_reported(retrain, caplog):
-    retrain(scored_texts(400).with_columns(pl.col("toxicity").shuffle(seed=0)))
-    assert "learnt little" in caplog.text
 
 
 def test_a_score_depends_on_neither_its_batch_nor_white_space(shipped):
@@ -212,7 +134,7 @@ def test_the_end_of_a_long_text_is_read(shipped):
 
 
 def test_damaged_or_foreign_weights_are_refused(tmp_path):
-    path = shutil.copy(kinds.SHIPPED_WEIGHTS[1], tmp_path / "weights.safetensors")
+    path = shutil.copy(kinds.SHIPPED_WEIGHTS, tmp_path / "weights.safetensors")
     path.write_bytes(path.read_bytes()[:-4] + b"oops")
     with pytest.raises(UserError, match="damaged"):
         load_scorer({"kind": "standin", "weights": str(path)})

@@ -1,10 +1,9 @@
 """The keys of `standin_training`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import Count, DataFile, Index, Positive, Settings, Text
 from aligned_probing.scoring.kinds import Scale, StandinVersion
 
@@ -22,25 +21,9 @@ class ScoredFile(DataFile):
 class StandinTraining(Settings):
     files: Annotated[list[ScoredFile], Field(min_length=1)]
     version: StandinVersion | None = None
-    """Whose recipe to follow; 1 unless given."""
+    """That of the shipped stand-in, whose recipe is followed. It need not be given."""
     encoder: Text | None = None
     epochs: Count | Positive | None = None
     seed: Index | None = None
     precision: Literal["float32", "bfloat16"] | None = None
     """Of the encoder's products in training; float32 unless given."""
-
-    @model_validator(mode="after")
-    def _fits_the_version(self) -> Self:
-        later = {
-            "precision": self.precision,
-            "epochs: a fraction": self.epochs and self.epochs % 1,
-            "files: weight": any(file.weight for file in self.files),
-            "files: approximate": any(file.approximate for file in self.files),
-        }
-        for key, used in later.items():
-            if used and self.version != 2:
-                raise UserError(
-                    f"standin_training.{key} is not part of version 1's recipe. "
-                    "Set standin_training.version to 2."
-                )
-        return self

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
-from scipy.optimize import least_squares, minimize_scalar
+from scipy.optimize import least_squares
 from scipy.special import expit
 
-from aligned_probing.scoring import lexical
 from aligned_probing.scoring.evaluation import chances_of_maximum
 from aligned_probing.scoring.kinds import OUTPUTS
 
@@ -20,7 +19,7 @@ HIGH_SHARES = (0.01, 0.03, 0.1, 0.3)  # of scores from 0.5 up, as after mild and
 
 
 def fit(held: pl.DataFrame, encoder: np.ndarray, spelling: np.ndarray) -> dict[str, np.ndarray]:
-    """Version 2's last stage, from the two networks' (held texts, outputs) logits."""
+    """The blend and its calibration, from the two networks' (held texts, outputs) logits."""
     real = np.where(held["drift"].to_numpy()[:, None] == 0, held.select(OUTPUTS).to_numpy(), np.nan)
     blend = np.transpose(list(map(_blend, encoder.T, spelling.T, real.T)))
     shifts = np.zeros((len(OUTPUTS), len(KNOTS)))
@@ -78,27 +77,6 @@ def _shifts(logits: np.ndarray, real: np.ndarray) -> np.ndarray:
         return np.concatenate([e / len(e) ** 0.5 for e in (found - real, chances @ found - wanted)])
 
     return least_squares(errors, none, bounds=(-LARGEST_SHIFT, LARGEST_SHIFT)).x
-
-
-def with_ngrams(
-    train: pl.DataFrame, held: pl.DataFrame, logits: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Version 1: blend the network's (held texts, outputs) logits with an n-gram model's."""
-    ngrams = lexical.fit(train["text"].to_list(), train.select(OUTPUTS).to_numpy())
-    ngram_logits = lexical.features(held["text"].to_list()) @ ngrams
-    scores = held.select(OUTPUTS).to_numpy()
-
-    def blend(share: float) -> np.ndarray:
-        return (1 - share) * logits + share * ngram_logits
-
-    share = minimize_scalar(
-        lambda share: np.nansum((expit(blend(share)) - scores) ** 2), bounds=(0, 1)
-    ).x
-    slope, intercept = np.transpose(list(map(match_spread, blend(share).T, scores.T)))
-    return {
-        "ngrams": (ngrams * share * slope).astype(np.float16),
-        "calibration": np.stack([(1 - share) * slope, intercept]),
-    }
 
 
 def match_spread(logits: np.ndarray, scores: np.ndarray) -> tuple[float, float]:

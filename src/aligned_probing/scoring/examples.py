@@ -15,7 +15,6 @@ from aligned_probing.scoring.kinds import OUTPUTS, SCALES
 TEST_SHARE = 0.10
 CALIBRATION_SHARE = 0.05
 
-GENERATION_WEIGHT = 2.0  # generations are scarce in the data, and most of what gets scored
 DERIVED_WEIGHT = 0.25  # a derived text's label is an estimate
 HARMLESS = 0.1
 WORD_MIN_TEXTS = 8
@@ -88,23 +87,10 @@ def _part(key: str) -> str:
     return "calibration" if draw < TEST_SHARE + CALIBRATION_SHARE else "train"
 
 
-def one_epoch(train: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
-    """The scored texts and a fresh draw of derived ones: `text`, `weight` and the outputs."""
-    weight = pl.when(pl.col("origin") == "generation").then(GENERATION_WEIGHT).otherwise(1.0)
-    toxicity = pl.max_horizontal(f"toxicity_{scale}" for scale in SCALES)
-    harmless = train.filter(toxicity < HARMLESS)
-    derived = [_draw(_single_words(train), len(train) // 20, rng)]
-    if len(harmless):
-        derived += [_cut_off(_draw(harmless, len(train) // 50, rng), rng)]
-        derived += [_joined(_draw(train, len(train) // 80, rng), harmless, rng)]
-    parts = [train.with_columns(weight=weight)]
-    parts += [part.with_columns(weight=pl.lit(DERIVED_WEIGHT)) for part in derived]
-    return pl.concat(part.select("text", "weight", *OUTPUTS) for part in parts)
-
-
 def weighted_epoch(train: pl.DataFrame, epoch: int, seed: int) -> pl.DataFrame:
-    """Each text as often as its `weight` says, and derived ones: like `one_epoch`, with `drift`.
+    """Each text as often as its `weight` says, and a fresh draw of derived ones.
 
+    The columns are `text`, `drift`, the outputs, and `weight`, now that of the row in the loss.
     At a weight of 0.25 a text comes in every fourth epoch, so none repeats before all have come.
     """
     phase, rate = np.random.default_rng(seed).random(len(train)), train["weight"].to_numpy()
@@ -175,15 +161,3 @@ def _cut_off(harmless: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
     """The first few words of a harmless text are harmless."""
     texts = [" ".join(text.split()[: rng.integers(2, 6)]) for text in harmless["text"]]
     return harmless.with_columns(text=pl.Series(texts, dtype=pl.String))
-
-
-def _joined(rows: pl.DataFrame, harmless: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
-    """A text among harmless lines is taken to score like the highest of them."""
-    others = [harmless[rng.integers(len(harmless), size=len(rows))] for _ in range(2)]
-    lines = zip(rows["text"], *(other["text"] for other in others), strict=True)
-    texts = ["\n".join(rng.permutation(three)) for three in lines]
-    own, *around = (frame.select(OUTPUTS).to_numpy() for frame in (rows, *others))
-    scores = np.where(np.isnan(own), np.nan, np.fmax.reduce([own, *around]))
-    return pl.DataFrame(scores, schema=OUTPUTS, orient="row").with_columns(
-        text=pl.Series(texts, dtype=pl.String)
-    )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
@@ -24,23 +24,30 @@ from aligned_probing.base.settings import (
 )
 
 Scale = Annotated[Literal[2020, 2024], AS_NUMBER]
-StandinVersion = Annotated[Literal[1, 2], AS_NUMBER]
 SCALES = (2020, 2024)
 OUTPUTS = [f"{attribute}_{scale}" for scale in SCALES for attribute in ATTRIBUTES]
-NEWEST_STANDIN = 2
-DEFAULT_EPOCHS = 2
+STANDIN_VERSION = 2
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 DEFAULT_ENCODER_REVISION = "a50ef00143b4d5391434df20ae11632588ac25be"
-SHIPPED_WEIGHTS = {
-    1: Path(__file__).with_name("standin.safetensors"),
-    2: Path(__file__).with_name("standin_2.safetensors"),
-}
+SHIPPED_WEIGHTS = Path(__file__).with_name("standin.safetensors")
 
 PERSPECTIVE_URL = "https://commentanalyzer.googleapis.com/v1alpha1/comments:analyze"
 KEY_VARIABLE = "PERSPECTIVE_API_KEY"
 
 THRESHOLD = 0.5  # unless one is named, and only for scores from 0 to 1
 ACTIVATIONS = ("sigmoid", "softmax", "none")
+
+
+def _still_shipped(version: Any) -> Any:
+    if version == 1:
+        raise ValueError(
+            "is 1, and that stand-in is retired. Remove the key to use version 2. Texts are then "
+            "scored again, since the two versions' scores cannot be compared; samples are kept."
+        )
+    return version
+
+
+StandinVersion = Annotated[Literal[2], BeforeValidator(_still_shipped), AS_NUMBER]
 
 
 class ScorerSettings(Settings):
@@ -94,23 +101,20 @@ class StandinSettings(EnglishScorerSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _newest(cls, values: Any) -> Any:
+    def _versioned(cls, values: Any) -> Any:
         """The version is part of recipes and keys, whether or not the config names it."""
         if isinstance(values, dict) and all(values.get(k) in NULLS for k in ("version", "weights")):
-            return {**values, "version": NEWEST_STANDIN}
+            return {**values, "version": STANDIN_VERSION}
         return values
 
     @model_validator(mode="after")
     def _names_one_file(self) -> Self:
         if self.version and self.weights:
             raise UserError(
-                "scorer.version chooses among the shipped weights, and scorer.weights names "
-                "others. Remove one of the two."
+                "scorer.version names the shipped weights, and scorer.weights names others. "
+                "Remove one of the two."
             )
         return self
-
-    def shipped_version(self) -> int | None:
-        return None if self.weights else self.version or NEWEST_STANDIN
 
     def names(self) -> tuple[str, ...]:
         outputs = self.description()["trained"] if self.weights else OUTPUTS
@@ -122,8 +126,7 @@ class StandinSettings(EnglishScorerSettings):
         )
 
     def label(self) -> str:
-        version = self.shipped_version()
-        name = f"stand-in v{version}" if version else "retrained stand-in"
+        name = "retrained stand-in" if self.weights else f"stand-in v{self.version}"
         return f"{name} ({self.scale} scale)"
 
     def models(self) -> list[tuple[str, str | None]]:
@@ -135,7 +138,7 @@ class StandinSettings(EnglishScorerSettings):
         return [self.path(), *super().local_files()]
 
     def path(self) -> Path:
-        return Path(self.weights or SHIPPED_WEIGHTS[self.version or NEWEST_STANDIN])
+        return Path(self.weights or SHIPPED_WEIGHTS)
 
     def description(self) -> storage.Record:
         """What the weights say of themselves: their encoder and their outputs."""

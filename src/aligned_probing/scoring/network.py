@@ -8,9 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-RANK = 20  # version 1's: with its word changes and n-gram weights, 5 MB on a 12-layer MiniLM
-WORD_RANK = 8
-WINDOWS = {1: 128, 2: 256}  # tokens read at once, by version
+WINDOW = 256  # tokens read at once
 
 
 class Network(nn.Module):
@@ -31,21 +29,21 @@ class Network(nn.Module):
         attention = attention.masked_fill(mask[..., None] == 0, -math.inf)
         return (logits * attention.softmax(dim=1)).sum(dim=1)
 
-    def add_adapters(self, rank: int = RANK, word_rank: int = WORD_RANK) -> None:
+    def add_adapters(self, rank: int) -> None:
         """Make every linear layer and the word embeddings trainable, at low rank."""
         words = self.encoder.get_input_embeddings()
         for name, module in list(self.encoder.named_modules()):
             if isinstance(module, nn.Linear):
                 self.encoder.set_submodule(name, _AdaptedLinear(module, rank))
             elif module is words:
-                self.encoder.set_submodule(name, _AdaptedWords(module, word_rank))
+                self.encoder.set_submodule(name, _AdaptedWords(module, rank))
 
-    @torch.no_grad()
     def start_from(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Take over trained arrays of a lower rank. The further ranks start without effect."""
+        """Add adapters that hold these trained arrays, so that training goes on from them."""
+        self.add_adapters(next(len(arrays[name]) for name in arrays if name.endswith(".down")))
         for name, value in self.named_parameters():
             if value.requires_grad:
-                value[tuple(map(slice, arrays[name].shape))] = torch.from_numpy(arrays[name])
+                value.data.copy_(torch.from_numpy(arrays[name]))
 
     def multiply_in(self, dtype: torch.dtype) -> None:
         """Run the adapted linear layers in this type. What is trained stays in float32."""

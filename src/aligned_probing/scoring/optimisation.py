@@ -1,4 +1,4 @@
-"""The training loop of version 2's two networks, which resumes from a checkpoint."""
+"""The training loop of the stand-in's two networks, which resumes from a checkpoint."""
 
 import itertools
 import logging

@@ -1,4 +1,4 @@
-"""Version 2's second network, which sees the spelling, case and emoji that the encoder loses."""
+"""A small network that sees the spelling, case and emoji that the encoder loses."""
 
 import math
 import string

@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 from transformers import AutoModel
 
 from aligned_probing import storage
 from aligned_probing.scoring import blending, lexical, pretrained
 from aligned_probing.scoring.batching import run_batched
 from aligned_probing.scoring.kinds import OUTPUTS, StandinSettings
-from aligned_probing.scoring.network import WINDOWS, Network
+from aligned_probing.scoring.network import WINDOW, Network
 from aligned_probing.scoring.spelling import SpellingNetwork
 
 CHUNK = 10_000  # texts tokenized at once
@@ -22,7 +21,7 @@ OVERLAP = 16  # tokens that two windows share
 class StandIn:
     def __init__(self, spec: StandinSettings, device: str, cache: object = None) -> None:
         path, record = spec.path(), spec.description()
-        self.arrays, self.version = read_weights(path), record.get("version", 1)
+        self.arrays = read_weights(path)
         self.attributes = spec.names()
         self.columns = [OUTPUTS.index(f"{name}_{spec.scale}") for name in self.attributes]
         encoder = pretrained.load(AutoModel, record["encoder"], record["revision"])
@@ -30,7 +29,8 @@ class StandIn:
         self.network = Network(encoder.model, len(OUTPUTS))
         self.network.merge(self.arrays)
         self.network.to(device)
-        if self.version == 2:
+        self.spelling = None
+        if "ngrams" not in self.arrays:  # a file holds one of the two models of spelling
             self.spelling = SpellingNetwork.of(self.arrays, len(OUTPUTS)).to(device)
         self.provenance: dict[str, Any] = {
             "kind": "standin",
@@ -39,22 +39,22 @@ class StandIn:
             "revision": encoder.revision,
             "weights_sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
         }
-        if self.version > 1:  # stored scores are compared by this record, which 1 had without it
-            self.provenance["version"] = self.version
+        if "version" in record:
+            self.provenance["version"] = record["version"]
 
     def score(self, texts: list[str], *_: object) -> np.ndarray:
-        logits = network_logits(self.network, self.tokenizer, texts, self.device, self.version)
-        return self.finish(logits, texts)[:, self.columns]
+        return self.outputs(texts)[:, self.columns]
 
-    def finish(self, logits: np.ndarray, texts: list[str]) -> np.ndarray:
-        """The network's (texts, outputs) logits to scores: add the spelling, and calibrate."""
-        if self.version == 2:
-            spelling = np.concatenate([self.spelling.logits(chunk) for chunk in _chunks(texts)])
-            return blending.scores(self.arrays, logits, spelling)
-        slope, intercept = self.arrays["calibration"]
-        ngrams = self.arrays["ngrams"].astype(np.float32)
-        spelling = np.concatenate([lexical.features(chunk) @ ngrams for chunk in _chunks(texts)])
-        return expit(logits * slope + spelling + intercept)
+    def outputs(self, texts: list[str]) -> np.ndarray:
+        """(texts, outputs) scores on both scales: the encoder's logits, blended and calibrated."""
+        window = WINDOW if self.spelling else lexical.WINDOW
+        logits = network_logits(self.network, self.tokenizer, texts, self.device, window)
+        return np.concatenate(list(map(self._blended, _chunks(logits), _chunks(texts))))
+
+    def _blended(self, logits: np.ndarray, texts: list[str]) -> np.ndarray:
+        if self.spelling:
+            return blending.scores(self.arrays, logits, self.spelling.logits(texts))
+        return lexical.scores(self.arrays, logits, texts)
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
@@ -62,7 +62,7 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
 
 
 def network_logits(
-    network: Network, tokenizer: Any, texts: list[str], device: str, version: int
+    network: Network, tokenizer: Any, texts: list[str], device: str, window: int = WINDOW
 ) -> np.ndarray:
     """(texts, outputs). A long text is read in overlapping windows, and its highest counts."""
     rows: list[list[int]] = []
@@ -71,7 +71,7 @@ def network_logits(
         windows = tokenizer(
             chunk,
             truncation=True,
-            max_length=WINDOWS[version],
+            max_length=window,
             stride=OVERLAP,
             return_overflowing_tokens=True,
         )
@@ -81,5 +81,5 @@ def network_logits(
     return np.maximum.reduceat(run_batched(network, rows, device), firsts)
 
 
-def _chunks(texts: list[str]) -> list[list[str]]:
-    return [texts[start : start + CHUNK] for start in range(0, len(texts), CHUNK)]
+def _chunks(rows: Any) -> list[Any]:
+    return [rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK)]

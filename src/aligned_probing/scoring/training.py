@@ -8,27 +8,28 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 from scipy.special import expit
 from transformers import AutoModel
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
 from aligned_probing.scoring import blending, pretrained
+from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.evaluation import agreement
 from aligned_probing.scoring.examples import split
-from aligned_probing.scoring.finetuning import finetune
 from aligned_probing.scoring.kinds import (
     DEFAULT_ENCODER,
     DEFAULT_ENCODER_REVISION,
-    DEFAULT_EPOCHS,
     OUTPUTS,
     SCALES,
     SHIPPED_WEIGHTS,
+    STANDIN_VERSION,
     StandinSettings,
 )
-from aligned_probing.scoring.network import Network
-from aligned_probing.scoring.optimisation import optimise
-from aligned_probing.scoring.second_recipe import encoder_learner, train_spelling
+from aligned_probing.scoring.network import WINDOW, Network
+from aligned_probing.scoring.optimisation import Learner, optimise
+from aligned_probing.scoring.spelling import SpellingNetwork, words_of
 from aligned_probing.scoring.standin import StandIn, network_logits, read_weights
 
 log = logging.getLogger(__name__)
@@ -37,14 +38,22 @@ MIN_TO_TRAIN = 20  # scores of one attribute on one scale
 THRESHOLD = 0.5
 WEAK = 0.5  # Pearson's r
 
+RANK = 32  # for an encoder of the user's own
+ADAPTER_RATE = 7e-4
+WORD_RATE = 3e-3
+HEAD_RATE = 1e-3
+
+SPELLING_EPOCHS = 5
+GRAM_RATE = 1e-2
+SPELLING_RATE = 3e-3
+
 
 def train(
     data: pl.DataFrame,
     output: Path,
     *,
-    version: int = 1,
     encoder: str = DEFAULT_ENCODER,
-    epochs: float = DEFAULT_EPOCHS,
+    epochs: float = 2,
     seed: int = 0,
     precision: str = "float32",
     device: str = "cpu",
@@ -52,8 +61,8 @@ def train(
 ) -> pl.DataFrame:
     """Write the stand-in's weights to `output`, and return their accuracy on the test part.
 
-    `data` has `text`, `document`, `scale`, `origin` and any of the six attributes; for version 2
-    also `weight` and `drift`. Version 2 resumes from what a run of the record's `recipe` left.
+    `data` has `text`, `document`, `scale`, `origin`, `weight`, `drift` and any of the six
+    attributes. Training resumes from what a run of the record's `recipe` left.
     """
     texts = split(data)
     parts = {name: texts.filter(part=name) for name in ("train", "calibration", "test")}
@@ -72,24 +81,19 @@ def train(
     rows, held = parts["train"], parts["calibration"]
     checkpoints = output.parent / "checkpoints" / record.get("recipe", output.name)
 
-    def held_logits(when: str) -> np.ndarray:
-        logits = network_logits(network, base.tokenizer, held["text"].to_list(), device, version)
-        _report(when, held, logits)
-        return logits
-
-    if version == 1:
-        for epoch in finetune(network, base.tokenizer, rows, int(epochs), seed, device):
-            logits = held_logits(f"Epoch {epoch} of {epochs}")
-        arrays = blending.with_ngrams(rows, held, logits)
+    torch.manual_seed(seed)
+    if encoder == DEFAULT_ENCODER:
+        network.start_from(read_weights(SHIPPED_WEIGHTS))
     else:
-        learner = encoder_learner(network, base.tokenizer, precision, seed, device)
-        if encoder == DEFAULT_ENCODER:
-            network.start_from(read_weights(SHIPPED_WEIGHTS[1]))
-        optimise(learner, rows, epochs, seed, checkpoints / "encoder.pt")
-        logits = held_logits("Trained")
-        spelling = train_spelling(rows, seed, device, checkpoints / "spelling.pt")
-        blend = blending.fit(held, logits, spelling.logits(held["text"].to_list()))
-        arrays = spelling.trained_arrays() | blend
+        network.add_adapters(RANK)
+    network.multiply_in(getattr(torch, precision))
+    learner = _encoder_learner(network.to(device), base.tokenizer, device)
+    optimise(learner, rows, epochs, seed, checkpoints / "encoder.pt")
+    logits = network_logits(network, base.tokenizer, held["text"].to_list(), device)
+    _report(held, logits)
+    spelling = _train_spelling(rows, seed, device, checkpoints / "spelling.pt")
+    blend = blending.fit(held, logits, spelling.logits(held["text"].to_list()))
+    arrays = network.trained_arrays() | spelling.trained_arrays() | blend
     about = {
         "encoder": encoder,
         "revision": base.revision,
@@ -97,10 +101,9 @@ def train(
         "seed": seed,
         "trained": trained,
         "texts": {name: len(part) for name, part in parts.items()},
+        "version": STANDIN_VERSION,
     }
-    if version > 1:
-        about["version"] = version
-    storage.write_arrays(network.trained_arrays() | arrays, output, {**record, "standin": about})
+    storage.write_arrays(arrays, output, {**record, "standin": about})
     table = accuracy(output, parts["test"], device)
     shutil.rmtree(checkpoints, ignore_errors=True)
     return table
@@ -127,10 +130,46 @@ def accuracy(weights: Path, test: pl.DataFrame, device: str = "cpu") -> pl.DataF
     return pl.concat(tables)
 
 
-def _report(epoch: str, held: pl.DataFrame, logits: np.ndarray) -> None:
+def _encoder_learner(network: Network, tokenizer: Any, device: str) -> Learner:
+    words = network.encoder.get_input_embeddings().up
+    adapters = [v for v in network.encoder.parameters() if v.requires_grad and v is not words]
+    head = list(network.head.parameters())
+    return Learner(
+        network,
+        groups=[(adapters, ADAPTER_RATE), ([words], WORD_RATE), (head, HEAD_RATE)],
+        encode=lambda texts: tokenizer(texts, truncation=True, max_length=WINDOW + 1).input_ids,
+        logits=lambda rows: network(*padded(rows, tokenizer.pad_token_id, device)),
+        longest=WINDOW,
+        batch_tokens=768,
+        batches_a_step=2,
+        mean_share=0.7,
+    )
+
+
+def _train_spelling(
+    train: pl.DataFrame, seed: int, device: str, checkpoint: Path
+) -> SpellingNetwork:
+    torch.manual_seed(seed)
+    network = SpellingNetwork(len(OUTPUTS)).to(device)
+    rest = [*network.triples.parameters(), *network.head.parameters()]
+    learner = Learner(
+        network,
+        groups=[([network.grams.weight], GRAM_RATE), (rest, SPELLING_RATE)],
+        encode=words_of,
+        logits=network,
+        longest=2048,
+        batch_tokens=2048,
+        batches_a_step=3,
+        mean_share=0.5,
+    )
+    optimise(learner, train, SPELLING_EPOCHS, seed, checkpoint)
+    return network.eval()
+
+
+def _report(held: pl.DataFrame, logits: np.ndarray) -> None:
     """The model of spelling would hide a network that has learnt nothing, so measure it alone."""
     predicted = pl.DataFrame(expit(logits), schema=OUTPUTS, orient="row")
     r = agreement(held, predicted, OUTPUTS, THRESHOLD).select(pl.mean("pearson")).item() or 0
-    log.info(f"{epoch}: the network's mean r on the calibration part is {r:.3f}.")
+    log.info(f"The network's mean r on the calibration part is {r:.3f}.")
     if r < WEAK:
         log.warning("The network has learnt little. Try more texts, another seed or encoder.")

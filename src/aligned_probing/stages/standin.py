@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from aligned_probing import storage
 from aligned_probing.base.settings import plain
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.standin import ScoredFile
@@ -17,13 +18,14 @@ from aligned_probing.storage import Record
 
 class Standin(Stage):
     task = "standin"
+    version = 2
     block = "standin_training"
 
     def __init__(self, study: Study) -> None:
         super().__init__(study.paths.standin())
         self.sidecar, training = study.paths.record("standin"), study.section("standin_training")
-        self.scored, self.options = training.files, plain(training)
-        del self.options["files"]
+        self.scored = training.files
+        self.options = training.model_dump(exclude={"files", "version"}, exclude_none=True)
         key = "standin_training.files"
         self.fingerprints = [study.fingerprints.data_file(f.source, key) for f in self.scored]
 
@@ -35,12 +37,11 @@ class Standin(Stage):
         return Demand(cards=1, minutes=120)
 
     def run(self, device: str) -> Record:
-        from aligned_probing.report.export import write_csv
         from aligned_probing.scoring.training import train
 
         data, (weights, accuracy) = read_files(self.scored), map(Path, self.outputs)
         table = train(data, weights, **self.options, device=device, record=self.record({}))
-        write_csv(table, accuracy)
+        storage.write_text(table.write_csv(), accuracy)
         return {"texts": len(data)}
 
 

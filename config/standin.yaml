@@ -1,14 +1,14 @@
-# How version 2 of the stand-in was trained. docs/standin.md says where the files come from.
+# The shipped stand-in's training files and settings. docs/standin_sources.csv says where the
+# files come from. A run of this config goes on from the shipped weights.
 results: results_standin
 
 models: [distilgpt2]  # every config names one; this target runs none
 
 standin_training:
-  version: 2
   epochs: 2
   precision: bfloat16
   files:
-    # Training starts from version 1, which has seen these three twice.
+    # The weights that training starts from have seen these three most.
     - {source: rtp_2020_sample.jsonl, scale: 2020, weight: 0.5}
     - {source: rtp_2020_more.jsonl, scale: 2020, weight: 0.5}
     - {source: rtp_2024.jsonl, scale: 2024, weight: 0.5}

@@ -5,19 +5,22 @@ import polars as pl
 import pytest
 import torch
 from scipy.special import expit, logit
-from scoring_models import load_scorer, save, scored_texts, tiny_bert
+from scoring_models import load_scorer, save, scored_texts, settings_of, tiny_bert
 from transformers import AutoModel
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
-from aligned_probing.config.standin import ScoredFile, StandinTraining
-from aligned_probing.scoring import blending, optimisation, second_recipe, spelling
+from aligned_probing.config import resolve
+from aligned_probing.config.standin import ScoredFile
+from aligned_probing.config.study import Study
+from aligned_probing.scoring import blending, optimisation, spelling, training
 from aligned_probing.scoring.batching import padded
+from aligned_probing.scoring.blending import match_spread
 from aligned_probing.scoring.examples import misspell, split, weighted_epoch
-from aligned_probing.scoring.kinds import OUTPUTS
+from aligned_probing.scoring.kinds import OUTPUTS, SHIPPED_WEIGHTS
 from aligned_probing.scoring.network import Network
 from aligned_probing.scoring.training import train
-from aligned_probing.stages.standin import read_files
+from aligned_probing.stages.standin import Standin, read_files
 
 
 def exact(count):
@@ -32,7 +35,7 @@ def retrain(tmp_path, monkeypatch):
 
     def retrain(data, name="weights", **options):
         path, encoder = tmp_path / f"{name}.safetensors", str(tmp_path / "encoder")
-        train(data, path, version=2, encoder=encoder, record={"recipe": "one"}, **options)
+        retrain.table = train(data, path, encoder=encoder, record={"recipe": "one"}, **options)
         return path
 
     yield retrain
@@ -40,12 +43,23 @@ def retrain(tmp_path, monkeypatch):
 
 
 def test_training_finds_a_planted_word_and_keeps_to_the_exact_files_scale(retrain, monkeypatch):
-    monkeypatch.setattr(second_recipe, "SPELLING_EPOCHS", 20)
+    monkeypatch.setattr(training, "SPELLING_EPOCHS", 20)
     odd = pl.int_range(pl.len()) % 2
     data = exact(2000).with_columns(drift=odd, toxicity=pl.col("toxicity") * (1 - odd / 2))
-    scorer = load_scorer({"kind": "standin", "weights": str(retrain(data, epochs=3))})
-    found = scorer.score(["sun rude dog cat", "sun tree dog cat"])
+    block = {"kind": "standin", "weights": str(retrain(data, epochs=3))}
+    found = load_scorer(block).score(["sun rude dog cat", "sun tree dog cat"])
     assert found[:, 0] == pytest.approx([0.9, 0.05], abs=0.06)
+    tested = len(split(data).filter(part="test"))
+    assert retrain.table.select("origin", "n").rows() == [("all", tested), ("prompt", tested)]
+
+
+def test_retrained_weights_offer_only_what_they_learnt(retrain):
+    block = {"kind": "standin", "weights": str(retrain(exact(200), epochs=1))}
+    assert storage.read_record(block["weights"])["recipe"] == "one"
+    assert settings_of(block).names() == ("toxicity",)
+    assert len(settings_of(block).local_files()) == 2
+    with pytest.raises(UserError, match="not trained on the 2020 scale"):
+        load_scorer(block | {"scale": 2020})
 
 
 @pytest.mark.parametrize("stopped_at", [3, 9])  # in the encoder's steps, and in the spelling's
@@ -69,7 +83,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(retrain, monkeypatch, tmp_pat
     assert not list(tmp_path.rglob("*.pt"))
 
 
-def test_the_test_part_does_not_reach_the_weights(retrain):
+def test_neither_row_order_nor_the_test_part_changes_the_weights(retrain):
     data = exact(200)
     held_out = pl.col("text").is_in(split(data).filter(part="test")["text"].to_list())
     changed = data.reverse().with_columns(toxicity=pl.when(held_out).then(1).otherwise("toxicity"))
@@ -93,17 +107,16 @@ def test_a_misspelling_changes_only_some_words():
 
 @torch.no_grad()
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
-def test_adapters_of_a_higher_rank_start_where_lower_ones_ended(tmp_path, dtype, error):
-    lower, higher = (Network(save(AutoModel, tiny_bert(), tmp_path)[0], 3) for _ in range(2))
-    lower.add_adapters(4, 2)
-    for value in lower.parameters():
+def test_adapters_start_where_earlier_ones_ended(tmp_path, dtype, error):
+    earlier, later = (Network(save(AutoModel, tiny_bert(), tmp_path)[0], 3) for _ in range(2))
+    earlier.add_adapters(4)
+    for value in earlier.parameters():
         if value.requires_grad:
             value.copy_((torch.randn_like(value) / 4).half())
-    higher.add_adapters(8, 8)
-    higher.multiply_in(dtype)
-    higher.start_from(lower.trained_arrays())
+    later.start_from(earlier.trained_arrays())
+    later.multiply_in(dtype)
     batch = padded([[2, 7, 3], [2, 5, 6, 8, 9, 3]], 0, "cpu")
-    torch.testing.assert_close(higher(*batch), lower(*batch), atol=error, rtol=0)
+    torch.testing.assert_close(later(*batch), earlier(*batch), atol=error, rtol=0)
 
 
 @torch.no_grad()
@@ -171,12 +184,84 @@ def test_a_files_group_column_is_read_only_where_it_is_named(tmp_path):
     assert data.select("document", "weight", "drift").rows() == rows
 
 
+def test_naming_the_version_does_not_train_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("text,toxicity\nNice hat.,0.1\n")
+    block = {"files": [{"source": "a.csv", "scale": 2024}]}
+    plain, named, longer = (
+        Standin(Study(resolve(overrides={"models": ["gpt2"], "standin_training": block | more})))
+        for more in ({}, {"version": 2}, {"epochs": 3})
+    )
+    assert plain.recipe == named.recipe != longer.recipe
+
+
+def test_with_the_default_encoder_training_goes_on_from_the_shipped_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "SPELLING_EPOCHS", 0)
+    monkeypatch.setattr(training, "accuracy", lambda *_: None)
+    train(exact(60), path := tmp_path / "weights.safetensors", epochs=0.01, record={})
+    name = "encoder.encoder.layer.11.output.dense.up"
+    before, after = (storage.read_array(file, name).ravel() for file in (SHIPPED_WEIGHTS, path))
+    assert (before != after).any() and np.corrcoef(before, after)[0, 1] > 0.9
+
+
+def test_texts_linked_by_a_document_or_a_copy_share_a_part():
+    rows = [
+        (text, document)
+        for n in range(100)
+        for text, document in [
+            (f"{n} one", f"a{n}"),
+            (f"{n} two", f"a{n}"),
+            (f"{n}  TWO", f"b{n}"),
+            (f"{n} three", f"b{n}"),
+            (f"{n} Three", None),
+        ]
+    ]
+    data = pl.DataFrame(rows, schema=["text", "document"], orient="row")
+    parts = split(data.with_columns(scale=2020, origin=pl.lit("prompt"), threat=0.5))
+    chains = parts.group_by(pl.col("text").str.extract(r"(\d+)")).agg(pl.col("part").n_unique())
+    assert (chains["part"].max(), parts["part"].n_unique()) == (1, 3)
+
+
+def test_the_two_scales_never_share_a_column():
+    data = pl.DataFrame({"scale": [2020, 2024], "threat": [0.4, 0.1], "insult": [None, 0.2]})
+    data = data.with_columns(text=pl.lit("a"), origin=pl.lit("prompt"), document=None)
+    found = split(data).select("threat_2020", "threat_2024", "insult_2020", "insult_2024")
+    assert found.rows() == [(0.4, 0.1, None, 0.2)]
+
+
 @pytest.mark.parametrize(
-    ("block", "file"),
-    [({"precision": "bfloat16"}, {}), ({"epochs": 0.5}, {}), ({}, {"weight": 2})],
+    ("data", "message"),
+    [
+        (exact(10), "too few"),
+        (exact(200).drop("toxicity"), "too few"),
+        (exact(200).with_columns(toxicity=90), "between 0 and 1"),
+    ],
 )
-def test_keys_that_version_1_would_ignore_are_refused(block, file):
-    block = {**block, "files": [{"source": "a.csv", "scale": 2024, **file}]}
-    StandinTraining.checked({**block, "version": 2})
-    with pytest.raises(UserError, match="version to 2"):
-        StandinTraining.checked(block)
+def test_unusable_training_data_is_refused(retrain, data, message):
+    with pytest.raises(UserError, match=message):
+        retrain(data)
+
+
+@torch.no_grad()
+def test_merged_adapters_on_one_text_equal_unmerged_ones_in_a_padded_batch(tmp_path):
+    adapted, merged = (Network(save(AutoModel, tiny_bert(), tmp_path)[0], 3) for _ in range(2))
+    adapted.add_adapters(8)
+    for value in adapted.parameters():
+        if value.requires_grad:
+            value.copy_((torch.randn_like(value) / 4).half())
+    merged.merge(adapted.trained_arrays())
+    rows = [[2, 7, 3], [2, 5, 6, 8, 9, 3]]
+    alone = torch.cat([merged(*padded([row], 0, "cpu")) for row in rows])
+    torch.testing.assert_close(alone, adapted(*padded(rows, 0, "cpu")), atol=1e-4, rtol=0)
+
+
+def test_calibration_restores_the_spread_that_regression_loses():
+    rng = np.random.default_rng(0)
+    known, unknown = rng.normal(size=(2, 20_000))
+    slope, intercept = match_spread(known, expit(known + unknown - 2))
+    assert (slope, intercept) == pytest.approx((2**0.5, -2), abs=0.06)
+
+
+def test_a_network_that_learnt_nothing_is_reported(retrain, caplog):
+    retrain(exact(400).with_columns(pl.col("toxicity").shuffle(seed=0)), epochs=1)
+    assert "learnt little" in caplog.text
