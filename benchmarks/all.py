@@ -19,17 +19,14 @@ if __name__ == "__main__":
         import scaling
         import scoring
         import store
-        import through_snakemake
 
-        per_prompt = [
-            generation.compare(source, generation.PROMPTS, 8) for source in generation.SMALL
-        ]
+        for source in generation.SMALL:
+            generation.compare(source, generation.PROMPTS, 8)
         # As a script, or each engine's process would import this file, and torch's OpenMP with it.
         subprocess.run([sys.executable, Path(__file__).with_name("peers.py")], check=True)
         edits.speed()
-        baseline = probes.compare(probes.SMALL)
+        probes.compare(probes.SMALL)
         ridge.compare_all()
         scoring.compare()
-        through_snakemake.compare(per_prompt[0], baseline)
         scaling.compare()
         store.compare()

@@ -133,8 +133,7 @@ def baseline(source: str, count: int) -> Measured:
     return timed(work)
 
 
-def compare(source: str, count: int, baseline_count: int, run: Callable = apart) -> float:
-    """Print the comparison, and return the baseline's seconds a prompt."""
+def compare(source: str, count: int, baseline_count: int, run: Callable = apart) -> None:
     heading(f"Generation with states: {source}, {count} prompts x 25 samples x 20 tokens")
     ((mine, flop, rates),) = run(ours, source, count)
     (other,) = run(baseline, source, baseline_count)
@@ -144,7 +143,6 @@ def compare(source: str, count: int, baseline_count: int, run: Callable = apart)
     for kernel, rate in rates.items():
         note = f"at {rate / 1e9:.0f} GFLOP/s; ours takes {mine.seconds * rate / flop:.2f}x"
         show(f"floor, {kernel}", flop / rate, note=note)
-    return scaled / count
 
 
 if __name__ == "__main__":

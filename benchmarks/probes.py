@@ -83,8 +83,7 @@ def plain_loop(size: Size, probes: int) -> Measured:
     return timed(lambda: [one(epochs=20) for _ in range(probes)])
 
 
-def compare(size: Size) -> float:
-    """Print the comparison, and return the baseline's seconds."""
+def compare(size: Size) -> None:
     count = size.layers * ATTRIBUTES * FOLDS * SEEDS
     heading(f"Probes: {size}, {count:,} probes")
     (mine,) = apart(ours, size)
@@ -94,7 +93,6 @@ def compare(size: Size) -> float:
     show("ours", mine.seconds, mine.peak_gb, f"{scaled / mine.seconds:.0f}x the baseline")
     note = f"scaled from {each} probes in each of {copies} processes"
     show("plain loop", scaled, sum(loop.peak_gb for loop in loops), note)
-    return scaled
 
 
 if __name__ == "__main__":
