@@ -1,6 +1,7 @@
-"""The display, fed by real log files and a clock that the test turns."""
+"""The display, fed by real files of events and a clock that the test turns."""
 
 import io
+import json
 import logging
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import pytest
 from rich.console import Console
 
 from aligned_probing.base import job_log, progress
+from aligned_probing.base.errors import UserError
 from aligned_probing.cli.terminal.display import Display
 from aligned_probing.cli.terminal.forecast import forecast
 from aligned_probing.cli.terminal.jobs import Job, State
 
+OURS = logging.getLogger("aligned_probing.stages")
 HOSTILE = "[bold]x[/red] :smile: \x1b]0;title\x07 \x9b2J \u202e"
 SPELLED = r"[bold]x[/red] :smile: \x1b]0;title\x07 \x9b2J \u202e"
 
@@ -27,12 +30,12 @@ class Run:
 
     def start(self, number):
         self.display.queued(number)
-        Path(f"{number}.log").write_text("")
-        self.log(number, f"{job_log.STARTED}node at {self.time}.")
+        Path(f"{number}.events").write_text("")
+        self.tell(number, "start")
 
-    def log(self, number, message):
-        with open(f"{number}.log", "a") as file:
-            file.write(f"2026-01-02 03:04:05,678 {message}\n")
+    def tell(self, number, *event):
+        with open(f"{number}.events", "a") as file:
+            print(json.dumps([self.time, *event]), file=file)
         self.display.tick()
 
     def end(self):
@@ -43,14 +46,19 @@ class Run:
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv(job_log.WATCHED, raising=False)
+    monkeypatch.setattr(logging, "raiseExceptions", True)  # a job changes these for its process
+    yield
+    logging.captureWarnings(False)
+    logging.getLogger("aligned_probing").setLevel(logging.NOTSET)
 
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_a_users_text_stays_text(terminal):
     run = Run([HOSTILE], terminal)
     run.start(0)
-    for kind in ("", job_log.WARNING, job_log.ERROR):
-        run.log(0, f"{kind}Said {HOSTILE}.")
+    for kind in ("note", "warning", "error"):
+        run.tell(0, kind, f"Said {HOSTILE}.")
     run.display.failed(0)
     run.display.tick()
     output = run.end()
@@ -61,18 +69,46 @@ def test_a_users_text_stays_text(terminal):
 def test_each_warning_comes_once_and_a_librarys_never():
     run = Run(["a", "b"])
     for number in range(2):
-        run.start(number)
-        run.log(number, "Warning: Mind the gap.")
-        run.log(number, "[library hub] Warning: Log in.")
+        run.display.queued(number)
+        with job_log.reporting("job", Path(f"{number}.log")):
+            OURS.warning("Mind the gap.")
+            logging.getLogger("hub").warning("Log in.")
         run.display.finished(number)
     output = run.end()
     assert output.count("Mind") == 1 and "Warning: Mind the gap. (a and b)" in output
     assert "Log in" not in output and "Finished 2 jobs" in output
+    assert "[library hub] Log in." in Path("0.log").read_text()
 
 
-def test_a_queued_job_is_not_given_an_earlier_runs_log():
-    stamp = "2025-01-02 03:04:05,678"
-    Path("0.log").write_text(f"{stamp} Started on a.\n{stamp} Warning: Old.\n{stamp} Error: Old.\n")
+def test_a_message_is_never_taken_for_progress_or_an_error():
+    job, lookalikes = Job("states", {}, "0.log"), ["1 of 2 hats, about 0:00:05 left", "Error: No."]
+    with job_log.reporting("job", Path("0.log")):
+        progress.Progress(4, "prompts", interval=0).advance(3)
+        for message in lookalikes:
+            OURS.info(message)
+    assert [event.text for event in job.follow(0)] == lookalikes
+    assert (job.loop.text, job.error) == ("3 of 4 prompts", None)
+    assert " 3 of 4 prompts, about 0:00:" in Path("0.log").read_text()
+
+
+def test_an_event_waits_for_its_end_and_a_broken_one_is_passed_over():
+    job, file = Job("states", {}, "0.log"), Path("0.events")
+    file.write_text(first := '[0, "start"]\n[1, "note", "Cu[2, "note", "Lost."]\n[3, "note", "Wh')
+    assert job.follow(0) == []
+    file.write_text(first + 'ole."]\n')
+    assert (job.follow(0), job.follow(0)) == ([("note", "Whole.", 0)], [])
+
+
+def test_a_job_that_never_began_is_not_given_an_earlier_attempts_cause():
+    with pytest.raises(SystemExit), job_log.reporting("job", Path("0.log")):
+        raise UserError("Old.")
+    assert job_log.why_failed("0.log") == "Error: Old. (log: 0.log)"
+    Path("0.log").unlink()  # as Snakemake does before it starts a job
+    assert job_log.NO_MESSAGE in job_log.why_failed("0.log")
+
+
+def test_a_queued_job_is_not_given_an_earlier_runs_events():
+    Path("0.events").write_text('[1, "start"]\n[2, "warning", "Old."]\n[3, "error", "Old."]\n')
     run = Run(["a"])
     run.display.queued(0)
     run.time = 100
@@ -86,7 +122,7 @@ def test_a_queued_job_is_not_given_an_earlier_runs_log():
 def test_a_job_that_succeeds_on_its_second_try_has_not_failed():
     run = Run(["a"])
     run.start(0)
-    run.log(0, "Error: The disk is full. (log: 0.log)")
+    run.tell(0, "error", "The disk is full.")
     run.display.failed(0)
     run.time = 1
     run.start(0)
@@ -101,8 +137,7 @@ def test_a_job_of_three_days_keeps_a_file_short_and_says_what_is_left():
     run.start(0)
     for minute in range(1, 4320, 5):
         run.time = 60 * minute
-        left = progress.clock(60 * (4320 - minute))
-        run.log(0, f"{minute:,} of 4,320 prompts, about {left} left")
+        run.tell(0, "progress", f"{minute:,} of 4,320 prompts", 60 * (4320 - minute))
     lines = run.end().splitlines()
     assert 20 < len(lines) < 50
     assert lines[0].startswith("[0:01:00] Sampling: a, 1 of 4,320 prompts, about 72 h left")
@@ -149,5 +184,5 @@ def test_only_the_outer_of_two_loops_reports(caplog):
             progress.Progress(9, "tokens", interval=0).advance()
             outer.advance()
         progress.Progress(3, "layers", interval=0).advance()
-    counts = [progress.reported(message).amount for message in caplog.messages]
+    counts = [record.event.text for record in caplog.records]
     assert counts == ["1 of 2 texts", "1 of 3 layers"]

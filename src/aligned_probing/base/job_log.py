@@ -1,23 +1,22 @@
-"""A job's log: how it is written, how it is read back, and the line that says why a job failed."""
+"""What a job tells: a log for people, events for the display, and one line on why it failed."""
 
 import errno
+import json
 import logging
 import os
 import re
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from aligned_probing.base.errors import UserError
 
-# Set while the terminal's display reads the logs. Jobs then print nothing themselves.
+# Set while the terminal's display follows the jobs. Jobs then print nothing themselves.
 WATCHED = "ALIGNED_PROBING_WATCHED"
-# It may begin within a line, which a progress bar or a scorer has left open.
-LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3} (.*)")
-LIBRARY = "[library "
-STARTED, WARNING, ERROR = "Started on ", "Warning: ", "Error: "
+WARNING, ERROR = "Warning: ", "Error: "
 NO_MESSAGE = (
     "The job ended without a message: it was killed, or ran out of memory, time or disk space."
 )
@@ -25,12 +24,29 @@ NO_MESSAGE = (
 CONTROL = re.compile(r"\r\n|[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+class Event(NamedTuple):
+    """Any message of ours is a note or a warning, unless it has `extra={"event": ...}`."""
+
+    kind: Literal["start", "progress", "note", "warning", "error"]
+    text: str = ""  # for progress, as "120 of 300 prompts"
+    seconds_left: int = 0
+
+
+class _Events(logging.Formatter):
+    """A line of JSON for each. Its time tells two attempts of a job apart."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        warns = record.levelno == logging.WARNING
+        usual = Event("warning" if warns else "note", printable(record.getMessage()))
+        return json.dumps([record.created, *getattr(record, "event", usual)])
+
+
 class _Lines(logging.Formatter):
     """One line for each of our messages, whatever text it quotes."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         if record.name.partition(".")[0] != "aligned_probing":
-            record.message = f"{LIBRARY}{record.name}] {record.message}"
+            record.message = f"[library {record.name}] {record.message}"
         else:
             kind = WARNING if record.levelno == logging.WARNING else ""
             record.message = kind + printable(record.message)
@@ -68,35 +84,42 @@ def reporting(label: str, path: Path) -> Iterator[None]:
         watched = WATCHED in os.environ
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"")
-            file = logging.FileHandler(path, "a", encoding="utf-8", errors="backslashreplace")
-            file.setFormatter(_Lines("%(asctime)s %(message)s"))
-            stack.enter_context(_handled(everything, file))
-            ours.info(f"{STARTED}{socket.gethostname()}.")
+            stack.enter_context(_written(everything, path, _Lines("%(asctime)s %(message)s")))
+            stack.enter_context(_written(ours, events_path(path), _Events()))
+            ours.info(f"Started on {socket.gethostname()}.", extra={"event": Event("start")})
             with _printing_to(path) if watched else _handled(ours, terminal):
                 yield
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:  # a panic in polars is no Exception, nor a scorer's exit()
             everything.exception("Traceback:")
-            ours.error(line := f"{ERROR}{_one_line(error)} (log: {path})")
-            if not watched or why_failed(path) != printable(line):
+            cause = printable(_one_line(error))
+            line = f"{ERROR}{cause} (log: {path})"
+            ours.error(line, extra={"event": Event("error", cause)})
+            if not watched or why_failed(path) != line:
                 print(printable(f"[{label}] {line}"), file=sys.stderr)
             sys.exit(1)
 
 
-def messages(log: str) -> list[str]:
-    """Our own, from some whole lines of a log."""
-    return [line for line in LINE.findall(log) if not line.startswith(LIBRARY)]
+def events_path(log: Path | str) -> Path:
+    """A file serves also where the job runs on another machine than the display."""
+    return Path(str(log).removesuffix(".log") + ".events")
+
+
+def read_events(lines: bytes) -> Iterator[Event]:
+    for line in lines.splitlines():
+        with suppress(ValueError):  # a full disk or a kill has cut it off
+            yield Event(*json.loads(line)[1:])
 
 
 def why_failed(path: Path | str) -> str:
-    """A failed job's line, from its log: a cluster job has no terminal of its own."""
+    """A failed job's line: a cluster job has no terminal of its own."""
+    causes = [NO_MESSAGE]
     with suppress(OSError):
-        said = messages(Path(path).read_text("utf-8", errors="replace"))
-        if lines := [line for line in said if line.startswith(ERROR)]:
-            return lines[-1]
-    return f"{ERROR}{NO_MESSAGE} (log: {path})"
+        # Snakemake removes the log before a job, so events without one are an earlier attempt's.
+        events = read_events(events_path(path).read_bytes()) if os.path.exists(path) else ()
+        causes += [event.text for event in events if event.kind == "error"]
+    return f"{ERROR}{causes[-1]} (log: {path})"
 
 
 def for_the_user(error: BaseException) -> str | None:
@@ -112,6 +135,15 @@ def for_the_user(error: BaseException) -> str | None:
             "a folder that you may write to."
         )
     return None
+
+
+def _written(
+    logger: logging.Logger, path: Path, formatter: logging.Formatter
+) -> AbstractContextManager[None]:
+    path.write_bytes(b"")
+    file = logging.FileHandler(path, "a", encoding="utf-8", errors="backslashreplace")
+    file.setFormatter(formatter)
+    return _handled(logger, file)
 
 
 @contextmanager

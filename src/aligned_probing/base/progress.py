@@ -1,18 +1,16 @@
-"""Progress as plain lines, which read well in a terminal shared by many jobs and in a log."""
+"""Progress: a plain line for a log or a shared terminal, and an event for the display."""
 
 import logging
 import os
-import re
 import time
 import weakref
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-from aligned_probing.base.job_log import WATCHED
+from aligned_probing.base.job_log import WATCHED, Event
 
 log = logging.getLogger(__name__)
 
-LINE = re.compile(r"([\d,]+ of [\d,]+ .+), about (\d+):(\d\d):(\d\d) left")
 SOONEST = 2.0  # seconds between two lines, while a display reads them
 
 
@@ -41,21 +39,10 @@ class Progress:
             interval = min(interval, max(SOONEST, spent / 20))
         if not self.silent and now - self.reported >= interval and 0 < self.done < self.total:
             self.reported = now
-            left = clock(spent * (self.total / self.done - 1))
-            log.info(f"{self.done:,} of {self.total:,} {self.unit}, about {left} left")
-
-
-class Reported(NamedTuple):
-    amount: str  # as "120 of 300 prompts"
-    seconds_left: int
-
-
-def reported(message: str) -> Reported | None:
-    """What a line of `Progress` says; None for any other message."""
-    if not (found := LINE.fullmatch(message)):
-        return None
-    hours, minutes, seconds = map(int, found.groups()[1:])
-    return Reported(found[1], 3600 * hours + 60 * minutes + seconds)
+            amount = f"{self.done:,} of {self.total:,} {self.unit}"
+            left = round(spent * (self.total / self.done - 1))
+            event = Event("progress", amount, left)
+            log.info(f"{amount}, about {clock(left)} left", extra={"event": event})
 
 
 def clock(seconds: float) -> str:

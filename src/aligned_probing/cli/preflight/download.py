@@ -1,13 +1,12 @@
 """Fills the hub cache, after which a study needs no network."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.cli.preflight import hub
+from aligned_probing.cli.preflight.diagnosis import Diagnosis
 from aligned_probing.cli.preflight.inventory import Inventory, Repository
 from aligned_probing.config import Config
 from aligned_probing.config.study import Study
@@ -19,20 +18,11 @@ log = logging.getLogger(__name__)
 
 def download(config: Config) -> None:
     """Fetch all that `everything` needs. One refusal does not hold up the others."""
-    inventory = Inventory(Study(config))
-    problems: dict[str, None] = {}
-
-    @contextmanager
-    def noting() -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            problems[str(error)] = None
-
-    hub.look_through(inventory, _fetch, noting)
+    inventory, diagnosis = Inventory(Study(config)), Diagnosis()
+    hub.look_through(inventory, _fetch, diagnosis.noting)
     if inventory.uses_hub_prompts:
         log.info(f"The prompts are at {hub_prompts()}")
-    if problems:
+    if problems := dict.fromkeys(diagnosis.unknown + diagnosis.problems):
         *others, last = problems
         for problem in others:
             log.warning(problem)

@@ -74,10 +74,8 @@ def fetch(source: Repository, file: str) -> Path:
         return Path(hub.hf_hub_download(source.name, file, revision=source.revision))
 
 
-def cached(source: Repository, file: str, repo_type: str | None = None) -> Path | None:
-    path = hub.try_to_load_from_cache(
-        source.name, file, revision=source.revision, repo_type=repo_type
-    )
+def cached(source: Repository, file: str) -> Path | None:
+    path = hub.try_to_load_from_cache(source.name, file, revision=source.revision)
     return Path(path) if isinstance(path, str) else None
 
 

@@ -17,7 +17,7 @@ from aligned_probing.cli.terminal.views import text
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
 
-TICK = 1.0  # seconds between two looks at the logs
+TICK = 1.0  # seconds between two looks at the events
 QUIETEST = 60.0  # seconds without a line, off a terminal; it grows to a fifth of the time run
 LONG_RUN = 600.0  # seconds, after which a warning off a terminal no longer waits for the end
 LIVE_WARNINGS = 3
@@ -38,7 +38,7 @@ class Display:
         self._lock, self._over = threading.RLock(), threading.Event()
 
     def watch(self) -> None:
-        """Follow the logs in the background, until `end`."""
+        """Follow the jobs in the background, until `end`."""
 
         def ticking() -> None:
             while not self._over.wait(TICK):
@@ -81,7 +81,7 @@ class Display:
                 return
             job = self._close(number, State.FAILED)
             job.error = job.error or " ".join((scheduler_says or job_log.NO_MESSAGE).split())
-            job.forget_log()
+            job.forget_events()
             if not self.console.is_interactive and not self.interrupted:
                 self._status(f"{views.title(job)} failed; see {job.log}")
 
@@ -164,9 +164,9 @@ class Display:
         return job
 
     def _follow(self, job: Job) -> None:
-        for message in job.follow(self.now()):
-            if message.startswith(job_log.WARNING):
-                self.warn(message.removeprefix(job_log.WARNING), job.model)
+        for kind, message, _ in job.follow(self.now()):
+            if kind == "warning":
+                self.warn(message, job.model)
             else:
                 self.say(f"{job.model}: {message}" if job.model else message, "dim")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aligned_probing.cli.terminal.jobs import Job, State
+from aligned_probing.evidence.wording import counted
 
 OVERHEAD = 0.05  # of any job, in the unit of `Job.size`
 
@@ -16,7 +17,7 @@ class Forecast(NamedTuple):
     def __str__(self) -> str:
         if not self.seconds:
             return ""
-        more = f", plus {self.untimed:,} job{'s' * (self.untimed > 1)} not yet timed"
+        more = f", plus {counted(self.untimed, 'job')} not yet timed"
         return f"about {roughly(self.seconds)} left{more * (self.untimed > 0)}"
 
 

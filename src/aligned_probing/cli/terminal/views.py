@@ -15,7 +15,7 @@ from aligned_probing.evidence import wording
 from aligned_probing.workflow.tasks import STAGES
 
 MOST_NAMED = 3
-STARTING = 30.0  # seconds, within which a job without a log is not yet said to wait
+STARTING = 30.0  # seconds, within which a job that has not begun is not yet said to wait
 
 
 def text(words: str, style: str = "") -> Text:
@@ -52,9 +52,9 @@ def activity(job: Job, now: float) -> str:
     if job.state is State.QUEUED:
         return "queued" if now - job.started > STARTING else "starting"
     if not job.loop:
-        return job.bar or f"for {clock(now - job.started)}"
+        return job.bar() or f"for {clock(now - job.started)}"
     left = job.loop_left(now)
-    return job.loop.amount + (f", about {roughly(left)} left" if left else "")
+    return job.loop.text + (f", about {roughly(left)} left" if left else "")
 
 
 def slowest(jobs: Sequence[Job], now: float) -> str:
