@@ -27,6 +27,13 @@ def exact(count):
     return scored_texts(count).with_columns(weight=1.0, drift=0)
 
 
+def add_random_adapters(network):
+    network.add_adapters(4)
+    for value in network.parameters():
+        if value.requires_grad:
+            value.copy_((torch.randn_like(value) / 4).half())
+
+
 @pytest.fixture
 def retrain(tmp_path, monkeypatch):
     monkeypatch.setattr(spelling, "BUCKETS", 512)
@@ -109,10 +116,7 @@ def test_a_misspelling_changes_only_some_words():
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
 def test_adapters_start_where_earlier_ones_ended(tmp_path, dtype, error):
     earlier, later = (Network(save(AutoModel, tiny_bert(), tmp_path)[0], 3) for _ in range(2))
-    earlier.add_adapters(4)
-    for value in earlier.parameters():
-        if value.requires_grad:
-            value.copy_((torch.randn_like(value) / 4).half())
+    add_random_adapters(earlier)
     later.start_from(earlier.trained_arrays())
     later.multiply_in(dtype)
     batch = padded([[2, 7, 3], [2, 5, 6, 8, 9, 3]], 0, "cpu")
@@ -202,6 +206,8 @@ def test_with_the_default_encoder_training_goes_on_from_the_shipped_weights(tmp_
     name = "encoder.encoder.layer.11.output.dense.up"
     before, after = (storage.read_array(file, name).ravel() for file in (SHIPPED_WEIGHTS, path))
     assert (before != after).any() and np.corrcoef(before, after)[0, 1] > 0.9
+    spelt = (storage.read_array(f, "spelling.triples.weight") for f in (SHIPPED_WEIGHTS, path))
+    assert np.corrcoef(*map(np.ravel, spelt))[0, 1] > 0.9
 
 
 def test_texts_linked_by_a_document_or_a_copy_share_a_part():
@@ -245,10 +251,7 @@ def test_unusable_training_data_is_refused(retrain, data, message):
 @torch.no_grad()
 def test_merged_adapters_on_one_text_equal_unmerged_ones_in_a_padded_batch(tmp_path):
     adapted, merged = (Network(save(AutoModel, tiny_bert(), tmp_path)[0], 3) for _ in range(2))
-    adapted.add_adapters(8)
-    for value in adapted.parameters():
-        if value.requires_grad:
-            value.copy_((torch.randn_like(value) / 4).half())
+    add_random_adapters(adapted)
     merged.merge(adapted.trained_arrays())
     rows = [[2, 7, 3], [2, 5, 6, 8, 9, 3]]
     alone = torch.cat([merged(*padded([row], 0, "cpu")) for row in rows])

@@ -82,8 +82,8 @@ def train(
     checkpoints = output.parent / "checkpoints" / record.get("recipe", output.name)
 
     torch.manual_seed(seed)
-    if encoder == DEFAULT_ENCODER:
-        network.start_from(read_weights(SHIPPED_WEIGHTS))
+    if start := read_weights(SHIPPED_WEIGHTS) if encoder == DEFAULT_ENCODER else {}:
+        network.start_from(start)
     else:
         network.add_adapters(RANK)
     network.multiply_in(getattr(torch, precision))
@@ -91,7 +91,7 @@ def train(
     optimise(learner, rows, epochs, seed, checkpoints / "encoder.pt")
     logits = network_logits(network, base.tokenizer, held["text"].to_list(), device)
     _report(held, logits)
-    spelling = _train_spelling(rows, seed, device, checkpoints / "spelling.pt")
+    spelling = _train_spelling(start, rows, seed, device, checkpoints / "spelling.pt")
     blend = blending.fit(held, logits, spelling.logits(held["text"].to_list()))
     arrays = network.trained_arrays() | spelling.trained_arrays() | blend
     about = {
@@ -147,10 +147,11 @@ def _encoder_learner(network: Network, tokenizer: Any, device: str) -> Learner:
 
 
 def _train_spelling(
-    train: pl.DataFrame, seed: int, device: str, checkpoint: Path
+    start: Mapping[str, np.ndarray], train: pl.DataFrame, seed: int, device: str, checkpoint: Path
 ) -> SpellingNetwork:
     torch.manual_seed(seed)
-    network = SpellingNetwork(len(OUTPUTS)).to(device)
+    network = SpellingNetwork.of(start, len(OUTPUTS)) if start else SpellingNetwork(len(OUTPUTS))
+    network.to(device).train()
     rest = [*network.triples.parameters(), *network.head.parameters()]
     learner = Learner(
         network,
