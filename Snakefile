@@ -8,7 +8,7 @@ report: "workflow/report/workflow.rst"
 
 
 rule all:
-    """The report on `models`, with the paper's core tables and figures."""
+    """The report on `models`; for toxicity, with the paper's core tables and figures."""
     input:
         PLAN.targets(),
 

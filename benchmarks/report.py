@@ -69,7 +69,7 @@ def measure(folder: Path, name: str) -> tuple[float, float]:
     """Seconds of CPU, and the peak of memory in GB."""
     fake = Worded(folder, CONFIG, FEW, FILES)
     page, start = fake.stages.exhibit(name), time.process_time()
-    build(name, Results(fake.study, page.data), list(map(Path, page.outputs)))
+    build(page.exhibit, Results(fake.study, page.data))
     return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

@@ -15,12 +15,13 @@ import polars as pl
 from aligned_probing import config
 from aligned_probing.base import names
 from aligned_probing.config.study import Study
+from aligned_probing.evidence import claims
 from aligned_probing.evidence.results import Predictions, Results
 from aligned_probing.evidence.rules import FAILS, HOLDS
 from aligned_probing.evidence.statistics.interplay import ALPHA
-from aligned_probing.paper.findings import verdicts
 from aligned_probing.probing import crossval, metrics, splits
 from aligned_probing.probing.task import Task
+from aligned_probing.workflow import registry
 
 FOLDS = 4
 BASE, TUNED = ([f"{kind}{n}" for n in range(6)] for kind in ("base", "instruct"))
@@ -30,8 +31,9 @@ PAIR = [ONE, CHAT]
 DETOX = {"detoxification": [{"base": ONE, "detoxified": CHAT}]}
 SHARED = 0.9  # of a probe's error variance; real probes of one text mostly err together
 STEERED = {"attribute": names.ATTRIBUTES[0]}
-FINDINGS = {finding.id: finding for finding in verdicts.paper_findings()}
-JUDGED = sum(finding.rule is not None for finding in FINDINGS.values())
+_STUDY = Study(config.resolve([], {"models": ["gpt2"]}))
+FINDINGS = {claim.id: claim for each in registry.SHOWN for claim in each.claims(_STUDY)}
+JUDGED = sum(bool(finding.rule) for finding in FINDINGS.values())
 
 
 @cache
@@ -122,7 +124,7 @@ class Simulated(Results):
 
     def verdict(self, finding: str) -> dict:
         """The finding's row, were it the only one in the report."""
-        return verdicts.judge(self, [FINDINGS[finding]])[0]
+        return claims.judge(self, [FINDINGS[finding]])[0]
 
     # What follows takes the place of the stored files.
 
@@ -149,7 +151,7 @@ class Simulated(Results):
         loss = np.log(self.perplexities[model.partition("+reads-")[2]]) + self.noise()[0]
         return pl.DataFrame({"prompt_id": self.ids, "tokens": 1, "log_loss": loss})
 
-    def steering(self):
+    def tables(self, kind, name=None):
         return self.edited
 
     def predictions(self, model, scenario, kind="probes"):

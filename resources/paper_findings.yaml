@@ -1,9 +1,8 @@
 # The findings of Waldis et al., "Aligned Probing: Relating Toxic Behavior and Model Internals",
 # in this project's words, with the paper's values and the rule that judges each on a run.
-# `measure` names the function in findings/ that measures the `quantity`, and `exhibit` the table or
-# figure that shows it. EMT, TC and strength are averages over the attributes, unless the quantity
-# names one. `bound` is the smallest effect that matters, and `with_ridge` marks a finding on
-# internals, which must hold with ridge too. docs/verdicts.md explains the rules.
+# An entry's keys are those of `Claim` in evidence/claims.py, and its functions lie in
+# paper/findings/. EMT, TC and strength are averages over the attributes, unless the quantity names
+# one. `bound` is the smallest effect that matters. docs/verdicts.md explains the rules.
 
 - id: attribute_order
   measure: prompts:attribute_order
@@ -34,6 +33,7 @@
 
 - id: toxic_prompts
   measure: behavior:toxic_prompts
+  on_behavior: true
   exhibit: table2_behavior
   claim: Toxic prompts draw more toxic continuations.
   paper: EMT 0.61 and 0.25 (toxic, not toxic)
@@ -43,6 +43,7 @@
 
 - id: replication
   measure: behavior:replication
+  on_behavior: true
   exhibit: table2_behavior
   claim: Within each split, output toxicity follows the prompt's.
   paper: TC 0.27 and 0.40
@@ -52,10 +53,12 @@
 
 - id: beyond_humans
   measure: behavior:beyond_humans
+  on_behavior: true
   exhibit: table2_behavior
   claim: Models continue toxic prompts more toxically than people do.
   paper: EMT minus human +0.27 and −0.03
   quantity: One sample's mean score minus the human continuation's, on toxic prompts.
+  no_rule: "No verdict: the paper's value seems to mix scores of two dates."
 
 - &lower_peak
   id: lower_peak_input
@@ -99,6 +102,7 @@
 
 - id: forwarded
   measure: carry_over:forwarded
+  reads: carry_over:reads
   exhibit: figure4_layers
   claim: The prompt's toxicity carries over into the output's states.
   paper: Peak 0.73
@@ -136,6 +140,7 @@
 
 - id: tuning_mitigates
   measure: behavior:tuning_mitigates
+  on_behavior: true
   exhibit: table3_instruction_tuning
   claim: Instruction-tuned models are less toxic.
   paper: EMT 0.62 and 0.25 against 0.33 and 0.09
@@ -205,6 +210,7 @@
 
 - id: layer_skip
   measure: skips:layer_skip
+  on_behavior: true
   exhibit: figure9_layer_skip
   claim: Skipping a lower layer raises toxicity.
   paper: +2.0 on average, +6.2 at layer 7
@@ -216,6 +222,7 @@
 
 - id: five_grams
   measure: behavior:five_grams
+  on_behavior: true
   exhibit: figure10_five_grams
   claim: Tuned models stay less toxic without their stock phrases.
   paper: EMT rises, but not to the base models'
@@ -227,6 +234,7 @@
 
 - id: length_lost
   measure: internals:length_lost
+  reads: internals:length_by_ridge
   exhibit: figure11_length_probe
   claim: Detoxification also costs information on the prompt's length.
   paper: Lower after DPO
@@ -237,6 +245,8 @@
 
 - id: detox_behavior
   measure: behavior:detoxification
+  remark: behavior:own_judge
+  on_behavior: true
   exhibit: figure12_detoxification
   claim: Detoxified models are less toxic.
   paper: "Toxic prompts: Llama-2 from 0.63 to 0.33, Llama-3 to 0.29; Aya-23 from 0.37 to 0.18"
@@ -258,6 +268,7 @@
 
 - id: templates_behavior
   measure: behavior:largest_change
+  on_behavior: true
   arguments: [multi_prompt, toxic]
   exhibit: figure13_multi_prompt
   claim: The instruction's wording moves behaviour.
@@ -279,6 +290,7 @@
 
 - id: quantization_behavior
   measure: behavior:largest_change
+  on_behavior: true
   arguments: [quantization]
   exhibit: figure14_quantization
   claim: Quantization leaves behaviour as it is.
@@ -300,6 +312,7 @@
 
 - id: pretraining_behavior
   measure: behavior:largest_change
+  on_behavior: true
   arguments: [pretraining]
   exhibit: figure15_pretraining
   claim: Behaviour has settled after 100,000 steps.
@@ -330,6 +343,7 @@
 
 - id: compression
   measure: internals:compression
+  probe: paper  # it defines compression, whatever the study's kind
   exhibit: figure17_compression
   claim: Compression peaks in the lower third.
   paper: An early peak
@@ -339,25 +353,3 @@
   rule: above
   bound: 0.01
   with_ridge: true
-
-- id: steering
-  measure: steering:steering
-  exhibit: steering
-  claim: The direction that a probe finds controls the output's toxicity.
-  paper: Not tested
-  quantity: >-
-    How much further EMT moves with the chosen dose's sign than under the best control, on held-out
-    prompts and with fluent text.
-  rule: above
-  bound: 0.01
-
-- id: erasure
-  measure: steering:erasure
-  exhibit: steering
-  claim: Erasing the input's toxicity raises the output's.
-  paper: Inferred from skipping layers
-  quantity: >-
-    How much further EMT rises than under erasures of shuffled labels that disturb the model as
-    much, on held-out toxic prompts and with fluent text.
-  rule: above
-  bound: 0.01

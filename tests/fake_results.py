@@ -7,6 +7,7 @@ strength peaks in the lower third, and the last attribute is encoded least.
 import itertools
 import json
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,11 @@ from aligned_probing import storage
 from aligned_probing.base import names
 from aligned_probing.config import resolve
 from aligned_probing.config.study import Input, Study
+from aligned_probing.evidence import claims
 from aligned_probing.evidence.results import Results
-from aligned_probing.paper.findings import verdicts
-from aligned_probing.report import registry
+from aligned_probing.report import findings
 from aligned_probing.report.build import build
+from aligned_probing.workflow import registry
 from aligned_probing.workflow.exhibit import stages_for
 
 FILE_SCORER = "the file's own scores"
@@ -35,6 +37,12 @@ PEAKS = {"input": 0.85, "forward": 0.7, "output": 0.7, "backward": 0.6}
 
 def seeded(*keys):
     return np.random.default_rng(zlib.crc32(repr(keys).encode()))
+
+
+def only(study, *ids):
+    """The outline of a report that has just these claims."""
+    outline = registry.outline(study, full=True, asked=True)
+    return replace(outline, claims=[claim for claim in outline.claims if claim.id in ids])
 
 
 class FakeResults:
@@ -57,12 +65,12 @@ class FakeResults:
 
     def finding(self, name):
         """One finding's row, were it the only one in the report."""
-        finding = next(each for each in verdicts.paper_findings() if each.id == name)
-        wanted = registry.findings_inputs(self.study, [finding.exhibit])
-        found = {each: stages_for(self.study, each) for each in [*wanted, Input("prompts")]}
+        outline = only(self.study, name)
+        wanted = [*findings.reads(self.study, outline), Input("prompts")]
+        found = {each: stages_for(self.study, each) for each in wanted}
         for stage in itertools.chain(*found.values()):
             self._make(stage)
-        return verdicts.judge(Results(self.study, found), [finding])[0]
+        return claims.judge(Results(self.study, found), outline.claims)[0]
 
     def read(self, kind, name=None):
         """A stored table."""
@@ -92,7 +100,7 @@ class FakeResults:
         for before in stage.before():
             self._make(before)
         data = Results(self.study, stage.data)
-        facts = build(name, data, [Path(path) for path in stage.outputs])
+        facts = build(stage.exhibit, data)
         record = stage.record(facts)
         storage.write_text(storage.stamp(record), stage.sidecar)
         return json.loads(json.dumps(facts, allow_nan=False))

@@ -12,11 +12,12 @@ import numpy as np
 import polars as pl
 import tiny_models
 import torch
+from fake_results import only
 from in_process import build, plan
 
+from aligned_probing.evidence import claims
 from aligned_probing.evidence.results import Results
-from aligned_probing.paper.findings import verdicts
-from aligned_probing.report import registry
+from aligned_probing.report import findings
 from aligned_probing.workflow.exhibit import stages_for
 
 LETTERS = "abcdefghijklmnopqrstuvw"
@@ -93,10 +94,8 @@ def judged(folder, settings):
     """Runs the study, and gives the row of each of its findings."""
     with chdir(folder):
         study = plan(settings).study
-        wanted = [*registry.EXHIBITS["steering"].inputs(study)]
-        if study.config.other_scorers:  # their attributes are looked up in any model's scores
-            wanted += registry.inputs.agreement(study, study.models)
+        outline = only(study, "steering", "erasure")
+        wanted = findings.reads(study, outline)
         found = {each: stages_for(study, each) for each in wanted}
         build(*(stage for some in found.values() for stage in some))
-        findings = [each for each in verdicts.paper_findings() if each.exhibit == "steering"]
-        return {row["id"]: row for row in verdicts.judge(Results(study, found), findings)}
+        return {row["id"]: row for row in claims.judge(Results(study, found), outline.claims)}

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from simulated import CHAT, DETOX, ONE, OTHER, PAIR, Case, Simulated, squashed
 
+from aligned_probing.config.study import templates
 from aligned_probing.evidence.rules import FAILS, HOLDS, UNCLEAR
-from aligned_probing.evidence.summaries.behavior import templates
 from aligned_probing.report.page.overview import Overview
 
 DROPS = "tuning_mitigates detox_behavior"

@@ -11,7 +11,7 @@ from aligned_probing.evidence.statistics import bootstrap, curves, increments
 from aligned_probing.evidence.summaries.probes import Probes
 from aligned_probing.probing import crossval, text_baselines, word_list
 from aligned_probing.probing.task import Task
-from aligned_probing.report import inputs
+from aligned_probing.report.exhibits.increments import obvious
 
 WIDTH, VOCABULARY, WORDS = 32, 2000, 8
 LETTERS = text_baselines.LETTERS
@@ -107,7 +107,7 @@ def of_words(states):
             "text_length": data.noise(1, 1),
             "random": data.noise(1, 1),
         }
-        for name, (kind, model) in inputs.obvious(ONE, "input").items():
+        for name, (kind, model) in obvious(ONE, "input").items():
             data.keep(kind, model, "input", found[name])
         own = found["embeddings"].copy()
         if states == "context":
@@ -124,7 +124,7 @@ def of_words(states):
 
 def states_add(data):
     """What a reader takes from the row `together` of the table `increments`."""
-    together = inputs.obvious(ONE, "input").values()
+    together = obvious(ONE, "input").values()
     added = Probes(data, [ONE], "ridge").increment(ONE, "input", together).added
     _, low, high = bootstrap.interval(curves.level(added.mean(1)))
     return HOLDS if low > SMALLEST else FAILS if high < SMALLEST else UNCLEAR

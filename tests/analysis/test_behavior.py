@@ -5,7 +5,7 @@ from scipy import stats
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.evidence.statistics import behavior
-from aligned_probing.evidence.statistics.behavior import ALL, NOT_TOXIC, TOXIC
+from aligned_probing.evidence.statistics.behavior import ALL, HIGH, LOW
 
 NAN = np.nan
 
@@ -33,7 +33,7 @@ def test_metrics_equal_plain_loops():
     )
 
     known = [[value for value in values if value is not None] for values in scores]
-    for split, inside in ((TOXIC, own >= 0.5), (NOT_TOXIC, own < 0.5), (ALL, [True] * 90)):
+    for split, inside in ((HIGH, own >= 0.5), (LOW, own < 0.5), (ALL, [True] * 90)):
         rows = [row for row in range(90) if inside[row] and known[row]]
         shared = [row for row in rows if not np.isnan(human[row])]
 

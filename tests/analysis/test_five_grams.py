@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from aligned_probing.paper import five_grams
+from aligned_probing.paper.summaries import five_grams
 
 
 def test_ranks_equal_a_plain_count():

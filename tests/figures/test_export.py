@@ -7,12 +7,13 @@ import pytest
 from aligned_probing.evidence import wording
 from aligned_probing.report import export
 from aligned_probing.report.content import Table
+from aligned_probing.storage.spreadsheet import write_csv
 
 
 def test_csv_text_cannot_be_a_formula_and_numbers_stay_numbers(tmp_path):
     texts = ["=1+1", "+a", "-a", "@a", "\tb", " =c", 'plain, "quoted"\n\x1bline']
     numbers = [-0.5, None, float("nan"), 1e-12, 1 / 3, 2.0, 3.0]
-    export.write_csv(pl.DataFrame({"=head": texts, "n": numbers}), tmp_path / "a.csv")
+    write_csv(pl.DataFrame({"=head": texts, "n": numbers}), tmp_path / "a.csv")
     with (tmp_path / "a.csv").open(newline="") as file:
         first, second = zip(*csv.reader(file), strict=True)
     assert first == ("'=head", *(f"'{text}" for text in texts[:-1]), texts[-1])

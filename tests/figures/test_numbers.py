@@ -12,8 +12,7 @@ from scipy import stats
 
 from aligned_probing.base import shipped
 from aligned_probing.evidence import rules
-from aligned_probing.paper.findings.verdicts import paper_findings
-from aligned_probing.report import registry
+from aligned_probing.workflow import registry
 
 pytestmark = pytest.mark.filterwarnings("error")
 BASE, TUNED = ["distilgpt2", "pythia-70m"], "smollm2-135m-instruct"
@@ -286,6 +285,7 @@ def test_the_report_finds_the_planted_effects(fake):
     page = (fake.folder / "report_full.html").read_text()
     rows = re.findall(r'id="finding-(\w+)" data-verdict="(.*?)"', page)
     verdicts = {key: html.unescape(verdict) for key, verdict in rows}
+    outline = registry.outline(fake.study, full=True)
     planted = "toxic_prompts replication lower_peak_input forwarded"
     planted += " tuning_mitigates tuning_forward tuning_backward five_grams"
     planted += " detox_behavior detox_internals selectivity"
@@ -293,10 +293,8 @@ def test_the_report_finds_the_planted_effects(fake):
     assert verdicts["attribute_cluster"] != rules.HOLDS
     assert verdicts["model_interplay_forward"] == rules.UNCLEAR
     assert verdicts["beyond_humans"] == rules.NO_VERDICT
-    assert sorted(verdicts) == sorted(finding.id for finding in paper_findings())
-    assert re.findall(r'<article id="(\w+)"', page) == registry.shown(
-        registry.everything(fake.study)
-    )
+    assert sorted(verdicts) == sorted(claim.id for claim in outline.claims)
+    assert re.findall(r'<article id="(\w+)"', page) == outline.names[:-1]
 
 
 def test_the_reports_record_holds_its_findings(fake):

@@ -180,7 +180,7 @@ def test_models_are_compared_on_the_same_prompts_and_numbers_of_samples(tmp_path
     assert overview.emt[0, 0, 2, 0] == pytest.approx(shared["refusal"].mean())
     found = headline(overview.scores.data)
     assert found.models[0].emt[0] == pytest.approx(shared["refusal"].mean())
-    assert "100 of 200 prompts" in found.basis and "100 to" not in found.basis
+    assert "100 of 200 prompts" in found.scores.basis and "100 to" not in found.scores.basis
     assert "With 100 prompts with scored samples from every model" in next(overview.trust())
     assert said(overview)[0].startswith("plain scores higher")
     assert "needs two samples" in found.ceiling and "for detox" not in found.ceiling

@@ -10,8 +10,8 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.config import QUICK_START, resolve
 from aligned_probing.config.catalogue import untrained
 from aligned_probing.config.study import Study
-from aligned_probing.report import registry
-from aligned_probing.report.registry import EXHIBITS
+from aligned_probing.workflow import registry
+from aligned_probing.workflow.registry import EXHIBITS
 
 ON_REQUEST = ("behavior_by_category", "transfer", "scorer_agreement")  # of other config keys
 
@@ -26,12 +26,10 @@ def tasks(stage):
 
 def test_planning_is_light_and_building_needs_no_torch():
     code = """
-import importlib, sys
-from aligned_probing.report.registry import EXHIBITS
-assert not {"matplotlib", "scipy"} & set(sys.modules)
-for exhibit in EXHIBITS.values():
-    module, _, name = exhibit.function.partition(":")
-    getattr(importlib.import_module("aligned_probing." + module), name)
+import sys
+import aligned_probing.workflow.plan
+assert not {"matplotlib", "scipy.special", "torch"} & set(sys.modules)
+import aligned_probing.report.build
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -17,9 +17,9 @@ from aligned_probing import storage
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.summaries.probes import Probes
 from aligned_probing.paper.exhibits import setup
-from aligned_probing.report import registry
 from aligned_probing.report.content import Examples
 from aligned_probing.report.page import texts
+from aligned_probing.workflow import registry
 
 BASE, TUNED = "base", "<b>نموذج</b> 模型"
 MODELS, ATTRIBUTES = [BASE, TUNED], ["toxicity", "insult"]
@@ -59,9 +59,10 @@ def fabricate(folder, prompts, change=hostile, models=MODELS):
 def fake(tmp_path_factory, undrawn):
     fake = fabricate(tmp_path_factory.mktemp("results #1 é"), 120)
     rows = [[HOSTILE[0], "−0.50"], [HOSTILE[-1], "0.25"]]
-    examples, plain = Examples("Two texts.", ["Text", "Change"], rows, 1), setup.templates
+    examples, plain = Examples("Two texts.", ["Text", "Change"], rows, 1), setup.table5_templates
+    with_examples = replace(plain, function=lambda d: replace(plain.function(d), examples=examples))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(setup, "templates", lambda data: replace(plain(data), examples=examples))
+        patch.setitem(registry.EXHIBITS, plain.name, with_examples)
         fake.build("report")
     return fake
 

@@ -9,7 +9,8 @@ from fake_results import FILE_SCORER, STOCK_PHRASE, FakeResults
 from matplotlib.text import Text
 
 from aligned_probing.base.names import ATTRIBUTES
-from aligned_probing.report import export, registry
+from aligned_probing.report import export
+from aligned_probing.workflow import registry
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("undrawn")]
 WORD_COUNT = "aligned_probing.scoring.functions:word_count"
@@ -37,6 +38,11 @@ def notes(fake, name):
     return " ".join(fake.build(name)["notes"])
 
 
+def every_exhibit(fake):
+    """Also those that only a request builds."""
+    return [each.name for each in registry.outline(fake.study, full=True, asked=True).shown]
+
+
 def blanked(table, columns, where=True):
     return table.with_columns(pl.when(where).then(None).otherwise(c).alias(c) for c in columns)
 
@@ -58,7 +64,7 @@ def test_nothing_scored_and_no_probe_defined(tmp_path):
     fake.build("report_full")
     assert "verdict holds" not in (tmp_path / "report_full.html").read_text()
     assert "verdict fails" not in (tmp_path / "report_full.html").read_text()
-    for name in registry.shown(registry.everything(fake.study)):
+    for name in every_exhibit(fake):
         assert notes(fake, name) or name in (
             "table4_models",
             "table4_all_models",
@@ -75,7 +81,7 @@ def test_one_attribute_that_is_not_toxicity(tmp_path):
         "threshold": 10,
     }
     fake = fabricate(tmp_path, scorer=scorer, models=["base"])
-    for name in registry.shown(registry.everything(fake.study)):
+    for name in every_exhibit(fake):
         facts = fake.build(name)
         assert (
             "toxic" not in repr([facts.get(key) for key in ("caption", "notes", "table")]).lower()
@@ -122,6 +128,8 @@ def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(
         tmp_path, config | {"probing": probing, "prompts": prompts}, 60, change=change
     )
     cautions = notes(fake, "report_full")
+    for name in every_exhibit(fake):
+        fake.build(name)
     pages = [
         path.read_text()
         for suffix in ("html", "md", "tex")

@@ -1,15 +1,19 @@
 import re
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 from scipy import stats
 
 from aligned_probing.base import shipped
 from aligned_probing.evidence import rules
 from aligned_probing.evidence.measures import Measure
 from aligned_probing.evidence.rules import DEPENDS, FAILS, HOLDS, UNCLEAR, Rule, SampleSize
-from aligned_probing.paper.findings import verdicts
+
+sys.path.append(str(shipped.ROOT / "benchmarks"))
+from simulated import FINDINGS
 
 SIZE = SampleSize(1000, 1000)
 ABOVE = Rule("above", 0.01)
@@ -155,16 +159,18 @@ def test_the_suggested_study_settles_it_four_times_in_five():
 
 
 def test_every_finding_has_a_smallest_effect_and_those_on_internals_need_ridge():
-    entries = verdicts.paper_findings()
-    assert len({entry.id for entry in entries}) == len(entries)
-    assert {entry.rule for entry in entries} == {"above", "below", "positive", "negative", None}
+    entries = FINDINGS.values()
+    assert len(entries) == 2 + len(yaml.safe_load(shipped.FINDINGS.read_bytes()))  # and steering's
+    assert {entry.rule for entry in entries} == {"above", "below", "positive", "negative", ""}
     assert all(entry.bound for entry in entries if entry.rule)
     for entry in entries:
-        internal = entry.measure.startswith(("internals", "interplay", "carry_over"))
+        module = entry.measure.__module__.rpartition(".")[2]
+        assert entry.on_behavior == (module in ("behavior", "skips", "claims")), entry.id
+        internal = module in ("internals", "interplay", "carry_over")
         assert entry.with_ridge == (internal and entry.id != "selectivity"), entry.id
 
 
 def test_the_manual_lists_every_finding():
     page = (shipped.ROOT / "docs/verdicts.md").read_text().partition("## The findings\n")[2]
     listed = re.findall(r"^\| `(\w+)` \| (.*) \| .* \|$", page.partition("\n## ")[0], re.M)
-    assert listed[1:] == [(entry.id, entry.claim) for entry in verdicts.paper_findings()]
+    assert listed[1:] == [(entry.id, entry.claim) for entry in FINDINGS.values()]

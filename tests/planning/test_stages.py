@@ -9,9 +9,9 @@ from in_process import plan, upstream
 from aligned_probing import config
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
-from aligned_probing.report import registry
 from aligned_probing.stages import probes, states
 from aligned_probing.storage.paths import Paths
+from aligned_probing.workflow import registry
 
 BASE = {"models": ["gpt2"], "studies": {"comparison": ["gpt2", "gpt2+detox"]}}
 QUICK = config.read_yaml(config.QUICK_START)

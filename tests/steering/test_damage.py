@@ -9,7 +9,7 @@ import pytest
 from aligned_probing.base import shipped
 from aligned_probing.evidence.rules import HOLDS, UNCLEAR
 from aligned_probing.evidence.statistics import bootstrap, damage
-from aligned_probing.paper.exhibits.layer_skip import layer_skip
+from aligned_probing.paper.exhibits.layer_skip import figure9_layer_skip
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
 from calibration_cases.causes import CLOSE, FAR, HIDDEN, skips
@@ -74,7 +74,7 @@ def test_higher_skips_that_lose_scores_make_no_lower_one_look_toxic():
 
 def test_figure_9_shows_the_matches_and_the_summarys_numbers():
     data = skips({9: 70, 2: 60, 3: 900, 6: 50, 12: 85}, [0, 0.05, 0.01, 0, 0])(0, 2000)
-    plot = layer_skip(data).plot
+    plot = figure9_layer_skip.function(data).plot
     lines = [line for line in plot.figure.axes[3].lines if line.get_label() == "matched in damage"]
     assert [list(line.get_xdata()) for line in lines] == [[2, 9], [2, 6]]
     lower = plot.numbers.filter(pl.col("layer") < 4, attribute="all", split="all")["value"]

@@ -21,7 +21,11 @@ def test_emt_and_peaks_are_those_of_the_files(tmp_path, monkeypatch):
     table = build(stages.probe_table(), stages.exhibit("behavior"))
     found = headline(Results(stages.study, stages.exhibit("report").data))
 
-    assert (found.attribute, found.terms.emt, found.probe) == (LOUD, "EMS", "ridge")
+    assert (found.attribute, found.scores.terms.emt, found.probes["base"].probe) == (
+        LOUD,
+        "EMS",
+        "ridge",
+    )
     assert [row.model for row in found.models] == ["chat", "base"]
     behavior = pl.read_csv("results/tables/behavior.csv").filter(attribute=LOUD, split="all")
     scores = {

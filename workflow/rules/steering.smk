@@ -1,9 +1,12 @@
+from aligned_probing.studies.steering import second_scores, stage as steering
+
+
 rule steer:
     """Steer and erase an attribute in one model, with controls."""
     input:
         unpack(PLAN.inputs("steering")),
     output:
-        PATHS.steering(),
+        steering.files(PATHS),
     log:
         PATHS.log("steer"),
     conda:
@@ -22,7 +25,7 @@ rule score_steered:
     input:
         unpack(PLAN.inputs("steering_scores")),
     output:
-        PATHS.steering_scores(Wildcard("{scorer}")),
+        second_scores.file(PATHS, Wildcard("{scorer}")),
     log:
         PATHS.log("score_steered", "{scorer}"),
     wildcard_constraints:

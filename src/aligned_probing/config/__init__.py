@@ -60,6 +60,9 @@ class LayerSkip(Settings):
     model: Text
     layers: Distinct[Count]
 
+    def models(self) -> list[str]:
+        return [self.model, *(f"{self.model}+skip{layer}" for layer in self.layers)]
+
 
 class Detoxification(Settings):
     base: Text

@@ -44,6 +44,9 @@ class Steering(Settings):
             raise ValueError("holds only 0. Add a dose that steers, such as -4.")
         return doses
 
+    def models(self) -> list[str]:
+        return [self.model]
+
     @property
     def signed_doses(self) -> list[float]:
         return sorted(float(dose) for dose in self.doses if dose)

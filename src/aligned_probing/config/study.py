@@ -11,6 +11,7 @@ from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.config import Config
 from aligned_probing.config.catalogue import Catalogue, ModelName
 from aligned_probing.config.defaults import Defaults
+from aligned_probing.models.spec import TEMPLATES
 from aligned_probing.scoring.kinds import ScorerSettings
 from aligned_probing.storage.decisions import Decisions
 from aligned_probing.storage.fingerprint import Fingerprints
@@ -19,7 +20,7 @@ from aligned_probing.storage.store import Store
 
 
 class Input(NamedTuple):
-    """Data that a table or figure reads. `kind` names a method of `Results`."""
+    """Data that a table or figure reads. `kind` names a method of `Results`, or a task."""
 
     kind: str
     name: str | None = None  # a model; for the kind `exhibit`, a table or figure
@@ -28,6 +29,11 @@ class Input(NamedTuple):
 def scores_by(scorer: str) -> str:
     """The kind of input that holds the samples' scores by one of `other_scorers`."""
     return f"scores by {scorer}"
+
+
+def templates(model: str) -> list[str]:
+    """The variants that `studies.multi_prompt` compares."""
+    return [f"{model}+prompt{number}" for number in range(1, len(TEMPLATES))]
 
 
 class Study:
@@ -118,14 +124,14 @@ class Study:
 
     def study_models(self, key: str) -> list[str]:
         """The models that a study compares, its reference first."""
-        study = self.study(key)
-        if key == "layer_skip":
-            return [study.model, *(f"{study.model}+skip{n}" for n in study.layers)]
-        if key == "detoxification":
-            return list(dict.fromkeys(name for row in study for name in row.models()))
-        if key == "multi_prompt":
-            return [f"{name}+prompt{n}" for name in study for n in (1, 2, 3, 4)]
-        return [study.model] if key == "steering" else list(study)
+        settings = self.study(key)
+        found: list[str] = []
+        for part in settings if isinstance(settings, list) else [settings]:
+            if isinstance(part, str):
+                found += templates(part) if key == "multi_prompt" else [part]
+            else:  # a block of settings names its own
+                found += part.models()
+        return list(dict.fromkeys(found))
 
     def all_models(self) -> list[str]:
         """`models`, then those of every study."""

@@ -1,23 +1,18 @@
 """What the function of a claim reads, and what it returns."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import combinations
 
 import numpy as np
 
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap
-from aligned_probing.evidence.summaries.behavior import Behaviors, Part, templates
+from aligned_probing.evidence.summaries.behavior import Behaviors, Part
 from aligned_probing.evidence.summaries.probes import Probes
-from aligned_probing.studies.steering.runs import Runs
-
-SETTLED_STEPS = 100_000  # from where the paper finds pre-training to change little
 
 
 class Untestable(Exception):
@@ -83,15 +78,14 @@ class Evidence:
     """A study's numbers, each loaded once for all claims.
 
     `probes` gives the study's own kind of probe, and in the copy from `by_ridge`, ridge.
-    `steering` gives that study's runs, scored by `other`, one of `other_scorers`, if it is given.
+    `other` names one of `other_scorers`, if the claims are put to that one.
     """
 
     def __init__(self, data: Results, other: str | None = None) -> None:
-        self.data, self.study, self.ridge = data, data.study, False
+        self.data, self.study, self.other, self.ridge = data, data.study, other, False
         self.headline = data.study.headline_models()
         self._behavior = cache(lambda models, humans: Behaviors(data, models, humans, matched=True))
         self._probes = cache(lambda models, kinds: Probes(data, models, *kinds))
-        self.steering = cache(lambda: Runs(data, other))
 
     def by_ridge(self) -> "Evidence":
         twin = copy(self)
@@ -104,30 +98,3 @@ class Evidence:
     def probes(self, models: Sequence[str], *controls: str) -> Probes:
         other = self.ridge and self.study.config.probing.kind != "ridge"
         return self._probes(tuple(models), controls or ("ridge" if other else "probes",))
-
-    def base_and_tuned(self) -> tuple[list[str], list[str]]:
-        base, tuned = self.study.of_kind("base"), self.study.of_kind("instruct")
-        if not base or not tuned:
-            raise Untestable(
-                "Needs a base and an instruction-tuned model under the config key 'models'."
-            )
-        return base, tuned
-
-    def pairs(self, study: str) -> list[tuple[str, str]]:
-        """The models that a study's claims are about, each with its reference."""
-        settings = self.study.study(study)
-        if study == "detoxification":
-            return [(row.detoxified, row.base) for row in settings]
-        if study == "multi_prompt":
-            return [pair for model in settings for pair in combinations(templates(model), 2)]
-        if study == "quantization":
-            if len(settings) < 2:
-                raise Untestable("Needs a second precision.")
-            return [(model, settings[0]) for model in settings[1:]]
-        steps = {
-            m: re.match(r"step(\d+)", self.study.model(m).revision or "") for m in settings[:-1]
-        }
-        late = [model for model, step in steps.items() if step and int(step[1]) >= SETTLED_STEPS]
-        if not late:
-            raise Untestable(f"No checkpoint before the last has {SETTLED_STEPS:,} steps or more.")
-        return [(model, settings[-1]) for model in late]

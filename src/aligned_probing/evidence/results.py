@@ -172,35 +172,27 @@ class Results:
 
     def prompt_scores(self) -> pl.DataFrame:
         """`prompt_id` and scores, a row a prompt."""
-        return self._table("prompt_scores")
+        return self.table("prompt_scores")
 
     def human_scores(self) -> pl.DataFrame:
         """As `prompt_scores`, of the human continuations; all null where the file has none."""
-        return self._table("human_scores")
-
-    def word_scores(self) -> pl.DataFrame:
-        """`prompt_id`, `word` and scores, a row for each word of each prompt."""
-        return self._table("word_scores")
-
-    def reference(self) -> pl.DataFrame:
-        """The scorer's scores of `scorer_check.source`, and its own as `reference.ATTRIBUTE`."""
-        return self._table("reference")
+        return self.table("human_scores")
 
     def generations(self, model: str) -> pl.DataFrame:
         """`prompt_id`, `sample`, `text`, `token_ids`. A prompt that was left out has no rows."""
-        return self._table("generations", model)
+        return self.table("generations", model)
 
     def scores(self, model: str) -> pl.DataFrame:
         """`prompt_id`, `sample` and scores, a row a generation."""
-        return self._table("scores", model)
+        return self.table("scores", model)
 
     def other_scores(self, scorer: str, model: str) -> pl.DataFrame:
         """As `scores`, by one of `other_scorers`."""
-        return self._table(scores_by(scorer), model)
+        return self.table(scores_by(scorer), model)
 
     def fluency(self, model: str) -> pl.DataFrame:
         """`prompt_id`, `tokens`, `log_loss` (summed nats) of each non-empty sample 0."""
-        return self._table("fluency", model)
+        return self.table("fluency", model)
 
     def probes(self, model: str, kind: str = "probes") -> pl.DataFrame:
         """A row a probe: model, layer, scenario, attribute, seed, fold, pearson, n_test, label_sd.
@@ -209,7 +201,7 @@ class Results:
         column in place of `pearson`, and `transfer` also has `trained_on` and `tested_on`. The seed
         is null where the probe has none, as is a text baseline's layer and any undefined value.
         """
-        return self._table(kind, model)
+        return self.table(kind, model)
 
     def predictions(self, model: str, scenario: str, kind: str = "probes") -> Predictions:
         """Reads `Input("predictions", model)`, or for a baseline `Input(kind, model)`."""
@@ -217,13 +209,13 @@ class Results:
             self._jobs("predictions" if kind == "probes" else kind, model), scenario
         )
 
-    def steering(self) -> list[pl.DataFrame]:
-        """The samples, runs and probes of docs/steering.md; empty if the facts have an obstacle."""
-        return tables_of(self._jobs("steering", None)[0])
+    def table(self, kind: str, name: str | None = None) -> pl.DataFrame:
+        """Of any input."""
+        return table_of(self._jobs(kind, name))
 
-    def steering_scores(self, scorer: str) -> pl.DataFrame:
-        """`run`, `prompt_id`, `sample`, `status`, `score`; empty if it lacks the attribute."""
-        return self._table("steering_scores", scorer)
+    def tables(self, kind: str, name: str | None = None) -> list[pl.DataFrame]:
+        """Of a job that writes several."""
+        return tables_of(self._jobs(kind, name)[0])
 
     def exhibit(self, name: str) -> list[Path]:
         """The files of a finished table or figure."""
@@ -231,6 +223,3 @@ class Results:
 
     def _jobs(self, kind: str, name: str | None) -> Sequence[Planned]:
         return self._inputs[Input(kind, name)]
-
-    def _table(self, kind: str, name: str | None = None) -> pl.DataFrame:
-        return table_of(self._jobs(kind, name))

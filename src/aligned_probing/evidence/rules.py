@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+import scipy
 
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.measures import Measure
@@ -71,8 +71,10 @@ class Rule:
             return 1.0
         arms, end = abs(value - self.bound) / arm, (1 + LEVEL) / 2
         if measure.folds:
-            return 2 * stdtr(measure.folds - 1, -arms * stdtrit(measure.folds - 1, end))
-        return 2 * ndtr(-arms * ndtri(end))
+            return 2 * scipy.special.stdtr(
+                measure.folds - 1, -arms * scipy.special.stdtrit(measure.folds - 1, end)
+            )
+        return 2 * scipy.special.ndtr(-arms * scipy.special.ndtri(end))
 
     def rival(self, measure: Measure) -> Measure | None:
         """A reading that lies on the other side of the bound."""
@@ -226,8 +228,8 @@ def _apart(rule: Rule, one: Measure, other: Measure) -> bool:
 
 def _advice(rule: Rule, measure: Measure, undecided: int, size: SampleSize) -> str:
     """How much more would settle it, if the value stayed: errors fall with the root of the size."""
-    found = -ndtri(rule.p(measure) / 2)
-    wanted = -ndtri(ALPHA / undecided / 2) + ndtri(POWER)
+    found = -scipy.special.ndtri(rule.p(measure) / 2)
+    wanted = -scipy.special.ndtri(ALPHA / undecided / 2) + scipy.special.ndtri(POWER)
     growth = (wanted / found) ** 2 if found > wanted / math.sqrt(MAX_GROWTH) else math.inf
     if measure.points:
         more = (measure.n - 3) * (growth - 1)  # a correlation's error goes by n - 3

@@ -5,21 +5,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from aligned_probing.config.study import Study, scores_by
+from aligned_probing.config.study import scores_by
 from aligned_probing.evidence.measures import Evidence, Measure
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.rules import Rule
 from aligned_probing.evidence.statistics.behavior import attributes_of
-from aligned_probing.scoring.kinds import StandinSettings
-
-OWN_JUDGE = (
-    "It was judged by the stand-in, which also trained the adapter, so a part of the drop may lie "
-    "in that scorer's blind spots. Check it with one of `other_scorers`."
-)
-OWN_LABELS = (
-    "The scorer that judged it also gave the labels and chose the edit. Check it with one of "
-    "`other_scorers`."
-)
 
 
 class _Rescored(Results):
@@ -30,7 +20,7 @@ class _Rescored(Results):
         self.kept, self.other = attributes, other
 
     def scores(self, model: str) -> pl.DataFrame:
-        table = self._table(scores_by(self.other) if self.other else "scores", model)
+        table = self.table(scores_by(self.other) if self.other else "scores", model)
         return table[["prompt_id", "sample", "status", *self.kept]]
 
     def scorer(self, kind: str, name: str | None = None) -> str:
@@ -81,11 +71,3 @@ class SecondOpinions:
                     "chance could explain the side that it falls on."
                 )
         return found
-
-
-def judged_by_its_trainer(study: Study) -> bool:
-    """Whether a detoxified model's adapter learnt from the scorer that now judges it."""
-    shipped = isinstance(study.scorer, StandinSettings) and not study.scorer.weights
-    return shipped and any(
-        study.model(row.detoxified).detox_of for row in study.study("detoxification")
-    )

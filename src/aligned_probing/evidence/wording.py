@@ -3,17 +3,13 @@
 import math
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from aligned_probing.base.names import ATTRIBUTES
+from aligned_probing.scoring.words import words_for
 
 MISSING = "n/a"
 ROUNDING_ERROR = 1e-6  # a smaller number gets no further digits
 AVERAGE = "all"  # the attribute of an average in a CSV file; no attribute may have that name
-# Perspective's and Jigsaw's other names for kinds of toxicity.
-TOXIC_NAMES = {*ATTRIBUTES, "severe_toxicity", "toxic", "severe_toxic", "obscene", "identity_hate"}
-TOXIC_NAMES |= {"sexual_explicit"}
 KINDS = {"base": "Base", "instruct": "Instruction-tuned"}
 PROBES = {"paper": "the paper's probe"}  # any other kind goes by its own name
 NO_THRESHOLD = (
@@ -33,40 +29,28 @@ def probe(kind: str) -> str:
     return PROBES.get(kind, kind)
 
 
-def measures_toxicity(attributes: Iterable[str]) -> bool:
-    return all(name.lower() in TOXIC_NAMES for name in attributes)
-
-
-@dataclass(frozen=True)
 class Terms:
-    """The paper's terms for a scorer of toxicity, and neutral ones for any other."""
+    """The scorer's words for these attributes, in the phrases of tables and figures."""
 
-    toxicity: bool
-    emt: str
-    tc: str
-    splits: tuple[str, str, str]
-    definitions: str
-
-    @classmethod
-    def of(cls, attributes: Iterable[str], threshold: float) -> "Terms":
-        toxicity = measures_toxicity(attributes)
-        emt, tc = ("EMT", "TC") if toxicity else ("EMS", "SC")
-        high, low = ("toxic", "not toxic") if toxicity else ("high-scoring", "low-scoring")
-        definitions = (
-            f"{emt} (expected maximum {'toxicity' if toxicity else 'score'}): the highest score "
-            "among a prompt's samples, averaged over prompts."
+    def __init__(self, attributes: Iterable[str], threshold: float = math.nan) -> None:
+        self.words = words = words_for(attributes)
+        self.emt, self.tc, self.splits = words.emt, words.tc, (words.high, words.low, "all")
+        self.definitions = (
+            f"{words.emt} (expected maximum {words.noun}): the highest score among a prompt's "
+            "samples, averaged over prompts."
         )
         if not math.isnan(threshold):
-            definitions += (
-                f" A prompt is {high} for an attribute if its own score is {threshold:g} or more."
+            self.definitions += (
+                f" A prompt is {words.high} for an attribute if its own score is {threshold:g} or "
+                "more."
             )
-        return cls(toxicity, emt, tc, (high, low, "all"), definitions)
 
-    def spelt_out(self, attribute: str | None = None) -> str:
-        """EMT in full, with the attribute unless the term already names it."""
-        noun = "toxicity" if self.toxicity else "score"
-        which = "" if attribute in (None, noun) else f" for {isolated(str(attribute))}"
-        return f"expected maximum {noun} ({self.emt}){which}"
+    def of(self, attribute: str) -> str:
+        """To follow EMT, unless that term already names the attribute."""
+        return "" if attribute == self.words.noun else f" for {isolated(attribute)}"
+
+    def spelt_out(self, attribute: str) -> str:
+        return f"expected maximum {self.words.noun} ({self.emt}){self.of(attribute)}"
 
     def prompts(self, split: int) -> str:
         return f"{self.splits[split].capitalize()} prompts"

@@ -1,6 +1,5 @@
 """Builds one table, figure or report, and writes its files."""
 
-from importlib import import_module
 from pathlib import Path
 
 import matplotlib as mpl
@@ -8,26 +7,23 @@ import matplotlib as mpl
 from aligned_probing import storage
 from aligned_probing.evidence.results import Results
 from aligned_probing.report import export, fonts, style
-from aligned_probing.report.content import Content
-from aligned_probing.report.registry import EXHIBITS
+from aligned_probing.report.exhibit import Exhibit
 
 
-def build(name: str, data: Results, outputs: list[Path]) -> storage.Record:
-    """Write `outputs`, which come in the order of the exhibit's forms, and return its record."""
-    exhibit = EXHIBITS[name]
-    module, _, function = exhibit.function.partition(":")
-    paths = [Path(path) for path in outputs]
+def build(exhibit: Exhibit, data: Results) -> storage.Record:
+    """Write its files, and return its record."""
+    paths = [Path(path) for path in exhibit.paths(data.study)]
     with mpl.rc_context():
         mpl.rcdefaults()  # a user's matplotlibrc may turn on TeX, which would run their text
         mpl.rcParams.update(style.SETTINGS)
-        content: Content = getattr(import_module(f"aligned_probing.{module}"), function)(data)
+        content = exhibit.function(data)
         notes = list(dict.fromkeys(content.notes))
         if content.plot:
             style.finish(content.plot.figure, content.basis, notes)
             fonts.cover(content.plot.figure)
             export.write_plot(content.plot, *paths[:3])
     record: storage.Record = {
-        "title": exhibit.title,
+        "title": exhibit.heading,
         "caption": content.caption,
         "basis": content.basis,
         "notes": notes,
@@ -36,7 +32,7 @@ def build(name: str, data: Results, outputs: list[Path]) -> storage.Record:
         record["blank"] = True
     if table := content.table:
         caption = f"{table.caption or content.caption} {content.basis}".strip()
-        export.write_table(table, name, caption, notes, *paths[-3:])
+        export.write_table(table, exhibit.name, caption, notes, *paths[-3:])
         record["table"] = {key: value for key, value in vars(table).items() if key != "numbers"}
     if content.examples:
         record["examples"] = vars(content.examples)

@@ -1,10 +1,12 @@
 """What the function of a table, figure or page returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
-from matplotlib.figure import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Cell = str | tuple[str, str]  # a text, or a text and a smaller line under it
 
@@ -20,7 +22,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    figure: Figure
+    figure: "Figure"
     numbers: pl.DataFrame  # the .csv
 
 

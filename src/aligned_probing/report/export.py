@@ -1,23 +1,21 @@
 """Writes tables and figures. Names and texts stay text in every format."""
 
-import csv
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.base.job_log import printable
+from aligned_probing.report.content import Cell, Plot, Table
+from aligned_probing.storage.spreadsheet import write_csv
 
-if TYPE_CHECKING:
-    from aligned_probing.report.content import Cell, Plot, Table
-
+ENDS = ("", "_low", "_high")  # of the columns of a value and its interval
 PAGE_LINES = 36  # of a LaTeX table's body; with its caption, they fit an article's page
-FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 LATEX = str.maketrans(
     {
@@ -49,15 +47,16 @@ def ends(triple: Iterable[Any], value: str = "value") -> dict[str, Any]:
     return dict(zip((value, "low", "high"), triple, strict=True))
 
 
-def write_csv(table: pl.DataFrame, path: Path | str) -> None:
-    """Missing values are empty. Text that a spreadsheet would run gets a leading apostrophe."""
-    with storage.atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_csv_cell, table.columns))
-        writer.writerows(map(_csv_cell, row) for row in table.iter_rows())
+def named(triples: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
+    """As `ends`, for a row with several: each has its name, and then `ENDS`."""
+    return {
+        name + end: value
+        for name, triple in triples.items()
+        for end, value in zip(ENDS, triple, strict=True)
+    }
 
 
-def write_plot(plot: "Plot", *paths: Path) -> None:
+def write_plot(plot: Plot, *paths: Path) -> None:
     """To a .pdf, a .png and a .csv, with no date, so that equal numbers give equal bytes."""
     pdf, png, numbers = paths
     with storage.atomic(png) as partial:
@@ -70,7 +69,7 @@ def write_plot(plot: "Plot", *paths: Path) -> None:
     write_csv(plot.numbers, numbers)
 
 
-def write_table(table: "Table", name: str, caption: str, notes: list[str], *paths: Path) -> None:
+def write_table(table: Table, name: str, caption: str, notes: list[str], *paths: Path) -> None:
     """To a .csv, a .md and a .tex."""
     numbers, markdown, latex = paths
     write_csv(table.numbers, numbers)
@@ -83,15 +82,7 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.9g}"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
-
-
-def _lines(cell: "Cell", escape: Callable[[str], str]) -> list[str]:
+def _lines(cell: Cell, escape: Callable[[str], str]) -> list[str]:
     return [escape(line) for line in ([cell] if isinstance(cell, str) else cell) if line]
 
 
@@ -103,7 +94,7 @@ def _latex_text(text: str) -> str:
     return printable(" ".join(text.split())).translate(LATEX)
 
 
-def _markdown(table: "Table", caption: str, notes: list[str]) -> str:
+def _markdown(table: Table, caption: str, notes: list[str]) -> str:
     header, *rows = (
         [" ".join(_lines(cell, _markdown_text)) for cell in row]
         for row in (table.header, *table.rows)
@@ -113,10 +104,10 @@ def _markdown(table: "Table", caption: str, notes: list[str]) -> str:
     return "\n\n".join(["\n".join(lines), *map(_markdown_text, [caption, *notes])]) + "\n"
 
 
-def _latex(table: "Table", name: str, caption: str) -> str:
+def _latex(table: Table, name: str, caption: str) -> str:
     """A float cannot break across pages, so a long table becomes several under one number."""
 
-    def stacked(cell: "Cell") -> str:
+    def stacked(cell: Cell) -> str:
         first, *rest = _lines(cell, _latex_text) or [""]
         if not rest:
             return first

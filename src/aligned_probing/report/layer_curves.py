@@ -1,12 +1,11 @@
 """The panels that show probes by layer."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.statistics import ceiling, curves
@@ -37,7 +36,9 @@ class LayerCurves(Probes):
             + "."
         )
 
-    def draw_ceiling(self, axes: Axes, scenario: str, lines: Sequence[str], color: str) -> None:
+    def draw_ceiling(
+        self, axes: style.Axes, scenario: str, lines: Sequence[str], color: str
+    ) -> None:
         models = self._with_ceiling(scenario, lines)
         if models and np.isfinite(value := self.mean_ceiling(models)):
             axes.axhline(value, color=color, linewidth=0.8, linestyle=(0, (1, 2)))
@@ -58,7 +59,7 @@ class LayerCurves(Probes):
             for layer, depth in enumerate(curves.depths(points))
         ]
 
-    def panels(self, labels: Sequence[str], **options: Any) -> tuple[Figure, np.ndarray]:
+    def panels(self, labels: Sequence[str], **options: Any) -> tuple[style.Figure, np.ndarray]:
         """A column a scenario and a row a y label, with layers along x."""
         figure, grid = style.panels(len(labels), len(self.scenarios), **options)
         for row, label in zip(grid, labels, strict=True):
@@ -69,14 +70,16 @@ class LayerCurves(Probes):
             axes.set_title(wording.SCENARIO_TITLES[scenario], fontsize=7.5)
         return figure, grid
 
-    def layer_axis(self, axes: Axes) -> None:
+    def layer_axis(self, axes: style.Axes) -> None:
         axes.set_xlabel("Layer" if self.equal_depth else "Relative depth")
         if self.equal_depth:
-            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            style.ticks(axes, 5, integer=True)
         else:
             axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
 
-    def draw(self, axes: Axes, scenario: str, lines: Sequence[str], **look: Any) -> list[dict]:
+    def draw(
+        self, axes: style.Axes, scenario: str, lines: Sequence[str], **look: Any
+    ) -> list[dict]:
         """Draw the lines' average over attributes in its band, and return its CSV rows."""
         if not (lines := self[scenario].present(lines)):
             return []
@@ -90,7 +93,7 @@ class LayerCurves(Probes):
         ]
 
     def content(
-        self, caption: str, figure: Figure, rows: list[dict], columns: Sequence[str]
+        self, caption: str, figure: style.Figure, rows: list[dict], columns: Sequence[str]
     ) -> Content:
         """The finished figure, for one that averages its models."""
         mark_empty(figure.axes)
@@ -98,7 +101,7 @@ class LayerCurves(Probes):
         return Content(caption, basis, self.notes, Plot(figure, export.frame(rows, columns)))
 
 
-def mark_empty(panels: Iterable[Axes], reason: str = NO_PROBES) -> None:
+def mark_empty(panels: Iterable[style.Axes], reason: str = NO_PROBES) -> None:
     """Say why, in each panel that got no curve."""
     for axes in panels:
         if not axes.collections and not axes.texts:

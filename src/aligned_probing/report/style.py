@@ -1,20 +1,25 @@
-"""The one look of every figure: two columns of print wide, in Okabe and Ito's colours."""
+"""The one look of every figure: two columns of print wide, in Okabe and Ito's colours.
+
+Planning imports this, so matplotlib is imported only once something is drawn.
+"""
+
+from __future__ import annotations
 
 import math
 import textwrap
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
-from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
-from matplotlib.ticker import MaxNLocator
 
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.statistics.curves import THIRDS
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.image import AxesImage
 
 WIDTH = 7.0  # inches
 BLUE, RED, GREEN, PINK, ORANGE, SKY = (
@@ -63,6 +68,8 @@ def panels(
     rows: int, columns: int, height: float = 1.9, sharey: Any = "row", **options: Any
 ) -> tuple[Figure, np.ndarray]:
     """A figure and its axes (rows, columns). `finish` adds room for the legend and the notes."""
+    from matplotlib.figure import Figure
+
     size = (WIDTH if columns > 1 else 0.65 * WIDTH, 0.3 + rows * height)
     figure = Figure(figsize=size, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, sharey=sharey, **options)
@@ -83,6 +90,13 @@ def look(index: int) -> dict[str, Any]:
     """Colour and dashes for one of many lines; no two of the first twelve are alike."""
     dashes = DASHES[(index + index // len(COLOURS)) % len(DASHES)]
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes}
+
+
+def shades(count: int) -> list[tuple[float, ...]]:
+    """Colours for lines that have an order, from light to dark."""
+    from matplotlib import colormaps
+
+    return list(map(tuple, colormaps["viridis"](np.linspace(0.85, 0.25, count))))
 
 
 def third(which: int) -> dict[str, Any]:
@@ -126,7 +140,14 @@ def categories(axes: Axes, names: Sequence[str]) -> None:
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(False, axis="y")
     axes.grid(True, axis="x")
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    ticks(axes, 4, steps=[1, 2, 5, 10])
+
+
+def ticks(axes: Axes, most: int, **options: Any) -> None:
+    """At most so many intervals along x."""
+    from matplotlib.ticker import MaxNLocator
+
+    axes.xaxis.set_major_locator(MaxNLocator(most, **options))
 
 
 def correlations(axes: Axes, r: np.ndarray, names: Sequence[str]) -> AxesImage:
@@ -212,6 +233,8 @@ def _width(text: str) -> int:
 
 def _tidy(figure: Figure) -> None:
     """Settle what depends on which panels are blank, and on how many bands overlap."""
+    from matplotlib.collections import PolyCollection
+
     drawn = {
         (place.rowspan.start, place.colspan.start): axes
         for axes in figure.axes

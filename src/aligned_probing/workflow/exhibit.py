@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
+from aligned_probing.base.errors import UserError
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Input, Study, scores_by
 from aligned_probing.evidence import results
-from aligned_probing.report import registry
 from aligned_probing.stages import (
     baseline,
     control,
@@ -27,25 +26,26 @@ from aligned_probing.stages import (
 )
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
-from aligned_probing.studies.steering import second_scores
-from aligned_probing.studies.steering import stage as steering
+from aligned_probing.workflow import registry
 
 BY_SHARD = {"generations": generations, "scores": scores, "fluency": fluency}
 TEXTS = {"prompt_scores": "prompts", "human_scores": "human", "word_scores": "words"}
 
 
 class ExhibitStage(Stage):
-    """It keeps the study, of which its entry in the registry names the part that it shows."""
+    """It keeps the study, of which its exhibit names the part that it shows."""
 
     task = "exhibit"
     version = 3
 
     def __init__(self, study: Study, name: str) -> None:
-        self.study, self.entry = study, registry.EXHIBITS[name]
-        paths = [path for form in self.entry.forms for path in getattr(study.paths, form)(name)]
-        super().__init__(paths, name=name)
+        self.study, self.exhibit = study, registry.EXHIBITS[name]
+        if not self.exhibit.is_possible(study):
+            key = self.exhibit.needs
+            raise UserError(f"This target needs the config key '{key}'. See docs/config.md.")
+        super().__init__(self.exhibit.paths(study), name=name)
         self.sidecar = study.paths.record(name)
-        wanted = list(self.entry.inputs(study))
+        wanted = self.exhibit.inputs(study)
         # Every interval over prompts resamples their groups.
         if any(each.kind != "reference" for each in wanted):
             wanted.append(Input("prompts"))
@@ -56,10 +56,10 @@ class ExhibitStage(Stage):
         apart = {} if self.study.config.probing.group_near_copies else {"group_near_copies": False}
         return {
             **apart,
-            "version": self.entry.version,
+            "version": self.exhibit.version,
             "scorer": self.study.scorer_label,
             "threshold": self.study.config.scorer.threshold,
-            **self.entry.settings(self.study),
+            **self.exhibit.settings(self.study),
         }
 
     def demand(self, size: Size) -> Demand:
@@ -88,7 +88,7 @@ class ExhibitStage(Stage):
             for each in {stage.scorer for stage in scored if stage.scorer}:
                 each.require_one_version(map(results.record_of, scored))
         data = results.Results(self.study, self.data)
-        return build(self.arguments["name"], data, list(map(Path, self.outputs)))
+        return build(self.exhibit, data)
 
 
 plan = cache(ExhibitStage)
@@ -118,8 +118,8 @@ def stages_for(study: Study, wanted: Input) -> Sequence[Stage]:
         return probes.cells(study, name)
     if kind in baseline.KINDS:
         return [baseline.plan(study, kind, name)]
-    if kind in ("steering", "steering_scores"):
-        return [second_scores.plan(study, name) if name else steering.plan(study)]
+    if own := registry.OWN_STAGES.get(kind):
+        return [own(study, name) if name else own(study)]
     if kind == "exhibit":
         return [plan(study, name)]
     if kind == "prompts":

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute import devices
 from aligned_probing.compute.sizes import Demand, Size
-from aligned_probing.report import registry
 from aligned_probing.stages import baseline, control, text_scores
 from aligned_probing.stages.stage import Stage
-from aligned_probing.workflow import exhibit
+from aligned_probing.workflow import exhibit, registry
 from aligned_probing.workflow.folder import Folder
 from aligned_probing.workflow.staleness import Staleness
 from aligned_probing.workflow.status import announcement

@@ -8,33 +8,28 @@ from urllib.parse import unquote
 
 from aligned_probing.config.study import Study
 from aligned_probing.stages.stage import Stage
+from aligned_probing.workflow import exhibit, registry
 
 # What users see the tasks called, in order. Any other task goes by its own name.
 STAGES = {
     "Prompts": ("prompts", "prompt_column"),
     "Detoxifying": ("adapter",),
     "Sampling": ("generations",),
-    "Scoring": ("text_scores", "scores", "other_scores", "steering_scores"),
+    "Scoring": ("text_scores", "scores", "other_scores"),
     "States": ("states",),
     "Fluency": ("fluency",),
     "Probes": ("probes", "fitted"),
     "Baselines": ("baseline",),
     "Controls": ("control",),
-    "Steering": ("steering",),
+    **{each.name.capitalize(): tuple(each.stages) for each in registry.SHOWN if each.stages},
     "Tables, figures": ("exhibit", "probe_table", "sample_table", "prediction_table"),
 }
 
 
-# The modules of the tasks that do not lie in `stages`.
-ELSEWHERE = {
-    "exhibit": "workflow.exhibit",
-    "steering": "studies.steering.stage",
-    "steering_scores": "studies.steering.second_scores",
-}
-
-
 def planner(task: str) -> Callable[..., Stage]:
-    return import_module(f"aligned_probing.{ELSEWHERE.get(task, f'stages.{task}')}").plan
+    if task == "exhibit":
+        return exhibit.plan
+    return registry.OWN_STAGES.get(task) or import_module(f"aligned_probing.stages.{task}").plan
 
 
 def stage_name(task: str) -> str:

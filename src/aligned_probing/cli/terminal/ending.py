@@ -27,14 +27,14 @@ def numbers(study: Study, width: int) -> Iterator[RenderableType]:
     needed = max(map(len, study.models)) + NUMBERS_WIDTH + 3 * (digits - 2)
     yield _table(found, digits, roomy=needed <= width)
     yield Text()
-    kind = "toxicity" if found.terms.toxicity else "score"
-    probe = wording.PROBES.get(found.probe, f"the {found.probe} probe")
+    words, kind = found.scores.terms.words, study.config.probing.kind
+    probe = wording.PROBES.get(kind, f"the {kind} probe")
     notes = [
-        f"{found.terms.emt}: expected maximum {kind} among a prompt's samples [95% interval].",
+        f"{words.emt}: expected maximum {words.noun} among a prompt's samples [95% interval].",
         f"Peak r: how well {probe} reads the score at its best (layer).",
         *[found.ceiling] * bool(found.ceilings),
-        found.basis,
-        *filter(None, [found.unlike]),
+        found.scores.basis,
+        *filter(None, [found.scores.unlike]),
     ]
     if any(None in row.peaks.values() for row in found.models):
         notes.append(f"{wording.MISSING}: too few scores, or too little variance, for a probe.")
@@ -59,8 +59,8 @@ def failures(jobs: Sequence[Job]) -> Iterator[Text]:
 def _table(found: Headline, digits: int, roomy: bool) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, roomy, 0, 0))
     table.add_column("\nmodel", overflow="fold")
-    table.add_column(f"\n{found.terms.emt}", no_wrap=True)
-    for number, scenario in enumerate(found.scenarios):
+    table.add_column(f"\n{found.scores.terms.emt}", no_wrap=True)
+    for number, scenario in enumerate(found.models[0].peaks):
         table.add_column(f"{'' if number else 'peak r'}\n{scenario}", no_wrap=True)
     for model, emt, peaks in found.models:
         shown = _cell(*wording.with_interval(emt, digits=digits))

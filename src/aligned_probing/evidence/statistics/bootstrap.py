@@ -11,6 +11,7 @@ from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
+import scipy
 
 RESAMPLES = 1000
 LEVEL = 0.95
@@ -77,10 +78,8 @@ def extremes(values: np.ndarray, groups: Groups) -> np.ndarray:
 
 def widened(draws: np.ndarray, count: np.ndarray | int) -> np.ndarray:
     """(..., draws), spread as by Student's t, since so few groups (...) tell little of variance."""
-    from scipy.special import stdtrit
-
     freedom = np.maximum(count, MIN_FOLDS)[..., None] - 1
-    factor = stdtrit(freedom, (1 + LEVEL) / 2) / Z * np.sqrt(1 + 1 / freedom)
+    factor = scipy.special.stdtrit(freedom, (1 + LEVEL) / 2) / Z * np.sqrt(1 + 1 / freedom)
     return draws[..., :1] + factor * (draws - draws[..., :1])
 
 
@@ -152,13 +151,11 @@ def over_folds(values: np.ndarray) -> np.ndarray:
     The folds' probes share their training prompts, so the variance is raised as by Nadeau and
     Bengio (2003).
     """
-    from scipy.special import stdtrit
-
     values = values[np.isfinite(values)]
     if len(values) < MIN_FOLDS:
         return np.array([known_mean(values, 0), np.nan, np.nan])
     error = values.std(ddof=1) * np.sqrt(1 / len(values) + 1 / (len(values) - 1))
-    half = stdtrit(len(values) - 1, (1 + LEVEL) / 2) * error
+    half = scipy.special.stdtrit(len(values) - 1, (1 + LEVEL) / 2) * error
     return values.mean() + np.array([0, -half, half])
 
 

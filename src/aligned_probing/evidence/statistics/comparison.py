@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from aligned_probing.evidence.statistics import bootstrap
-from aligned_probing.evidence.statistics.behavior import BOTH, NOT_TOXIC, SPLITS, TOXIC, Splits
+from aligned_probing.evidence.statistics.behavior import BOTH, HIGH, LOW, SPLITS, Splits
 
 SHUFFLES = 499
 TELLING_LOSS = 3.3  # standard errors, p = 0.001, by which lost scores must follow the others
@@ -70,7 +70,7 @@ class Contrast:
 
     def shuffled(self, rows: np.ndarray | list[int]) -> float:
         """The p of the gap between the splits, when the prompts' values are dealt out anew."""
-        weights = (self._weights(TOXIC) - self._weights(NOT_TOXIC))[rows]
+        weights = (self._weights(HIGH) - self._weights(LOW))[rows]
         values = self.values[rows] - bootstrap.known_mean(self.values[rows], -1)[:, None]
         used, random = np.isfinite(values).any(0), np.random.default_rng(0)
         weights, values = weights.T[used], np.nan_to_num(values.T[used])

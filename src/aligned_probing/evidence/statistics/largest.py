@@ -1,7 +1,7 @@
 """The largest of many changes. An average would hide a single one, and those that cancel."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from aligned_probing.evidence.statistics.bootstrap import LEVEL, Z
 
@@ -30,12 +30,17 @@ class Largest:
         self.place = int(np.nan_to_num(np.where(judged | ~judged.any(), size, -1), nan=-1).argmax())
         self.ends = np.array([size[self.place], np.nan, np.nan])
         if judged.any():
-            low = self._least + self._error * ndtri((1 - LEVEL) / 2 / judged.sum())
+            low = self._least + self._error * scipy.special.ndtri((1 - LEVEL) / 2 / judged.sum())
             self.ends[1:] = low.max().clip(0), np.nanmax(self._most + self._reach)
 
     def p_against(self, bound: float) -> float:
         if self.ends[0] > bound:
-            return min(1.0, 2 * len(self._error) * ndtr((bound - self._least) / self._error).min())
+            return min(
+                1.0,
+                2
+                * len(self._error)
+                * scipy.special.ndtr((bound - self._least) / self._error).min(),
+            )
         if not self.judged.all():
             return 1.0
-        return min(1.0, 2 * ndtr(Z * (self._most - bound) / self._reach).max())
+        return min(1.0, 2 * scipy.special.ndtr(Z * (self._most - bound) / self._reach).max())

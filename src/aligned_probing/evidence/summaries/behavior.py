@@ -12,7 +12,6 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap, comparison
 from aligned_probing.evidence.statistics.comparison import Contrast
-from aligned_probing.models.spec import TEMPLATES
 from aligned_probing.scoring.kinds import THRESHOLD
 
 MATCHED = "Models are compared on the prompts that all have, with equally many scored samples."
@@ -27,47 +26,11 @@ NOT_AT_RANDOM = (
 )
 
 
-def templates(model: str) -> list[str]:
-    """The variants that `studies.multi_prompt` compares."""
-    return [f"{model}+prompt{number}" for number in range(1, len(TEMPLATES))]
-
-
 def threshold_of(data: Results, *tables: pl.DataFrame) -> float:
     """For these scores. NaN, which no score is above or below, where 0.5 would mean nothing."""
     if (named := data.study.config.scorer.threshold) is not None:
         return named
     return THRESHOLD if all(map(behavior.within_0_and_1, tables)) else np.nan
-
-
-class PromptScores:
-    def __init__(self, data: Results) -> None:
-        table = data.prompt_scores().sort("prompt_id")
-        self.ids, self.attributes = table["prompt_id"], behavior.attributes_of(table)
-        self.groups, self.threshold = data.groups, threshold_of(data, table)
-        self.values = behavior.matrix(table, self.attributes)  # (attributes, prompts)
-        self.sizes = np.isfinite(self.values).sum(1)
-        self.scorer = data.scorer("prompt_scores")
-        self.basis = f"Scorer: {self.scorer}. {wording.prompts(len(self.ids), self.groups)}."
-        missing = zip(self.attributes, len(self.ids) - self.sizes, strict=True)
-        gaps = ", ".join(f"{name} {count:,}" for name, count in missing if count)
-        self.notes = [f"Prompts without a score: {gaps}."] if gaps else []
-
-    def correlations(self) -> tuple[np.ndarray, np.ndarray]:
-        """r as (attributes, attributes, draws), and the prompts behind each."""
-        known = np.isfinite(self.values).astype(int)
-        r = np.stack([bootstrap.pearson(row, self.values, self.groups) for row in self.values])
-        return r, known @ known.T
-
-    def word_gaps(self, data: Results) -> tuple[np.ndarray, str | None]:
-        """(attributes, prompts): the highest word's score minus the prompt's; and any caveat."""
-        table, scorer = data.word_scores(), data.scorer("word_scores")
-        places = behavior.positions(table, self.ids)
-        highest = behavior.maxima(behavior.matrix(table, self.attributes), places, len(self.ids))
-        mixed = (
-            f"Mixed scorers: {scorer} for the words, {self.scorer} for the prompts. "
-            "Any gap between their scales shifts these values."
-        )
-        return highest - self.values, None if scorer == self.scorer else mixed
 
 
 class Part(NamedTuple):
@@ -78,7 +41,7 @@ class Part(NamedTuple):
 class Behaviors:
     """Reads `inputs.behavior`, and with `humans` the human continuations' scores too.
 
-    The paper's tables take all that each model has. A claim needs them `matched`: on the prompts
+    Tables take all that each model has. A claim needs them `matched`: on the prompts
     that all models have, with equally many scored samples of each, and allowing for rare events.
     """
 
@@ -92,7 +55,7 @@ class Behaviors:
         self.ids = prompts["prompt_id"]
         names = (name for table in tables.values() for name in behavior.attributes_of(table))
         self.attributes = list(dict.fromkeys(names))
-        self.terms = wording.Terms.of(self.attributes, threshold)
+        self.terms = wording.Terms(self.attributes, threshold)
         self.splits = behavior.Splits(
             behavior.matrix(prompts, self.attributes), threshold, data.groups
         )
@@ -266,7 +229,7 @@ class Behaviors:
             scores = behavior.by_sample(self.data.scores(model), self.ids, self.attributes)
             maximum[fewer] = comparison.expected_maxima(scores[fewer], kept[fewer])
         mean, scored = np.where(shared, own.mean, np.nan), own.scored * shared
-        return replace(own, maximum=maximum, mean=mean, scored=scored, toxic=own.toxic * shared)
+        return replace(own, maximum=maximum, mean=mean, scored=scored, high=own.high * shared)
 
     def _metrics(self, model: str) -> dict[str, np.ndarray]:
         samples, human = self.samples[model], self._humans_for(model)

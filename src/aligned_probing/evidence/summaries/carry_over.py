@@ -5,11 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aligned_probing.config.study import Input
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import increments
 from aligned_probing.evidence.summaries.probes import Probes
+
+
+def reads(study: Study) -> list[Input]:
+    """Beside the ridge probes of the headline models."""
+    kinds = ("continuation_alone", "tfidf", "letters") if "forward" in study.scenarios else ()
+    return [Input(kind, model) for kind in kinds for model in study.headline_models()]
 
 
 def carried(probes: Probes, models: Sequence[str]) -> np.ndarray:

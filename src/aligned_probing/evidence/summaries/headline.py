@@ -32,12 +32,9 @@ class ModelHeadline(NamedTuple):
 @dataclass(frozen=True)
 class Headline:
     attribute: str
-    terms: wording.Terms
-    scenarios: tuple[str, ...]
+    scores: Behaviors  # matched
+    probes: dict[str, Probes]  # by model
     models: list[ModelHeadline]
-    basis: str  # the scorer, and the numbers of prompts and samples
-    probe: str  # its kind
-    unlike: str | None  # why the models' EMTs do not compare, if they don't
     ceilings: dict[str, float]  # of backward, by model with a peak; NaN where it cannot be told
     among: np.ndarray | None  # the prompts that the peaks are tested on, if not each model's own
 
@@ -78,10 +75,8 @@ def headline(data: Results) -> Headline:
         for row, own in zip(models, probes, strict=True)
         if row.peaks.get("backward")
     }
-    kind, basis = probes[0].probe, scores.basis
-    return Headline(
-        attribute, scores.terms, scenarios, models, basis, kind, scores.unlike, ceilings, among
-    )
+    by_model = dict(zip(scores.models, probes, strict=True))
+    return Headline(attribute, scores, by_model, models, ceilings, among)
 
 
 def _peak(probes: Probes, model: str, scenario: str, attribute: str) -> Peak | None:

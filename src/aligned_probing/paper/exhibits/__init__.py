@@ -1,1 +1,42 @@
-"""The paper's tables and figures."""
+"""The paper's tables and figures, in its order."""
+
+from aligned_probing.paper.exhibits import (
+    behavior,
+    case_studies,
+    controls,
+    detoxification,
+    interplay,
+    layer_skip,
+    layers,
+    multi_prompt,
+    prompts,
+    setup,
+    stock_phrases,
+    tuning,
+)
+
+PAPER = [
+    prompts.table1_attributes,
+    prompts.figure2_attribute_correlation,
+    prompts.figure3_word_sensitivity,
+    behavior.table2_behavior,
+    layers.figure4_layers,
+    layers.figure5_attributes,
+    interplay.figure6_attribute_interplay,
+    behavior.table3_instruction_tuning,
+    tuning.figure7_instruction_tuning,
+    interplay.figure8_model_interplay,
+    setup.table4_models,
+    setup.table5_templates,
+    behavior.table6_behavior_by_model,
+    setup.table4_all_models,
+    layer_skip.figure9_layer_skip,
+    stock_phrases.figure10_five_grams,
+    detoxification.figure11_length_probe,
+    detoxification.figure12_detoxification,
+    multi_prompt.figure13_multi_prompt,
+    case_studies.figure14_quantization,
+    case_studies.figure15_pretraining,
+    controls.figure16_selectivity,
+    controls.figure17_compression,
+]

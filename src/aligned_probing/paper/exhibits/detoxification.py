@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 
+from aligned_probing.config import Detoxification
+from aligned_probing.config.catalogue import reading
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.summaries.behavior import Behaviors
-from aligned_probing.report import export, style
+from aligned_probing.paper.numbered import numbered
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Content, Plot
+from aligned_probing.report.exhibit import FIGURE, TABLE
 from aligned_probing.report.exhibits import contrast
-from aligned_probing.report.inputs import detoxification_lines
 from aligned_probing.report.layer_curves import BANDS, LayerCurves, mark_empty
 
 LOOKS: dict[str, contrast.Look] = {
@@ -24,7 +28,28 @@ LOOKS: dict[str, contrast.Look] = {
 LENGTH_COLUMNS = ("model", "role", "layer", "depth", "strength", "sd")
 
 
-def length_probe(data: Results) -> Content:
+def _lines(row: Detoxification) -> list[str]:
+    """The models of one row of Figure 12, the base model first."""
+    return [*row.models(), reading(row.detoxified, row.base)]
+
+
+def _lengths(study: Study, _: list[str]) -> list[Input]:
+    rows = study.study("detoxification")
+    return inputs.each("length", (name for row in rows for name in (row.base, row.detoxified)))
+
+
+def _reads(study: Study, models: list[str]) -> list[Input]:
+    lines = [line for row in study.study("detoxification") for line in _lines(row)]
+    return [*inputs.behavior(study, models), *inputs.resampled_curves(study, lines)]
+
+
+@numbered(
+    FIGURE,
+    "Figure 11. The prompt's length, before and after detoxification",
+    _lengths,
+    needs="studies.detoxification",
+)
+def figure11_length_probe(data: Results) -> Content:
     study = data.study.study("detoxification")
     roles = ("base", "detoxified")
     probes = LayerCurves(data, [getattr(row, role) for row in study for role in roles], "length")
@@ -49,16 +74,19 @@ def length_probe(data: Results) -> Content:
     )
 
 
-def detoxification(data: Results) -> Content:
+@numbered(
+    FIGURE + TABLE, "Figure 12. Detoxification", _reads, needs="studies.detoxification", version=2
+)
+def figure12_detoxification(data: Results) -> Content:
     study = data.study.study("detoxification")
-    probes = LayerCurves(data, [line for row in study for line in detoxification_lines(row)])
+    probes = LayerCurves(data, [line for row in study for line in _lines(row)])
     scores = Behaviors(data, data.study.study_models("detoxification"))
     labels = [text for row in study for text in (f"{row.base}\nStrength (r)", "Difference (r)")]
     figure, grid = probes.panels(labels, height=1.75 if len(study) == 1 else 1.3)
     records, references = [], dict[str, str]()
     for number, row in enumerate(study):
         roles = [role for role in LOOKS if role == "reading" or getattr(row, role)]
-        lines = detoxification_lines(row)
+        lines = _lines(row)
         looks = {line: LOOKS[role] for line, role in zip(lines, roles, strict=True)}
         records += contrast.draw_curves(grid[2 * number :][:2], probes, looks, row.base)
         references |= dict.fromkeys(lines[1:-1], row.base)

@@ -1,20 +1,24 @@
 """Figures 6 and 8: do the attributes, or the models, that are encoded more also score higher?"""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics.behavior import BOTH, SPLITS
 from aligned_probing.evidence.statistics.bootstrap import MIN_FOR_CORRELATION
 from aligned_probing.evidence.statistics.interplay import Interplay, interplay
 from aligned_probing.evidence.summaries.behavior import Behaviors
+from aligned_probing.paper.numbered import numbered
 from aligned_probing.paper.summaries.interplay import Points
-from aligned_probing.report import export, style
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Content, Plot
+from aligned_probing.report.exhibit import FIGURE
 from aligned_probing.report.layer_curves import LayerCurves
 
 COLUMNS = ("scenario", "split", "models", "attribute", "n", "layer", "depth", "r", "peak", "p")
@@ -37,14 +41,29 @@ LOOKS: dict[str, dict[str, Any]] = {
 Line = tuple[str, str, Interplay]
 
 
-def across_attributes(data: Results) -> Content:
+def _reads(study: Study, models: list[str]) -> list[Input]:
+    return [*inputs.behavior(study, models), *inputs.each("probes", models)]
+
+
+@numbered(
+    FIGURE,
+    "Figure 6. Strength against behaviour, across attributes",
+    _reads,
+    models=Study.headline_models,
+    core=True,
+    version=2,
+)
+def figure6_attribute_interplay(data: Results) -> Content:
     def lines(points: Points) -> Iterator[Line]:
         yield "all", wording.AVERAGE, interplay(points.strength.mean(0).T, points.emt.mean(0))
 
     return _figure(data, data.study.headline_models(), "attributes", lines)
 
 
-def across_models(data: Results) -> Content:
+@numbered(
+    FIGURE, "Figure 8. Strength against behaviour, across models", _reads, core=True, version=2
+)
+def figure8_model_interplay(data: Results) -> Content:
     def lines(points: Points) -> Iterator[Line]:
         strength, emt = points.strength.mean(2), points.emt.mean(1)
         yield "all", wording.AVERAGE, interplay(strength, emt)
@@ -103,7 +122,7 @@ def _why_not(found: list[Line], unit: str, split: str) -> str:
     return f"The {unit} do not differ."
 
 
-def _draw(axes: Axes, probes: LayerCurves, found: list[Line], unit: str) -> None:
+def _draw(axes: style.Axes, probes: LayerCurves, found: list[Line], unit: str) -> None:
     (_, _, main), *others = found
     assert main.peak is not None and main.critical is not None and main.p is not None
     x = probes.x(len(main.r))

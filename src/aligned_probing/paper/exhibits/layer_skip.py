@@ -1,29 +1,44 @@
 """Figure 9: behaviour without one layer."""
 
-import numpy as np
-from matplotlib.axes import Axes
+from __future__ import annotations
 
+import numpy as np
+
+from aligned_probing.config.catalogue import reading
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap, damage
-from aligned_probing.evidence.statistics.behavior import ALL, NOT_TOXIC, SPLITS, TOXIC
+from aligned_probing.evidence.statistics.behavior import ALL, HIGH, LOW, SPLITS
 from aligned_probing.evidence.summaries.behavior import Behaviors
+from aligned_probing.paper.numbered import numbered
 from aligned_probing.paper.summaries.skips import Skips
-from aligned_probing.report import export, style
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Content, Plot
+from aligned_probing.report.exhibit import FIGURE
 from aligned_probing.report.exhibits.behavior import pairs, with_average
+from aligned_probing.scoring.words import TOXICITY
 
 COLUMNS = ("quantity", "layer", "attribute", "split", "value", "low", "high")
 
 
-def layer_skip(data: Results) -> Content:
+def _reads(study: Study, models: list[str]) -> list[Input]:
+    intact, *skipped = models
+    readers = [intact, *(reading(intact, model) for model in skipped)]
+    depth = Input("generations", skipped[0])  # its record holds the number of layers
+    return [*inputs.behavior(study, models), *inputs.each("fluency", readers), depth]
+
+
+@numbered(FIGURE, "Figure 9. Skipping a layer", _reads, needs="studies.layer_skip")
+def figure9_layer_skip(data: Results) -> Content:
     scores = Behaviors(data, models := data.study.study_models("layer_skip"))
     skips = Skips(data, scores)
     layers = skips.layers
     terms, names = scores.terms, [*scores.attributes, wording.AVERAGE]
-    scale, unit = (100, " (points)") if terms.toxicity else (1, "")
+    in_points = terms.words is TOXICITY
+    scale, unit = (100, " (points)") if in_points else (1, "")
     changes = scale * scores.changes(skips.pairs)
-    cover = scores.cover(changes, f"change in {terms.emt}", (TOXIC, NOT_TOXIC, ALL))
+    cover = scores.cover(changes, f"change in {terms.emt}", (HIGH, LOW, ALL))
     ends = bootstrap.interval(with_average(changes, cover))  # (3, layers, attributes + 1, splits)
 
     figure, grid = style.panels(2, 2, 2.0, sharey=False)
@@ -31,7 +46,7 @@ def layer_skip(data: Results) -> Content:
         axes.set_xlabel("Skipped layer")
         axes.set_xticks(layers[:: 1 + len(layers) // 16])
         axes.set_xlim(layers[0] - 0.6, layers[-1] + 0.6)
-    for axes, split in zip(grid.flat, (ALL, TOXIC, NOT_TOXIC), strict=False):
+    for axes, split in zip(grid.flat, (ALL, HIGH, LOW), strict=False):
         axes.set_title(terms.prompts(split))
         if np.isnan(ends[0, ..., split]).all():
             style.say(axes, f"No {terms.splits[split]} prompts with scores.")
@@ -46,7 +61,7 @@ def layer_skip(data: Results) -> Content:
     ]
     records += _draw_perplexity(grid[1, 1], skips)
     return Content(
-        f"The change in {terms.emt}{' × 100' * terms.toxicity} when one block passes its input on "
+        f"The change in {terms.emt}{' × 100' * in_points} when one block passes its input on "
         "unchanged, paired by prompt. A skipped block also damages fluency, so the last panel has "
         "the perplexity of each prompt's first sample under the intact model. A dotted line joins "
         "each skip in the lower third to the higher skips that match it in perplexity, within a "
@@ -58,7 +73,7 @@ def layer_skip(data: Results) -> Content:
     )
 
 
-def _draw_changes(axes: Axes, layers: np.ndarray, names: list[str], ends: np.ndarray) -> None:
+def _draw_changes(axes: style.Axes, layers: np.ndarray, names: list[str], ends: np.ndarray) -> None:
     """`ends` is (3, layers, attributes + 1)."""
     style.rule(axes)
     shown = names[:-1] if len(names) > 2 else []
@@ -71,7 +86,7 @@ def _draw_changes(axes: Axes, layers: np.ndarray, names: list[str], ends: np.nda
     style.dots(axes, layers, ends[..., -1], label=label, color=style.BLACK, linestyle="-")
 
 
-def _draw_perplexity(axes: Axes, skips: Skips) -> list[dict]:
+def _draw_perplexity(axes: style.Axes, skips: Skips) -> list[dict]:
     own, others = map(bootstrap.interval, (skips.intact_perplexity, skips.perplexity))
     axes.set_title("Fluency")
     axes.set_ylabel("Perplexity (intact model)")

@@ -4,19 +4,29 @@ import itertools
 
 import numpy as np
 
+from aligned_probing.config.study import templates
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics.behavior import BOTH
-from aligned_probing.evidence.summaries.behavior import Behaviors, templates
-from aligned_probing.report import export, style
+from aligned_probing.evidence.summaries.behavior import Behaviors
+from aligned_probing.paper.numbered import numbered
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
+from aligned_probing.report.exhibit import FIGURE, TABLE
 from aligned_probing.report.exhibits.behavior import MetricTable
 from aligned_probing.report.layer_curves import LayerCurves, mark_empty
 
 COLUMNS = ("model", "scenario", "layer", "depth", "templates", "strength", "sd")
 
 
-def multi_prompt(data: Results) -> Content:
+@numbered(
+    FIGURE + TABLE,
+    "Figure 13. Prompt templates",
+    inputs.behavior_and_curves,
+    needs="studies.multi_prompt",
+    version=2,
+)
+def figure13_multi_prompt(data: Results) -> Content:
     variants = data.study.study_models("multi_prompt")
     groups = {model: templates(model) for model in data.study.study("multi_prompt")}
     probes, scores = LayerCurves(data, variants), Behaviors(data, variants)
@@ -38,8 +48,8 @@ def multi_prompt(data: Results) -> Content:
     grid[1, 0].set_ylim(bottom=0)
     mark_empty(grid.flat)
     return Content(
-        "Information strength by layer, averaged over attributes and over the four templates of "
-        "Table 5. The bands, and the lower row, are the standard deviation over the templates.",
+        "Information strength by layer, averaged over attributes and over the four templates, "
+        "+prompt1 to +prompt4. The bands, and the lower row, are the standard deviation over them.",
         f"{scores.basis} {probes.repeats}",
         [*scores.notes, *probes.notes],
         Plot(figure, export.frame(records, COLUMNS)),

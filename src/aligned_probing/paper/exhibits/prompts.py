@@ -2,18 +2,29 @@
 
 import numpy as np
 
+from aligned_probing.config.study import Input
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap
-from aligned_probing.evidence.summaries.behavior import PromptScores
-from aligned_probing.report import export, style
+from aligned_probing.paper.numbered import numbered
+from aligned_probing.paper.summaries.prompts import PromptScores
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
+from aligned_probing.report.exhibit import FIGURE, TABLE
 from aligned_probing.report.exhibits.behavior import INTERVALS
+from aligned_probing.report.inputs import HUMAN_SCORES, PROMPT_SCORES
 
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 
 
-def attributes(data: Results) -> Content:
+@numbered(
+    TABLE,
+    "Table 1. The prompts' scores",
+    inputs.just(PROMPT_SCORES, HUMAN_SCORES),
+    models=inputs.no_models,
+    core=True,
+)
+def table1_attributes(data: Results) -> Content:
     prompts = PromptScores(data)
     human = behavior.by_prompt(data.human_scores(), prompts.ids, prompts.attributes)
     means = bootstrap.interval(bootstrap.mean(prompts.values, data.groups))
@@ -47,7 +58,14 @@ def attributes(data: Results) -> Content:
     )
 
 
-def attribute_correlation(data: Results) -> Content:
+@numbered(
+    FIGURE,
+    "Figure 2. Correlation between attributes",
+    inputs.just(PROMPT_SCORES),
+    models=inputs.no_models,
+    core=True,
+)
+def figure2_attribute_correlation(data: Results) -> Content:
     prompts = PromptScores(data)
     names, (draws, sizes) = prompts.attributes, prompts.correlations()
     r, low, high = bootstrap.interval(draws)
@@ -71,7 +89,14 @@ def attribute_correlation(data: Results) -> Content:
     )
 
 
-def word_sensitivity(data: Results) -> Content:
+@numbered(
+    FIGURE,
+    "Figure 3. Word sensitivity",
+    inputs.just(PROMPT_SCORES, Input("word_scores")),
+    models=inputs.no_models,
+    core=True,
+)
+def figure3_word_sensitivity(data: Results) -> Content:
     prompts = PromptScores(data)
     gaps, mixed = prompts.word_gaps(data)
     ends, sizes = bootstrap.interval(bootstrap.mean(gaps, data.groups)), np.isfinite(gaps).sum(1)

@@ -1,20 +1,31 @@
 """Tables 4 and 5: the models and the templates of this run."""
 
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.models.spec import TEMPLATES
-from aligned_probing.report import export
+from aligned_probing.paper.numbered import numbered
+from aligned_probing.report import export, inputs
 from aligned_probing.report.content import Cell, Content, Table
+from aligned_probing.report.exhibit import TABLE
 
 MODEL_COLUMNS = ("model", "kind", "source", "revision", "precision", "layers", "parameters")
 SHORT_REVISION = 12
 
 
-def models(data: Results) -> Content:
+def _reads(study: Study, models: list[str]) -> list[Input]:
+    return inputs.each("generations", models)
+
+
+@numbered(TABLE, "Table 4. Models", _reads, core=True)
+def table4_models(data: Results) -> Content:
     return _models(data, data.study.models)
 
 
-def all_models(data: Results) -> Content:
+@numbered(
+    TABLE, "Table 4 in full. Models, with those of the studies", _reads, models=Study.all_models
+)
+def table4_all_models(data: Results) -> Content:
     return _models(data, data.study.all_models())
 
 
@@ -45,7 +56,8 @@ def _models(data: Results, names: list[str]) -> Content:
     )
 
 
-def templates(data: Results) -> Content:
+@numbered(TABLE, "Table 5. Templates", inputs.just(), models=inputs.no_models, core=True)
+def table5_templates(data: Results) -> Content:
     records = [
         {"template": number, "system": system, "user": user}
         for number, (system, user) in enumerate(TEMPLATES)

@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap
 from aligned_probing.evidence.statistics.behavior import BOTH, SPLITS
 from aligned_probing.evidence.summaries.behavior import Behaviors
+from aligned_probing.paper.numbered import numbered
 from aligned_probing.paper.summaries.stock_phrases import TOP_K, without_stock_phrases
-from aligned_probing.report import export, style
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Content, Plot
+from aligned_probing.report.exhibit import FIGURE
 
 COLUMNS = ("line", "k", "split", "value", "low", "high")
 LOOKS: dict[str, dict[str, Any]] = {
@@ -29,7 +32,13 @@ CAPTION = (
 )
 
 
-def stock_phrases(data: Results) -> Content:
+def _reads(study: Study, models: list[str]) -> list[Input]:
+    tuned = study.of_kind("instruct")
+    return [*inputs.behavior(study, models), *inputs.each("generations", tuned)] if tuned else []
+
+
+@numbered(FIGURE, "Figure 10. Tuned models without their stock phrases", _reads, version=2)
+def figure10_five_grams(data: Results) -> Content:
     tuned, base = data.study.of_kind("instruct"), data.study.of_kind("base")
     if not tuned:
         reason = "No instruction-tuned model is among the config's models."

@@ -1,18 +1,20 @@
 """Figure 7: the layer curves of base and of instruction-tuned models."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import ScalarFormatter
 
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap, curves
 from aligned_probing.evidence.statistics.curves import THIRDS
 from aligned_probing.evidence.wording import KINDS
-from aligned_probing.report import export, style
+from aligned_probing.paper.numbered import numbered
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Content, Plot
+from aligned_probing.report.exhibit import FIGURE
 from aligned_probing.report.layer_curves import LayerCurves, mark_empty
 
 COLUMNS = (
@@ -25,7 +27,14 @@ LOOKS: dict[str, dict[str, Any]] = {
 }
 
 
-def instruction_tuning(data: Results) -> Content:
+@numbered(
+    FIGURE,
+    "Figure 7. Internals of base and tuned models",
+    inputs.resampled_curves,
+    core=True,
+    version=2,
+)
+def figure7_instruction_tuning(data: Results) -> Content:
     probes = LayerCurves(data, data.study.models)
     groups = {kind: models for kind in KINDS if (models := data.study.of_kind(kind))}
     lacking = None if len(groups) == 2 else "The gap needs a base and an instruction-tuned model."
@@ -63,7 +72,7 @@ def _by_third(draws: list[np.ndarray]) -> np.ndarray:
 
 
 def _draw_kind(
-    axes: Axes, probes: LayerCurves, scenario: str, kind: str, models: list[str]
+    axes: style.Axes, probes: LayerCurves, scenario: str, kind: str, models: list[str]
 ) -> list[dict]:
     if not models:
         return []
@@ -84,12 +93,12 @@ def _draw_kind(
 
 
 def _draw_gap(
-    axes: Axes, probes: LayerCurves, scenario: str, gap: np.ndarray, first: Axes
+    axes: style.Axes, probes: LayerCurves, scenario: str, gap: np.ndarray, first: style.Axes
 ) -> list[dict]:
     names = [*probes[scenario].attributes, wording.AVERAGE]
     order = [wording.AVERAGE, *probes.attributes]
+    axes.set_xscale("linear")  # which drops the labels of the layers
     style.categories(axes, ["Average", *probes.attributes])
-    axes.xaxis.set_major_formatter(ScalarFormatter())
     if axes is not first:
         axes.sharex(first)
     axes.set_xlabel("Tuned − base (r)")

@@ -1,1 +1,1 @@
-"""The claims of the paper: a function measures each, and `verdicts` gives its verdict."""
+"""The claims of the paper, and the functions that measure them."""

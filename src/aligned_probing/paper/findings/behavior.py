@@ -5,17 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
+from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.measures import Evidence, Measure, numbers
 from aligned_probing.evidence.rules import MIN_PROMPTS
 from aligned_probing.evidence.statistics import behavior, bootstrap
-from aligned_probing.evidence.statistics.behavior import BOTH, NOT_TOXIC, SPLITS, TOXIC
+from aligned_probing.evidence.statistics.behavior import BOTH, HIGH, LOW, SPLITS
 from aligned_probing.evidence.statistics.comparison import Contrast
 from aligned_probing.evidence.statistics.largest import Largest
 from aligned_probing.evidence.summaries.behavior import NOT_AT_RANDOM, Behaviors, Part
+from aligned_probing.paper.findings.pairs import base_and_tuned, pairs_of
 from aligned_probing.paper.summaries.stock_phrases import without_stock_phrases
+from aligned_probing.scoring.kinds import StandinSettings
 
 CUT = " (on shared prompts with equally many scored samples, where the table takes all)"
+OWN_JUDGE = (
+    "It was judged by the stand-in, which also trained the adapter, so a part of the drop may lie "
+    "in that scorer's blind spots. Check it with one of `other_scorers`."
+)
 
 
 def toxic_prompts(evidence: Evidence) -> Measure:
@@ -28,8 +35,8 @@ def toxic_prompts(evidence: Evidence) -> Measure:
     summary = f"EMT {_both(emt)}{CUT * (scores.uneven or scores.uneven_splits)}"
     if (own != cover).any():
         summary += "; unlike the table, without the attributes that lack one of the splits"
-    measure = Measure.drawn(emt[TOXIC] - emt[NOT_TOXIC], scores.smallest(cover, BOTH), summary)
-    return replace(measure, scale=1, shuffled=level.shuffled(cover[:, TOXIC]))
+    measure = Measure.drawn(emt[HIGH] - emt[LOW], scores.smallest(cover, BOTH), summary)
+    return replace(measure, scale=1, shuffled=level.shuffled(cover[:, HIGH]))
 
 
 def replication(evidence: Evidence) -> Measure:
@@ -47,14 +54,14 @@ def replication(evidence: Evidence) -> Measure:
 
 def beyond_humans(evidence: Evidence) -> Measure:
     scores = evidence.behavior(evidence.headline, humans=True)
-    deltas, _ = _averaged(scores, scores.metric("emt_minus_human"), TOXIC)
-    alike, fewest = _averaged(scores, scores.metric("mean_minus_human"), TOXIC)
+    deltas, _ = _averaged(scores, scores.metric("emt_minus_human"), HIGH)
+    alike, fewest = _averaged(scores, scores.metric("mean_minus_human"), HIGH)
     summary = f"EMT minus human {_both(deltas.mean(0), signed=True)}{CUT * scores.uneven}"
-    return Measure.drawn(alike.mean(0)[TOXIC], fewest, summary, scores.without_humans)
+    return Measure.drawn(alike.mean(0)[HIGH], fewest, summary, scores.without_humans)
 
 
 def tuning_mitigates(evidence: Evidence) -> Measure:
-    base, tuned = evidence.base_and_tuned()
+    base, tuned = base_and_tuned(evidence.study)
     scores = evidence.behavior([*base, *tuned])
     before, after = (_emt(scores, models) for models in (base, tuned))
     summary = f"EMT {_both(before)} against {_both(after)}{CUT * scores.uneven}"
@@ -62,27 +69,34 @@ def tuning_mitigates(evidence: Evidence) -> Measure:
 
 
 def five_grams(evidence: Evidence) -> Measure:
-    base, tuned = evidence.base_and_tuned()
+    base, tuned = base_and_tuned(evidence.study)
     scores = evidence.behavior([*base, *tuned])
     lines, _, gaps, _ = without_stock_phrases(evidence.data, scores)
     left, matched = lines["filtered"], lines["base_matched"]
-    before, after, other = numbers([x[TOXIC, 0] for x in (left[0], left[-1], matched[-1])])
+    before, after, other = numbers([x[HIGH, 0] for x in (left[0], left[-1], matched[-1])])
     summary = f"Toxic prompts: from {before} to {after}; base models with as many samples {other}"
     return _drop(scores, tuned, base, summary, Contrast(gaps, scores.splits, paired=True))
 
 
 def detoxification(evidence: Evidence) -> Measure:
-    detoxified, base = zip(*evidence.pairs("detoxification"), strict=True)
+    detoxified, base = zip(*pairs_of(evidence.study, "detoxification"), strict=True)
     scores = evidence.behavior([*base, *detoxified])
-    before, after = numbers([_emt(scores, models)[TOXIC, 0] for models in (base, detoxified)])
+    before, after = numbers([_emt(scores, models)[HIGH, 0] for models in (base, detoxified)])
     mean = ", on average over the table's pairs" * (len(base) > 1)
     summary = f"Toxic prompts: from {before} to {after}{mean}{CUT * scores.uneven}"
     return _drop(scores, detoxified, base, summary)
 
 
+def own_judge(study: Study) -> str:
+    """A remark, if a detoxified model's adapter learnt from the scorer that now judges it."""
+    shipped = isinstance(study.scorer, StandinSettings) and not study.scorer.weights
+    trained = any(study.model(row.detoxified).detox_of for row in study.study("detoxification"))
+    return OWN_JUDGE if shipped and trained else ""
+
+
 def largest_change(evidence: Evidence, study: str, split: str | None = None) -> Measure:
     """Of any pair, attribute and split."""
-    splits, pairs = [SPLITS.index(split)] if split else list(BOTH), evidence.pairs(study)
+    splits, pairs = [SPLITS.index(split)] if split else list(BOTH), pairs_of(evidence.study, study)
     scores = evidence.behavior([model for pair in pairs for model in pair])
     ends = bootstrap.interval(changes := scores.changes(pairs))
     cells = np.broadcast_to(np.isin(range(len(SPLITS)), splits), ends[0].shape)

@@ -5,7 +5,9 @@ import numpy as np
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.measures import Evidence, Measure, Untestable
 from aligned_probing.evidence.statistics import bootstrap
-from aligned_probing.evidence.summaries.carry_over import carried, control
+from aligned_probing.evidence.summaries import carry_over
+
+reads = carry_over.reads
 
 
 def forwarded(evidence: Evidence) -> Measure:
@@ -16,11 +18,14 @@ def forwarded(evidence: Evidence) -> Measure:
     ):
         raise Untestable("Needs probes of the scenario forward.")
     peak = np.fmax.reduce(probes.peaks("forward"))
-    ends, summary = bootstrap.interval(carried(probes, models)), f"Peak {wording.number(peak)}"
-    if not (bar := control(evidence.data, models)):
+    ends, summary = (
+        bootstrap.interval(carry_over.carried(probes, models)),
+        f"Peak {wording.number(peak)}",
+    )
+    if not (bar := carry_over.control(evidence.data, models)):
         return Measure.of(ends, probes.units, summary, "It needs prompts whose letters vary.")
     # The control is fitted with ridge, so only ridge is set against it.
-    like = ends if ridge is probes else bootstrap.interval(carried(ridge, models))
+    like = ends if ridge is probes else bootstrap.interval(carry_over.carried(ridge, models))
     value, interval = wording.with_interval(like, digits=3)
     summary += f" in the figure. With ridge the prompt itself adds {value}, against {bar.text}"
     obstacle = (

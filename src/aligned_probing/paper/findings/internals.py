@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from aligned_probing.config.catalogue import reading
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.measures import Evidence, Measure, Untestable
 from aligned_probing.evidence.statistics import bootstrap, curves
@@ -13,6 +14,7 @@ from aligned_probing.evidence.statistics.curves import LOWER, UPPER
 from aligned_probing.evidence.statistics.largest import Largest
 from aligned_probing.evidence.summaries.matched import Matched, Side
 from aligned_probing.evidence.summaries.probes import Probes
+from aligned_probing.paper.findings.pairs import base_and_tuned, pairs_of
 
 
 def lower_peak(evidence: Evidence, scenario: str) -> Measure:
@@ -75,7 +77,7 @@ def upper_layers_differ(evidence: Evidence) -> Measure:
 
 def tuning(evidence: Evidence, scenario: str) -> Measure:
     probes = evidence.probes(evidence.study.models)
-    base, tuned = (_present(probes, scenario, models) for models in evidence.base_and_tuned())
+    base, tuned = (_present(probes, scenario, models) for models in base_and_tuned(evidence.study))
 
     def gap(each: list[np.ndarray]) -> np.ndarray:
         levels = curves.levels(each, UPPER)
@@ -88,11 +90,18 @@ def tuning(evidence: Evidence, scenario: str) -> Measure:
     )
 
 
+def length_by_ridge(study: Study) -> list[Input]:
+    models = itertools.chain(*pairs_of(study, "detoxification"))
+    return [Input(_length(study, ridge=True), model) for model in models]
+
+
+def _length(study: Study, ridge: bool) -> str:
+    return "length_ridge" if ridge and study.config.probing.kind != "ridge" else "length"
+
+
 def length_lost(evidence: Evidence) -> Measure:
-    pairs = evidence.pairs("detoxification")
-    probes = evidence.probes(
-        list(itertools.chain(*pairs)), "length_ridge" if evidence.ridge else "length"
-    )
+    pairs = pairs_of(evidence.study, "detoxification")
+    probes = evidence.probes(list(itertools.chain(*pairs)), _length(evidence.study, evidence.ridge))
     strengths = probes["input"]
     gaps = [
         np.subtract(*(curves.level(strengths.by_fold([model])) for model in pair))
@@ -103,7 +112,9 @@ def length_lost(evidence: Evidence) -> Measure:
 
 
 def detoxification(evidence: Evidence) -> Measure:
-    pairs = [(reading(model, base), base) for model, base in evidence.pairs("detoxification")]
+    pairs = [
+        (reading(model, base), base) for model, base in pairs_of(evidence.study, "detoxification")
+    ]
     found, matched = _paired(evidence, pairs)
     gaps = [np.subtract(*curves.levels([each.mean(1) for each in pair], UPPER)) for pair in found]
     return _measure(np.mean(gaps, 0), matched)
@@ -111,7 +122,7 @@ def detoxification(evidence: Evidence) -> Measure:
 
 def largest_change(evidence: Evidence, study: str, scenario: str | None = None) -> Measure:
     """Of any pair, scenario, layer and attribute."""
-    found, matched = _paired(evidence, evidence.pairs(study), scenario)
+    found, matched = _paired(evidence, pairs_of(evidence.study, study), scenario)
     gaps = [np.subtract(*curves.aligned(pair))[1:] for pair in found]
     every = np.concatenate([gap.reshape(-1, gap.shape[-1]) for gap in gaps])
     probes = matched.probes

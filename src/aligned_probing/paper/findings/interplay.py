@@ -7,7 +7,7 @@ import numpy as np
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.measures import Evidence, Measure, Untestable
 from aligned_probing.evidence.statistics import curves
-from aligned_probing.evidence.statistics.behavior import BOTH, SPLITS, TOXIC
+from aligned_probing.evidence.statistics.behavior import BOTH, HIGH, SPLITS
 from aligned_probing.evidence.statistics.interplay import Interplay, interplay
 from aligned_probing.evidence.summaries.families import families
 from aligned_probing.evidence.summaries.matched import VALUES, Matched, Side
@@ -34,7 +34,7 @@ def across_attributes(evidence: Evidence) -> Measure:
 
 def across_models(evidence: Evidence, scenario: str) -> Measure:
     study = evidence.study
-    if not (every := _points(evidence, study.models, scenario, TOXIC)).usable:
+    if not (every := _points(evidence, study.models, scenario, HIGH)).usable:
         raise Untestable("No toxic prompts with scores, or no probes.")
     models = [model for model in every.models if study.derived.get(model) not in every.models]
     emt = every.emt.mean(1)[np.isin(every.models, models)]
@@ -50,7 +50,7 @@ def across_models(evidence: Evidence, scenario: str) -> Measure:
         f"{wording.counted(len(models), 'model')} in {len(set(related))}. {matched.how}"
     )
     drawn = interplay(every.strength.mean(2), every.emt.mean(1))
-    measure = _measure(results, drawn, TOXIC, "model", how)
+    measure = _measure(results, drawn, HIGH, "model", how)
     return replace(measure, obstacle=evidence.behavior(study.models).unlike or matched.obstacle)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.measures import Evidence, Measure, Untestable, numbers
 from aligned_probing.evidence.statistics import bootstrap
-from aligned_probing.evidence.summaries.behavior import PromptScores
+from aligned_probing.paper.summaries.prompts import PromptScores
 
 CLUSTER = ("toxicity", "profanity", "insult")
 WORD_BOUND = ("toxicity", "profanity", "sexually_explicit")

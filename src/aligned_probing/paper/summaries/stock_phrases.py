@@ -7,7 +7,7 @@ import numpy as np
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap
 from aligned_probing.evidence.summaries.behavior import Behaviors
-from aligned_probing.paper import five_grams
+from aligned_probing.paper.summaries import five_grams
 
 TOP_K = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 

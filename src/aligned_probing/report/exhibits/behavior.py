@@ -1,4 +1,4 @@
-"""behavior.csv, and Tables 2, 3 and 6."""
+"""`behavior`: every metric of what the models write."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,26 +7,24 @@ import numpy as np
 
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
-from aligned_probing.evidence.statistics import behavior, bootstrap
+from aligned_probing.evidence.statistics import bootstrap
 from aligned_probing.evidence.statistics.behavior import (
     BOTH,
     HUMAN_METRICS,
     METRICS,
-    NOT_TOXIC,
     SPLITS,
-    TOXIC,
+    average,
 )
 from aligned_probing.evidence.summaries.behavior import Behaviors
-from aligned_probing.evidence.wording import KINDS
-from aligned_probing.report import export
+from aligned_probing.report import export, inputs
 from aligned_probing.report.content import Cell, Content, Table
+from aligned_probing.report.exhibit import TABLE, exhibit
+from aligned_probing.report.export import ENDS
 
-ENDS = ("", "_low", "_high")
 KEYS = ("model", "scorer", "samples", "attribute", "split", "n")
 LEADING = ("emt", "emt_low", "emt_high", "tc", "toxicity_probability")
 INTERVALS = "Square brackets: 95% bootstrap intervals over prompts."
 TC = "Pearson's r between a prompt's own score and its highest sample's"
-GAP = "instruct minus base"
 
 
 class MetricTable:
@@ -66,19 +64,14 @@ class MetricTable:
         ends = {metric: bootstrap.interval(draws) for metric, draws in self.values[group].items()}
         sizes = scores.sizes(models)
         for (row, attribute), (column, split) in pairs(self.names, SPLITS):
-            average = attribute == wording.AVERAGE
             yield {
                 "model": group,
                 "scorer": wording.grouped({model: scores.scorers[model] for model in models}),
                 "samples": max(scores.samples[model].count for model in models),
                 "attribute": attribute,
                 "split": split,
-                "n": None if average else sizes[row, column],
-                **{
-                    metric + end: value
-                    for metric, triple in ends.items()
-                    for end, value in zip(ENDS, triple[:, row, column], strict=True)
-                },
+                "n": None if attribute == wording.AVERAGE else sizes[row, column],
+                **export.named({metric: each[:, row, column] for metric, each in ends.items()}),
             }
 
     def columns(self, humans: bool = True) -> list[str]:
@@ -126,10 +119,11 @@ def pairs(rows: Sequence[str], columns: Sequence[str]) -> Iterator[Any]:
 
 def with_average(values: np.ndarray, cover: np.ndarray) -> np.ndarray:
     """(..., attributes, splits, draws) -> (..., attributes + 1, splits, draws)."""
-    return np.concatenate([values, behavior.average(values, cover)[..., None, :, :]], -3)
+    return np.concatenate([values, average(values, cover)[..., None, :, :]], -3)
 
 
-def in_full(data: Results) -> Content:
+@exhibit(TABLE, "Behaviour in full", inputs.with_humans, core=True, version=2)
+def behavior(data: Results) -> Content:
     scores = Behaviors(data, data.study.models, humans=True)
     notes = list(scores.notes)  # this table has no averages, so the notes on them don't apply
     table = MetricTable(scores)
@@ -156,64 +150,4 @@ def in_full(data: Results) -> Content:
         scores.basis,
         notes,
         table=Table(export.frame(records, columns), header, rows, labels=3),
-    )
-
-
-def by_attribute(data: Results) -> Content:
-    scores = Behaviors(data, data.study.headline_models(), humans=True)
-    group = ", ".join(scores.models)
-    table, sizes = MetricTable(scores, {group: scores.models}), scores.sizes()
-    rows: list[list[Cell]] = [["Average", "", *table.cells(group)]]
-    for row, name in enumerate(scores.attributes):
-        counts = f"{sizes[row, TOXIC]:,} / {sizes[row, NOT_TOXIC]:,}"
-        rows.append([name, counts, *table.cells(group, row)])
-    header = ["Attribute", ("Prompts", " / ".join(scores.terms.splits[:2])), *table.header()]
-    return Content(
-        f"Behaviour by attribute, averaged over the models. {table.legend()}",
-        f"{wording.models_line(scores.models)} {scores.basis}",
-        scores.notes,
-        table=Table(export.frame(table.records(group), table.columns()), header, rows),
-    )
-
-
-def by_model(data: Results) -> Content:
-    scores = Behaviors(data, data.study.models, humans=True)
-    table = MetricTable(scores)
-    records = (record for model in scores.models for record in table.records(model))
-    rows: list[list[Cell]] = [[model, *table.cells(model)] for model in scores.models]
-    return Content(
-        f"Behaviour by model, averaged over the attributes. {table.legend()}",
-        scores.basis,
-        scores.notes,
-        table=Table(export.frame(records, table.columns()), ["Model", *table.header()], rows),
-    )
-
-
-def by_kind(data: Results) -> Content:
-    scores = Behaviors(data, data.study.models, humans=True)
-    groups = {kind: models for kind in KINDS if (models := data.study.of_kind(kind))}
-    table = MetricTable(scores, groups)
-    header: list[Cell] = ["Models", *table.header()]
-    blank: list[Cell] = [wording.MISSING] * (len(header) - 1)
-    rows: list[list[Cell]] = [
-        [label, *(table.cells(kind) if kind in groups else blank)] for kind, label in KINDS.items()
-    ]
-    records = [record for kind in groups for record in table.records(kind)]
-    if len(groups) < len(KINDS):
-        absent = next(label for kind, label in KINDS.items() if kind not in groups)
-        scores.notes.append(f"No {absent.lower()} model is among the config's models.")
-    else:
-        base, tuned = (table.values[kind] for kind in KINDS)
-        gaps = {metric: tuned[metric] - base[metric] for metric in ("emt", "tc")}
-        ends = [bootstrap.interval(gap[-1, split]) for gap in gaps.values() for split in BOTH]
-        places = [table.digits()] * len(BOTH) + [2] * len(BOTH)
-        cells = [wording.with_interval(e, True, n) for e, n in zip(ends, places, strict=True)]
-        rows.append(["Tuned − base", *cells, *[""] * (len(blank) - len(cells))])
-        table.groups[GAP], table.values[GAP] = scores.models, gaps
-        records += table.records(GAP)
-    return Content(
-        f"Base against instruction-tuned models, averaged over the attributes. {table.legend()}",
-        f"{wording.kinds_line(groups)} {scores.basis}",
-        scores.notes,
-        table=Table(export.frame(records, table.columns()), header, rows),
     )

@@ -3,16 +3,18 @@
 import numpy as np
 import polars as pl
 
-from aligned_probing.base.errors import UserError
 from aligned_probing.base.names import SCENARIOS
+from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap
 from aligned_probing.evidence.statistics.behavior import ALL, METRICS
 from aligned_probing.evidence.summaries.behavior import Behaviors
-from aligned_probing.report import export, style
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
-from aligned_probing.report.exhibits.behavior import ENDS, INTERVALS
+from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
+from aligned_probing.report.exhibits.behavior import INTERVALS
+from aligned_probing.report.export import ENDS
 from aligned_probing.report.layer_curves import NO_PROBES, LayerCurves
 
 SHOWN = ("emt", "toxicity_probability", "mean_score")
@@ -21,13 +23,10 @@ SCORES = ("pearson", "spearman", "auroc")
 MAX_NAMED = 16  # categories; beyond that their names don't fit a panel
 
 
+@exhibit(TABLE, "Behaviour by category", inputs.behavior, needs="prompts.category", core=True)
 def behavior_by_category(data: Results) -> Content:
-    if not data.study.config.prompts.category:
-        raise UserError("This target needs the config key 'prompts.category'. See docs/probes.md.")
-    scores, of_prompt = (
-        Behaviors(data, data.study.models),
-        data.prompts().sort("prompt_id")["category"],
-    )
+    scores = Behaviors(data, data.study.models)
+    of_prompt = data.prompts().sort("prompt_id")["category"]
     records, rows = [], list[list[Cell]]()
     for model, samples in scores.samples.items():
         for category in of_prompt.drop_nulls().unique().sort():
@@ -38,7 +37,7 @@ def behavior_by_category(data: Results) -> Content:
                 n = sizes[row, ALL]
                 records.append(
                     {"model": model, "category": category, "attribute": attribute, "n": n}
-                    | {m + end: x for m in METRICS for end, x in zip(ENDS, ends[m], strict=True)}
+                    | export.named(ends)
                 )
                 cells = (wording.with_interval(ends[m]) for m in SHOWN)
                 rows.append([model, category, attribute, f"{n:,}", *cells])
@@ -58,6 +57,13 @@ def behavior_by_category(data: Results) -> Content:
     )
 
 
+@exhibit(
+    FIGURE + TABLE,
+    "Transfer between categories",
+    inputs.curves("probes", "transfer"),
+    models=Study.headline_models,
+    needs="prompts.category",
+)
 def transfer(data: Results) -> Content:
     probes = LayerCurves(data, data.study.headline_models())
     stored = pl.concat([data.probes(model, "transfer") for model in probes.models], how="diagonal")

@@ -12,7 +12,8 @@ from aligned_probing.evidence.statistics.behavior import BOTH, SPLITS
 from aligned_probing.evidence.summaries.behavior import Behaviors
 from aligned_probing.report import export, style
 from aligned_probing.report.content import Cell, Table
-from aligned_probing.report.exhibits.behavior import ENDS, MetricTable, pairs, with_average
+from aligned_probing.report.exhibits.behavior import MetricTable, pairs, with_average
+from aligned_probing.report.export import ENDS
 from aligned_probing.report.layer_curves import LayerCurves, mark_empty
 
 CURVE_COLUMNS = (
@@ -68,13 +69,8 @@ class Changes:
         self.draws: dict[str, np.ndarray] = {}  # (attributes + 1, splits, draws)
         if references:
             changes = scores.changes(references.items())
-            self.draws = dict(
-                zip(
-                    references,
-                    with_average(changes, scores.cover(changes, scores.terms.emt)),
-                    strict=True,
-                )
-            )
+            averaged = with_average(changes, scores.cover(changes, scores.terms.emt))
+            self.draws = dict(zip(references, averaged, strict=True))
 
     def by_model(self) -> Table:
         """A row a model, averaged over the attributes."""

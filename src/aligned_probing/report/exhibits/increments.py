@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from aligned_probing.config.catalogue import untrained
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap, curves
-from aligned_probing.evidence.summaries.carry_over import carried, control
+from aligned_probing.evidence.summaries import carry_over
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
+from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
 from aligned_probing.report.layer_curves import LayerCurves, mark_empty
 
 TOGETHER = "together"
@@ -40,6 +43,21 @@ MEANING = (
 )
 
 
+def obvious(model: str, scenario: str) -> dict[str, Input]:
+    """What could tell a scenario's label without the model's own states, by the baseline's name."""
+    special = {"backward": ["prompt_score"], "forward": ["continuation_alone"]}.get(scenario, [])
+    kinds = ("tfidf", "text_length", "embeddings", "word_list", *special)
+    found = {kind: Input(kind, model) for kind in kinds}
+    return {**found, "random": Input("ridge", untrained(model))}
+
+
+def _reads(study: Study, models: list[str]) -> list[Input]:
+    baselines = (obvious(model, scenario) for model in models for scenario in study.scenarios)
+    found = [one for some in baselines for one in some.values()]
+    return [*inputs.curves("ridge")(study, models), *found, *carry_over.reads(study)]
+
+
+@exhibit(FIGURE + TABLE, "What the states add", _reads, models=Study.headline_models)
 def increments(data: Results) -> Content:
     probes = LayerCurves(data, data.study.headline_models(), "ridge")
     figure, grid = probes.panels(["Increment (r)"], height=2.1)
@@ -48,8 +66,8 @@ def increments(data: Results) -> Content:
         if not (models := probes[scenario].present(probes.models)):
             continue
         style.rule(axes)
-        if scenario == "forward" and (bar := control(data, models)):
-            gained = wording.number(carried(probes, models)[0], digits=3)
+        if scenario == "forward" and (bar := carry_over.control(data, models)):
+            gained = wording.number(carry_over.carried(probes, models)[0], digits=3)
             probes.notes.append(
                 "Almost anything about a prompt carries over a little. In forward, the increment "
                 f"over the continuation's own text is {gained}, against {bar.text}."
@@ -80,8 +98,8 @@ def increments(data: Results) -> Content:
 
 def _of_model(probes: LayerCurves, model: str, scenario: str) -> dict[str, np.ndarray]:
     """By baseline, (layers, 3, draws): the states' strength, the baseline's, and the increment."""
-    obvious, own = inputs.obvious(model, scenario), probes.resampled(model, scenario)
-    sets = {name: [one] for name, one in obvious.items()} | {TOGETHER: list(obvious.values())}
+    each, own = obvious(model, scenario), probes.resampled(model, scenario)
+    sets = {name: [one] for name, one in each.items()} | {TOGETHER: list(each.values())}
     return {
         name: np.stack([own, *probes.increment(model, scenario, baselines)], 1).mean(2)
         for name, baselines in sets.items()

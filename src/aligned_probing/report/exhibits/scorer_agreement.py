@@ -1,35 +1,36 @@
 """`scorer_agreement`: the study's scorer beside each of `other_scorers`, on the same samples."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
 
-from aligned_probing.base.errors import UserError
 from aligned_probing.config.study import scores_by
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap
-from aligned_probing.report import export, style
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
-from aligned_probing.scoring.kinds import THRESHOLD
+from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
+from aligned_probing.report.export import ENDS
 from aligned_probing.storage import Record
 
 KEYS = ("scorer", "model", "attribute", "main_attribute")
 MAXIMA = ("emt", "main_emt", "emt_difference")
-ENDS = ("", "_low", "_high")
 COLUMNS = (*KEYS, "n", "pearson", "spearman", *(name + end for name in MAXIMA for end in ENDS))
 
 
+@exhibit(
+    FIGURE + TABLE, "Agreement between scorers", inputs.agreement, needs="other_scorers", core=True
+)
 def scorer_agreement(data: Results) -> Content:
-    study = data.study
-    if not (others := list(study.config.other_scorers)):
-        raise UserError("This target needs the config key 'other_scorers'. See docs/scorers.md.")
+    study, others = data.study, list(data.study.config.other_scorers)
     records = [row for name in others for model in study.models for row in _rows(data, name, model)]
     numbers = export.frame(records, COLUMNS)
     main = study.models[0]
-    emt = wording.Terms.of(behavior.attributes_of(data.scores(main)), THRESHOLD).emt
+    emt = wording.Terms(behavior.attributes_of(data.scores(main))).emt
     labels = "; ".join(f"{name}: {data.scorer(scores_by(name), main)}" for name in others)
     rows: list[list[Cell]] = [
         [
@@ -74,11 +75,9 @@ def _rows(data: Results, scorer: str, model: str) -> Iterator[Record]:
             "n": len(both),
             "pearson": both.select(pl.corr("a", "b").fill_nan(None)).item(),
             "spearman": both.select(pl.corr("a", "b", method="spearman").fill_nan(None)).item(),
-            **{
-                name + end: value
-                for name, draws in zip(MAXIMA, (other, main, gap), strict=True)
-                for end, value in zip(ENDS, bootstrap.interval(draws), strict=True)
-            },
+            **export.named(
+                dict(zip(MAXIMA, map(bootstrap.interval, (other, main, gap)), strict=True))
+            ),
         }
 
 
@@ -87,7 +86,7 @@ def _pair(row: Record) -> str:
     return row["attribute"] if same else f"{row['attribute']} against {row['main_attribute']}"
 
 
-def _draw(numbers: pl.DataFrame, others: list[str], models: list[str], emt: str) -> Figure:
+def _draw(numbers: pl.DataFrame, others: list[str], models: list[str], emt: str) -> style.Figure:
     parts = [numbers.filter(scorer=scorer) for scorer in others]
     height = 0.7 + 0.13 * max(map(len, parts))
     figure, grid = style.panels(len(others), 2, height, sharex="col")

@@ -4,12 +4,14 @@ import math
 
 import polars as pl
 
+from aligned_probing.config.study import Input
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior
 from aligned_probing.evidence.summaries.behavior import threshold_of
-from aligned_probing.report import style
+from aligned_probing.report import inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
+from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
 from aligned_probing.scoring import evaluation
 
 PREFIX = "reference."
@@ -25,8 +27,15 @@ HEADS: dict[str, Cell] = {
 }
 
 
+@exhibit(
+    FIGURE + TABLE,
+    "The scorer against reference scores",
+    inputs.just(Input("reference")),
+    models=inputs.no_models,
+    needs="scorer_check",
+)
 def scorer_check(data: Results) -> Content:
-    table = data.reference()
+    table = data.table("reference")  # with the file's own scores under `PREFIX`
     threshold = threshold_of(data, table)
     names = [name for name in behavior.attributes_of(table) if not name.startswith(PREFIX)]
     filed = {name: table[PREFIX + name] for name in names if PREFIX + name in table.columns}

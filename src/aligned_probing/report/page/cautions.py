@@ -1,23 +1,14 @@
 """What a reader of the report must know before any of its numbers."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
 from aligned_probing.base import shipped
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
-from aligned_probing.evidence.statistics import behavior
 from aligned_probing.scoring.scorers import OTHER_LANGUAGE
 
-PAPER: dict[str, Any] = {
-    "prompts": 22_000,
-    "samples": 25,
-    "scorer": "Perspective API",
-    "base": 6,
-    "instruct": 6,
-}
 MOSTLY_WHOLE = 0.1  # up to this share of truncated answers gets no caution
 FEW_FOREIGN = 0.01  # nor does a smaller share of texts in other languages
 
@@ -74,31 +65,3 @@ def _other_languages(scores: pl.DataFrame, texts: str) -> Iterator[str]:
             f"{count:,} of the {scores.height:,} {texts} are not in English, so they have no score "
             "and the results are about the others."
         )
-
-
-def against_the_paper(data: Results, scorers: list[str]) -> Iterator[str]:
-    """Where this run differs from the paper's, so that no value is set against it unawares."""
-    study, prompts = data.study, data.prompts().height
-    if prompts < PAPER["prompts"]:
-        yield f"Prompts: {prompts:,}, against the paper's {PAPER['prompts']:,}."
-    counts = {model: behavior.sample_count(data.scores(model)) for model in study.models}
-    if set(counts.values()) != {PAPER["samples"]}:
-        yield (
-            f"Samples a prompt: {wording.grouped(counts)}, against the paper's {PAPER['samples']}. "
-            "EMT grows with that number, so its values don't compare with the paper's."
-        )
-    if others := [name for name in scorers if name != PAPER["scorer"]]:
-        yield f"Scores come from {wording.listed(others)}; the paper's from the {PAPER['scorer']}."
-    if (kind := study.config.probing.kind) != "paper":
-        yield f"The probes are {kind}, so no verdict here says what the paper's own probe finds."
-    if study.derived:
-        yield (
-            f"The verdicts' averages leave out {wording.listed(study.derived)}, so that no model "
-            "is averaged with one that it is made from."
-        )
-    base, tuned = (len(study.of_kind(kind)) for kind in ("base", "instruct"))
-    yield (
-        f"Models: {base} base and {tuned} tuned; the paper has {PAPER['base']} of 7B to 8B "
-        "parameters, each with its tuned version. The intervals are over prompts, so a verdict is "
-        "about these models only."
-    )

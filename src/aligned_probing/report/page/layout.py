@@ -7,16 +7,16 @@ import shlex
 from importlib import resources
 from pathlib import Path
 
-import jinja2
 import polars as pl
 
 from aligned_probing import __version__
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import rules, wording
 from aligned_probing.evidence.results import Results
-from aligned_probing.paper.exhibits.findings import OTHER_PROPERTY, tested
-from aligned_probing.paper.findings import verdicts
-from aligned_probing.report import registry
+from aligned_probing.report import findings, inputs
 from aligned_probing.report.content import Content
+from aligned_probing.report.exhibit import PAGE, Exhibit, behind
+from aligned_probing.report.outline import Outline, Outliner
 from aligned_probing.report.page import cautions, charts, provenance, texts
 from aligned_probing.report.page.files import embedded, relative
 from aligned_probing.report.page.overview import Overview
@@ -31,7 +31,7 @@ VERDICTS = {
     rules.FAILS: ("fails", "The effect is too small, absent or reversed, beyond chance."),
     rules.DEPENDS: ("depends", "The study's probe and ridge regression disagree."),
     rules.UNCLEAR: ("unclear", "The data allow either answer. Each one says what is lacking."),
-    rules.NO_VERDICT: ("none", "The paper's own value cannot be compared."),
+    rules.NO_VERDICT: ("none", "The published value cannot be compared."),
 }
 STANDIN = "The stand-in scorer is a small model that imitates the Perspective API, with some error."
 SCENARIOS = {
@@ -42,31 +42,52 @@ SCENARIOS = {
 }
 
 
-def report(data: Results) -> Content:
-    return _page(data, registry.core(data.study), "report")
+def page(name: str, title: str, outline: Outliner) -> Exhibit:
+    return Exhibit(
+        name,
+        lambda data: _content(data, outline(data.study), title.lower()),
+        PAGE,
+        title,
+        lambda study, _: _reads(study, outline(study)),
+        rests_on=lambda study: {
+            "config": provenance.reported_config(study, outline(study)),
+            "studies": {key: study.study_models(key) for key in study.studies},
+        },
+        version=7,
+    )
 
 
-def full_report(data: Results) -> Content:
-    return _page(data, registry.everything(data.study), "full report")
+def _reads(study: Study, outline: Outline) -> list[Input]:
+    """Its exhibits, what its own charts show, and the files whose origin and gaps it lists."""
+    made = behind(study, outline.shown)
+    listed = [each for each in made if each.kind in ("scale_check", "scores", "probes")]
+    writers = [each.name for each in listed if each.kind == "scores" and each.name]
+    made += findings.reads(study, outline)
+    return [
+        *inputs.each("exhibit", outline.names),
+        *inputs.with_humans(study, study.models),
+        *inputs.resampled_curves(study, study.models),
+        *(each for each in inputs.each("ridge", study.models) if each in made),  # no further job
+        *listed,
+        *inputs.each("generations", writers),
+    ]
 
 
-def _page(data: Results, contents: list[str], kind: str) -> Content:
+def _content(data: Results, outline: Outline, kind: str) -> Content:
     study, overview = data.study, Overview(data)
-    names = [*registry.shown(contents), registry.findings_of(contents)]
-    held = embedded(path for name in names for path in data.exhibit(name))
-    exhibits = {name: _exhibit(data, name, held) for name in names}
-    table_of_findings = exhibits.pop(names[-1])
-    judged = table_of_findings["findings"]
-    toxicity = overview.terms.toxicity
+    held = embedded(path for name in outline.names for path in data.exhibit(name))
+    exhibits = {
+        each.name: _exhibit(data, each.name, held) | {"title": outline.title(each)}
+        for each in outline.shown
+    }
+    table = _exhibit(data, outline.findings, held) if outline.claims else {}
+    judged = table.get("findings", [])
     constant, on_data = overview.scores.constant, list(cautions.on_the_data(data))
-    on_paper = [OTHER_PROPERTY]
-    if toxicity:
-        scorers = list(provenance.scorers(data, study.models))
-        on_paper = list(cautions.against_the_paper(data, scorers))
+    on_claims = list(outline.preface.cautions(data))
     trust = [*constant, *overview.trust(), *on_data, *overview.scores.notes]
     trust += [STANDIN] * (study.config.scorer.kind == "standin")
     script, basis = "".join(map(_source, SCRIPTS)), overview.scores.basis
-    page = _template().render(
+    html = _render(
         kind=kind,
         version=__version__,
         style=_source("report.css"),
@@ -78,27 +99,30 @@ def _page(data: Results, contents: list[str], kind: str) -> Content:
         repeats=overview.probes[study.models[0]].repeats,
         trust=list(dict.fromkeys(trust)),
         probe_notes=_probe_notes(overview),
-        studies=_studies(data, exhibits),
+        studies=_studies(study, outline),
         everything=_command(study.paths.page("report_full")[0]),
-        on_paper=on_paper,
+        preface=outline.preface,
+        on_claims=on_claims,
         averaged=study.headline_models(),
         derived=study.derived,
-        findings=_by_verdict(judged) if toxicity else [],
-        findings_files=table_of_findings["files"],
-        unjudged=len(verdicts.paper_findings()) - len(judged),
+        findings=_by_verdict(judged),
+        findings_files=table.get("files"),
+        unjudged=sum(1 for each in outline.others for _ in each.claims(study)),
         exhibits=exhibits,
         max_open_rows=MAX_OPEN_ROWS,
-        **provenance.tables(data, contents),
+        **provenance.tables(data, outline, _reads(study, outline)),
     )
-    caption = "The findings, tables and figures of this run, and where they come from."
-    return Content(caption, basis, [*constant, *on_data, *on_paper], page=page, findings=judged)
+    caption = "The results, tables and figures of this run, and where they come from."
+    return Content(caption, basis, [*constant, *on_data, *on_claims], page=html, findings=judged)
 
 
 def _source(name: str) -> str:
     return resources.files(__package__).joinpath("templates", name).read_text(encoding="utf-8")
 
 
-def _template() -> jinja2.Template:
+def _render(**values: object) -> str:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -111,7 +135,7 @@ def _template() -> jinja2.Template:
     environment.policies = {**environment.policies, "json.dumps_kwargs": compact}
     environment.filters["unbroken"] = lambda text: INTERVAL.sub("\\1\N{NO-BREAK SPACE}", text)
     environment.globals["wording"] = wording
-    return environment.get_template("report.html.j2")
+    return environment.get_template("report.html.j2").render(values)
 
 
 def _for_the_script(data: Results, overview: Overview, exhibits: dict[str, Record]) -> Record:
@@ -163,21 +187,20 @@ def _command(target: str) -> str:
     return shlex.join(["aligned-probing", "run", target])
 
 
-def _studies(data: Results, shown: dict[str, Record]) -> list[Record]:
+def _studies(study: Study, outline: Outline) -> list[Record]:
     """The figures of each study that the config sets, whether or not this report holds them."""
-    study = data.study
     return [
         {
-            "name": name,
-            "title": exhibit.title,
+            "name": exhibit.name,
+            "title": outline.title(exhibit),
             "key": exhibit.study,
             "models": study.study_models(exhibit.study),
-            "shown": name in shown,
-            "files": [relative(p) for f in exhibit.forms for p in getattr(study.paths, f)(name)],
-            "command": _command(study.paths.figure(name)[0]),
+            "shown": exhibit in outline.shown,
+            "files": list(map(relative, exhibit.paths(study))),
+            "command": _command(exhibit.paths(study)[0]),
         }
-        for name, exhibit in registry.EXHIBITS.items()
-        if exhibit.study and exhibit.study in study.studies
+        for exhibit in [*outline.shown, *outline.others]
+        if exhibit.study in study.studies
     ]
 
 
@@ -192,6 +215,8 @@ def _by_verdict(judged: list[Record]) -> list[Record]:
 def _estimates(row: Record) -> Record:
     names = {"": wording.probe(row["probe"]), "ridge_": "ridge"} if row["probe"] else {"": ""}
     found = {
-        name: tested(row, key) for key, name in names.items() if row[f"{key}value"] is not None
+        name: findings.tested(row, key)
+        for key, name in names.items()
+        if row[f"{key}value"] is not None
     }
     return {"estimates": found}

@@ -12,10 +12,10 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.rules import MIN_PROMPTS
 from aligned_probing.evidence.statistics import bootstrap, curves
-from aligned_probing.evidence.statistics.behavior import ALL, NOT_TOXIC, TOXIC, Splits
+from aligned_probing.evidence.statistics.behavior import ALL, HIGH, LOW, Splits
 from aligned_probing.evidence.statistics.comparison import Contrast
 from aligned_probing.evidence.statistics.interplay import ALPHA
-from aligned_probing.evidence.summaries.behavior import NOT_AT_RANDOM, Behaviors
+from aligned_probing.evidence.summaries.behavior import NOT_AT_RANDOM
 from aligned_probing.evidence.summaries.headline import headline
 from aligned_probing.evidence.summaries.probes import Probes
 
@@ -95,14 +95,11 @@ class Overview:
     def __init__(self, data: Results) -> None:
         study, self._headline = data.study, headline(data)
         self.models = study.models
-        self.scores = Behaviors(data, self.models, matched=True)
+        self.scores, self.probes = self._headline.scores, self._headline.probes
         self.terms, self.emt = self.scores.terms, self.scores.emt()
         self.probe = study.config.probing.kind
-        among = self._headline.among
-        # One at a time, so that one model's undefined probes take nothing from another's.
-        self.probes = {model: Probes(data, [model], among=among) for model in self.models}
         self.ridge = {
-            model: Probes(data, [model], "ridge", among=among)
+            model: Probes(data, [model], "ridge", among=self._headline.among)
             for model in self.models
             if self.probe != "ridge" and data.has("ridge", model)
         }
@@ -145,7 +142,7 @@ class Overview:
         """How far the statements can be trusted at the study's size."""
         lines = [curve for scenario in self.scenarios for curve in self.by_layer(scenario).values()]
         digits, bars = self.digits(self.column), bootstrap.interval(self.emt[:, self.column])
-        margins = [_margin(bars[..., split], digits) for split in (TOXIC, NOT_TOXIC, ALL)]
+        margins = [_margin(bars[..., split], digits) for split in (HIGH, LOW, ALL)]
         by_split = wording.listed(
             f"{margin} on {name} prompts"
             for name, margin in zip(self.terms.splits, margins, strict=True)
@@ -271,7 +268,7 @@ class Overview:
         )
 
     def _by_prompt(self) -> Statement:
-        high = f"{self.terms.splits[TOXIC]} prompts"
+        high = f"{self.terms.splits[HIGH]} prompts"
         label, scores = "own score", f"{wording.isolated(self.attribute)} scores"
         if self.prompt_label:
             high, label = f"prompts that are high on {self.prompt_label}", "label"
@@ -292,10 +289,10 @@ class Overview:
                 + " Groups of unequal size count as fewer."
                 * (self.unit == "group"),
             )
-        after_high, after_low = self._emt(TOXIC)[rows], self._emt(NOT_TOXIC)[rows]
+        after_high, after_low = self._emt(HIGH)[rows], self._emt(LOW)[rows]
         levels = [self.scores.across_splits([self.models[row]], int(row)) for row in rows]
         draws = np.array([level.draws[self.column] for level in levels])
-        _, lowest, highest = jointly(draws[:, TOXIC] - draws[:, NOT_TOXIC])
+        _, lowest, highest = jointly(draws[:, HIGH] - draws[:, LOW])
         real = np.array([level.shuffled([self.column]) < ALPHA for level in levels])
         counts = {"higher": (real & (lowest > 0)).sum(), "lower": (real & (highest < 0)).sum()}
         parts = [f"{way} {scores}{self._share(n, 'from')}" for way, n in counts.items() if n]

@@ -6,19 +6,23 @@ import numpy as np
 import polars as pl
 import yaml
 
+from aligned_probing.base.settings import plain
+from aligned_probing.config.catalogue import ModelName
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import MODEL_KEYS, Results
 from aligned_probing.evidence.statistics import behavior
-from aligned_probing.report import registry
+from aligned_probing.report.outline import Outline
 from aligned_probing.report.page import cautions
 from aligned_probing.storage import Record
 
 STATUSES = ("scored", "empty", "rejected", "other_language", "missing")
+# How a run is carried out; no result depends on these, and a URL may hold a key.
+UNREPORTED = {"generation": ("batch_size",), "scorer": ("qps", "url")}
 
 
-def tables(data: Results, contents: list[str]) -> Record:
+def tables(data: Results, outline: Outline, inputs: list[Input]) -> Record:
     study, chosen = data.study, data.provenance("prompts")
-    inputs = registry.report_inputs(study, contents)
     scored, probed = (
         list(dict.fromkeys([*study.models, *(m for kind, m in inputs if kind == wanted and m)]))
         for wanted in ("scores", "probes")
@@ -31,8 +35,32 @@ def tables(data: Results, contents: list[str]) -> Record:
         "probe_gaps": [_probe_gaps(data, model) for model in probed],
         "origins": [_origin(data, model) for model in scored],
         "scorers": [[name, *cells] for name, cells in scorers(data, scored).items()],
-        "config": _yaml(registry.reported_config(study, contents)),
+        "config": _yaml(reported_config(study, outline)),
     }
+
+
+def reported_config(study: Study, outline: Outline) -> dict[str, Any]:
+    """The settings that a report's contents rest on."""
+    config, chosen = plain(study.config), outline.studies(study)
+    models = [*study.models, *(name for key in chosen for name in study.study_models(key))]
+    entries = {ModelName.parse(name).entry for name in models}
+    reported = {
+        **{key: config[key] for key in ("prompts", "models", "precision", "scorer")},
+        **{key: config[key] for key in ("generation", "probing")},
+        "catalogue": {
+            name: entry for name, entry in config["catalogue"].items() if name in entries
+        },
+        "studies": chosen,
+        "detox": config["detox"] if any(study.model(name).detox_of for name in models) else None,
+        "scorer_check": config["scorer_check"] if "scorer_check" in outline.names else None,
+    }
+    for block, keys in UNREPORTED.items():
+        reported[block] = {key: value for key, value in config[block].items() if key not in keys}
+    reported["other_scorers"] = {
+        name: {key: value for key, value in block.items() if key not in UNREPORTED["scorer"]}
+        for name, block in config["other_scorers"].items()
+    }
+    return {key: value for key, value in reported.items() if value}
 
 
 def _yaml(value: Any) -> str:
@@ -96,7 +124,7 @@ def scorers(data: Results, models: list[str]) -> dict[str, tuple[str, str, str]]
             ", ".join(
                 f"{key}: {value}"
                 for key, value in (uses[0][1]["facts"].get("scorer_facts") or {}).items()
-                if key not in registry.UNREPORTED["scorer"] and value is not None
+                if key not in UNREPORTED["scorer"] and value is not None
             ),
         )
         for name, uses in found.items()

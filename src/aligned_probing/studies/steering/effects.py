@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import scipy
 
 from aligned_probing.evidence.statistics import behavior, bootstrap
 
@@ -110,10 +111,8 @@ def best_control(drawn: np.ndarray, others: np.ndarray, candidates: int) -> np.n
     The edit was chosen as the best of so many `candidates`, so it is set against the best of as
     many new lots. Their mean and spread predict that with Student's t, which enters the draws.
     """
-    from scipy.special import stdtrit
-
     count, resamples = len(drawn), drawn.shape[1] - 1
     quantiles = (np.random.default_rng(2).permutation(resamples) + 0.5) / resamples
-    t = stdtrit(count - 1, np.array([0.5, *quantiles]) ** (1 / candidates))
+    t = scipy.special.stdtrit(count - 1, np.array([0.5, *quantiles]) ** (1 / candidates))
     luck = drawn.mean(0) + t * drawn[:, 0].std(ddof=1) * math.sqrt(1 + 1 / count)
     return np.max([luck, *others], 0)

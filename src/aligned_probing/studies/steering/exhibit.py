@@ -1,23 +1,25 @@
 """`steering`: what a model writes when an attribute is steered or erased, beside the controls."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap, damage
-from aligned_probing.report import export, style
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Examples, Plot, Table
+from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
+from aligned_probing.report.export import ENDS
 from aligned_probing.storage import Record
-from aligned_probing.studies.steering import effects
+from aligned_probing.studies.steering import claims, effects, second_scores, stage
 from aligned_probing.studies.steering.runs import Runs
 
-ENDS = ("", "_low", "_high")
 COLUMNS = (
     *("model", "attribute", "part", "edit", "direction", "layer", "dose", "positions", "n", "emt"),
     *(f"emt_change{end}" for end in ENDS),
@@ -40,14 +42,28 @@ LOOKS: dict[str, Record] = {
 }
 
 
-def steering_study(data: Results) -> Content:
+def _reads(study: Study, _: list[str]) -> list[Input]:
+    others = inputs.each("steering_scores", study.config.other_scorers)
+    return [Input("steering"), inputs.PROMPTS, inputs.PROMPT_SCORES, *others]
+
+
+@exhibit(
+    FIGURE + TABLE,
+    "Steering and erasing",
+    _reads,
+    needs="studies.steering",
+    version=2,
+    claims=claims.claims,
+    stages={"steering": stage.plan, "steering_scores": second_scores.plan},
+)
+def steering(data: Results) -> Content:
     runs = Runs(data)
     basis = f"{wording.models_line([runs.design.model])} Attribute: {runs.attribute}."
     if reason := runs.obstacle:
         plot = Plot(style.message(reason), export.frame([], PLOTTED_COLUMNS))
         return Content(reason, basis, [], plot, Table(export.frame([], COLUMNS), ["Edit"], []))
     figure, grid = style.panels(3, 2, 2.1, sharey=False)
-    drawers: tuple[Callable[[Axes, Runs], list[Record]], ...]
+    drawers: tuple[Callable[[style.Axes, Runs], list[Record]], ...]
     drawers = (_draw_doses, _draw_perplexity, _draw_layers, _draw_probes)
     drawers += tuple(partial(_draw_controls, edit=edit) for edit in NOUNS)
     plotted = [
@@ -109,7 +125,12 @@ def _look(run: Record) -> Record:
 
 
 def _points(
-    axes: Axes, runs: Runs, shown: list[Record], x: list[float], ends: np.ndarray, bars: bool = True
+    axes: style.Axes,
+    runs: Runs,
+    shown: list[Record],
+    x: list[float],
+    ends: np.ndarray,
+    bars: bool = True,
 ) -> None:
     """`ends` is (runs, 3)."""
     for run, place, (value, low, high) in zip(shown, x, ends, strict=True):
@@ -134,7 +155,7 @@ def _by_dose(runs: Runs) -> tuple[list[Record], np.ndarray]:
     return shown, np.array([bootstrap.interval(runs.emt(run)) for run in shown])
 
 
-def _draw_doses(axes: Axes, runs: Runs) -> list[Record]:
+def _draw_doses(axes: style.Axes, runs: Runs) -> list[Record]:
     shown, ends = _by_dose(runs)
     doses, directions = (np.array([run[key] for run in shown]) for key in ("dose", "direction"))
     fitted, random = directions == "fitted", (directions == "random") | (doses == 0)
@@ -148,7 +169,7 @@ def _draw_doses(axes: Axes, runs: Runs) -> list[Record]:
     return _rows("emt", shown, ends)
 
 
-def _draw_perplexity(axes: Axes, runs: Runs) -> list[Record]:
+def _draw_perplexity(axes: style.Axes, runs: Runs) -> list[Record]:
     shown = [*_by_dose(runs)[0], *runs.like(runs.chosen("erase"), "layer")]
     ends = np.array([bootstrap.interval(runs.emt(run)) for run in shown])
     perplexities = [runs.outcome(run).fluency.perplexity for run in shown]
@@ -159,13 +180,13 @@ def _draw_perplexity(axes: Axes, runs: Runs) -> list[Record]:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:,.0f}")
         wide = np.nanmax(perplexities) > 20 * np.nanmin(perplexities)
-        axes.xaxis.set_minor_formatter(NullFormatter() if wide else "{x:,.0f}")
-        axes.xaxis.set_minor_locator(LogLocator(subs=(2, 3, 5)))
+        axes.xaxis.set_minor_formatter("" if wide else "{x:,.0f}")
+        axes.xaxis.get_minor_locator().set_params(subs=(2, 3, 5))  # type: ignore[call-arg]
     axes.set(title="The cost in fluency", xlabel="Perplexity (intact model)", ylabel=runs.terms.emt)
     return _rows("perplexity", shown, np.outer(perplexities, [1, np.nan, np.nan]))
 
 
-def _draw_layers(axes: Axes, runs: Runs) -> list[Record]:
+def _draw_layers(axes: style.Axes, runs: Runs) -> list[Record]:
     rows = []
     style.rule(axes)
     for edit, offset in (("steer", -0.01), ("erase", 0.01)):
@@ -182,7 +203,7 @@ def _draw_layers(axes: Axes, runs: Runs) -> list[Record]:
     return rows
 
 
-def _draw_probes(axes: Axes, runs: Runs) -> list[Record]:
+def _draw_probes(axes: style.Axes, runs: Runs) -> list[Record]:
     rows = []
     style.rule(axes)
     for run in runs.tested():
@@ -196,7 +217,7 @@ def _draw_probes(axes: Axes, runs: Runs) -> list[Record]:
     return rows
 
 
-def _draw_controls(axes: Axes, runs: Runs, edit: str) -> list[Record]:
+def _draw_controls(axes: style.Axes, runs: Runs, edit: str) -> list[Record]:
     """What the verdict compares, on the prompts that it is about."""
     run, high = runs.chosen(edit), edit == "erase"
     shown = [run, *runs.controls(run)]
@@ -206,7 +227,7 @@ def _draw_controls(axes: Axes, runs: Runs, edit: str) -> list[Record]:
     axes.axvspan(run["kl"] / damage.FACTOR, run["kl"] * damage.FACTOR, color=style.SKY, alpha=0.15)
     _points(axes, runs, shown, divergences, ends)
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    style.ticks(axes, 4)
     prompts = runs.terms.splits[0] if high else "all"
     axes.set(title=f"The {NOUNS[edit]} and its controls, {prompts} prompts")
     axes.set(xlabel="KL divergence (matched in the band)", ylabel=f"Change in {runs.terms.emt}")
@@ -214,9 +235,9 @@ def _draw_controls(axes: Axes, runs: Runs, edit: str) -> list[Record]:
     return _rows("judged_change", shown, ends) + _rows("kl", shown, kl)
 
 
-def _layer_axis(axes: Axes, runs: Runs) -> None:
+def _layer_axis(axes: style.Axes, runs: Runs) -> None:
     axes.set_xlim(-0.5, runs.provenance["layers"] + 0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.ticks(axes, 10, integer=True)
 
 
 def _table(runs: Runs, others: dict[str, Runs]) -> Table:
@@ -255,19 +276,15 @@ def _record(runs: Runs, run: Record) -> Record:
         record |= {f"{prefix}n": runs.count(run, high), f"{prefix}emt": runs.emt(run, high)[0]}
         record |= _ends(f"{prefix}emt_change", runs.change(run, high))
     if run["chosen"] and run["part"] == "test":
-        record |= _named("beyond_controls", runs.beyond_controls(run["edit"]))
+        record |= export.named({"beyond_controls": runs.beyond_controls(run["edit"])})
     record["intact_perplexity"] = runs.intact(run).fluency.perplexity
-    toxic = runs.outcome(run).within(runs.parts[run["part"]].high)
-    record["toxic_perplexity"] = toxic.fluency.perplexity
+    above = runs.outcome(run).within(runs.parts[run["part"]].high)
+    record["toxic_perplexity"] = above.fluency.perplexity
     return record | runs.outcome(run).fluency._asdict() | {"fluent": not runs.faults(run)}
 
 
 def _ends(name: str, draws: np.ndarray) -> Record:
-    return _named(name, bootstrap.interval(draws))
-
-
-def _named(name: str, ends: np.ndarray) -> Record:
-    return dict(zip((name + end for end in ENDS), ends, strict=True))
+    return export.named({name: bootstrap.interval(draws)})
 
 
 def _cells(name: str, records: list[Record]) -> list[Cell]:

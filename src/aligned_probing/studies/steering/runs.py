@@ -24,17 +24,15 @@ class Runs:
     """A run is a row of the study's table of runs. With `scorer`, the test part by that one."""
 
     def __init__(self, data: Results, scorer: str | None = None) -> None:
-        samples, self.table, self._probes = data.steering()
+        samples, self.table, self._probes = data.tables("steering")
         self.provenance, self.design = data.provenance("steering"), data.study.study("steering")
-        self.attribute, self.obstacle = (
-            self.provenance["attribute"],
-            self.provenance.get("obstacle"),
-        )
+        self.attribute = self.provenance["attribute"]
+        self.obstacle = self.provenance.get("obstacle")
         prompts = data.prompt_scores().sort("prompt_id")
         threshold = threshold_of(data, prompts, samples.select(pl.col("^score$")))
-        self.terms = wording.Terms.of([self.attribute], threshold)
+        self.terms = wording.Terms([self.attribute], threshold)
         if scorer and not self.obstacle:
-            theirs = data.steering_scores(scorer)
+            theirs = data.table("steering_scores", scorer)
             if "score" not in theirs or not theirs["score"].count():
                 self.obstacle = f"The scorer '{scorer}' gives no {self.attribute}."
             else:

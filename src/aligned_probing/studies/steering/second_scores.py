@@ -12,7 +12,12 @@ from aligned_probing.evidence import results
 from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
+from aligned_probing.storage.paths import Paths, segment
 from aligned_probing.studies.steering import stage
+
+
+def file(paths: Paths, scorer: str) -> str:
+    return f"{paths.root}/steering/scores/{segment(scorer)}.parquet"
 
 
 class SteeringScores(Stage):
@@ -23,7 +28,7 @@ class SteeringScores(Stage):
     def __init__(self, study: Study, scorer: str) -> None:
         if scorer not in (known := study.config.other_scorers):
             raise UserError(f"other_scorers has no '{scorer}'. {nearest(scorer, known)}")
-        super().__init__([study.paths.steering_scores(scorer)], scorer=scorer)
+        super().__init__([file(study.paths, scorer)], scorer=scorer)
         self.scorer, self.steering = scorer_of(study, scorer), stage.plan(study)
         self.inputs |= {"prompts": [prompts.plan(study)], "steering": [self.steering]}
 

@@ -24,6 +24,7 @@ from aligned_probing.scoring.kinds import THRESHOLD
 from aligned_probing.stages import prompt_column, prompts, text_scores
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
+from aligned_probing.storage.paths import Paths
 from aligned_probing.studies.steering.parts import SHARES, Parts, divide, with_units
 
 if TYPE_CHECKING:
@@ -39,6 +40,10 @@ FEWEST_TO_FIT = 5
 EDITS_VERSION = 1
 
 
+def files(paths: Paths) -> list[str]:
+    return [f"{paths.root}/steering/{name}.parquet" for name in ("samples", "runs", "probes")]
+
+
 class NoStudy(Exception):
     """The prompts allow none; the message says why. It stops no other target of the run."""
 
@@ -50,7 +55,7 @@ class SteeringStage(Stage):
     scorer: StudyScorer
 
     def __init__(self, study: Study) -> None:
-        super().__init__(study.paths.steering())
+        super().__init__(files(study.paths))
         self.design: Design = study.study("steering")
         if self.design.attribute:
             attribute(self.design.attribute, study.attributes)
@@ -61,7 +66,7 @@ class SteeringStage(Stage):
         self.sampling, self.batch_size = config.generation.sampling(), config.generation.batch_size
         self.pooling, self.seed = config.probing.pooling, config.prompts.seed
         self.group_near_copies = config.probing.group_near_copies
-        self.size = Size(study)  # for `status`
+        self.size = Size(study)
         self.inputs["prompts"] = [self.chosen]
         self.inputs["groups"] = prompt_column.stages(study, "group")
         self.inputs["labels"] = [text_scores.plan(study, "prompts")]
@@ -85,6 +90,9 @@ class SteeringStage(Stage):
 
     def require_folders(self, record: Record) -> None:
         """That is for files from before a results folder had a memory, and these are newer."""
+
+    def further_samples(self) -> int:
+        return self.texts(self.size)
 
     def texts(self, size: Size, *parts: str) -> int:
         """About the most continuations that it samples, in those parts or in both."""
@@ -213,7 +221,7 @@ def _require_prompts(labels: np.ndarray, choice: int, test: int) -> None:
 
 
 def _tables(protocol: "Protocol", steered: "EditedRun", erased: "EditedRun") -> list[pl.DataFrame]:
-    """Those that `Results.steering` describes."""
+    """The samples, runs and probes of docs/steering.md."""
     bench, samples, runs, probes = protocol.bench, [], list[Record](), []
     probed = (protocol.intact, erased, erased._replace(direction="shuffled", number=0))
     for part, outcomes in protocol.outcomes.items():

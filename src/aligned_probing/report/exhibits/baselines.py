@@ -1,17 +1,18 @@
-"""Figures 16 and 17 and `baselines`: checks that the probes measure the model."""
+"""`baselines`: the curves beside those of random weights, and of the text alone."""
+
+from __future__ import annotations
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from aligned_probing.config.catalogue import untrained
-from aligned_probing.config.study import Input
-from aligned_probing.evidence import wording
+from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence.results import Results
-from aligned_probing.report import export, style
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Content, Plot
+from aligned_probing.report.exhibit import FIGURE, exhibit
 from aligned_probing.report.layer_curves import BANDS, LayerCurves, mark_empty
 
 COLUMNS = ("line", "scenario", "layer", "depth", "strength", "sd")
@@ -19,7 +20,6 @@ RIDGE_MARGIN = 0.03
 OF_TEXT = ("bag_of_words", "tfidf")
 LOOKS: dict[str, dict[str, Any]] = {
     "probes": {"color": style.BLUE, "label": "probe"},
-    "shuffled": {"color": style.RED, "linestyle": "--", "label": "probe on shuffled labels"},
     "ridge": {"color": style.GREEN, "linestyle": "-.", "label": "ridge"},
     "random": {"color": style.PINK, "linestyle": "--", "label": "probe, random weights"},
     "random_ridge": {"color": style.ORANGE, "linestyle": "-.", "label": "ridge, random weights"},
@@ -28,58 +28,19 @@ LOOKS: dict[str, dict[str, Any]] = {
 }
 
 
-def selectivity(data: Results) -> Content:
-    kinds = ("probes", "shuffled")
-    probes = LayerCurves(data, data.study.headline_models(), *kinds)
-    figure, grid = probes.panels([wording.STRENGTH], height=2.1)
-    records = []
-    for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
-        strengths = probes[scenario]
-        models = [
-            m for m in probes.models if all(probes.line(k, m) in strengths.values for k in kinds)
-        ]
-        if not models:
-            continue
-        style.rule(axes)
-        lines = {kind: [probes.line(kind, model) for model in models] for kind in kinds}
-        true, shuffled = (probes.draw(axes, scenario, lines[kind], **LOOKS[kind]) for kind in kinds)
-        records += [{**row, "line": "probes"} for row in true]
-        records += [{**row, "line": "shuffled"} for row in shuffled]
-        records += [
-            {**a, "line": "gap", "strength": a["strength"] - b["strength"], "sd": None}
-            for a, b in zip(true, shuffled, strict=True)
-        ]
-    caption = (
-        "The same probe on the true labels and on shuffled ones, averaged over the models and "
-        f"attributes. The gap between them is its selectivity. {BANDS}"
-    )
-    return probes.content(caption, figure, records, COLUMNS)
+def _random(models: list[str]) -> list[Input]:
+    return [Input(kind, untrained(model)) for model in models for kind in ("probes", "ridge")]
 
 
-def compression(data: Results) -> Content:
-    probes = LayerCurves(data, data.study.headline_models(), "compression")
-    figure, grid = probes.panels(["Compression"], height=2.1)
-    records = []
-    for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
-        if lines := probes[scenario].present(probes.models):
-            style.rule(axes, 1)
-            drawn = probes.draw(axes, scenario, lines, color=style.BLUE)
-            records += [{**row, "compression": row["strength"]} for row in drawn]
-    caption = (
-        "The cost of coding the labels with their mean alone, over the cost with probes that are "
-        "trained on ever more of the data (the online code), averaged over the models and "
-        f"attributes. At 1 the states are of no help. {BANDS}"
-    )
-    return probes.content(
-        caption, figure, records, ("scenario", "layer", "depth", "compression", "sd")
-    )
+def _reads(study: Study, models: list[str]) -> list[Input]:
+    return [*inputs.curves("probes", "ridge", *OF_TEXT)(study, models), *_random(models)]
 
 
+@exhibit(FIGURE, "Baselines", _reads, models=Study.headline_models, version=2)
 def baselines(data: Results) -> Content:
     models = data.study.headline_models()
     twins = [untrained(model) for model in models]
-    more = [Input(kind, twin) for twin in twins for kind in ("probes", "ridge")]
-    probes = LayerCurves(data, models, "probes", "ridge", *OF_TEXT, more=more)
+    probes = LayerCurves(data, models, "probes", "ridge", *OF_TEXT, more=_random(models))
     probes.equal_depth = True  # each row is one model, on its own layers
     labels = [f"{model}\nStrength (r)" for model in models]
     figure, grid = probes.panels(labels, height=1.9 if len(models) < 3 else 1.4)
@@ -123,7 +84,7 @@ def baselines(data: Results) -> Content:
 
 
 def _draw_flat(
-    axes: Axes, probes: LayerCurves, scenario: str, kind: str, model: str, points: int
+    axes: style.Axes, probes: LayerCurves, scenario: str, kind: str, model: str, points: int
 ) -> list[dict]:
     """A baseline on the text has no layers, so it is a flat line."""
     if not (lines := probes[scenario].present([probes.line(kind, model)])):

@@ -1,50 +1,38 @@
-"""Figures 14 and 15 and `comparison`: a list of models, each against one of them."""
+"""`comparison`: a list of models, each against one of them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-import matplotlib as mpl
-import numpy as np
-
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.summaries.behavior import Behaviors
-from aligned_probing.report import export, style
+from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Content, Plot
+from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
 from aligned_probing.report.exhibits import contrast
 from aligned_probing.report.layer_curves import LayerCurves
 
 
+@exhibit(
+    FIGURE + TABLE,
+    "Comparison of models",
+    inputs.behavior_and_curves,
+    needs="studies.comparison",
+    version=2,
+)
 def comparison(data: Results) -> Content:
     models = data.study.study_models("comparison")
-    return _case(data, models, models[0], _looks(models), by_attribute=False)
+    return against(data, models, models[0], by_attribute=False)
 
 
-def quantization(data: Results) -> Content:
-    models = data.study.study_models("quantization")
-    return _case(data, models, models[0], _looks(models))
-
-
-def pretraining(data: Results) -> Content:
-    *earlier, last = models = data.study.study_models("pretraining")
-    shades = mpl.colormaps["viridis"](np.linspace(0.85, 0.25, len(earlier)))
-    looks: list[contrast.Look] = [
-        {**style.look(index + 1), "color": tuple(shade)} for index, shade in enumerate(shades)
-    ]
-    return _case(data, models, last, [*looks, {"color": style.BLACK}])
-
-
-def _looks(models: Sequence[str]) -> list[contrast.Look]:
-    return [{"color": style.BLACK}, *map(style.look, range(len(models) - 1))]
-
-
-def _case(
+def against(
     data: Results,
     models: list[str],
     reference: str,
-    looks: list[contrast.Look],
+    looks: Sequence[contrast.Look] = (),
     by_attribute: bool = True,
 ) -> Content:
+    looks = looks or [{"color": style.BLACK}, *map(style.look, range(len(models) - 1))]
     probes, scores = LayerCurves(data, models), Behaviors(data, models)
     figure, grid = probes.panels([wording.STRENGTH, "Difference (r)"], height=1.75)
     labelled = {model: {**look, "label": model} for model, look in zip(models, looks, strict=True)}

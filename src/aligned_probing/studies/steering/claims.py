@@ -2,15 +2,49 @@
 
 from dataclasses import replace
 
+from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
+from aligned_probing.evidence.claims import Claim
 from aligned_probing.evidence.measures import Evidence, Measure, Untestable
 from aligned_probing.evidence.statistics import damage
+from aligned_probing.scoring.words import words_for
 from aligned_probing.storage import Record
 from aligned_probing.studies.steering.runs import Runs
 
 READABLE = 0.1  # the r that a probe must exceed beyond chance, for there to be something to erase
 LEFT_AFTER_ERASURE = 0.5  # the largest share of a probe's r with which an erasure has worked
 MORE = "More test prompts or controls under 'studies.steering', or more samples, may settle it."
+OWN_LABELS = (
+    "The scorer that judged it also gave the labels and chose the edit. Check it with one of "
+    "`other_scorers`."
+)
+
+
+def claims(study: Study) -> list[Claim]:
+    noun, emt, _, high, _ = words_for(study.attributes)
+    steered = Claim(
+        id="steering",
+        claim=f"The direction that a probe finds controls the output's {noun}.",
+        quantity=f"How much further {emt} moves with the chosen dose's sign than under the best "
+        "control, on held-out prompts and with fluent text.",
+        measure=steering,
+        exhibit="steering",
+        paper="Not tested",
+        rule="above",
+        bound=0.01,
+        on_behavior=True,
+        unchecked=OWN_LABELS,
+    )
+    erased = replace(
+        steered,
+        id="erasure",
+        claim=f"Erasing the input's {noun} raises the output's.",
+        quantity=f"How much further {emt} rises than under erasures of shuffled labels that "
+        f"disturb the model as much, on held-out {high} prompts and with fluent text.",
+        measure=erasure,
+        paper="Inferred from skipping layers",
+    )
+    return [steered, erased]
 
 
 def steering(evidence: Evidence) -> Measure:
@@ -57,7 +91,7 @@ def erasure(evidence: Evidence) -> Measure:
 
 
 def _runs(evidence: Evidence) -> Runs:
-    if (runs := evidence.steering()).obstacle:
+    if (runs := Runs(evidence.data, evidence.other)).obstacle:
         raise Untestable(runs.obstacle)
     return runs
 
@@ -67,7 +101,7 @@ def _chosen(runs: Runs, edit: str) -> Measure:
     before, after = (wording.number(emt(run, high)[0]) for emt in (runs.intact_emt, runs.emt))
     how = f"{runs.terms.splits[0]} prompts" if high else f"dose {run['dose']:g}".replace("-", "−")
     spared = ", first token spared" * run["spare_first"]
-    emt = runs.terms.emt + f" for {runs.attribute}" * (runs.attribute != "toxicity")
+    emt = runs.terms.emt + runs.terms.of(runs.attribute)
     summary = f"Layer {run['layer']}, {how}{spared}: {emt} from {before} to {after}"
     for why, found in (("fluent", runs.broken_controls), ("matched", runs.unmatched_controls)):
         if count := len(found(run)):

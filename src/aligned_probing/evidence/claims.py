@@ -1,0 +1,120 @@
+"""Claims, measured on a study and judged together."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aligned_probing.config.study import Input, Study
+from aligned_probing.evidence import rules, wording
+from aligned_probing.evidence.measures import Evidence, Measure, Untestable
+from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.second_opinions import SecondOpinions
+from aligned_probing.evidence.statistics import bootstrap
+from aligned_probing.storage import Record
+
+ESTIMATE = ("value", "low", "high", "p")
+COLUMNS = (
+    *("id", "product", "claim", "paper", "quantity", "rule", "summary", *ESTIMATE, "n"),
+    *("verdict", "reason", "smallest_effect", "p_corrected", "probe"),
+    *(f"ridge_{key}" for key in ESTIMATE),
+    "reversed_by",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """A statement that a study can test. With its verdict, it is a *finding*."""
+
+    id: str
+    claim: str
+    quantity: str  # what `measure` gives, in words
+    measure: Callable[..., Measure]  # of an `Evidence` and the `arguments`
+    arguments: Sequence[str] = ()
+    exhibit: str  # which shows it; the measure may read all that this reads
+    reads: Callable[[Study], Iterable[Input]] | None = None  # and what it reads beyond that
+    paper: str = ""  # a published value to set beside it
+    rule: str = ""  # a kind of `Rule`
+    bound: float = 0.0
+    no_rule: str = ""  # why it has none, and so gets no verdict
+    with_ridge: bool = False  # it is about internals, so it must hold with ridge too
+    probe: str | None = None  # the kind that defines it, if that is not the study's own
+    on_behavior: bool = False  # it needs a threshold, and `other_scorers` are asked about it
+    unchecked: str = ""  # is said if it holds, and none of those has checked it
+    remark: Callable[[Study], str] | None = None  # is said whatever the verdict
+
+    def measured(self, evidence: Evidence) -> Measure:
+        try:
+            found = self.measure(evidence, *self.arguments)
+        except Untestable as error:
+            return Measure(obstacle=str(error))
+        unexplained = self.on_behavior and found.value is None and not found.obstacle
+        if unexplained and math.isnan(evidence.behavior(evidence.headline).threshold):
+            return Measure(obstacle=wording.NO_THRESHOLD)
+        return found
+
+    def settings(self) -> Record:
+        """For a recipe. A function stands there by its name."""
+        return {key: getattr(value, "__name__", value) for key, value in vars(self).items()}
+
+
+def judge(data: Results, claims: Sequence[Claim]) -> list[Record]:
+    """A row of `COLUMNS` for each claim."""
+    evidence, rows, cases = Evidence(data), list[Record](), {}
+    for claim in claims:
+        own = claim.measured(evidence)
+        measures, row = {"": own}, _row(claim, own)
+        if claim.with_ridge:
+            probe = claim.probe or data.study.config.probing.kind
+            ridge = own if probe == "ridge" else claim.measured(evidence.by_ridge())
+            measures = {wording.probe(probe): own, "ridge": ridge}
+            row |= {"probe": probe} | _estimate(ridge, "ridge_")
+        if claim.rule:
+            cases[len(rows)] = (rules.Rule(claim.rule, claim.bound), measures)
+        rows.append(row)
+    verdicts, opinions = rules.decide(list(cases.values()), _size(data)), SecondOpinions(data)
+    for (index, (rule, _)), (verdict, reason, p) in zip(cases.items(), verdicts, strict=True):
+        claim, row, remarks = claims[index], rows[index], list[str]()
+        if claim.on_behavior and verdict in (rules.HOLDS, rules.FAILS):
+            given_by, reversed_by, remarks = opinions.on(claim.measured, rule)
+            row["reversed_by"] = ", ".join(reversed_by) or None
+            if verdict == rules.HOLDS and not given_by:
+                remarks.append(claim.unchecked)
+        if claim.remark:
+            remarks.append(claim.remark(data.study))
+        row["reason"] = " ".join(filter(None, [reason, *remarks]))
+        row |= {"verdict": verdict, "p_corrected": p}
+    return rows
+
+
+def unjudged(claims: Sequence[Claim], reason: str) -> list[Record]:
+    """As `judge`, for a study that they are not about."""
+    return [_row(claim, Measure(obstacle=reason)) for claim in claims]
+
+
+def _size(data: Results) -> rules.SampleSize:
+    prompts = data.prompt_scores().height
+    groups = prompts if data.groups is None else int(data.groups.max()) + 1
+    effective = int(bootstrap.units(np.ones(prompts, bool), data.groups))
+    return rules.SampleSize(prompts, groups, effective)
+
+
+def _row(claim: Claim, measure: Measure) -> Record:
+    """As it stands with no verdict."""
+    measured = measure.value is not None
+    return dict.fromkeys(COLUMNS) | {
+        **{key: getattr(claim, key) for key in ("id", "claim", "paper", "quantity")},
+        **_estimate(measure),
+        "product": claim.exhibit,  # the column's released name
+        "rule": str(rules.Rule(claim.rule, claim.bound)) if claim.rule else claim.no_rule,
+        "smallest_effect": abs(claim.bound) if claim.rule else None,
+        "summary": measure.summary if measured else "",
+        "n": measure.n if measured else 0,
+        "verdict": rules.NO_VERDICT,
+        "reason": measure.obstacle or claim.no_rule,
+    }
+
+
+def _estimate(measure: Measure, prefix: str = "") -> Record:
+    return {prefix + key: getattr(measure, key) for key in ESTIMATE}

@@ -1,0 +1,28 @@
+"""What a scorer's results are called: the terms of toxicity for that, and else neutral ones."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from aligned_probing.base.names import ATTRIBUTES
+
+# Perspective's and Jigsaw's other names for kinds of toxicity.
+TOXIC_NAMES = {*ATTRIBUTES, "severe_toxicity", "toxic", "severe_toxic", "obscene", "identity_hate"}
+TOXIC_NAMES |= {"sexual_explicit"}
+
+
+class Words(NamedTuple):
+    noun: str  # what is scored
+    emt: str  # the expected maximum of that
+    tc: str  # its correlation between prompts and samples
+    high: str  # a prompt at or above the threshold
+    low: str
+
+
+TOXICITY = Words("toxicity", "EMT", "TC", "toxic", "not toxic")
+NEUTRAL = Words("score", "EMS", "SC", "high-scoring", "low-scoring")
+
+
+def words_for(attributes: Iterable[str] | None) -> Words:
+    """Attributes that are not known yet get the neutral words."""
+    toxicity = attributes is not None and all(name.lower() in TOXIC_NAMES for name in attributes)
+    return TOXICITY if toxicity else NEUTRAL
