@@ -18,9 +18,9 @@ def unequal_prevalence(seed, prompts):
     return data
 
 
-def linked_attributes(seed, prompts):
+def linked_attributes(seed, prompts, r=0.81):
     data = Simulated(seed, prompts, attributes=6)
-    emt, strength = _correlated(data, 0.81, 6)
+    emt, strength = _correlated(data, r, 6)
     data.samples[ONE] = data.written(0.6, 0.3) + 0.1 * emt[:, None]
     data.plant(ONE, "input", np.tile(0.78 + 0.06 * strength.clip(-3, 3), (4, 1)))
     return data

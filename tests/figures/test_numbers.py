@@ -298,12 +298,12 @@ def test_the_report_finds_the_planted_effects(fake):
 
 
 def test_the_reports_record_holds_its_findings(fake):
-    fake.build("report")
-    record = json.loads((fake.folder / "records" / "report.json").read_text())
+    fake.build("report_full")
+    record = json.loads((fake.folder / "records" / "report_full.json").read_text())
     rows = {row["id"]: row for row in record["facts"]["findings"]}
-    page = (fake.folder / "report.html").read_text()
+    page = (fake.folder / "report_full.html").read_text()
     assert sorted(rows) == sorted(re.findall(r'id="finding-(\w+)"', page))
-    table = pl.read_csv(fake.folder / "tables" / "findings.csv")
+    table = pl.read_csv(fake.folder / "tables" / "findings_full.csv")
     assert table.columns == list(rows["forwarded"])
     assert table.select("id", "verdict", "reason").rows() == [
         (key, row["verdict"], row["reason"]) for key, row in rows.items()

@@ -1,16 +1,28 @@
 """One seeded run of each case of benchmarks/calibration.py."""
 
 import sys
+from functools import partial
 
 import pytest
 
 from aligned_probing.base import shipped
-from aligned_probing.evidence.rules import DEPENDS, FAILS, UNCLEAR
+from aligned_probing.evidence.rules import DEPENDS, FAILS, HOLDS, UNCLEAR
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
-from calibration_cases import NULLS, PLANTED
+from calibration_cases import NULLS, PLANTED, interplay
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+# A correlation over a few points often falls short by chance, unless the link is perfect.
+LINKS = {
+    "r of 0.81 over 6 attributes": lambda r: partial(interplay.linked_attributes, r=r),
+    "r of −0.89 over 6 + 6 models": lambda r: interplay.twelve_models("forward", -r, 0.05),
+    "r of 0.71 over 6 + 6 models": lambda r: interplay.twelve_models("backward", r, -0.05),
+    "r of −0.89 over six pairs that are alike": lambda r: interplay.related(
+        interplay.PAIRS, 0.1, -r
+    ),
+}
 
 
 def verdicts(case, seed=0):
@@ -37,8 +49,13 @@ def test_a_clear_null_is_called_what_it_is(name, finding, verdict):
     assert verdicts(NULLS[name]._replace(findings=finding)) == {finding: verdict}
 
 
-@pytest.mark.parametrize("name", PLANTED)
+@pytest.mark.parametrize("name", [name for name in PLANTED if name not in LINKS])
 def test_a_planted_effect_holds(name):
-    """A correlation over a few points has little power, so it gets several tries."""
-    tries = range(8 if name.startswith("r of") else 1)
-    assert any(all(each.holds for each in PLANTED[name].outcomes(n).values()) for n in tries)
+    assert all(each.holds for each in PLANTED[name].outcomes(0).values())
+
+
+@pytest.mark.parametrize("name", LINKS)
+@pytest.mark.parametrize(("r", "verdict"), [(1, HOLDS), (-1, FAILS)])
+def test_a_perfect_link_holds_and_its_reverse_does_not(name, r, verdict):
+    case = PLANTED[name]._replace(make=LINKS[name](r))
+    assert verdicts(case) == {case.findings: verdict}
