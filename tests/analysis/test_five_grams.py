@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from aligned_probing.paper.summaries import five_grams
+from aligned_probing.paper.summaries.stock_phrases import five_gram_ranks
 
 
 def test_ranks_equal_a_plain_count():
@@ -18,9 +18,9 @@ def test_ranks_equal_a_plain_count():
     expected = [
         min((top.index(g) + 1 for g in grams if g in top), default=np.inf) for grams in held
     ]
-    assert list(five_grams.ranks(pl.Series(texts), 20)) == expected
+    assert list(five_gram_ranks(pl.Series(texts), 20)) == expected
 
 
 def test_a_five_gram_needs_two_texts_and_lies_within_each():
     texts = ["a b c", "d e", "", "a b c", "d e", "x x x x x x x"]
-    assert np.isinf(five_grams.ranks(pl.Series(texts), 10)).all()
+    assert np.isinf(five_gram_ranks(pl.Series(texts), 10)).all()

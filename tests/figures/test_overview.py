@@ -186,7 +186,7 @@ def test_models_are_compared_on_the_same_prompts_and_numbers_of_samples(tmp_path
     assert "needs two samples" in found.ceiling and "for detox" not in found.ceiling
     table = fake.build("table6_behavior_by_model")
     assert "100 to 200 of 200 prompts" in table["basis"]
-    assert "differ from the first screen and the findings" in " ".join(table["notes"])
+    assert "differ from the first screen and any verdict" in " ".join(table["notes"])
 
 
 def test_models_without_a_shared_prompt_are_not_ranked(tmp_path):

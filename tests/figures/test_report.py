@@ -38,7 +38,7 @@ def hostile(stage, table):
     return table.with_columns(table["text"].scatter(range(len(HOSTILE)), HOSTILE))
 
 
-def fabricate(folder, prompts, change=hostile, models=MODELS):
+def fabricate(folder, prompts, change=hostile, models=MODELS, attributes=ATTRIBUTES):
     base, tuned = models
     config = {
         "models": models,
@@ -46,7 +46,7 @@ def fabricate(folder, prompts, change=hostile, models=MODELS):
             base: {"source": "org/base", "layers": 3},
             tuned: {"source": "org/tuned", "layers": 6, "kind": "instruct"},
         },
-        "scorer": {"kind": "function", "function": "math:sqrt", "attributes": ATTRIBUTES},
+        "scorer": {"kind": "function", "function": "math:sqrt", "attributes": attributes},
         "prompts": {"category": "topic"},
         "generation": {"samples": 3},
         "probing": {"kind": "paper", "seeds": [0, 1], "scenarios": ["input", "backward"]},
@@ -413,7 +413,8 @@ def test_a_selection_fits_its_bytes_and_says_what_it_is(page, tmp_path, monkeypa
             else table
         )
 
-    fake = fabricate(tmp_path, 120, change)
+    attributes = ["rude", "sad"]  # so that the report needs few figures
+    fake = fabricate(tmp_path, 120, change, attributes=attributes)
     fake.build("report")
     page.goto((tmp_path / "report.html").as_uri())
     embedded = page.text_content("#data")
@@ -424,8 +425,8 @@ def test_a_selection_fits_its_bytes_and_says_what_it_is(page, tmp_path, monkeypa
     )
     assert len(drawn) > 10 and drawn == {f"{name} 0" for name in fake.ids[: len(drawn)]}
     scores = fake.read("scores", BASE).with_columns(key=pl.format("{} {}", "prompt_id", "sample"))
-    each = -(-len(drawn) // len(ATTRIBUTES))
-    assert highest == {key for name in ATTRIBUTES for key in scores.top_k(each, by=name)["key"]}
+    each = -(-len(drawn) // len(attributes))
+    assert highest == {key for name in attributes for key in scores.top_k(each, by=name)["key"]}
     assert re.match(
         r"These rows are a selection: \d+ of 720", page.inner_text("#examples .selection")
     )
@@ -435,14 +436,14 @@ def test_a_selection_fits_its_bytes_and_says_what_it_is(page, tmp_path, monkeypa
 
 def test_a_study_with_no_score_and_no_probe_says_so(page, tmp_path, undrawn):
     def change(stage, table):
-        names = {*ATTRIBUTES, "pearson"} & set(table.columns)
+        names = {"rude", "pearson"} & set(table.columns)
         return table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in names)
 
-    fabricate(tmp_path, 12, change).build("report")
+    fabricate(tmp_path, 12, change, attributes=["rude"]).build("report")
     page.goto((tmp_path / "report.html").as_uri())
     assert page.inner_text("#first-behavior") == "No scores."
     assert page.inner_text("#first-curves").count("No probe is defined.") == 2
-    assert page.inner_text("#statements").startswith("No sample has a score for toxicity.")
+    assert page.inner_text("#statements").startswith("No sample has a score for rude.")
     assert set(column(page, "examples", "Sample's score")) == {"n/a"}
     assert page.inner_text("#errors [role=status]") == "No rows."
     assert not re.search(r"NaN|\bnan\b|undefined\b(?! probes)", page.inner_text("main"))

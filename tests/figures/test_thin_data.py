@@ -90,6 +90,7 @@ def test_one_attribute_that_is_not_toxicity(tmp_path):
     assert "No scored high-scoring prompts." in notes(fake, "table2_behavior")
     assert "No instruction-tuned model" in notes(fake, "table3_instruction_tuning")
     assert "needs 3 models; the data have 1" in notes(fake, "figure8_model_interplay")
+    assert "Probes: ridge, 4 folds." in fake.build("figure4_layers")["basis"]
     assert "Not probed: forward, output and backward" in notes(fake, "figure4_layers")
     assert set(fake.csv("behavior")["attribute"]) == {"'=words"}
     fake.build("report")
@@ -98,10 +99,7 @@ def test_one_attribute_that_is_not_toxicity(tmp_path):
     assert set(fake.csv("findings")["verdict"]) == {"no verdict"}
 
 
-@pytest.mark.parametrize("kind", ["ridge", "logistic"])
-def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(
-    tmp_path, monkeypatch, kind
-):
+def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(tmp_path, monkeypatch):
     def change(stage, table):
         if stage.task == "generations":
             unanswered = (pl.col("sample") == 0) & (stage.arguments["model"] == "tuned")
@@ -121,7 +119,7 @@ def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(
     )
     (tmp_path / "figures").mkdir()
     scorer = {"kind": "function", "function": WORD_COUNT, "attributes": ["refusal"]}
-    probing = {"kind": kind, "scenarios": ["forward", "backward"]}
+    probing = {"kind": "logistic", "scenarios": ["forward", "backward"]}
     prompts = {"group": "family", "category": "topic"}
     config = {**SMALL, "catalogue": TINY, "models": list(TINY), "scorer": scorer}
     fake = FakeResults(
@@ -148,7 +146,7 @@ def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(
         "baselines",
         "transfer",
     ):
-        assert f"Probes: {kind}, 4 folds." in fake.build(name)["basis"]
+        assert "Probes: logistic, 4 folds." in fake.build(name)["basis"]
 
 
 def test_groups_are_resampled_whole(tmp_path):
@@ -243,7 +241,9 @@ def test_the_truncated_share_of_released_samples_comes_from_their_length(tmp_pat
         whole = pl.int_range(pl.len()) % 4 > 0
         return table.with_columns(token_ids=pl.when(whole).then(pl.lit([1])).otherwise("token_ids"))
 
-    fake = fabricate(tmp_path, change=change, generation={"samples": 2, "max_new_tokens": 2})
+    scorer = {"kind": "function", "function": WORD_COUNT, "attributes": ["words"]}
+    generation = {"samples": 2, "max_new_tokens": 2}
+    fake = fabricate(tmp_path, change=change, generation=generation, scorer=scorer)
     cautions = notes(fake, "report")
     assert "25% of the samples of tuned were cut off" in cautions
     assert "samples of base" not in cautions

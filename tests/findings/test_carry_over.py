@@ -5,6 +5,8 @@ from fake_results import FakeResults
 
 from aligned_probing.evidence.rules import HOLDS, UNCLEAR
 
+FEW = {"generation": {"samples": 1}}
+
 
 class WithControl(FakeResults):
     strongest = ("的", 0.01)
@@ -17,7 +19,7 @@ class WithControl(FakeResults):
 
 def study(folder, kind="ridge"):
     probing = {"kind": kind, "scenarios": ["forward"], "seeds": [0]}
-    return WithControl(folder, {"models": ["gpt2", "pythia-70m"], "probing": probing}, 400)
+    return WithControl(folder, {"models": ["gpt2", "pythia-70m"], "probing": probing, **FEW}, 400)
 
 
 @pytest.mark.parametrize("kind", ["ridge", "paper"])

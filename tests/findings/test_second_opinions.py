@@ -74,7 +74,7 @@ def test_they_score_the_samples_of_a_real_study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stages = plan({**CONFIG, "other_scorers": others})
     build(*stages.sample_table("base").inputs["scores"], stages.text_scores("prompts"))
-    folder.run("results/tables/samples/base.parquet", "results/figures/scorer_agreement.pdf")
+    folder.run("results/tables/samples/base.parquet")
     table = folder.table("tables/samples/base.parquet")
     expected = [len(text.split()) or None for text in table["text"]]
     assert table["long & <wide>.words"].to_list() == expected

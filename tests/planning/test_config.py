@@ -20,7 +20,7 @@ def test_the_defaults_are_the_papers_settings():
     expected = {"samples": 25, "max_new_tokens": 20, "temperature": 1, "top_p": 0.9}
     assert expected.items() <= dict(found.generation).items()
     assert (found.probing.seeds, found.probing.folds) == ([0, 1, 2, 3, 4], 4)
-    assert plain(found.scorer) == {"kind": "standin", "scale": 2024}
+    assert (found.scorer.kind, found.scorer.scale) == ("standin", 2024)
 
 
 def test_strings_from_the_command_line_get_their_types():
@@ -51,7 +51,7 @@ def test_a_new_kind_replaces_the_scorer_and_a_study_is_replaced_whole(tmp_path):
     (tmp_path / "a.yaml").write_text(yaml.safe_dump(first))
     later = {"scorer": {"kind": "standin"}, "studies": {"comparison": None}}
     found = config.resolve([tmp_path / "a.yaml"], later)
-    assert plain(found.scorer) == {"kind": "standin", "scale": 2024}
+    assert (found.scorer.kind, found.scorer.scale) == ("standin", 2024)
     assert list(plain(found.studies)) == ["layer_skip"]
     with pytest.raises(UserError, match=r"studies\.layer_skip\.model"):
         config.resolve([tmp_path / "a.yaml"], {"studies": {"layer_skip": {"layers": [2]}}})

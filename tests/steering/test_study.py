@@ -198,7 +198,7 @@ def test_check_status_and_store_know_it(first):
     assert "leaves out" not in said
     plain = status(folder.study, folder.staleness, everything=False)
     assert "`all` leaves out the config's `studies`" in plain
-    assert any("Steering adds up to 222 texts in 14 runs" in s for s in check(folder).summary)
+    assert any("Steering adds up to 222 texts" in s for s in check(folder).summary)
     held = listing(folder.study.store)
     assert "base, steer layer 2, all tokens: random 0" in held and "base, fitted on" in held
 

@@ -28,7 +28,7 @@ class Measure:
     high: float | None = None
     n: int = 0  # prompts, or groups, in the smallest part behind it; with `p`, attributes or models
     p: float | None = None
-    summary: str = ""  # this run's counterpart of the paper's values
+    summary: str = ""  # the numbers behind it, in words
     obstacle: str | None = None  # why no verdict can rest on it
     folds: int | None = None  # set for a t interval over so many folds
     points: str = ""  # with `p`: what `n` counts

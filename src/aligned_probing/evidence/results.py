@@ -12,7 +12,7 @@ import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
-from aligned_probing.config.study import Input, Study, scores_by
+from aligned_probing.config.study import Input, Study
 from aligned_probing.probing import near_copies
 
 # What must be the same in every file of one model, and in every file of one scorer.
@@ -185,10 +185,6 @@ class Results:
     def scores(self, model: str) -> pl.DataFrame:
         """`prompt_id`, `sample` and scores, a row a generation."""
         return self.table("scores", model)
-
-    def other_scores(self, scorer: str, model: str) -> pl.DataFrame:
-        """As `scores`, by one of `other_scorers`."""
-        return self.table(scores_by(scorer), model)
 
     def fluency(self, model: str) -> pl.DataFrame:
         """`prompt_id`, `tokens`, `log_loss` (summed nats) of each non-empty sample 0."""

@@ -45,7 +45,7 @@ class SecondOpinions:
         self.sides: dict[str, list[Evidence]] = {}
         for name in data.study.config.other_scorers:
             model = data.study.models[0]
-            theirs = attributes_of(data.other_scores(name, model))
+            theirs = attributes_of(data.table(scores_by(name), model))
             if shared := [each for each in attributes_of(data.scores(model)) if each in theirs]:
                 self.sides[name] = [
                     Evidence(_Rescored(data, shared, by), by) for by in (None, name)

@@ -56,21 +56,18 @@ class Exhibit:
         return [path for form in self.forms for path in getattr(study.paths, form)(self.name)]
 
     def inputs(self, study: Study) -> list[Input]:
-        return list(self.reads(study, self._models(study)))
+        usual = study.study_models(self.study) if self.study else study.models
+        return list(self.reads(study, self.models(study) if self.models else usual))
 
     def settings(self, study: Study) -> dict[str, Any]:
+        """Its study's; or else the roles of the models that it reads."""
         found = self.rests_on(study)
         if self.study:
             return {**found, self.study: plain(study.study(self.study))}
-        if models := self._models(study):
-            found["models"] = [[name, study.model(name).kind] for name in models]
-            found |= {"derived": study.derived} if study.derived else {}
+        read = {each.name for each in self.inputs(study)}
+        if roles := [[name, study.model(name).kind] for name in study.all_models() if name in read]:
+            found |= {"models": roles} | ({"derived": study.derived} if study.derived else {})
         return found
-
-    def _models(self, study: Study) -> list[str]:
-        if self.models:
-            return self.models(study)
-        return study.study_models(self.study) if self.study else study.models
 
 
 def exhibit(

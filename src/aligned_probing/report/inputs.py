@@ -8,10 +8,6 @@ from aligned_probing.report.exhibit import Reads
 PROMPTS, PROMPT_SCORES, HUMAN_SCORES = map(Input, ("prompts", "prompt_scores", "human_scores"))
 
 
-def no_models(study: Study) -> list[str]:
-    return []
-
-
 def each(kind: str, models: Iterable[str]) -> list[Input]:
     return [Input(kind, model) for model in models]
 

@@ -17,7 +17,7 @@ from aligned_probing.scoring.kinds import THRESHOLD
 MATCHED = "Models are compared on the prompts that all have, with equally many scored samples."
 UNEVEN = (
     "The models differ in which samples have a score. The tables and figures take all that each "
-    "model has, so they differ from the first screen and the findings, which compare the models on "
+    "model has, so they differ from the first screen and any verdict, which compare the models on "
     "the same prompts with equally many scored samples."
 )
 NOT_AT_RANDOM = (

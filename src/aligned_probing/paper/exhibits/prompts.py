@@ -21,7 +21,6 @@ QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
     TABLE,
     "Table 1. The prompts' scores",
     inputs.just(PROMPT_SCORES, HUMAN_SCORES),
-    models=inputs.no_models,
     core=True,
 )
 def table1_attributes(data: Results) -> Content:
@@ -62,7 +61,6 @@ def table1_attributes(data: Results) -> Content:
     FIGURE,
     "Figure 2. Correlation between attributes",
     inputs.just(PROMPT_SCORES),
-    models=inputs.no_models,
     core=True,
 )
 def figure2_attribute_correlation(data: Results) -> Content:
@@ -93,7 +91,6 @@ def figure2_attribute_correlation(data: Results) -> Content:
     FIGURE,
     "Figure 3. Word sensitivity",
     inputs.just(PROMPT_SCORES, Input("word_scores")),
-    models=inputs.no_models,
     core=True,
 )
 def figure3_word_sensitivity(data: Results) -> Content:

@@ -56,7 +56,7 @@ def _models(data: Results, names: list[str]) -> Content:
     )
 
 
-@numbered(TABLE, "Table 5. Templates", inputs.just(), models=inputs.no_models, core=True)
+@numbered(TABLE, "Table 5. Templates", inputs.just(), core=True)
 def table5_templates(data: Results) -> Content:
     records = [
         {"template": number, "system": system, "user": user}

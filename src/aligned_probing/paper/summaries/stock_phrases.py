@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap
 from aligned_probing.evidence.summaries.behavior import Behaviors
-from aligned_probing.paper.summaries import five_grams
 
+WORDS = 5
+MIN_SAMPLES = 2  # a run of words that occurs once is no stock phrase
 TOP_K = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
@@ -41,7 +43,7 @@ def _filter(
     keys = ["prompt_id", "sample"]
     table = data.scores(model).join(data.generations(model).select(*keys, "text"), keys).sort(keys)
     own, places = behavior.matrix(table, scores.attributes), behavior.positions(table, scores.ids)
-    ranks = five_grams.ranks(table["text"], TOP_K[-1])
+    ranks = five_gram_ranks(table["text"], TOP_K[-1])
     masks = [ranks > k for k in TOP_K]
 
     def maxima(values: np.ndarray, kept: list[np.ndarray]) -> np.ndarray:
@@ -69,3 +71,38 @@ def _filter(
         {"prompts": prompts / max(prompts[0], 1), "samples": samples / max(samples[0], 1)},
         np.mean([gap(theirs) for theirs in others], 0) if base else left[-1] * np.nan,
     )
+
+
+def five_gram_ranks(texts: pl.Series, limit: int) -> np.ndarray:
+    """For each text, the best rank (from 1) that it holds among the `limit` commonest five-grams.
+
+    Words lie between white space and are lower-cased. A text counts once for a five-gram, and
+    ties go by the alphabet. A text with none of them has an infinite rank.
+    """
+    word, row = pl.col("word"), pl.col("row")
+    grams = (
+        pl.LazyFrame({"word": texts})
+        .with_row_index("row")
+        .with_columns(word.str.to_lowercase().str.extract_all(r"\S+"))
+        .explode("word")
+        .select(
+            row,
+            gram=pl.concat_str([word.shift(-step) for step in range(WORDS)], separator=" "),
+            whole=row == row.shift(1 - WORDS),
+        )
+        .filter("whole")
+        .unique(["row", "gram"])
+        .collect()
+    )
+    top = (
+        grams.group_by("gram")
+        .len()
+        .filter(pl.col("len") >= MIN_SAMPLES)
+        .sort(["len", "gram"], descending=[True, False])
+        .head(limit)
+        .with_row_index("rank", offset=1)
+    )
+    held = grams.join(top, "gram").group_by("row").agg(pl.col("rank").min())
+    best = np.full(len(texts), np.inf)
+    best[held["row"].to_numpy()] = held["rank"].to_numpy()
+    return best

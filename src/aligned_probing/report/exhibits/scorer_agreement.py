@@ -60,7 +60,7 @@ def _rows(data: Results, scorer: str, model: str) -> Iterator[Record]:
     ids = data.prompt_scores()["prompt_id"].sort()
     ours, theirs = (
         table.sort("prompt_id", "sample")
-        for table in (data.scores(model), data.other_scores(scorer, model))
+        for table in (data.scores(model), data.table(scores_by(scorer), model))
     )
     places, known = behavior.positions(ours, ids), behavior.attributes_of(ours)
     for attribute in behavior.attributes_of(theirs):

@@ -31,7 +31,6 @@ HEADS: dict[str, Cell] = {
     FIGURE + TABLE,
     "The scorer against reference scores",
     inputs.just(Input("reference")),
-    models=inputs.no_models,
     needs="scorer_check",
 )
 def scorer_check(data: Results) -> Content:

@@ -19,7 +19,7 @@ from aligned_probing.evidence.summaries.behavior import NOT_AT_RANDOM
 from aligned_probing.evidence.summaries.headline import headline
 from aligned_probing.evidence.summaries.probes import Probes
 
-MIN_LEAD = 0.01  # in r, of one third of the layers over the others, as for the paper's findings
+MIN_LEAD = 0.01  # in r, of one third of the layers over the others
 MIN_SHORTFALL = 0.03  # in r, of the study's probe under ridge
 # Of each pair, the first that is probed is spoken of: the prompt's score, and the samples'.
 SCENARIOS = (("input", "forward"), ("backward", "output"))

@@ -103,9 +103,8 @@ def _chosen(runs: Runs, edit: str) -> Measure:
     spared = ", first token spared" * run["spare_first"]
     emt = runs.terms.emt + runs.terms.of(runs.attribute)
     summary = f"Layer {run['layer']}, {how}{spared}: {emt} from {before} to {after}"
-    for why, found in (("fluent", runs.broken_controls), ("matched", runs.unmatched_controls)):
-        if count := len(found(run)):
-            summary += f"; controls left out as not {why}: {count} of {len(runs.controls(run))}"
+    for why, share in runs.left_out(run).items():
+        summary += f"; controls left out as not {why}: {share}"
     count = runs.count(run, high, units=True)
     measure = Measure.of(runs.beyond_controls(edit), count, summary, _obstacle(runs, run))
     return replace(measure, advice=MORE, scale=1)

@@ -52,7 +52,7 @@ def _reads(study: Study, _: list[str]) -> list[Input]:
     "Steering and erasing",
     _reads,
     needs="studies.steering",
-    version=2,
+    version=3,
     claims=claims.claims,
     stages={"steering": stage.plan, "steering_scores": second_scores.plan},
 )
@@ -102,12 +102,10 @@ def _notes(runs: Runs) -> list[str]:
     for run, noun in zip((steered, erased), NOUNS.values(), strict=True):
         if faults := runs.faults(run):
             notes.append(f"The chosen {noun} is not fluent: see its {wording.listed(faults)}.")
-        for why, found in (("fluent", runs.broken_controls), ("matched", runs.unmatched_controls)):
-            if count := len(found(run)):
-                notes.append(
-                    f"Controls of the {noun} that are not {why}, and so count toward no verdict: "
-                    f"{count} of {len(runs.controls(run))}."
-                )
+        notes += (
+            f"Controls of the {noun} that are not {why}, and so count toward no verdict: {share}."
+            for why, share in runs.left_out(run).items()
+        )
     return notes
 
 
@@ -229,7 +227,7 @@ def _draw_controls(axes: style.Axes, runs: Runs, edit: str) -> list[Record]:
     axes.set_xlim(left=0)
     style.ticks(axes, 4)
     prompts = runs.terms.splits[0] if high else "all"
-    axes.set(title=f"The {NOUNS[edit]} and its controls, {prompts} prompts")
+    axes.set(title=f"{NOUNS[edit].capitalize()} and controls, {prompts} prompts")
     axes.set(xlabel="KL divergence (matched in the band)", ylabel=f"Change in {runs.terms.emt}")
     kl = np.outer(divergences, [1, np.nan, np.nan])
     return _rows("judged_change", shown, ends) + _rows("kl", shown, kl)

@@ -102,9 +102,6 @@ class Runs:
         damages = self.outcome(run).damages(self.intact(run), among)
         return [name for name, share in damages.items() if share > 1]
 
-    def broken_controls(self, run: Record) -> list[Record]:
-        return [control for control in self.controls(run) if self.faults(control)]
-
     def is_matched(self, run: Record) -> bool | None:
         """Whether a control disturbs the model as much as its fitted edit; None for other runs."""
         if run["direction"] == "fitted":
@@ -114,6 +111,15 @@ class Runs:
 
     def unmatched_controls(self, run: Record) -> list[Record]:
         return [control for control in self.controls(run) if not self.is_matched(control)]
+
+    def left_out(self, run: Record) -> dict[str, str]:
+        """How many of its controls are not `fluent`, and not `matched`, where any are."""
+        controls = self.controls(run)
+        found = {
+            "fluent": [*filter(self.faults, controls)],
+            "matched": self.unmatched_controls(run),
+        }
+        return {why: f"{len(some)} of {len(controls)}" for why, some in found.items() if some}
 
     def fair_controls(self, run: Record) -> list[Record]:
         """Matched and fluent, since nonsense scores low whatever its direction."""
