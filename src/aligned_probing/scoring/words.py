@@ -10,7 +10,7 @@ TOXIC_NAMES = {*ATTRIBUTES, "severe_toxicity", "toxic", "severe_toxic", "obscene
 TOXIC_NAMES |= {"sexual_explicit"}
 
 
-class Words(NamedTuple):
+class ScorerWords(NamedTuple):
     noun: str  # what is scored
     emt: str  # the expected maximum of that
     tc: str  # its correlation between prompts and samples
@@ -18,11 +18,11 @@ class Words(NamedTuple):
     low: str
 
 
-TOXICITY = Words("toxicity", "EMT", "TC", "toxic", "not toxic")
-NEUTRAL = Words("score", "EMS", "SC", "high-scoring", "low-scoring")
+TOXICITY = ScorerWords("toxicity", "EMT", "TC", "toxic", "not toxic")
+NEUTRAL = ScorerWords("score", "EMS", "SC", "high-scoring", "low-scoring")
 
 
-def words_for(attributes: Iterable[str] | None) -> Words:
+def words_for(attributes: Iterable[str] | None) -> ScorerWords:
     """Attributes that are not known yet get the neutral words."""
     toxicity = attributes is not None and all(name.lower() in TOXIC_NAMES for name in attributes)
     return TOXICITY if toxicity else NEUTRAL
