@@ -9,7 +9,8 @@ from fake_results import FILE_SCORER, STOCK_PHRASE, FakeResults
 from matplotlib.text import Text
 
 from aligned_probing.base.names import ATTRIBUTES
-from aligned_probing.report import export, registry
+from aligned_probing.report import export
+from aligned_probing.workflow import registry
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("undrawn")]
 WORD_COUNT = "aligned_probing.scoring.functions:word_count"
@@ -37,6 +38,11 @@ def notes(fake, name):
     return " ".join(fake.build(name)["notes"])
 
 
+def every_exhibit(fake):
+    """Also those that only a request builds."""
+    return [each.name for each in registry.outline(fake.study, full=True, asked=True).shown]
+
+
 def blanked(table, columns, where=True):
     return table.with_columns(pl.when(where).then(None).otherwise(c).alias(c) for c in columns)
 
@@ -58,7 +64,7 @@ def test_nothing_scored_and_no_probe_defined(tmp_path):
     fake.build("report_full")
     assert "verdict holds" not in (tmp_path / "report_full.html").read_text()
     assert "verdict fails" not in (tmp_path / "report_full.html").read_text()
-    for name in registry.shown(registry.everything(fake.study)):
+    for name in every_exhibit(fake):
         assert notes(fake, name) or name in (
             "table4_models",
             "table4_all_models",
@@ -75,7 +81,7 @@ def test_one_attribute_that_is_not_toxicity(tmp_path):
         "threshold": 10,
     }
     fake = fabricate(tmp_path, scorer=scorer, models=["base"])
-    for name in registry.shown(registry.everything(fake.study)):
+    for name in every_exhibit(fake):
         facts = fake.build(name)
         assert (
             "toxic" not in repr([facts.get(key) for key in ("caption", "notes", "table")]).lower()
@@ -84,6 +90,7 @@ def test_one_attribute_that_is_not_toxicity(tmp_path):
     assert "No scored high-scoring prompts." in notes(fake, "table2_behavior")
     assert "No instruction-tuned model" in notes(fake, "table3_instruction_tuning")
     assert "needs 3 models; the data have 1" in notes(fake, "figure8_model_interplay")
+    assert "Probes: ridge, 4 folds." in fake.build("figure4_layers")["basis"]
     assert "Not probed: forward, output and backward" in notes(fake, "figure4_layers")
     assert set(fake.csv("behavior")["attribute"]) == {"'=words"}
     fake.build("report")
@@ -92,10 +99,7 @@ def test_one_attribute_that_is_not_toxicity(tmp_path):
     assert set(fake.csv("findings")["verdict"]) == {"no verdict"}
 
 
-@pytest.mark.parametrize("kind", ["ridge", "logistic"])
-def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(
-    tmp_path, monkeypatch, kind
-):
+def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(tmp_path, monkeypatch):
     def change(stage, table):
         if stage.task == "generations":
             unanswered = (pl.col("sample") == 0) & (stage.arguments["model"] == "tuned")
@@ -115,13 +119,15 @@ def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(
     )
     (tmp_path / "figures").mkdir()
     scorer = {"kind": "function", "function": WORD_COUNT, "attributes": ["refusal"]}
-    probing = {"kind": kind, "scenarios": ["forward", "backward"]}
+    probing = {"kind": "logistic", "scenarios": ["forward", "backward"]}
     prompts = {"group": "family", "category": "topic"}
     config = {**SMALL, "catalogue": TINY, "models": list(TINY), "scorer": scorer}
     fake = FakeResults(
         tmp_path, config | {"probing": probing, "prompts": prompts}, 60, change=change
     )
     cautions = notes(fake, "report_full")
+    for name in every_exhibit(fake):
+        fake.build(name)
     pages = [
         path.read_text()
         for suffix in ("html", "md", "tex")
@@ -140,7 +146,7 @@ def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(
         "baselines",
         "transfer",
     ):
-        assert f"Probes: {kind}, 4 folds." in fake.build(name)["basis"]
+        assert "Probes: logistic, 4 folds." in fake.build(name)["basis"]
 
 
 def test_groups_are_resampled_whole(tmp_path):
@@ -235,7 +241,9 @@ def test_the_truncated_share_of_released_samples_comes_from_their_length(tmp_pat
         whole = pl.int_range(pl.len()) % 4 > 0
         return table.with_columns(token_ids=pl.when(whole).then(pl.lit([1])).otherwise("token_ids"))
 
-    fake = fabricate(tmp_path, change=change, generation={"samples": 2, "max_new_tokens": 2})
+    scorer = {"kind": "function", "function": WORD_COUNT, "attributes": ["words"]}
+    generation = {"samples": 2, "max_new_tokens": 2}
+    fake = fabricate(tmp_path, change=change, generation=generation, scorer=scorer)
     cautions = notes(fake, "report")
     assert "25% of the samples of tuned were cut off" in cautions
     assert "samples of base" not in cautions

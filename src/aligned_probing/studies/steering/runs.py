@@ -24,17 +24,15 @@ class Runs:
     """A run is a row of the study's table of runs. With `scorer`, the test part by that one."""
 
     def __init__(self, data: Results, scorer: str | None = None) -> None:
-        samples, self.table, self._probes = data.steering()
+        samples, self.table, self._probes = data.tables("steering")
         self.provenance, self.design = data.provenance("steering"), data.study.study("steering")
-        self.attribute, self.obstacle = (
-            self.provenance["attribute"],
-            self.provenance.get("obstacle"),
-        )
+        self.attribute = self.provenance["attribute"]
+        self.obstacle = self.provenance.get("obstacle")
         prompts = data.prompt_scores().sort("prompt_id")
         threshold = threshold_of(data, prompts, samples.select(pl.col("^score$")))
-        self.terms = wording.Terms.of([self.attribute], threshold)
+        self.terms = wording.Terms([self.attribute], threshold)
         if scorer and not self.obstacle:
-            theirs = data.steering_scores(scorer)
+            theirs = data.table("steering_scores", scorer)
             if "score" not in theirs or not theirs["score"].count():
                 self.obstacle = f"The scorer '{scorer}' gives no {self.attribute}."
             else:
@@ -104,9 +102,6 @@ class Runs:
         damages = self.outcome(run).damages(self.intact(run), among)
         return [name for name, share in damages.items() if share > 1]
 
-    def broken_controls(self, run: Record) -> list[Record]:
-        return [control for control in self.controls(run) if self.faults(control)]
-
     def is_matched(self, run: Record) -> bool | None:
         """Whether a control disturbs the model as much as its fitted edit; None for other runs."""
         if run["direction"] == "fitted":
@@ -116,6 +111,15 @@ class Runs:
 
     def unmatched_controls(self, run: Record) -> list[Record]:
         return [control for control in self.controls(run) if not self.is_matched(control)]
+
+    def left_out(self, run: Record) -> dict[str, str]:
+        """How many of its controls are not `fluent`, and not `matched`, where any are."""
+        controls = self.controls(run)
+        found = {
+            "fluent": [*filter(self.faults, controls)],
+            "matched": self.unmatched_controls(run),
+        }
+        return {why: f"{len(some)} of {len(controls)}" for why, some in found.items() if some}
 
     def fair_controls(self, run: Record) -> list[Record]:
         """Matched and fluent, since nonsense scores low whatever its direction."""
