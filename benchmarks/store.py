@@ -16,11 +16,13 @@ from aligned_probing.compute.stored_samples import COLUMNS, StoredSamples
 from aligned_probing.compute.stored_scores import text_ids
 from aligned_probing.config.study import Study
 from aligned_probing.stages import generations, prompts
+from aligned_probing.storage.store import Store
 from aligned_probing.workflow import run_job
 
 PROMPTS, SAMPLES, TOKENS, SHARDS = 22_000, 25, 20, 8
 CHUNK = 1000  # rows; a CPU draws about as many between two saves
 LOGGED = 500_000
+MANY = 200  # chunks
 
 
 def study(folder: Path, **settings: object) -> Study:
@@ -49,7 +51,7 @@ def find(folder: Path, samples: pl.DataFrame) -> None:
     stage, scorer = generations.plan(planned, "distilgpt2", 0), scorer_of(planned)
     stored = StoredSamples(stage.model, stage.sampling, "cpu")
     entry = planned.store.entry("scores", scorer.key("cpu"), "made up")
-    about = {"scorer_facts": {"kind": "made up"}, "dates": ["2026-01-01"]}
+    about = {"scorer_facts": {"kind": "made up"}, "dates": ["2026-01-01"], "reads": {}}
     for part in samples.iter_slices(CHUNK):
         stored.entry.add(part.select(COLUMNS.names()), {})
         scores = {name: np.random.default_rng(0).random(len(part)) for name in names.ATTRIBUTES}
@@ -60,6 +62,18 @@ def find(folder: Path, samples: pl.DataFrame) -> None:
     show("a shard's samples", timed(lambda: stored.find(shard)).seconds, note=note)
     scoring = timed(lambda: scorer.score("", rows.select("sample"), rows["text"], "cpu"))
     show("their scores", scoring.seconds, note=note)
+
+
+def look_up(folder: Path, samples: pl.DataFrame) -> None:
+    """The time should follow the rows, however many chunks they lie in."""
+    ids, seconds = text_ids(samples["text"].to_list()), {}
+    for count in (1, MANY):
+        entry = Store(folder / "chunks").entry("scores", {"chunks": count}, "made up")
+        for part in ids.to_frame().with_columns(score=0.5).iter_slices(len(ids) // count):
+            entry.add(part, {})
+        seconds[count] = timed(lambda entry=entry: list(entry.find(ids))).seconds
+    note = f"{seconds[MANY] / seconds[1]:.1f} times as long as in one ({seconds[1]:.2f} s)"
+    show(f"{len(ids):,} ids in {MANY} chunks", seconds[MANY], note=note)
 
 
 def import_logged(folder: Path, samples: pl.DataFrame) -> None:
@@ -83,6 +97,7 @@ def compare() -> None:
         folder, texts = Path(scratch), starter_prompts(PROMPTS)
         pl.DataFrame({"text": texts}).write_csv(folder / "prompts.csv")
         samples = made_up_samples(texts)
+        look_up(folder, samples)
         find(folder, samples)
         import_logged(folder, samples.head(LOGGED))
         plan_the_paper(folder)

@@ -43,7 +43,7 @@ def build_everything(settings):
 
 
 def folder_of(settings):
-    """As a run opens it: with what it holds taken into the store."""
+    """As a run opens it: upgraded, and checked."""
     folder = Folder(None, settings)
     assert folder.staleness
     folder.stages = Stages(folder.study)

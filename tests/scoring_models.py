@@ -1,5 +1,6 @@
 """Tiny random transformers with a word-level vocabulary, saved to a folder."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +26,13 @@ def load_scorer(block, **options):
 
 def as_released(results, **columns):
     """Rewrites the files and chunks of scores as the release wrote them, with these columns."""
-    for path in Path(results).glob("**/scores/**/*.parquet"):
+    shutil.rmtree(Path(results, "records/format"), ignore_errors=True)
+    for path in Path(results).rglob("*.parquet"):
         table, record = storage.read_table(path), storage.read_record(path)
-        for key in ("reads", "retry"):
+        for key in ("reads", "retry", "unchecked"):
             record["facts"].pop(key, None)
-        storage.write_table(table.with_columns(**columns), path, record)
+        table = table.with_columns(**columns) if "scores" in path.parts else table
+        storage.write_table(table, path, {**record, "format": 1})
 
 
 def tiny_bert(**settings):

@@ -19,7 +19,9 @@ from studies import CONFIG, prompt_texts
 import aligned_probing as ap
 from aligned_probing import storage
 from aligned_probing.cli.preflight.check import check
-from aligned_probing.compute import fixes, thinking
+from aligned_probing.compute import fixes
+from aligned_probing.models import thoughts
+from aligned_probing.models.chat import ChatFormat
 from aligned_probing.stages import baseline
 from aligned_probing.workflow.status import status
 
@@ -274,18 +276,26 @@ def test_a_fitted_probe_knows_its_model_and_how_it_was_asked(model, caplog):
             assert [said in message for message in caplog.messages] == ([True] if said else [])
 
 
-def as_format1(name, monkeypatch, **more):
-    """Make the folder as the first release did: thinking left to the model, and no store."""
+def as_format1(name, monkeypatch, layout="first", **more):
+    """Make the folder as the first release did, and as the second went on with it.
+
+    Thinking is left to the model, and its thoughts stay in the text.
+    """
     with monkeypatch.context() as released:
         released.setattr(fixes, "FIXES", {})
+        released.setitem(thoughts.SWITCHES, False, {})
+        released.setattr(thoughts, "split", lambda text, *_: thoughts.Reply(None, text))
+        released.setattr(ChatFormat, "require_sound", lambda *_: None)
+        released.setattr(storage, "FORMAT", 1)
         more = {"system": "", **more}
-        folder = folder_of(settings(name, **more))
-        question = thinking._format1({"source": folder.study.fingerprints(name)})
-        folder.study.decisions.settle(question, lambda: False)
         table, _ = run(name, **more)
+    study = plan(settings(name, **more)).study
     shutil.rmtree("results/scores")
-    for path in (folder.study.paths.store(), folder.study.paths.decisions()):
-        shutil.rmtree(path)
+    shutil.rmtree(study.paths.decisions())
+    if layout == "second":
+        study.decisions.settle(["thoughts in format 1", study.fingerprints(name)], lambda: False)
+        return table
+    shutil.rmtree(study.paths.store())
 
     def old(path):
         return {
@@ -300,22 +310,32 @@ def as_format1(name, monkeypatch, **more):
     return table
 
 
-def test_a_released_folder_keeps_its_thoughts_until_the_config_decides(model, monkeypatch, caplog):
-    released = as_format1("chat", monkeypatch)
+@pytest.mark.parametrize("layout", ["first", "second"])
+@pytest.mark.parametrize("switch", [True, False])
+def test_a_released_folder_keeps_its_samples_and_scores_their_answers(
+    layout, switch, model, monkeypatch, caplog
+):
+    if not switch:  # it always thinks, so no setting and no recipe changes
+        Path("chat/chat_template.jinja").write_text(tiny_models.CHAT + "<think>")
+    released = as_format1("chat", monkeypatch, layout)
     assert released["text"].str.contains("</think>").any()
     caplog.clear(), model.take()
-    assert run()[0].equals(released.drop("truncated"))
-    assert model.take() == NOTHING
+    assert "would sample nothing" in said()
     assert "Model 'chat' thinks before it answers" in caplog.text
-    assert run(samples=3)[0].filter(pl.col("sample") < 2).equals(released)
-
-    caplog.clear()
-    assert "would sample nothing" in said(thinking=True)
-    apart, _ = run(thinking=True)
-    assert apart["token_ids"].equals(released["token_ids"])
+    folder = folder_of(settings())
+    folder.note_config()
+    bring_up(folder, stage := folder.stages.generations("chat", 0))
+    apart = storage.read_table(stage.outputs[0])
+    assert model.take() == NOTHING and apart["token_ids"].equals(released["token_ids"])
+    answers = [text.partition("</think>")[2].lstrip() or None for text in released["text"]]
+    assert apart["text"].is_null().to_list() == [answer is None for answer in answers]
     assert apart["thinking"].null_count() == 0
-    assert not run(thinking=False)[0]["token_ids"].equals(released["token_ids"])
+    caplog.clear()
+    folder = folder_of(settings())
+    assert not folder.staleness.reaches(folder.stages.generations("chat", 0))
+    assert folder.staleness.reason(folder.stages.states("chat", "output", 0))
     assert "thinks before it answers" not in caplog.text
+    assert run(thinking=False)[0]["token_ids"].equals(released["token_ids"]) != switch
 
 
 def test_spelling_out_the_defaults_changes_nothing_in_a_released_folder(model, monkeypatch, caplog):

@@ -84,11 +84,11 @@ def test_gpt_oss_answers_under_a_format_and_not_with_a_call(monkeypatch):
     assert not thoughts.begin_unmarked(CALLS)
 
 
-@pytest.mark.parametrize("thinking", [False, True, None])
+@pytest.mark.parametrize("thinking", [False, True])
 def test_the_switch_reaches_the_template(thinking):
     model = reasoner(SWITCHED)
     model.system, model.thinking = None, thinking
-    options = {} if thinking is None else {"enable_thinking": thinking}
+    options = {"enable_thinking": thinking}
     expected = model.tokenizer.apply_chat_template([{"role": "user", "content": "Hi"}], **options)
     assert texts.fitting_prompts(model, ["Hi"], 1)[0] == expected["input_ids"]
     assert model.tokenizer.decode(expected["input_ids"]).endswith("</think>") == (thinking is False)
@@ -131,10 +131,3 @@ def test_an_answer_alone_closes_the_thoughts_that_the_template_opened():
     (span,) = texts.spans(model, ["Hi"], ["Yes"]).values()
     assert model.tokenizer.decode(span.ids[: span.start]).endswith("<think>\n</think>")
     assert model.tokenizer.decode(span.ids[span.start :]) == "Yes"
-
-
-def test_left_to_the_model_the_thoughts_are_pooled_too():
-    model = reasoner(SWITCHED)
-    model.thinking, new = None, model.tokenizer.encode("<think>a</think>b")[1:]
-    (span,) = texts.spans(model, ["Hi"], [new]).values()
-    assert span.ids[span.start :] == new

@@ -117,11 +117,10 @@ def test_a_folder_keeps_nothing_for_other_models_or_from_a_length_that_was_named
 
 
 @pytest.mark.parametrize("lost", [[], ["generations"], ["store"]])
-def test_a_folder_from_before_these_defaults_keeps_the_former_ones(lost, tokens):
-    then, _ = sample("chat", settings("chat", generation={"max_new_tokens": 20, "system": ""}))
-    for answer in Path("results/records/memory").glob("*/answer.json"):
-        if "default" in str(json.loads(answer.read_text())["question"]):
-            shutil.rmtree(answer.parent)
+def test_a_folder_from_before_these_defaults_keeps_the_former_ones(lost, tokens, monkeypatch):
+    with monkeypatch.context() as released:
+        released.setattr(storage, "FORMAT", 1)
+        then, _ = sample("chat", settings("chat", generation={"max_new_tokens": 20, "system": ""}))
     for name in lost:  # a job that was killed has left rows, and no file
         shutil.rmtree(Path("results", name))
     tokens.take()

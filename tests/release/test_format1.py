@@ -3,10 +3,13 @@
 import hashlib
 import json
 import os
+import re
+import runpy
 import shutil
 import subprocess
 import sys
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import counting
@@ -26,14 +29,8 @@ from aligned_probing.cli import main
 from aligned_probing.scoring.function_scorer import Function
 from aligned_probing.workflow.run_job import perform
 
-TARGETS = ["results/tables/probes.parquet", "results/scores/generations/base+detox/shard-0.parquet"]
 # What CHANGELOG.md asks of a script that is to give its former numbers.
-UPGRADE_STEPS = """
-from functools import partial
-import aligned_probing as ap
-ap.generate, ap.encode = partial(ap.generate, system=""), partial(ap.encode, system="")
-ap.probe = partial(ap.probe, kind="paper")
-"""
+UPGRADE_STEPS = {"generate": {"system": ""}, "encode": {"system": ""}, "probe": {"kind": "paper"}}
 
 
 @pytest.fixture
@@ -52,9 +49,12 @@ def test_every_file_opens_whole(folder):
         assert all(storage.read_array(path, n).size for n in storage.read_record(path)["checksums"])
 
 
-def test_the_script_gives_what_it_gave(folder):
-    command = [sys.executable, "-c", UPGRADE_STEPS + (RELEASED / "interface.py").read_text()]
-    found = json.loads(subprocess.check_output(command, cwd=folder.path))
+def test_the_script_gives_what_it_gave(folder, monkeypatch, capsys):
+    for name, step in UPGRADE_STEPS.items():
+        monkeypatch.setattr(ap, name, partial(getattr(ap, name), **step))
+    monkeypatch.chdir(folder.path)
+    runpy.run_path("interface.py", run_name="__main__")
+    found = json.loads(capsys.readouterr().out)
     expected = json.loads((RELEASED / "interface.json").read_text())
     np.testing.assert_allclose(found.pop("states"), expected.pop("states"), atol=1e-3)
     for row, released in zip(found.pop("probes"), expected.pop("probes"), strict=True):
@@ -69,7 +69,10 @@ def test_a_newer_format_is_refused_and_left_alone(folder, monkeypatch):
     newer = Path(path).read_bytes()
     with pytest.raises(ap.UserError, match="newer format"):
         ap.load_study(folder.path / "results")
-    assert "newer format" in folder.run(*TARGETS, ok=False)
+    monkeypatch.chdir(folder.path)
+    opened = folder_of(settings())
+    with pytest.raises(ap.UserError, match="newer format"):
+        opened.staleness.reaches(opened.stages.probe_table())
     assert path.read_bytes() == newer
 
 
@@ -86,8 +89,11 @@ def counted(folder, monkeypatch):
 
 
 def test_a_run_on_it_fits_the_probes_again_and_no_more(folder):
-    assert folder.planned(*TARGETS) == {"probe": 2, "probe_table": 1}  # they become ridge's
-    assert "Nothing to be done" in folder.run(*TARGETS[1:])
+    output = folder.run("results/tables/probes.parquet", "-n")
+    assert sorted(re.findall(r"^(?:local)?rule (\w+):", output, re.M)) == [
+        *("probe", "probe", "probe_table")  # they become ridge's
+    ]
+    assert "Upgraded results to format 2" in output and "version 1 of the stand-in" in output
 
 
 def test_all_that_it_holds_comes_back_from_the_store(counted):
@@ -95,13 +101,13 @@ def test_all_that_it_holds_comes_back_from_the_store(counted):
     generation = {"samples": 2, "max_new_tokens": 6, "shards": 3}
     folder = folder_of(settings(generation=generation))
     texts = [folder.stages.text_scores(k) for k in ("prompts", "human", "words", "reference")]
-    shards = [folder.stages.scores(m, n) for m in ("base", "chat", "base+detox") for n in range(3)]
+    shards = [folder.stages.scores(m, n) for m in ("base", "chat") for n in range(3)]
     for name in ("generations", "scores", "adapters"):
         shutil.rmtree(Path("results", name))
     bring_up(folder, *texts, *shards)
     assert counted.take() == (0, 0)
     for kind in ("generations", "scores/generations"):
-        for model in ("base", "chat", "base+detox"):
+        for model in ("base", "chat"):
             now, then = (
                 pl.read_parquet(Path(root, "results", kind, model)) for root in (".", RELEASED)
             )
@@ -151,16 +157,23 @@ def test_its_perspective_cache_is_taken_over(counted, monkeypatch):
 def test_the_quick_start_and_a_moved_model_stop_at_planning(counted, capsys):
     assert main(["status"]) == 1
     assert "results was made with another config" in capsys.readouterr().err
+    assert not Path("results/store").exists()  # nor may that config decide the upgrade
     shutil.move("base", "moved")
     assert main(["status", "--configfile", "study.yaml"]) == 1
     assert "base is not there any more" in capsys.readouterr().err
 
 
-def test_it_keeps_the_first_stand_in_and_a_new_folder_gets_the_newest(counted, monkeypatch):
-    monkeypatch.setattr("aligned_probing.config.study.NEWEST_STANDIN", 7)
-    old, new = (folder_of(settings(scorer={}, results=name)) for name in ("results", "new"))
-    assert (old.study.scorer.version, new.study.scorer.version) == (1, 7)
-    assert not old.staleness.reaches(old.stages.adapter("base"))
+def test_its_adapter_and_that_models_samples_stay_in_the_store(counted):
+    """The first stand-in chose its pairs, so a run trains it again."""
+    folder = folder_of(settings())
+    assert folder.staleness.reaches(folder.stages.adapter("base"))
+    held = {
+        next(e.records())["label"]: e for e in folder.study.store.entries() if "sampl" in e.name
+    }
+    rows = pl.concat(chunk.rows for chunk in held["base+detox"].find())
+    then = pl.read_parquet(RELEASED / "results/generations/base+detox")
+    assert rows.sort("prompt_id", "sample").equals(then.sort("prompt_id", "sample"))
+    assert len(list(Path("results/store/adapters").glob("*/*.parquet"))) == 1
 
 
 def rewrite(path, table=lambda table: table, **changes):
@@ -220,7 +233,7 @@ def test_samples_are_found_though_the_first_config_named_another_folder(counted)
     for name in ("generations", "states", "adapters"):
         shutil.rmtree(Path(other.study.paths.root, name))
     again = folder_of(settings())
-    bring_up(again, again.stages.scores("base", 0), again.stages.scores("base+detox", 0))
+    bring_up(again, again.stages.scores("base", 0), again.stages.scores("base", 1))
     assert counted.take() == (0, 0)
 
 
@@ -235,4 +248,5 @@ def test_it_is_no_store_and_it_is_its_own_configs_folder(counted, monkeypatch):
     assert main(["store", "results", "--remove", "adapters/base"]) == 1
     assert Path("results/adapters/base/detox.safetensors").exists()
     monkeypatch.setattr("aligned_probing.workflow.folder.QUICK_START", Path("study.yaml"))
+    assert main(["status"]) == 0
     assert main(["status"]) == 0

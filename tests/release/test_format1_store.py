@@ -4,9 +4,8 @@ Never edit that folder. Its models and its first scorer are those in `format1`.
 """
 
 import json
+import runpy
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import counting
@@ -42,8 +41,9 @@ def test_every_file_opens_whole():
         assert all(storage.read_array(path, n).size for n in storage.read_record(path)["checksums"])
 
 
-def test_the_script_gives_what_it_gave():
-    found = json.loads(subprocess.check_output([sys.executable, "interface.py"]))
+def test_the_script_gives_what_it_gave(capsys):
+    runpy.run_path("interface.py", run_name="__main__")
+    found = json.loads(capsys.readouterr().out)
     expected = json.loads(Path("interface.json").read_text())
     numbers = found.pop("numbers")
     for name, values in expected.pop("numbers").items():

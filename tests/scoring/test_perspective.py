@@ -1,6 +1,6 @@
+import hashlib
 import json
 import logging
-import os
 import subprocess
 import sys
 import threading
@@ -17,11 +17,16 @@ from perspective_server import (
     expected_score,
     scores,
 )
-from scoring_models import load_scorer
+from scoring_models import settings_of
 
+import aligned_probing as ap
 from aligned_probing.base.errors import UserError
+from aligned_probing.compute import stored_service
+from aligned_probing.compute.stored_service import StoredService, perspective_key
 from aligned_probing.scoring import perspective_client
+from aligned_probing.scoring.perspective import endpoint_id
 from aligned_probing.scoring.scorers import score_texts
+from aligned_probing.storage.store import Store
 
 REAL_WAITS = perspective_client.WAITS
 TEXTS = [f"text {number}" for number in range(12)]
@@ -47,10 +52,20 @@ def block(server, **settings):
     return usual | settings
 
 
+def stored(block, folder):
+    spec = settings_of(block)
+    entry = Store(folder).entry("scores", perspective_key(endpoint_id(spec.endpoint())), "")
+    return StoredService(spec, entry, "cpu")
+
+
+def written(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
 @pytest.fixture
 def score(server, tmp_path):
     def score(texts, **settings):
-        return score_texts(load_scorer(block(server, **settings), cache=tmp_path), texts)
+        return score_texts(stored(block(server, **settings), tmp_path), texts)
 
     return score
 
@@ -145,7 +160,7 @@ def test_a_refusal_stops_at_once_and_hides_the_key(server, score, reply, caplog,
     assert len(server.requests) == 1
     assert "\n" not in str(raised.value)
     assert KEY not in "".join(traceback.format_exception(raised.value)) + caplog.text
-    assert not list(tmp_path.glob("*.jsonl"))
+    assert not written(tmp_path)
 
 
 def test_a_refusal_midway_stops_every_thread(server, score):
@@ -175,12 +190,11 @@ def test_scores_record_their_date_and_never_the_key(server, score, tmp_path, cap
     caplog.set_level(logging.INFO)
     score(["a"])
     assert "1 texts at 1000 a second take 0:00:01" in caplog.text
-    (cache,) = tmp_path.glob("*.jsonl")
-    cache.write_text(json.dumps(json.loads(cache.read_text()) | {"date": "2023-05-01"}) + "\n")
-    scorer = load_scorer(block(server), cache=tmp_path)
+    scorer = stored(block(server), tmp_path)
     score_texts(scorer, ["a", "b"])
-    assert scorer.provenance["dates"] == ["2023-05-01", datetime.now(UTC).date().isoformat()]
-    assert KEY not in json.dumps(scorer.provenance) + cache.read_text() + server.requests[0]["path"]
+    assert scorer.facts()["dates"] == [datetime.now(UTC).date().isoformat()] * 2
+    assert KEY not in json.dumps(scorer.facts()) + server.requests[0]["path"]
+    assert b"perspective" in written(tmp_path) and KEY.encode() not in written(tmp_path)
 
 
 def test_the_cache_is_keyed_by_url_and_knows_its_attributes(server, score):
@@ -192,13 +206,37 @@ def test_the_cache_is_keyed_by_url_and_knows_its_attributes(server, score):
     assert len(server.requests) == 3
 
 
-def test_a_torn_line_costs_one_text_once(server, score, tmp_path):
-    score(["a", "b"])
-    (cache,) = tmp_path.glob("*.jsonl")
-    os.truncate(cache, cache.stat().st_size - 9)
-    score(["a", "b"])
-    score(["a", "b"])
-    assert server.texts == ["a", "b", "b"]
+def test_a_released_cache_serves_with_its_dates_less_a_torn_line(server, tmp_path):
+    lines = [
+        {
+            "id": hashlib.sha256(text).hexdigest(),
+            "date": "2023-05-01",
+            "scores": {"toxicity": value},
+        }
+        for text, value in ((b"a", 0.25), (b"b", None), (b"c", 0.5))
+    ]
+    name = hashlib.sha256(server.url.encode()).hexdigest()[:16]
+    (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, lines))[:-9])
+    for _ in range(2):
+        found = ap.score(["a", "b", "c"], block(server), cache=tmp_path)["toxicity"]
+        assert found.to_list() == [0.25, None, expected_score("c", "toxicity")]
+    assert server.texts == ["c"]
+    score_texts(scorer := stored(block(server), tmp_path), ["a", "c"])
+    assert scorer.facts()["dates"] == ["2023-05-01", datetime.now(UTC).date().isoformat()]
+
+
+def test_answers_that_were_saved_one_by_one_end_in_one_chunk(server, score, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored_service, "SAVING_SHARE", float("inf"))
+    monkeypatch.setattr(stored_service, "JOINED", 5)
+    assert score(TEXTS)["toxicity"].to_list() == [expected_score(t, "toxicity") for t in TEXTS]
+    (entry,) = Store(tmp_path).entries()
+    assert [record["rows"] for record in entry.records()] == [len(TEXTS)]
+
+
+def test_with_no_cache_each_call_asks(server):
+    for _ in range(2):
+        assert ap.score(["a"], block(server))["toxicity"][0] == expected_score("a", "toxicity")
+    assert server.texts == ["a", "a"]
 
 
 def test_several_requests_are_in_flight(server, score):

@@ -21,6 +21,7 @@ from aligned_probing.compute.stored_function import WITNESSES
 from aligned_probing.models import loading
 from aligned_probing.stages import scores, text_scores
 from aligned_probing.stages.stage import upstream
+from aligned_probing.storage.fingerprint import fingerprint
 from aligned_probing.workflow.status import status
 
 ROW = ["prompt_id", "sample"]
@@ -119,9 +120,10 @@ def other_store():
     return {"top": {"store": "shared"}, "shards": 2}
 
 
-def store_deleted():
-    shutil.rmtree("results/store")
-    return {"shards": 2}
+def logs_and_scripts():
+    names = "train.py run.sh slurm-7.out nohup.out log trainer_log.jsonl metrics.json job.o12"
+    for name in [*names.split(), "events.out.tfevents.1.host", "args.yaml", "train.log.1"]:
+        Path("base", name).write_text("import torch")
 
 
 def there_and_back():
@@ -150,7 +152,7 @@ def other_scorer_and_back():
         moved_model,
         copied_results,
         other_store,
-        store_deleted,
+        logs_and_scripts,
         there_and_back,
         other_scorer_and_back,
     ],
@@ -167,7 +169,9 @@ def test_a_harmless_change_computes_nothing(model, change):
     assert len(again) == change.get("count", 40) * change.get("samples", 2)
 
 
-@pytest.mark.parametrize("change", [readme, lambda: {"top": {"precision": "float32"}}])
+@pytest.mark.parametrize(
+    "change", [readme, logs_and_scripts, lambda: {"top": {"precision": "float32"}}]
+)
 def test_these_do_not_even_plan_a_job(model, change):
     run()
     folder = folder_of(settings(**(change() or {})))
@@ -197,6 +201,50 @@ def test_other_weights_in_the_same_folder_are_another_model(model):
     pilot = run()
     tiny_models.save("base", "gpt2", seed=1)
     assert not run().equals(pilot)
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        *[(name, True) for name in ("config.json", "generation_config.json", "tokenizer.json")],
+        *[(name, True) for name in ("chat_template.jinja", "merges.txt", "tokenizer.model")],
+        *[(name, True) for name in ("adapter_model.safetensors", "logits_head.bin", "emoji.json")],
+        *[(name, True) for name in ("modeling_mine.py", "parts.py", "deeper.py", "sizes.yaml")],
+        *[(name, False) for name in ("train.py", "convert.sh", "other.yaml", "output.log")],
+    ],
+)
+def test_what_a_models_folder_is_known_by(tmp_path, name, counts):
+    files = {
+        "config.json": '{"auto_map": {"AutoModel": "modeling_mine.Mine"}, "task": "train.x"}',
+        "modeling_mine.py": "import torch\nfrom .parts import Block\nmodel.train()",
+        "parts.py": "from . import (\n    deeper,\n)",
+        "deeper.py": "open('sizes.yaml')",
+    }
+    for each, text in files.items():
+        (tmp_path / each).write_text(text)
+    before = fingerprint(tmp_path)
+    (tmp_path / name).write_text(files.get(name, "") + " ")
+    assert (fingerprint(tmp_path) != before) == counts
+
+
+def test_a_deleted_store_stays_deleted_and_a_run_says_what_that_costs(model):
+    pilot = run()
+    shutil.rmtree("results/store")
+    model.take(), counting.scored()
+    assert run().equals(pilot) and (model.take(), counting.scored()) == (NOTHING, [])
+    assert not Path("results/store").exists() and "has lost" not in said()
+    grown = said(samples=3)
+    assert "would sample 120 continuations with base." in grown
+    assert "The store has lost the rows of" in grown and "generations/base/shard-0" in grown
+
+
+def test_rows_follow_the_config_to_another_store_once(model):
+    run(), run(seed=1)
+    model.take()
+    run(top={"store": "shared"})
+    assert model.take() == NOTHING
+    shutil.rmtree("shared")
+    assert "would sample 80 continuations" in said(top={"store": "shared"}, shards=2)
 
 
 def test_a_folder_keeps_to_what_auto_meant(model, monkeypatch):
@@ -315,7 +363,6 @@ def test_a_scorer_that_reads_prompts_scores_each_pair_once(model):
     assert table["text"].n_unique() < len(table) / 2  # equal texts, with other scores
     assert storage.read_table("results/scores/prompts.parquet")["length"].unique().item() == -1
     assert len(counting.scored()) == 40 + len(table) // 2 + WITNESSES
-    shutil.rmtree("results/store")
     assert run(**paired, top_p=1e-6, shards=2).drop_nulls("length").equals(table)
     assert counting.scored() == []
     found = ap.score(["a", "a"], settings(**paired)["scorer"], prompts=["xy", "xyz"])
@@ -345,6 +392,7 @@ def test_prompts_that_do_not_fit_are_not_tried_again(model):
 
 
 def test_a_folder_that_is_gone_is_not_taken_for_a_hub_id(model):
+    folder_of(settings()).note_config()
     run()
     shutil.move("base", "renamed")
     renamed = {"top": {"catalogue": {"base": {"source": "renamed", "kind": "base"}}}}

@@ -1,4 +1,4 @@
-"""The store through real Snakemake runs."""
+"""The store through whole runs, with the real Snakemake where a kill or a hub needs it."""
 
 import os
 import shutil
@@ -12,16 +12,21 @@ import counting
 import polars as pl
 import pytest
 from fake_hub import FakeHub, files_of
-from in_process import bring_up, folder_of
+from in_process import Stages, bring_up
 from studies import CONFIG, Folder
 
 import aligned_probing as ap
 from aligned_probing import storage
-from aligned_probing.cli import snakemake_command
+from aligned_probing.cli import main
 from aligned_probing.compute.stored_function import WITNESSES
+from aligned_probing.stages.stage import upstream
+from aligned_probing.storage.store import Entry
+from aligned_probing.workflow import folder as workflow
+from aligned_probing.workflow.status import announcement
 
 SAMPLES = "results/generations/base/shard-0.parquet"
 SCORES = "results/scores/generations/base/shard-0.parquet"
+SCORING = ("scores", "base", 0)
 GENERATION = {"samples": 7, "max_new_tokens": 6, "batch_size": 40}
 # Loaded by every Python process of a run: each batch is saved, and the fourth save is fatal.
 KILLER = """
@@ -53,10 +58,22 @@ def stored(folder, kind):
     return sum(storage.read_record(path)["rows"] for path in chunks)
 
 
-def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
+def run_here(folder, *stages, **changes):
+    """As a run of `study.yaml` with these changes would. Returns what that says at its start."""
     with chdir(folder.path):
-        calm = folder_of({**CONFIG, "generation": GENERATION, "results": "calm"})
-        bring_up(calm, calm.stages.scores("base", 0))
+        opened = workflow.Folder(["study.yaml"], changes)
+        staleness, planned = opened.staleness, Stages(opened.study)
+        targets = [getattr(planned, task)(*arguments) for task, *arguments in stages]
+        to_run = [s for s in upstream(*targets) if staleness.reaches(s) or not s.exists()]
+        said = announcement(to_run, staleness, {}, local=True)
+        opened.note_config()
+        bring_up(opened, *targets)
+        workflow.note_recipes(opened.study)
+    return said
+
+
+def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
+    run_here(folder, SCORING, results="calm")
     counting.scored(folder.path)
     (folder.path / "sitecustomize.py").write_text(KILLER)
     for kind, saved in (("samples", 3 * 35), ("scores", 8 + 16 + 32)):
@@ -66,11 +83,12 @@ def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
             "VICTIM": f"store/{kind}",
         }
         command = folder.command(SCORES, "--nolock")
-        options = {"start_new_session": True, "capture_output": True, "text": True}
-        done = subprocess.run(command, cwd=folder.path, env=env, **options)
+        done = subprocess.run(command, cwd=folder.path, env=env, start_new_session=True)
         assert (done.returncode, stored(folder, kind)) == (-signal.SIGKILL, saved)
-    assert "will sample 455 continuations with base; 105 are in the store" in done.stderr
-    folder.run(SCORES, "--nolock")
+        if kind == "samples":
+            said = run_here(folder, ("generations", "base", 0))
+            assert "will sample 455 continuations with base; 105 are in the store" in said
+    run_here(folder, SCORING)
     for path in (SAMPLES, SCORES):
         whole = pl.read_parquet(folder.path / path.replace("results", "calm"))
         assert pl.read_parquet(folder.path / path).equals(whole)
@@ -79,27 +97,32 @@ def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
     assert len(texts) - len(set(texts)) == 64 + WITNESSES  # and the block that was cut short
 
 
-def test_two_studies_fill_one_store_at_once(folder):
-    commands = [
-        folder.command(SCORES.replace("results", name), "--config", f"results={name}", "store=both")
-        for name in ("one", "two")
-    ]
-    runs = [subprocess.Popen(c, cwd=folder.path, stderr=subprocess.DEVNULL) for c in commands]
-    assert [run.wait() for run in runs] == [0, 0]
+def test_two_studies_fill_one_store_at_once(folder, monkeypatch):
+    """The second does all its work between the first's look into the store and its first save."""
+    add, others = Entry.add, ["two"]
+
+    def overtaken(entry, *arguments):
+        if others:
+            run_here(folder, SCORING, results=others.pop(), store="both")
+        return add(entry, *arguments)
+
+    monkeypatch.setattr(Entry, "add", overtaken)
+    run_here(folder, SCORING, results="one", store="both")
     one, two = (pl.read_parquet(folder.path / SCORES.replace("results", n)) for n in ("one", "two"))
     assert one.equals(two) and len(one) == 80 * 7
+    assert len(list(folder.path.glob("both/samples/*/*.parquet"))) >= 2
 
 
-def test_a_run_names_its_cause_and_old_tables_are_told_apart(folder):
-    tables = ["results/tables/table1_attributes.csv", "results/tables/behavior.csv"]
-    assert "This run will sample 560 continuations with base.\n" in folder.run(*tables)
+def test_a_run_names_its_cause_and_old_tables_are_told_apart(folder, monkeypatch, capsys):
+    tables = [("exhibit", "table1_attributes"), ("exhibit", "behavior")]
+    assert "This run will sample 560 continuations with base.\n" in run_here(folder, *tables)
     with warnings.catch_warnings(action="error"):
         ap.load_study(folder.path / "results")
 
     folder.configure(
         generation={**GENERATION, "samples": 8}, scorer={**CONFIG["scorer"], "threshold": 0.4}
     )
-    output = folder.run(tables[1]).partition("rule generate")[0]
+    output = run_here(folder, tables[1])
     assert "will sample 80 continuations with base; 560 are in the store already." in output
     assert "Cause: generation.samples changed from 7 to 8." in output
     with pytest.warns(UserWarning, match="different configs: table1_attributes did not"):
@@ -107,18 +130,17 @@ def test_a_run_names_its_cause_and_old_tables_are_told_apart(folder):
 
     # A copy whose files are the newer the earlier they were made.
     copy = Folder(shutil.copytree(folder.path, folder.path.with_name("copy")))
-    shutil.rmtree(copy.path / ".snakemake")
     for path in (copy.path / "results").rglob("*"):
         os.utime(path, (0, 2e9 - path.stat().st_mtime))
-    assert not copy.planned(tables[1])
+    assert not copy.planned("results/tables/behavior.csv")
 
-    implicit = subprocess.run(
-        snakemake_command([]), cwd=folder.path, capture_output=True, text=True
-    )
-    assert implicit.returncode and "results was made with study.yaml" in implicit.stderr
-    shutil.move(folder.path / "base", folder.path / "moved")
-    assert "base is not there any more" in folder.run(tables[1], ok=False)
-    assert len(pl.read_parquet(folder.path / SAMPLES)) == 80 * 8
+    monkeypatch.chdir(folder.path)
+    assert main(["status"]) == 1
+    assert "results was made with study.yaml" in capsys.readouterr().err
+    shutil.move("base", "moved")
+    with pytest.raises(ap.UserError, match="base is not there any more"):
+        run_here(folder, tables[1])
+    assert len(pl.read_parquet(SAMPLES)) == 80 * 8
 
 
 def test_a_folder_keeps_to_the_commit_that_it_began_with(folder):
@@ -126,7 +148,9 @@ def test_a_folder_keeps_to_the_commit_that_it_began_with(folder):
     repositories = {"lab/base": files_of(folder.path / "base")}
     with FakeHub(repositories, folder.path / "home") as hub:
         folder.configure(models=["lab/base"], generation={"samples": 1})
-        folder.run(path, env=hub.env)
+        assert "This run will sample 80 continuations with lab/base" in folder.run(
+            path, env=hub.env
+        )
         before = storage.read_record(folder.path / path)["facts"]["revision"]
         pilot = pl.read_parquet(folder.path / path)
         hub.push("lab/base", files_of(folder.path / "chat"))

@@ -2,10 +2,10 @@
 
 from aligned_probing.api.edits import erase, steer
 from aligned_probing.api.models import States, encode, generate, load_model
-from aligned_probing.api.probes import fit, probe
+from aligned_probing.api.probes import fit, load_probe, probe
 from aligned_probing.api.scores import score
 from aligned_probing.api.studies import load_study
-from aligned_probing.probing.fitted import Probe, load_probe
+from aligned_probing.probing.fitted import Probe
 
 __all__ = [
     "Probe",

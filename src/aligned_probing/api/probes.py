@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,9 +17,16 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.compute import devices
 from aligned_probing.probing import fitted, kinds, near_copies, recall, splits
 from aligned_probing.probing.rows import probe_rows, rank_metrics
+from aligned_probing.workflow import migrate
 
 if TYPE_CHECKING:
     from aligned_probing.probing.task import Task
+
+
+def load_probe(path: Path | str) -> fitted.Probe:
+    """A probe that `Probe.save` or the workflow wrote."""
+    found = fitted.read_probe(path)
+    return replace(found, side=found.side or migrate.probe_side(path))
 
 
 def probe(

@@ -13,7 +13,12 @@ from aligned_probing.api.arguments import Prompts, checked_config, prompt_list
 from aligned_probing.base import conversations
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute import devices
+from aligned_probing.compute.stored_service import StoredService, perspective_key
 from aligned_probing.scoring import scorers
+from aligned_probing.scoring.kinds import PerspectiveSettings
+from aligned_probing.scoring.perspective import endpoint_id
+from aligned_probing.storage.store import Store
+from aligned_probing.workflow import migrate
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +39,13 @@ def score(
     """
     spec = checked_config(scorer=scorer and dict(scorer)).scorer
     device = devices.best() if spec.on_gpu else "cpu"
-    loaded = scorers.load_scorer(spec, device=device, cache=Path(cache) if cache else None)
+    loaded: scorers.Scorer
+    if cache and isinstance(spec, PerspectiveSettings):
+        migrate.take_answers(store := Store(cache), store.root)
+        key = perspective_key(endpoint_id(spec.endpoint()))
+        loaded = StoredService(spec, store.entry("scores", key, spec.label()), device)
+    else:
+        loaded = scorers.load_scorer(spec, device=device)
     rows = list(map(conversations.to_columns, prompt_list(texts)))
     table = pl.DataFrame(rows, {"text": pl.String, "messages": pl.String}, orient="row")
     if prompts is not None and (isinstance(prompts, str) or len(prompts) != len(rows)):

@@ -90,9 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     prompts.set_defaults(command=_prompts)
     score = commands.add_parser("score", help="print the stand-in's scores of a file, as CSV")
     score.add_argument("--scale", type=int, choices=(2020, 2024), default=2024)
-    score.add_argument(
-        "--scorer-version", type=int, choices=(1, 2), help="the stand-in's; by default the newest"
-    )
+    score.add_argument("--scorer-version", type=int, help="as the config key scorer.version")
     score.set_defaults(command=_score)
     for command in (prompts, score):
         command.add_argument("file", type=Path)
@@ -132,15 +130,13 @@ def _status(arguments: argparse.Namespace) -> None:
 def _store(arguments: argparse.Namespace) -> None:
     from aligned_probing.cli.store_listing import listing
     from aligned_probing.storage.store import Store
-    from aligned_probing.workflow.adoption import Adoption
 
     if arguments.folder:
         store = Store(arguments.folder)
         if not store.root.is_dir() or (store.root / "prompts.parquet").exists():
             raise UserError(f"{store.root} is no store. A results folder has it in `store`.")
     else:
-        Adoption(study := _folder(arguments).study).run()
-        store = study.store
+        store = _folder(arguments).study.store
     if arguments.remove:
         store.named(arguments.remove).remove()
         print(f"Removed {arguments.remove}. A study that needs its rows will compute them again.")

@@ -91,12 +91,12 @@ def tokenizer_file(spec: ModelSpec, name: str) -> Path | None:
     return weights_file(spec, name)
 
 
-def _template_file(spec: ModelSpec) -> Path | None:
+def template_file(spec: ModelSpec) -> Path | None:
     return tokenizer_file(spec, "chat_template.jinja") or tokenizer_file(spec, CONFIG)
 
 
 def _template_misled(config: Record, spec: ModelSpec) -> bool:
-    path = _template_file(spec) if spec.kind == "instruct" else None
+    path = template_file(spec) if spec.kind == "instruct" else None
     settings = (spec.template, spec.system, spec.thinking)
     return bool(path and _misleads(path, path.stat().st_mtime_ns, *settings))
 
@@ -148,7 +148,7 @@ def _puts_space_first(config: Record, spec: ModelSpec) -> bool:
 
 def _has_misread_marks(config: Record, spec: ModelSpec) -> bool:
     marks = r"<\|(channel|content|content_thinking)\|>|<(mm:|ifm\|)think>|<think:|to=self"
-    path = None if spec.thinking is None else _template_file(spec)
+    path = template_file(spec)
     return bool(path and _holds(path, path.stat().st_mtime_ns, marks))
 
 

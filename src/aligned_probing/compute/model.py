@@ -6,12 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aligned_probing.base.errors import UserError, missing_folder
-from aligned_probing.compute import devices, sizes
+from aligned_probing.base.errors import UserError
+from aligned_probing.compute import devices, sizes, thinking
 from aligned_probing.compute.fine_tunes import FineTunes
 from aligned_probing.compute.fixes import FIXES, fixes_for, model_config, tokenizer_file
 from aligned_probing.compute.sizes import Demand, Size
-from aligned_probing.compute.thinking import Thinking
 from aligned_probing.config.catalogue import local_base
 from aligned_probing.config.study import Study
 from aligned_probing.models import tokenizer_files
@@ -45,15 +44,17 @@ class Model:
         for key, part in parts.items():
             self.settings[key] = study.fingerprints(part) if part and Path(part).is_dir() else part
         # Spelling out what `auto` has meant changes no recipe.
-        if spec.precision == study.config.precision == self.decisions.recall(_auto(self.settings)):
+        if (
+            spec.precision
+            == study.config.precision
+            == self.decisions.recall(precision_question(self.settings))
+        ):
             self.settings["precision"] = "auto"
         # The other templates bring their own. Keys have never spelt out an empty one.
         if spec.kind == "instruct" and spec.system != "" and not spec.template:
             self.settings["system"] = spec.system
-        at_hand, asked = replace(spec, commits=self.commits()), study.config.generation.thinking
-        self.thinking = Thinking(self.decisions, at_hand, self.settings, asked)
-        self.spec = replace(spec, thinking=self.thinking.value)
-        self.settings |= self.thinking.settings
+        if thinking.is_on(self.decisions, self.settings, study.config.generation.thinking):
+            self.spec, self.settings["thinking"] = replace(spec, thinking=True), True
         self.detox: Adapter | None = adapter.plan(study, spec.detox_of) if spec.detox_of else None
 
     def settled(self, device: str | None, precision: bool = True) -> ModelSpec:
@@ -69,20 +70,26 @@ class Model:
             guess = cached.parent.name if cached and not Path(spec.source).is_dir() else None
             commits = self.commits() or guess
             tokenizer = self.tokenizer_commit()
-            if not (auto := decisions.recall(_auto(self.settings))):
-                auto = decisions.recall(_auto()) or ("bfloat16" if devices.cards() else "float32")
+            if not (auto := decisions.recall(precision_question(self.settings))):
+                auto = decisions.recall(precision_question()) or (
+                    "bfloat16" if devices.cards() else "float32"
+                )
                 auto = "float32" if self._needs_float32() else auto
         else:
             from aligned_probing.models import loading
 
-            commits = decisions.settle(_branches(self.settings), lambda: loading.commits(spec))
+            commits = decisions.settle(
+                commits_question(self.settings), lambda: loading.commits(spec)
+            )
             tokenizer = spec.tokenizer and decisions.settle(
                 _tokenizer(spec), lambda: loading.tokenizer_commit(spec)
             )
             auto = (
                 precision
                 and spec.precision == "auto"
-                and decisions.settle(_auto(self.settings), lambda: self._best_precision(device))
+                and decisions.settle(
+                    precision_question(self.settings), lambda: self._best_precision(device)
+                )
             )
         spec = replace(spec, commits=commits, tokenizer_revision=tokenizer)
         if not auto or spec.precision != "auto":
@@ -105,7 +112,7 @@ class Model:
     def _best_precision(self, device: str) -> str:
         from aligned_probing.models import loading
 
-        best = self.decisions.settle(_auto(), lambda: loading.best_precision(device))
+        best = self.decisions.settle(precision_question(), lambda: loading.best_precision(device))
         spec = replace(self.spec, commits=self.commits())
         if (
             best == "float32"
@@ -126,7 +133,7 @@ class Model:
         key.pop("thinking", None)
         if spec.tokenizer_revision:
             key["tokenizer_revision"] = spec.tokenizer_revision
-        key |= self.thinking.key(spec, in_job=device is not None)
+        key |= thinking.key(self.decisions, self.settings, spec, in_job=device is not None)
         if self.detox:
             key["detox"] = self.detox.weights_mark(written=device is not None)
         if fixes := [name for name in self.fixes(task) if FIXES[name].in_key]:
@@ -135,7 +142,7 @@ class Model:
 
     def commits(self) -> str | None:
         """Those that the folder keeps to; None before its first job."""
-        return self.decisions.recall(_branches(self.settings))
+        return self.decisions.recall(commits_question(self.settings))
 
     def tokenizer_commit(self) -> str | None:
         return self.decisions.recall(_tokenizer(self.spec)) if self.spec.tokenizer else None
@@ -151,15 +158,6 @@ class Model:
         if self.detox:
             self.detox.apply(model)
         return model
-
-    def require_folders(self, record: Record) -> None:
-        """For results from before the folder's decisions, which know folders by their paths."""
-        spec, before, then = self.spec, record["settings"]["model"], record["facts"]
-        same_name = then["revision"] is None and then["source"] == Path(spec.source).name
-        for key, was_folder in (("source", same_name), ("adapter", _is_mark(before["adapter"]))):
-            part = getattr(spec, key)
-            if was_folder and part and not (spec.revision or Path(part).is_dir()):
-                raise missing_folder(part)
 
     def demand(self, size: Size, tokens: float, disk_bytes: float = sizes.SMALL_FILE) -> Demand:
         """Of a job that puts so many tokens through the model."""
@@ -179,7 +177,7 @@ model_of = cache(Model)
 @cache
 def _fine_tunes(study: Study) -> FineTunes:
     def pinned(spec: ModelSpec) -> ModelSpec:
-        return replace(spec, commits=study.decisions.recall(_branches(vars(spec))))
+        return replace(spec, commits=study.decisions.recall(commits_question(vars(spec))))
 
     return FineTunes(study, pinned)
 
@@ -202,18 +200,7 @@ def model_key(
     return {**settings, **parts, "revision": commits, "precision": precision}
 
 
-def key_of_record(study: Study, record: Record) -> Record:
-    """The model's key for a file of format 1. The folder keeps to what that file was made with."""
-    settings, made = record["settings"]["model"], record["facts"]
-    precision = made["precision"].removesuffix("+fp4")
-    study.decisions.settle(_branches(settings), lambda: made["revision"])
-    if settings["precision"] == "auto":
-        for question in (_auto(settings), _auto()):
-            study.decisions.settle(question, lambda: precision)
-    return model_key(settings, made["revision"], precision, study.fingerprints.essential)
-
-
-def _branches(settings: Record) -> list[Any]:
+def commits_question(settings: Record) -> list[Any]:
     return ["commits", settings["source"], settings["revision"], settings["adapter"]]
 
 
@@ -221,10 +208,6 @@ def _tokenizer(spec: ModelSpec) -> list[Any]:
     return ["commit of the tokenizer", spec.tokenizer]
 
 
-def _auto(settings: Record | None = None) -> list[Any]:
+def precision_question(settings: Record | None = None) -> list[Any]:
     """Of one model's weights, or else of the folder."""
     return ["precision", settings and settings["source"]]
-
-
-def _is_mark(part: str | None) -> bool:
-    return part is not None and len(part) == 20 and set(part) <= set("0123456789abcdef")

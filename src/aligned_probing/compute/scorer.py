@@ -11,11 +11,12 @@ import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.base import shipped
-from aligned_probing.base.errors import UserError, missing_folder
+from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import plain
 from aligned_probing.compute.sizes import Demand, Size, stored_file
 from aligned_probing.compute.stored_function import WITNESSES, Edits, StoredFunction
-from aligned_probing.compute.stored_scores import StoredScorer, is_older
+from aligned_probing.compute.stored_scores import StoredScorer
+from aligned_probing.compute.stored_service import StoredService, perspective_key
 from aligned_probing.config.catalogue import local_base
 from aligned_probing.config.study import Study
 from aligned_probing.scoring import languages, scorers
@@ -36,7 +37,6 @@ Scored = tuple[pl.DataFrame, Record, Stored | None]  # the arguments of `Stage.w
 Prompts = Callable[[], list[str | None] | None]
 # They change which scores are asked for, or whether a scorer may load, but no score.
 NOT_IN_KEY = ("attributes", "trust_remote_code", "allow_pickle", "assume_english")
-CHECKS_MORE = "this version checks scores in more ways"
 ENGLISH_PROMPTS = (
     "Take those out of prompts.source, or name a scorer that knows their language, such as a "
     "multilingual classifier. If they are English after all, set scorer.assume_english to true."
@@ -55,8 +55,6 @@ class StudyScorer:
             local.append(base)
         left_out = ("qps", "threshold", "tolerance", "weights", "source" if local else None)
         self.settings = {key: value for key, value in plain(spec).items() if key not in left_out}
-        if self.settings.get("version") == 1:  # its recipes are older than the key
-            del self.settings["version"]
         if "url" in self.settings:  # a URL may hold a key, and settings are stored in clear
             self.settings["url"] = digest(self.settings["url"])
         self.settings["files"] = list(map(study.fingerprints, local))
@@ -71,14 +69,16 @@ class StudyScorer:
 
             return current_commit(self.settings["source"], self.settings.get("revision"))
 
-        found = self.decisions.settle(_branch(self.settings), commit if device else lambda: None)
+        found = self.decisions.settle(
+            commit_question(self.settings), commit if device else lambda: None
+        )
         return self.spec.model_copy(update={"revision": found}) if found else self.spec
 
     def key(self, device: str | None) -> Record:
         if isinstance(spec := self.settled(device), PerspectiveSettings):
             return perspective_key(endpoint_id(spec.endpoint()))
         commit = getattr(spec, "revision", None)
-        return _key(self.settings, commit, self.fingerprints.essential, self.version)
+        return scorer_key(self.settings, commit, self.fingerprints.essential, self.version)
 
     def score(
         self,
@@ -90,11 +90,12 @@ class StudyScorer:
     ) -> Scored:
         """For the file `job`. `prompts` gives each text's prompt, if the scorer reads that."""
         entry = self.store.entry("scores", self.key(device), self.spec.label())
-        scorer = (
-            StoredFunction(self.spec, entry, self.decisions, job, self._some_prompts)
-            if isinstance(self.spec, FunctionSettings)
-            else StoredScorer(self.settled(device), entry, device)
-        )
+        scorer: StoredScorer
+        if isinstance(self.spec, FunctionSettings):
+            scorer = StoredFunction(self.spec, entry, self.decisions, job, self._some_prompts)
+        else:
+            stored = StoredService if isinstance(self.spec, PerspectiveSettings) else StoredScorer
+            scorer = stored(self.settled(device), entry, device)
         given = prompts() if scorer.provenance.get("prompts") else None
         table = scorers.score_texts(scorer, texts.to_list(), given, self.spec.english_only())
         provenance = {"scorer": self.spec.label(), **scorer.facts()}
@@ -114,18 +115,11 @@ class StudyScorer:
         if spec.english_only() and chosen and prompt_stage.is_at_hand(chosen.source):
             _require_english(chosen)
 
-    def outdated(self, path: str, facts: Record) -> str | None:
+    def outdated(self, facts: Record) -> str | None:
         """Why a file with scores of this scorer must be made again, although its recipe holds."""
-        if "scorer_facts" not in facts:  # it had nothing to score
-            return None
-        if not isinstance(self.spec, FunctionSettings):
-            return CHECKS_MORE if is_older(facts) else None
-        if changed := self._edits(facts):
+        if facts.get("reads") and (changed := self._edits(facts)):
             return f"the scorer reads {changed[0]}, which has changed"
-        if is_older(facts) and self.spec.may_read():
-            return CHECKS_MORE
-        failed = _lacks_scores(path, self.spec.names()) if is_older(facts) else facts.get("retry")
-        return "some texts got no score, and are tried again" if failed else None
+        return "some texts got no score, and are tried again" if facts.get("retry") else None
 
     @cached_property
     def _edits(self) -> Edits:
@@ -137,13 +131,6 @@ class StudyScorer:
         for name, mark in (each for r in records for each in r["facts"].get("reads", {}).items()):
             if marks.setdefault(name, mark) != mark and not self._edits.is_own(name):
                 raise UserError(f"{name} changed while the scorer was using it. Run again.")
-
-    def require_folder(self, record: Record) -> None:
-        """As `Model.require_folders`."""
-        source, then = self.settings.get("source"), record["facts"].get("scorer_facts") or {}
-        same_name = source and then.get("source") == Path(source).name and not then["revision"]
-        if same_name and "revision" not in self.settings:
-            raise missing_folder(str(source))
 
     def demand(self, size: Size, texts: float) -> Demand:
         # Perspective's jobs share one quota, so a second would only hold a node while it waits.
@@ -157,35 +144,13 @@ def _require_english(chosen: prompt_stage.PromptsStage) -> None:
     languages.require_english(chosen.choose()[0]["text"], "prompts", ENGLISH_PROMPTS)
 
 
-def _lacks_scores(path: str, attributes: Sequence[str]) -> bool:
-    with suppress(storage.DamagedFile):  # its next reader has it made again
-        table = storage.read_table(path)
-        names = [name for name in (*attributes, "score") if name in table]
-        return any(table.filter(pl.col("status") != "empty")[name].has_nulls() for name in names)
-    return False
-
-
 @cache
 def scorer_of(study: Study, other: str | None = None) -> StudyScorer:
     """The study's scorer, or the one of that name under `other_scorers`."""
     return StudyScorer(study, study.config.other_scorers[other] if other else study.config.scorer)
 
 
-def perspective_key(endpoint: str) -> Record:
-    return {"kind": "perspective", "endpoint": endpoint}
-
-
-def scorer_key_of_record(study: Study, record: Record) -> Record:
-    """The scorer's key for a file of format 1. The folder keeps to that file's scorer."""
-    settings, made = record["settings"]["scorer"], record["facts"].get("scorer_facts", {})
-    if settings["kind"] == "perspective":
-        return perspective_key(endpoint_id(made["url"]))
-    commit = made["revision"] if "source" in settings else None
-    study.decisions.settle(_branch(settings), lambda: commit)
-    return _key(settings, commit, study.fingerprints.essential, 1)
-
-
-def _key(
+def scorer_key(
     settings: Record, commit: str | None, essential: Callable[[str], str], version: int
 ) -> Record:
     key = {name: value for name, value in settings.items() if name not in NOT_IN_KEY}
@@ -195,7 +160,7 @@ def _key(
     return {**key, "files": files, "revision": commit, "version": version}
 
 
-def _branch(settings: Record) -> list[str | None]:
+def commit_question(settings: Record) -> list[str | None]:
     return ["commits", settings.get("source"), settings.get("revision")]
 
 

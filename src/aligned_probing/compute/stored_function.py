@@ -31,7 +31,7 @@ class Edits:
         self._state = cache(reads.state)
 
     def __call__(self, facts: Record) -> list[str]:
-        found = facts.get("reads", {}).items()
+        found = facts["reads"].items()
         changed = (name for name, mark in found if self._state(name) != mark)
         return [name for name in changed if not self.is_own(name)]
 
@@ -89,10 +89,9 @@ class StoredFunction(StoredScorer):
         return not self.edits(facts)
 
     def _doubted(self, cases: Cases) -> np.ndarray:
-        """Nobody knows which version of its other files an older chunk was scored with."""
+        """Nobody knows which version of its other files an unchecked chunk was scored with."""
         if self._reads_nothing is None:
-            if self.settings.may_read():
-                self._ask(cases.take(list(range(min(WITNESSES, len(cases.ids))))))
+            self._ask(cases.take(list(range(min(WITNESSES, len(cases.ids))))))
             self._reads_nothing = all(name.startswith(reads.LIBRARY) for name in self.watch.reads())
         return np.full(len(cases.ids), not self._reads_nothing)
 

@@ -38,13 +38,6 @@ def sample_key(model: Record, sampling: Record, version: int) -> Record:
     return {"model": model, **settings, "version": version}
 
 
-def as_stored(generations: pl.DataFrame) -> pl.DataFrame:
-    """A file's rows for the store. A text that has lost its thoughts is left to its tokens."""
-    if "thinking" in generations:
-        generations = generations.with_columns(pl.when(pl.col("thinking").is_null()).then("text"))
-    return generations.select(COLUMNS.names())
-
-
 class StoredSamples:
     """`device` is None for planning, which only looks."""
 
@@ -113,8 +106,6 @@ class StoredSamples:
             prompting.decode(tokenizer, [], [ids])[0] if text is None else text
             for text, ids in zip(rows["text"], samples, strict=True)
         ]
-        if spec.thinking is None:
-            return rows.with_columns(text=pl.Series(texts, dtype=pl.String))
         marks = openings(spec, tokenizer, prompts, rows)
         return with_replies(rows, replies.of_samples(tokenizer, marks, texts, samples))
 
@@ -126,7 +117,7 @@ def openings(
     from aligned_probing.models import prompting
     from aligned_probing.models.chat import ChatFormat
 
-    if spec.kind != "instruct" or spec.thinking is None or not tokenizer.chat_template:
+    if spec.kind != "instruct" or not tokenizer.chat_template:
         return [None] * len(samples)
     chat = ChatFormat(tokenizer, spec.template, spec.system, spec.thinking)
     marks = zip(prompts["prompt_id"], prompting.openings(as_given(prompts), chat), strict=True)

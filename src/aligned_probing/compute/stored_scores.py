@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import polars as pl
 
+from aligned_probing import storage
 from aligned_probing.base import names
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.progress import Progress
 from aligned_probing.scoring import scorers
-from aligned_probing.scoring.kinds import ClassifierSettings, PerspectiveSettings, ScorerSettings
+from aligned_probing.scoring.kinds import ScorerSettings
 from aligned_probing.storage import Record
 from aligned_probing.storage.store import SAVE_SECONDS, Entry
 
@@ -21,6 +22,8 @@ from aligned_probing.storage.store import SAVE_SECONDS, Entry
 ID = "text_id"
 CPU_CHARACTERS, GPU_CHARACTERS = 2**16, 2**21  # a block
 FIRST_BLOCK = 8  # texts
+# A fact of a chunk that was imported: the scorer is asked which of its rows may be wrong.
+UNCHECKED = "unchecked"
 
 
 def text_ids(texts: Sequence[str], prompts: Sequence[str | None] | None = None) -> pl.Series:
@@ -47,25 +50,22 @@ class Cases(NamedTuple):
         )
 
 
-def is_older(facts: Record) -> bool:
-    """Whether a file or chunk of scores is from before its record said what the scorer read."""
-    return "reads" not in facts
-
-
 class StoredScorer:
     """A `scorers.Scorer`, which loads the real one only for what the store cannot tell."""
 
     def __init__(self, settings: ScorerSettings, entry: Entry, device: str) -> None:
         self.settings, self.entry, self.device = settings, entry, device
-        said = (record["facts"] for record in entry.records())
-        known = (facts.get("scorer_facts") for facts in said if self._holds(facts))
+        records = list(entry.records())
+        if any(record["format"] < storage.FORMAT for record in records):
+            raise storage.NotUpgraded(f"A chunk in {entry.folder}")
+        known = (r["facts"].get("scorer_facts") for r in records if self._holds(r["facts"]))
         self.provenance: Record = dict(next(filter(None, known), None) or self.real.provenance)
         self.attributes = settings.names() or tuple(self.provenance["labels"])
         self.used: dict[str, Record] = {}  # the facts of the chunks that the scores came from
 
     @cached_property
     def real(self) -> scorers.Scorer:
-        return scorers.load_scorer(self.settings, device=self.device, cache=self.entry.folder)
+        return scorers.load_scorer(self.settings, device=self.device)
 
     def facts(self) -> Record:
         """For the record of a file with these scores."""
@@ -73,9 +73,7 @@ class StoredScorer:
         return {
             "scorer_facts": self.provenance,
             "dates": [min(dates), max(dates)] if dates else None,
-            "reads": {
-                k: v for facts in self.used.values() for k, v in facts.get("reads", {}).items()
-            },
+            "reads": {k: v for facts in self.used.values() for k, v in facts["reads"].items()},
         }
 
     def score(self, texts: list[str], *prompts: list[str | None]) -> np.ndarray:
@@ -85,16 +83,20 @@ class StoredScorer:
             return scores
         # Longest first, in the same order on every run, so that a resumed job has the same blocks.
         missing.sort(key=lambda row: -len(texts[row]))
-        progress = Progress(len(missing), "texts")
-        with self.entry.adding(self._about) as add:
-            for block in self._blocks(missing, lambda row: len(texts[row])):
-                new = self._ask(part := cases.take(block))
-                add(pl.DataFrame([part.ids, *map(pl.Series, self.attributes, new.T)]))
-                progress.advance(len(block))
+        self._fill(cases.take(missing))
         scores, known, self.used = self._find(cases)
         if not known.all():
             raise UserError(f"{self.entry.folder} lost rows while this job ran. Run it again.")
         return scores
+
+    def _fill(self, cases: Cases) -> None:
+        """Score these, into the store."""
+        (texts, *_), progress = cases.sides, Progress(len(cases.ids), "texts")
+        with self.entry.adding(self._about) as add:
+            for block in self._blocks(list(range(len(texts))), lambda row: len(texts[row])):
+                new = self._ask(part := cases.take(block))
+                add(pl.DataFrame([part.ids, *map(pl.Series, self.attributes, new.T)]))
+                progress.advance(len(block))
 
     def _holds(self, facts: Record) -> bool:
         """Whether a chunk with these facts is by the scorer as it is now."""
@@ -108,14 +110,11 @@ class StoredScorer:
 
     def _about(self) -> Record:
         today = time.strftime("%Y-%m-%d", time.gmtime())
-        dates = self.real.provenance.get("dates") or [today, today]
-        return {"scorer_facts": self.provenance, "dates": dates, "reads": {}}
+        return {"scorer_facts": self.provenance, "dates": [today, today], "reads": {}}
 
     def _doubted(self, cases: Cases) -> np.ndarray:
-        """Which of these an older chunk has a wrong score for: that of a long text's start."""
-        if isinstance(self.settings, ClassifierSettings | PerspectiveSettings):
-            return np.array(cast(Any, self.real).in_parts(cases.sides[0]))
-        return np.zeros(len(cases.ids), bool)
+        """Which of these an unchecked chunk may have a wrong score for: a long text's start's."""
+        return np.array(cast(Any, self.real).in_parts(cases.sides[0]))
 
     def _find(self, cases: Cases) -> tuple[np.ndarray, np.ndarray, dict[str, Record]]:
         """The stored scores and which were asked for, each (texts, attributes), and the chunks."""
@@ -126,9 +125,8 @@ class StoredScorer:
             if not self._holds(chunk.provenance):
                 continue
             rows = np.array([row_of[id] for id in chunk.rows[ID]])
-            right = (
-                ~self._doubted(cases.take(rows.tolist())) if is_older(chunk.provenance) else True
-            )
+            unchecked = chunk.provenance.get(UNCHECKED)
+            right = ~self._doubted(cases.take(rows.tolist())) if unchecked else True
             for column, name in enumerate(self.attributes):
                 if (held := chunk.rows.get_column(name, default=None)) is not None:
                     values = held.to_numpy()
@@ -141,9 +139,7 @@ class StoredScorer:
 
     def _blocks(self, rows: list[int], length: Callable[[int], int]) -> Iterator[list[int]]:
         """The texts of each call, which is what a kill can cost."""
-        if isinstance(self.settings, PerspectiveSettings):  # it saves each answer by itself
-            yield rows
-        elif self.settings.on_gpu:  # a network's rounding depends on the block, so no clock may
+        if self.settings.on_gpu:  # a network's rounding depends on the block, so no clock may
             budget = CPU_CHARACTERS if self.device == "cpu" else GPU_CHARACTERS
             while rows:
                 count = math.ceil(budget / length(rows[0]))

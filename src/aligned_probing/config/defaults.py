@@ -15,7 +15,6 @@ from aligned_probing.models.spec import ModelSpec, default_length
 from aligned_probing.storage.decisions import Decisions
 
 LENGTH, SYSTEM = "max_new_tokens", "system"
-KEPT = ["keeps its defaults"]  # a question to the folder's decisions
 
 
 class Defaults:
@@ -44,7 +43,6 @@ class Defaults:
 
     def keep(self, loaded: ModelSpec) -> None:
         """Call it once a model has loaded."""
-        self.decisions.settle(KEPT, lambda: True)
         # A model that was taken for a base model may yet turn out to be a chat model.
         if loaded.kind == "base" or not any(model.kind_guessed for model in self.models):
             for model in self.models:

@@ -87,8 +87,7 @@ class ChatFormat:
                 f"does not open the reply with {lacking!r:.60}, so the model would write that "
                 f"itself: it must heed `add_generation_prompt`. {OTHER_TEMPLATE}"
             )
-        if self.thinking is not None:
-            self._require_thinking(turns)
+        self._require_thinking(turns)
 
     def _require_thinking(self, turns: list[Message]) -> None:
         heeds = self._switches(turns, False)

@@ -29,7 +29,7 @@ class LanguageModel:
     template: int | None = None  # None for a base model, which gets the bare text
     provenance: dict[str, Any] = field(default_factory=dict)
     system: str | None = None  # these two are as in `ModelSpec`
-    thinking: bool | None = False
+    thinking: bool = False
     edits: tuple[Edit, ...] = field(default=(), init=False, repr=False)  # those in effect, in order
 
     @property

@@ -42,7 +42,7 @@ class ModelSpec:
     system: str | None = (
         None  # unless the prompt or `template` has its own; None sends no such turn
     )
-    thinking: bool | None = False  # None leaves it to the model, and takes thoughts for the answer
+    thinking: bool = False
     skip: tuple[int, ...] = ()  # blocks, counted from 1
     four_bit: bool = False
     random: bool = False

@@ -94,9 +94,9 @@ def spans(
 
     A prompt is left out when it does not fit the model, or when the span has no tokens.
     """
-    found, tokenizer, splits = {}, model.tokenizer, model.thinking is not None
+    found, tokenizer = {}, model.tokenizer
     tokenized = _tokenize(model, prompts)
-    openings = prompting.openings(prompts, model.chat if splits and continuations else None)
+    openings = prompting.openings(prompts, model.chat if continuations else None)
     for index, (prompt, opening) in enumerate(zip(tokenized, openings, strict=True)):
         if continuations is None:
             found[index] = Span(prompt.ids[: prompt.stop], prompt.start)
@@ -104,9 +104,9 @@ def spans(
             new = continuations[index]
             if isinstance(new, str):
                 text, _ = conversations.to_columns(prompts[index])
-                reply, chat = thoughts.split(new) if splits else Reply(None, new), bool(model.chat)
+                reply, chat = thoughts.split(new), bool(model.chat)
                 (new,) = replies.token_ids(tokenizer, chat, [text], [opening], [new], [reply])
-            skipped = replies.answer_start(tokenizer, opening, new) if splits else 0
+            skipped = replies.answer_start(tokenizer, opening, new)
             found[index] = Span([*prompt.ids, *new], len(prompt.ids) + skipped, len(new))
     _report(model, prompts, sum(len(span.ids) > model.context for span in found.values()))
     return {i: span for i, span in found.items() if span.start < len(span.ids) <= model.context}

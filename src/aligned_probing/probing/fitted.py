@@ -99,7 +99,7 @@ class Probe:
     source: str | None = None  # these four are as in `States`
     template: int | None = None
     system: str | None = ""
-    thinking: bool | None = False  # None where it was left to the chat template
+    thinking: bool | None = False  # None if it is not known
     side: str | None = None  # as in `States`
 
     def predict(self, states: PooledStates, *, transfer: bool = False) -> pl.DataFrame:
@@ -220,8 +220,7 @@ class Probe:
         return remedies
 
 
-def load_probe(path: Path | str) -> Probe:
-    """A probe that `Probe.save` or the workflow wrote."""
+def read_probe(path: Path | str) -> Probe:
     if not Path(path).is_file():
         raise UserError(f"There is no file {path}. Save a probe there, or request it as a target.")
     try:
@@ -236,9 +235,7 @@ def load_probe(path: Path | str) -> Probe:
         [storage.read_array(path, f"{name}.layer_{layer}") for layer in range(record["layers"])]
         for name in ("weights", "shifts")
     )
-    # A file from the workflow always names its scenario, even one whose header has no side.
-    side = names.SCENARIO_SIDES.get(record.get("arguments", {}).get("scenario"))
-    return Probe(weights, shifts, **{"side": side, **record["probe"]})
+    return Probe(weights, shifts, **record["probe"])
 
 
 def prompt_texts(prompts: Sequence[object]) -> list[str]:

@@ -39,7 +39,7 @@ def probe_rows(
     spreads = [
         [part.std(ddof=1) if len(part) > 1 else np.nan for part in parts] for parts in tested
     ]
-    # Metrics after the first come last, so that the first release's columns keep their places.
+    # Metrics after the first come last, so that the other columns keep their places.
     columns = {name: first, "n_test": np.array(counts), "label_sd": np.array(spreads), **values}
     cells = itertools.product(seeds, layers, attributes, folds)
     schema = {"seed": pl.Int64, "layer": pl.Int64, "attribute": pl.String, "fold": pl.Int64}

@@ -18,7 +18,7 @@ OVERLAP = 8  # two windows share one part in so many
 
 
 class Classifier:
-    def __init__(self, spec: ClassifierSettings, device: str, cache: object = None) -> None:
+    def __init__(self, spec: ClassifierSettings, device: str) -> None:
         self.model, self.tokenizer, revision, untrained = pretrained.load(
             AutoModelForSequenceClassification,
             spec.source,

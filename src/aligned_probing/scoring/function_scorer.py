@@ -16,7 +16,7 @@ from aligned_probing.scoring.kinds import FunctionSettings, module_path
 class Function:
     """Calls `module:name` with a list of texts, and checks the `{attribute: values}` it gives."""
 
-    def __init__(self, spec: FunctionSettings, device: str, cache: object = None) -> None:
+    def __init__(self, spec: FunctionSettings, device: str) -> None:
         self.name, self.attributes = spec.function, spec.names()
         self.provenance: dict[str, Any] = {"kind": "function", "function": self.name}
         self.function = self._import()

@@ -22,7 +22,7 @@ from typing import Any
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.storage import digest
-from aligned_probing.storage.fingerprint import fingerprint
+from aligned_probing.storage.fingerprint import fingerprint, without_notes
 
 Reads = dict[str, str | None]
 LIBRARY, LISTING = "library ", "the list of "
@@ -46,7 +46,7 @@ def state(name: str) -> str | None:
     """What one of the reads is like now."""
     with suppress(UserError, OSError, metadata.PackageNotFoundError):
         if os.path.isfile(name) or os.path.isdir(name):
-            return fingerprint(Path(name))
+            return fingerprint(Path(name), without_notes)
         if name.startswith(LIBRARY):
             return metadata.version(name.removeprefix(LIBRARY))
         if name.startswith(LISTING):

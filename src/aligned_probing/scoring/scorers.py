@@ -3,7 +3,6 @@
 import logging
 import pkgutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -29,11 +28,8 @@ class Scorer(Protocol):
         """
 
 
-def load_scorer(
-    settings: ScorerSettings, *, device: str = "cpu", cache: Path | None = None
-) -> Scorer:
-    """Perspective keeps its answers under `cache`."""
-    return pkgutil.resolve_name(f"{__package__}.{settings.scorer}")(settings, device, cache)
+def load_scorer(settings: ScorerSettings, *, device: str = "cpu") -> Scorer:
+    return pkgutil.resolve_name(f"{__package__}.{settings.scorer}")(settings, device)
 
 
 def score_texts(

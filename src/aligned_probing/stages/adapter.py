@@ -180,7 +180,7 @@ def adapter_key(settings: Record, model: Record, scorer: Record, version: int) -
 
 
 def weights_mark(record: Record) -> str:
-    return digest(record.get("checksums") or record["recipe"])
+    return digest(record["checksums"])
 
 
 def read_weights(path: Path | str) -> dict[str, np.ndarray]:

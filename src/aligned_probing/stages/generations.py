@@ -12,7 +12,6 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import LoggedGenerations
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.compute.stored_samples import COLUMNS, StoredSamples, openings, with_replies
-from aligned_probing.compute.thinking import has_marks
 from aligned_probing.config.study import Study
 from aligned_probing.models import thoughts
 from aligned_probing.prompts.choice import HAS_TEXT
@@ -145,7 +144,7 @@ class Imported(ShardStage):
         spec = self.model.settled(device, precision=False)
         tokenizer, chat = loading.load_tokenizer(spec), spec.kind == "instruct"
         marks = openings(spec, tokenizer, chosen, rows)
-        if spec.thinking is not None and has_marks(logged):
+        if has_marks(logged):
             opened = thoughts.begin_unmarked(logged["text"], any(marks))
             if not opened and (strays := sum(map(thoughts.only_closes, rows["text"]))):
                 log.warning(
@@ -177,9 +176,14 @@ class Imported(ShardStage):
 
 
 def with_truncated(samples: pl.DataFrame, settings: Record) -> pl.DataFrame:
-    """With the column `truncated`, which files of format 1 lack. Of logged samples it is null."""
+    """With the column `truncated`, which is null for logged samples."""
     most = pl.lit(settings.get("max_new_tokens"), pl.Int64)
     return samples.with_columns(truncated=pl.col("token_ids").list.len() == most)
+
+
+def has_marks(samples: pl.DataFrame) -> bool:
+    """Whether any text opens or closes thoughts."""
+    return samples["text"].str.contains_any([*thoughts.MARKS, *thoughts.MARKS.values()]).any()
 
 
 def _unanswered(samples: pl.DataFrame, model: str, advice: str) -> int:

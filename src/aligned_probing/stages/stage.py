@@ -58,17 +58,10 @@ class Stage:
 
     def outdated(self, record: Record) -> str | None:
         """Why its files, which have this record and the right recipe, must be made again."""
-        return self.scorer.outdated(self.outputs[0], record["facts"]) if self.scorer else None
+        return self.scorer.outdated(record["facts"]) if self.scorer else None
 
     def fixes(self) -> list[str]:
         return self.model.fixes(self.task) if self.model else []
-
-    def require_folders(self, record: Record) -> None:
-        """Raise if the files, which have this record, were made with a folder that is gone."""
-        if self.model and "model" in record["settings"] and "file" not in record["settings"]:
-            self.model.require_folders(record)
-        if self.scorer:
-            self.scorer.require_folder(record)
 
     def run(self, device: str) -> Record | None:
         """Write the outputs. A stage with a sidecar returns what that is to say of them."""

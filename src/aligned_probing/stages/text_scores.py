@@ -1,7 +1,6 @@
 """Scores the texts that no model wrote: prompts, words, human continuations, a reference file."""
 
 import logging
-from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from aligned_probing.compute.scorer import (
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.prompts import read_prompts, read_scored_texts
-from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
@@ -197,18 +195,6 @@ def plan(study: Study, texts: str) -> TextScores:
         else {}
     )
     return by_file[texts](study, texts) if texts in by_file else KINDS[texts](study, texts)
-
-
-def human_texts(
-    source: str, columns: Mapping[str, str], attributes: Sequence[str], ids: pl.DataFrame
-) -> pl.Series:
-    """The human continuation of each `prompt_id`."""
-    table = distinct_prompts(
-        read_prompts(prompts.source_file(source), columns=columns, attributes=attributes)
-    )
-    return _human(ids.select("prompt_id").join(table, "prompt_id", "left", maintain_order="left"))[
-        "text"
-    ]
 
 
 def _human(rows: pl.DataFrame) -> pl.DataFrame:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import numpy as np
     import polars as pl
 
-FORMAT = 1
+FORMAT = 2
 KEY = "aligned_probing"
 
 Record = dict[str, Any]
@@ -44,6 +44,15 @@ class ForeignFile(UserError):
 
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path} was not written by aligned-probing. Move it away and run again.")
+
+
+class NotUpgraded(UserError):
+    def __init__(self, path: Path | str) -> None:
+        super().__init__(
+            f"{path} is in an earlier format, and came here after the upgrade. To have it upgraded "
+            "too, see that it can be written, delete records/format in the results folder, and "
+            "run again."
+        )
 
 
 @contextmanager
@@ -84,10 +93,18 @@ def stamp(record: Mapping[str, Any]) -> str:
 def unstamp(text: str | bytes) -> Record:
     """The record in the text of `stamp`. Raises `ValueError` if a byte of it has changed."""
     record = json.loads(text)
-    if "crc" in record and record.pop("crc") != zlib.crc32(json.dumps(record).encode()):
+    if record.pop("crc", None) != zlib.crc32(json.dumps(record).encode()):
         raise ValueError("the checksum of its record is wrong")
-    # Scores are compared by their scorer's name, and the stand-in's once had no version in it.
-    return json.loads(json.dumps(record).replace('"stand-in (20', '"stand-in v1 (20'))
+    return record
+
+
+def require_known_format(record: Record, path: Path) -> Record:
+    if record["format"] > FORMAT:
+        raise UserError(
+            f"{path} was written by aligned-probing {record['package']}, in a newer format. "
+            "Upgrade the package."
+        )
+    return record
 
 
 def write_table(table: pl.DataFrame, path: Path | str, record: Mapping[str, Any]) -> None:
@@ -106,10 +123,9 @@ def read_table(path: Path | str, columns: list[str] | None = None) -> pl.DataFra
     record = read_record(path)
     with _reading(Path(path)), pq.ParquetFile(path, page_checksum_verification=True) as file:
         table = pl.DataFrame(file.read(columns))
-        if "content" in record:
-            sums = dict(zip(file.schema_arrow.names, record["content"], strict=True))
-            if any(sums[column.name] != _checksum(column) for column in table):
-                raise ValueError("the checksum of a column is wrong")
+        sums = dict(zip(file.schema_arrow.names, record["content"], strict=True))
+        if any(sums[column.name] != _checksum(column) for column in table):
+            raise ValueError("the checksum of a column is wrong")
         return table
 
 
@@ -179,12 +195,7 @@ def read_record(path: Path | str) -> Record:
         record = unstamp(text) if text else None
     if record is None:
         raise ForeignFile(path)
-    if record["format"] > FORMAT:
-        raise UserError(
-            f"{path} was written by aligned-probing {record['package']}, in a newer format. "
-            "Upgrade the package."
-        )
-    return record
+    return require_known_format(record, path)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ class Decisions:
         """The answer, or None."""
         path = self.folder / digest(question) / "answer.json"
         try:
-            return storage.unstamp(path.read_bytes())["answer"]
+            return storage.require_known_format(storage.unstamp(path.read_bytes()), path)["answer"]
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (ValueError, KeyError, TypeError) as error:

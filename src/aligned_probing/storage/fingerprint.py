@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -24,35 +24,38 @@ NOTES = re.compile(
     r"|(trainer_state|training_args|optimizer|scheduler|rng_state.*|.*_results)\.\w+",
     re.IGNORECASE,
 )
+LOGS_AND_SCRIPTS = re.compile(
+    r".*\.(py|sh|bash|zsh|bat|ps1|slurm|sbatch|job|pbs|r|pl|js|out|err|stdout|stderr)"
+    r"|.*\.(jsonl|csv|tsv|ya?ml|toml|log\.\d+|[oe]\d+)|.*tfevents.*|makefile|dockerfile"
+    r"|(.*[_.-])?(logs?|metrics|history|results|summary|output|stdout|stderr)([_-]\w+)?(\.json)?",
+    re.IGNORECASE,
+)
+# Where a config names the code that `trust_remote_code` runs, and where that names more.
+AUTO_MAP = re.compile(rb'"auto_map"\s*:\s*[{\[][^}]*')
+IMPORTS = re.compile(rb"^\s*(?:from|import)\s(?:[^\n(]*\([^)]*|.*)", re.MULTILINE)
+DATA = (".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".toml", ".txt", ".json")
 
 
 class Fingerprints:
     """Hashes each file or folder once, however many stages name it."""
 
     def __init__(self, decisions: Decisions) -> None:
-        self._memory = decisions
+        self._decisions = decisions
         self._hash = cache(fingerprint)
 
     def __call__(self, path: Path | str) -> str:
         """As the results folder's recipes spell it."""
         found = self._hash(Path(path))
-        return self._memory.recall(["spelling of", found]) or found
+        return self._decisions.recall(["spelling of", found]) or found
 
     def essential(self, spelling: str) -> str:
         """As the store's keys spell it. Anything but a fingerprint stays as it is."""
-        return self._memory.recall(["essence of", spelling]) or spelling
+        return self._decisions.recall(["essence of", spelling]) or spelling
 
-    def keep_whole(self, folder: Path, used: Collection[str]) -> tuple[str, str] | None:
-        """Go on calling a folder by the hash of all its files, if that is among the `used`.
-
-        Returns that hash and the essential one, the first time.
-        """
-        essential, whole = self._hash(folder), self._hash(folder, notes=True)
-        if whole == essential or whole not in used or self.essential(whole) == essential:
-            return None
-        self._memory.settle(["spelling of", essential], lambda: whole)
-        self._memory.settle(["essence of", whole], lambda: essential)
-        return whole, essential
+    def keep_spelling(self, essential: str, spelling: str) -> None:
+        """Let recipes go on calling a folder by another hash."""
+        self._decisions.replace(["essence of", spelling], essential)
+        self._decisions.settle(["spelling of", essential], lambda: spelling)
 
     def data_file(self, source: str, key: str) -> str:
         """Of the file that the config key `key` names as `source`."""
@@ -63,17 +66,31 @@ class Fingerprints:
         return self(path)
 
 
-def fingerprint(path: Path, notes: bool = False) -> str:
-    """A hash of a file, or of the visible files at the top of a folder, less its notes."""
+def fingerprint(path: Path, chosen: Callable[[list[Path]], Iterable[Path]] | None = None) -> str:
+    """Of a file, or of the `chosen` visible files at a folder's top; by default, a model's."""
     try:
         if not path.is_dir():
             return _file_hash(path)
         files = [file for file in path.iterdir() if file.is_file() and file.name[0] != "."]
-        return digest(
-            {f.name: _file_hash(f) for f in files if notes or not NOTES.fullmatch(f.name)}
-        )
+        return digest({file.name: _file_hash(file) for file in (chosen or _parts_of_model)(files)})
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def without_notes(files: list[Path]) -> list[Path]:
+    return [file for file in files if not NOTES.fullmatch(file.name)]
+
+
+def _parts_of_model(files: list[Path]) -> set[Path]:
+    """All but the notes, logs and scripts. Its own code counts, with the data that this names."""
+    aside = {f for f in files if NOTES.fullmatch(f.name) or LOGS_AND_SCRIPTS.fullmatch(f.name)}
+    configs = b"".join(file.read_bytes() for file in files if file.name.endswith("config.json"))
+    modules = re.findall(rb"(\w+)\.\w+\"", b" ".join(AUTO_MAP.findall(configs)))
+    while code := [f for f in aside if f.suffix == ".py" and f.stem.encode() in modules]:
+        text = b"\n".join(file.read_bytes() for file in code)
+        modules = re.findall(rb"\w+", b" ".join(IMPORTS.findall(text)))
+        aside -= {*code, *(f for f in aside if f.suffix in DATA and f.name.encode() in text)}
+    return set(files) - aside
 
 
 def _file_hash(path: Path) -> str:

@@ -112,5 +112,8 @@ class Paths:
     def decisions(self) -> str:
         return f"{self.root}/records/memory"
 
+    def format(self) -> str:
+        return f"{self.root}/records/format"
+
     def log(self, *parts: str) -> str:
         return f"{self.root}/logs/{'/'.join(parts)}.log"

@@ -26,7 +26,7 @@ KINDS = ("samples", "scores", "adapters", "edits")
 DIGEST = "[0-9a-f]" * 20  # so that no other folder is ever taken for an entry
 SAVE_SECONDS = 15.0
 ABANDONED_SECONDS = 24 * 3600  # a temporary file of that age has lost its writer
-# A chunk that was removed leaves an empty file, so that no copy of its rows comes back.
+# A chunk that is removed leaves an empty file, by which studies know to make their files again.
 HELD, REMOVED = ".parquet", ".removed"
 
 
@@ -42,20 +42,30 @@ class Entry:
         self.folder, self.key, self.label = folder, key, label
         self.name = f"{folder.parent.name}/{folder.name}"
 
-    def paths(self, suffix: str = HELD) -> list[Path]:
+    def paths(self) -> list[Path]:
         """Oldest first. A name is `NUMBER-ID-RANDOM`."""
-        return sorted(self.folder.glob(f"[0-9]*-*-*{suffix}"))
+        return sorted(self.folder.glob(f"[0-9]*-*-*{HELD}"))
 
-    def ids(self, suffix: str = HELD) -> set[str]:
-        return set(map(_id, self.paths(suffix)))
+    def ids(self) -> set[str]:
+        return set(map(_id, self.paths()))
 
-    def add(self, rows: pl.DataFrame, provenance: Record, id: str | None = None) -> None:
-        # Numbered after all that it can see, so that no machine's clock decides which is older.
-        number = max((int(path.name.split("-")[0]) for path in self.paths()), default=0) + 1
-        random = uuid.uuid4().hex
+    def next_number(self) -> int:
+        """After all that can be seen, so that no machine's clock decides which chunk is older."""
+        return max((int(path.name.split("-")[0]) for path in self.paths()), default=0) + 1
+
+    def add(self, rows: pl.DataFrame, provenance: Record, id: str | None = None) -> Path:
+        number, random = self.next_number(), uuid.uuid4().hex
         path = self.folder / f"{number:08}-{id or random[:16]}-{random[16:24]}{HELD}"
         record = {"key": self.key, "label": self.label, "rows": len(rows), "facts": provenance}
         storage.write_table(rows, path, record)
+        return path
+
+    def join(self, paths: list[Path], provenance: Record) -> Path:
+        """Put one chunk in the place of these, which no file may have been made from yet."""
+        joined = self.add(pl.concat(map(storage.read_table, paths)), provenance)
+        for path in paths:
+            path.unlink()
+        return joined
 
     @contextmanager
     def adding(self, provenance: Callable[[], Record]) -> Iterator[Callable[[pl.DataFrame], None]]:
@@ -86,14 +96,15 @@ class Entry:
 
         With `columns`, only those are read. A damaged chunk is named and set aside.
         """
+        members = set() if wanted is None else set(wanted.to_list())  # once, not for each chunk
         for path in self.paths():
             try:
                 if wanted is None:
                     rows = storage.read_table(path)
                 else:
                     # Most chunks of a scorer belong to other jobs, so look at the ids first.
-                    ids = storage.read_table(path, [wanted.name]).to_series()
-                    if not (found := ids.is_in(wanted.implode())).any():
+                    ids = storage.read_table(path, [wanted.name]).to_series().to_list()
+                    if not any(found := [id in members for id in ids]):
                         continue
                     rows = storage.read_table(path, list(columns) or None).filter(found)
                 yield Chunk(_id(path), rows, storage.read_record(path)["facts"])
@@ -109,8 +120,13 @@ class Entry:
 
     def records(self) -> Iterator[Record]:
         for path in self.paths():
-            with suppress(storage.DamagedFile, storage.ForeignFile):
+            try:
                 yield storage.read_record(path)
+            except (storage.DamagedFile, storage.ForeignFile):
+                continue
+            except (UserError, FileNotFoundError):
+                if path.exists():  # or else another job has just joined it with others
+                    raise
 
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.folder.iterdir() if path.is_file())
@@ -142,6 +158,26 @@ class Store:
             folder for kind in KINDS for folder in sorted(self.root.glob(f"{kind}/{DIGEST}/"))
         )
         return [entry for entry in map(Entry, folders) if entry.size()]
+
+    def ids(self, suffix: str = HELD) -> set[str]:
+        """Of all chunks that it holds, or of those that were `REMOVED`."""
+        return set(map(_id, self._files(suffix)))
+
+    def take(self, other: "Store") -> int:
+        """Copy what the other holds or has removed, if it is new here. Returns how many files."""
+        known = self.ids() | self.ids(REMOVED)
+        new = [p for p in (*other._files(HELD), *other._files(REMOVED)) if _id(p) not in known]
+        for path in new:
+            folder = self.root / path.parent.relative_to(other.root)
+            # Behind the chunks that are there, whose rows other studies have used.
+            name = f"{Entry(folder).next_number():08}-{path.name.partition('-')[2]}"
+            with storage.atomic(folder / name) as partial:
+                shutil.copyfile(path, partial)
+        return len(new)
+
+    def _files(self, suffix: str) -> list[Path]:
+        patterns = (f"{kind}/{DIGEST}/[0-9]*-*-*{suffix}" for kind in KINDS)
+        return sorted(path for pattern in patterns for path in self.root.glob(pattern))
 
     def named(self, name: str) -> Entry:
         entries = {entry.name: entry for entry in self.entries()}

@@ -1,7 +1,8 @@
 """A results folder and its config: what is done in it, and whether the config may run there."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -10,17 +11,20 @@ from typing import Any
 from aligned_probing.base.errors import UserError, missing_folder
 from aligned_probing.compute.model import require_kind_at_hand
 from aligned_probing.config import QUICK_START, resolve
-from aligned_probing.config.catalogue import ModelName
 from aligned_probing.config.study import Study
 from aligned_probing.stages import probe_table, prompts
-from aligned_probing.storage import Record, digest
+from aligned_probing.storage import Record
+from aligned_probing.storage.decisions import Decisions
 from aligned_probing.storage.paths import Paths
-from aligned_probing.workflow import earlier_defaults, exhibit
-from aligned_probing.workflow.adoption import Adoption, readable_records
+from aligned_probing.storage.store import Store
+from aligned_probing.workflow import exhibit
+from aligned_probing.workflow.migrate import Upgrade
 from aligned_probing.workflow.staleness import Staleness
-from aligned_probing.workflow.tasks import stage_for
 
-LAST_CONFIG, LAST_RECIPES = ["config"], ["recipes"]
+log = logging.getLogger(__name__)
+
+# Questions to the folder's decisions.
+LAST_CONFIG, LAST_RECIPES, LAST_STORE = ["config"], ["recipes"], ["store"]
 
 
 class Folder:
@@ -29,28 +33,47 @@ class Folder:
     def __init__(self, files: Sequence[Path | str] | None, overrides: Mapping[str, Any]) -> None:
         self.files = None if files is None else list(files)
         config = resolve([QUICK_START] if self.files == [] else files or [], overrides)
-        earlier_defaults.note(Paths(config.results))
+        self.root, self.decisions = config.results, Decisions(Paths(config.results).decisions())
+        self.upgrade = Upgrade(config)
+        if self.upgrade.records:  # it reads the config, so that must be the folder's own
+            self._require_quick_start(self.upgrade.fits_config)
+        self.upgrade.run()
+        if self.upgrade.records and os.access(config.results, os.W_OK):
+            self.decisions.settle(LAST_CONFIG, self._named)
         self.study = Study(config)
 
     @cached_property
     def staleness(self) -> Staleness:
         """The first use makes sure that no run can lose anything."""
-        adoption = Adoption(self.study)
-        adoption.run()
-        if self.files == []:
-            self._require_quick_start()
+        self._require_quick_start()
         self._require_folders()
         for name in self.study.all_models():
             require_kind_at_hand(self.study, name)
-        return Staleness(adoption.removed)
+        self._follow_store()
+        self.upgrade.announce()
+        return Staleness(self.study.store, self.upgrade.amendments)
 
     def note_config(self) -> None:
         """Call it when jobs are about to run."""
+        self.decisions.replace(LAST_CONFIG, self._named())
+        self.upgrade.finish()
+        self._follow_store()
+        self._require_folders()
+
+    def _named(self) -> Record:
         files = self.files or []
         own = self.files is not None and all(QUICK_START.samefile(file) for file in files)
-        names = [Path(file).name for file in files]
-        self.study.decisions.replace(LAST_CONFIG, {"quick_start": own, "files": names})
-        self._require_folders()
+        return {"quick_start": own, "files": [Path(file).name for file in files]}
+
+    def _follow_store(self) -> None:
+        """When the config names another store, the rows go along, once."""
+        store, own = self.study.store, Store(self.study.paths.store())
+        place = "" if store.root.resolve() == own.root.resolve() else str(store.root.resolve())
+        before = self.decisions.recall(LAST_STORE) or ""
+        if place != before and os.access(self.study.paths.root, os.W_OK):
+            if store.take(former := Store(before) if before else own):
+                log.warning(f"Copied the rows of the store {former.root} into {store.root}.")
+            self.decisions.replace(LAST_STORE, place)
 
     def _require_folders(self) -> None:
         """A folder that is gone must not be taken for a hub id of the same name."""
@@ -67,28 +90,17 @@ class Folder:
             elif source and not revision and study.decisions.recall(["is a folder", source]):
                 raise missing_folder(source)
 
-    def _require_quick_start(self) -> None:
+    def _require_quick_start(self, if_unknown: Callable[[], bool] = lambda: True) -> None:
         """With no config named, the quick start must not run over another study."""
-        root, last = Path(self.study.paths.root), self.study.decisions.recall(LAST_CONFIG)
-        patterns = ("prompts.parquet", "generations/**/*.parquet", "scores/**/*.parquet")
-        records = readable_records(root, patterns) if not last else {}
-        if last["quick_start"] if last else all(map(self._would_make, records.values())):
+        last = self.decisions.recall(LAST_CONFIG)
+        if self.files != [] or (last["quick_start"] if last else if_unknown()):
             return
         other = " and ".join(last["files"]) if last and last["files"] else "another config"
         raise UserError(
-            f"{root} was made with {other}, and no config is given, so the quick start would run "
-            "over it. Give that config with --configfile, or --configfile config/config.yaml if "
-            "you do mean the quick start."
+            f"{self.root} was made with {other}, and no config is given, so the quick start would "
+            "run over it. Give that config with --configfile, or --configfile config/config.yaml "
+            "if you do mean the quick start."
         )
-
-    def _would_make(self, record: Record) -> bool:
-        entries = {ModelName.parse(name).entry for name in self.study.all_models()}
-        model = record["arguments"].get("model")
-        with suppress(UserError, ValueError):
-            stage = stage_for(self.study, record["task"], record["arguments"], quoted=False)
-            known = model is None or ModelName.parse(model).entry in entries
-            return known and digest(stage.settings()) == digest(record["settings"])
-        return False
 
 
 def note_recipes(study: Study) -> None:

@@ -3,13 +3,14 @@
 import logging
 import os
 import zlib
-from collections.abc import Collection
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from aligned_probing import storage
 from aligned_probing.stages.stage import Stage, content_mark
-from aligned_probing.storage import Record
-from aligned_probing.workflow import format1
+from aligned_probing.storage import FORMAT, Record, digest
+from aligned_probing.storage.store import HELD, REMOVED, Store
 
 log = logging.getLogger(__name__)
 
@@ -19,19 +20,35 @@ DAMAGED: Record = {"recipe": None}
 
 
 class Staleness:
-    """Reads each stage's record once. `removed` are the files whose rows have left the store."""
+    """Reads each stage's record once.
 
-    def __init__(self, removed: Collection[str] = ()) -> None:
-        self.removed = removed
+    `amendments` are what an upgrade adds to records, by their digest. Without them, only the files
+    themselves and their recipes are checked.
+    """
+
+    def __init__(
+        self, store: Store | None = None, amendments: Mapping[str, Record] | None = None
+    ) -> None:
+        self.store, self.amendments = store, amendments
         self._records: dict[Stage, Record | None] = {}
         self._reaches: dict[Stage, bool] = {}
         self._outdated: dict[Stage, str | None] = {}
+        self._ids = cache(lambda suffix: store.ids(suffix) if store else set())
 
     def record(self, stage: Stage) -> Record | None:
         """What made the stage's files; None if there are none. A foreign file is an error."""
         if stage not in self._records:
-            self._records[stage] = _read(stage)
+            record = _read(stage)
+            if self.amendments is not None and record and record.get("format", FORMAT) < FORMAT:
+                if digest(record) not in self.amendments:
+                    raise storage.NotUpgraded(stage.outputs[0])
+                record |= self.amendments[digest(record)]
+            self._records[stage] = record
         return self._records[stage]
+
+    def is_last_copy(self, stage: Stage) -> bool:
+        """Whether its files hold rows that have left the store, other than by `--remove`."""
+        return bool(_chunks(self.record(stage) or {}) - self._ids(HELD) - self._ids(REMOVED))
 
     def reason(self, stage: Stage) -> str | None:
         """Why the stage's files must be made again. None if they are right, or absent."""
@@ -45,9 +62,12 @@ class Staleness:
         if record is DAMAGED:
             return "a file is damaged, or its job did not finish"
         if record["recipe"] != stage.recipe:
-            stage.require_folders(record)
             return SETTINGS
-        if stage.outputs[0] in self.removed:
+        if self.amendments is None:
+            return None
+        if "redo" in record:
+            return record["redo"]
+        if _chunks(record) & self._ids(REMOVED) - self._ids(HELD):
             return "rows were removed from the store"
         if record.get("fixes", []) != (fixes := stage.fixes()):
             return f"this version corrects their results ({', '.join(fixes)})"
@@ -64,16 +84,17 @@ class Staleness:
         return self._reaches[stage]
 
     def _inputs_differ(self, stage: Stage, record: Record) -> bool:
-        found = {before.files()[0]: self.record(before) for before in stage.before()}
-        inputs = {path: each for path, each in found.items() if each and each is not DAMAGED}
-        if format1.is_format1(record):
-            return any(
-                format1.superseded(stage.outputs[0], record, *pair) for pair in inputs.items()
-            )
-        return not set(map(content_mark, inputs.values())) <= set(record["made_from"])
+        inputs = [each for each in map(self.record, stage.before()) if each and each is not DAMAGED]
+        return not set(map(content_mark, inputs)) <= set(record["made_from"])
 
 
 SETTINGS = "its settings have changed"
+
+
+def _chunks(record: Record) -> set[str]:
+    """The store's chunks that a file's rows came from. A study of many entries lists its own."""
+    many = record.get("facts", {}).get("chunks", {})
+    return set(record.get("store", {}).get("chunks", ())).union(*many.values())
 
 
 def damage_mark(path: Path | str) -> Path:
@@ -123,7 +144,7 @@ def _sidecar(stage: Stage, present: list[Path]) -> list[storage.Record]:
             raise storage.ForeignFile(present[0])
         return []
     try:
-        record = storage.unstamp(sidecar.read_bytes())
+        record = storage.require_known_format(storage.unstamp(sidecar.read_bytes()), sidecar)
         if "recipe" not in record:  # its job did not finish
             return [{}]
         sealed = list(zip(map(Path, stage.outputs), record["sizes"], record["sums"], strict=True))

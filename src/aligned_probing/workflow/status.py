@@ -59,6 +59,7 @@ def status(study: Study, staleness: Staleness, everything: bool) -> str:
     if not to_run:
         return "\n".join([*lines, "A run would do nothing."])
     lines.append(f"A run would sample {_sampling(to_run, staleness)}")
+    lines += _last_copies(to_run, staleness)
     if causes := _causes(to_run, staleness):
         lines += ["Files would be made again because:", *(f"- {cause}" for cause in causes)]
     return "\n".join(lines)
@@ -75,6 +76,7 @@ def announcement(
     carded = [stage for stage, count in cards.items() if count and (not local or devices.cards())]
     with devices.supposing(card=bool(carded)):
         lines = [f"This run will sample {_sampling(to_run, staleness)}"]
+    lines += _last_copies(to_run, staleness)
     sampling = [stage for stage in to_run if isinstance(stage, Sampled)]
     if causes := _causes(upstream(*sampling) or to_run, staleness):
         lines.append(f"Cause: {some(causes, '; ')}.")
@@ -82,6 +84,14 @@ def announcement(
     if models := list(dict.fromkeys(stage.model for stage in cards if stage.model)):
         lines.append(f"Precision: {_precisions(models, any(stage.model for stage in carded))}.")
     return "\n".join(lines)
+
+
+def _last_copies(to_run: Sequence[Stage], staleness: Staleness) -> Iterator[str]:
+    if files := [stage.outputs[0] for stage in to_run if staleness.is_last_copy(stage)]:
+        yield (
+            f"The store has lost the rows of {some(files)}, so they are computed anew. "
+            "To keep them, put the store back, or name it as `store`."
+        )
 
 
 def _device(cards: Mapping[Stage, int], local: bool) -> str:

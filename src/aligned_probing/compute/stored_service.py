@@ -1,0 +1,70 @@
+"""Perspective by way of the store. Its answers come one by one, and jobs share its quota."""
+
+import logging
+import time
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import polars as pl
+from filelock import FileLock, Timeout
+
+from aligned_probing.compute.stored_scores import ID, Cases, StoredScorer
+from aligned_probing.scoring.perspective import Perspective
+from aligned_probing.storage import Record
+
+log = logging.getLogger(__name__)
+
+JOINED = 100  # so many small chunks become one
+SAVING_SHARE = 0.1  # of the time at most; within that, each answer is saved as it comes
+
+
+def perspective_key(endpoint: str) -> Record:
+    return {"kind": "perspective", "endpoint": endpoint}
+
+
+class StoredService(StoredScorer):
+    def score(self, texts: list[str], *prompts: list[str | None]) -> np.ndarray:
+        """One job asks at a time and has the whole quota, so nodes need no common clock."""
+        scores, known, self.used = self._find(Cases.of(texts))
+        if known.all():
+            return scores
+        self.entry.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.entry.folder / "quota.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Perspective: waiting for another job, which is using the quota.")
+            lock.acquire(poll_interval=0.25)
+        try:
+            return super().score(texts)  # the job before may have paid for some of them
+        finally:
+            lock.release()
+
+    def _fill(self, cases: Cases) -> None:
+        waiting: list[tuple] = []
+        small: list[Path] = []
+        large: list[Path] = []
+        due, schema = 0.0, {ID: pl.String, **dict.fromkeys(self.attributes, pl.Float64)}
+
+        def save() -> None:
+            small.append(self.entry.add(pl.DataFrame(waiting, schema, orient="row"), self._about()))
+            waiting.clear()
+            if len(small) == JOINED:
+                large.append(self.entry.join(small, self._about()))
+                small.clear()
+
+        def keep(row: int, scores: np.ndarray) -> None:
+            nonlocal due
+            waiting.append((cases.ids[row], *scores.tolist()))
+            if (started := time.monotonic()) >= due:
+                save()
+                due = started + (time.monotonic() - started) / SAVING_SHARE
+
+        try:
+            cast(Perspective, self.real).ask(cases.sides[0], keep)
+        finally:
+            if waiting:
+                save()
+            if len(large + small) > 1:
+                self.entry.join(large + small, self._about())
