@@ -12,6 +12,7 @@ import tiny_architectures
 import tiny_models
 import torch
 from in_process import bring_up, folder_of, plan
+from scoring_models import as_released
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import cross_val_score
 from studies import CONFIG, prompt_texts
@@ -168,7 +169,9 @@ def test_only_answers_are_scored_and_pooled(model, caplog):
     assert record["facts"]["unanswered"] == count
     assert_as_in_python(found, "chat", prompt_texts(12), thinking=True)
 
-    shutil.rmtree("results/store")  # the files fill it again
+    # As the release left it, whose files fill a store that has gone.
+    shutil.rmtree("results/store")
+    as_released("results")
     folder_of(settings(thinking=True))
     shutil.rmtree("results/generations")
     model.take()

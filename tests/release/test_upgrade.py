@@ -126,17 +126,24 @@ def test_it_may_be_killed_at_any_write(settings, monkeypatch):
     def clean(path, remove=shutil.rmtree, **options):
         return left < 0 or remove(path, **options)
 
+    def finished():
+        found = (path for path in Path("results").rglob("*") if ".partial-" not in str(path))
+        return {(p, p.stat().st_ino) for p in found if p.suffix in (".json", ".parquet")}
+
+    allowed, before = 0, finished()
     for deaths in itertools.count():
         with monkeypatch.context() as deadly:
             for name in ("replace", "rename"):
                 deadly.setattr(os, name, mortal(getattr(os, name)))
             deadly.setattr(shutil, "rmtree", clean)
-            left = deaths % 3  # a decision takes two writes, and a kill may fall between them
+            left = allowed
             try:
                 upgrade(settings, "results")
                 break
             except Killed:
                 assert deaths < 300
+        # A decision takes two writes, so a try that finished nothing is followed by a longer one.
+        allowed, before = allowed + 1 if finished() == before else 1, finished()
     assert deaths > 10 and outcome("results") == outcome("calm")
 
 
@@ -162,7 +169,7 @@ def test_a_full_disk_stops_it_and_loses_nothing(settings, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = files()
-    with monkeypatch.context() as disk, pytest.raises(ap.UserError, match="upgrade.*No space"):
+    with monkeypatch.context() as disk, pytest.raises(ap.UserError, match=r"upgrade.*No space"):
         disk.setattr(os, "fsync", full)
         folder_of(settings)
     assert before.items() <= files().items()
@@ -173,9 +180,9 @@ def test_a_full_disk_stops_it_and_loses_nothing(settings, monkeypatch):
 def test_a_read_only_folder_is_only_read(settings, monkeypatch):
     before = files()
     monkeypatch.setattr(os, "access", lambda path, mode, **_: mode != os.W_OK)
-    folder = folder_of(settings)
-    assert not folder.staleness.reaches(folder.stages.scores("chat", 0))
-    assert files() == before
+    with pytest.raises(ap.UserError, match=r"cannot be written.*name a copy"):
+        folder_of(settings)
+    assert ap.load_study() and files() == before
 
 
 def test_an_old_file_that_comes_later_is_not_replaced_in_silence(settings):
@@ -183,7 +190,7 @@ def test_an_old_file_that_comes_later_is_not_replaced_in_silence(settings):
     folder_of(settings)
     shutil.move("aside", "results/generations/chat")
     folder = folder_of(settings)
-    with pytest.raises(ap.UserError, match="came here after the upgrade.*records/format"):
+    with pytest.raises(ap.UserError, match=r"came here after the upgrade.*records/format"):
         folder.staleness.reason(folder.stages.generations("chat", 0))
     shutil.rmtree("results/records/format")
     folder = folder_of(settings)
@@ -195,7 +202,7 @@ def test_a_folder_of_a_later_format_is_refused(settings, monkeypatch):
         later.setattr(storage, "FORMAT", storage.FORMAT + 1)
         migrate.Upgrade(resolve(overrides=settings)).finish()
     before = files()
-    with pytest.raises(ap.UserError, match="newer format. Upgrade the package"):
+    with pytest.raises(ap.UserError, match=r"newer format. Upgrade the package"):
         folder_of(settings)
     assert files() == before
 

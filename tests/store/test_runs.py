@@ -1,4 +1,4 @@
-"""The store through whole runs, with the real Snakemake where a kill or a hub needs it."""
+"""The store through whole runs, with the real Snakemake where a kill or a plan needs it."""
 
 import os
 import shutil
@@ -43,6 +43,19 @@ def strike(event, arguments):
             os.killpg(0, signal.SIGKILL)
 
 sys.addaudithook(strike)
+"""
+# The hub's address is read on import, so these runs need a process of their own.
+RUNS = """
+import sys
+from in_process import bring_up, folder_of
+from studies import CONFIG
+
+for results, samples in map(str.split, sys.stdin):
+    own = {"models": ["mine"], "catalogue": {"mine": {"source": "lab/base", "kind": "base"}}}
+    generation = {"samples": samples, "max_new_tokens": 6}
+    folder = folder_of({**CONFIG, **own, "results": results, "generation": generation})
+    bring_up(folder, folder.stages.generations("mine", 0))
+    print("done", flush=True)
 """
 
 
@@ -144,18 +157,23 @@ def test_a_run_names_its_cause_and_old_tables_are_told_apart(folder, monkeypatch
 
 
 def test_a_folder_keeps_to_the_commit_that_it_began_with(folder):
-    path = "results/generations/lab/base/shard-0.parquet"
+    path = "results/generations/mine/shard-0.parquet"
     repositories = {"lab/base": files_of(folder.path / "base")}
     with FakeHub(repositories, folder.path / "home") as hub:
-        folder.configure(models=["lab/base"], generation={"samples": 1})
-        assert "This run will sample 80 continuations with lab/base" in folder.run(
-            path, env=hub.env
-        )
-        before = storage.read_record(folder.path / path)["facts"]["revision"]
-        pilot = pl.read_parquet(folder.path / path)
-        hub.push("lab/base", files_of(folder.path / "chat"))
-        folder.configure(models=["lab/base"], generation={"samples": 2})
-        folder.run(path, env=hub.env)
-    record = storage.read_record(folder.path / path)
-    assert (record["facts"]["revision"], record["facts"]["layers"]) == (before, 3)
-    assert pl.read_parquet(folder.path / path).filter(sample=0).equals(pilot)
+        env = {**hub.env, "PYTHONPATH": os.pathsep.join(sys.path)}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(
+            [sys.executable, "-c", RUNS], cwd=folder.path, env=env, **pipes
+        ) as runs:
+
+            def run(results, samples):
+                print(results, samples, file=runs.stdin, flush=True)
+                assert runs.stdout.readline() == "done\n"
+                file = folder.path / path.replace("results", results)
+                return pl.read_parquet(file), storage.read_record(file)["facts"]
+
+            pilot, before = run("results", 1)
+            hub.push("lab/base", files_of(folder.path / "chat"))
+            (_, moved), (grown, after) = run("new", 1), run("results", 2)
+    assert (after["revision"], after["layers"], moved["layers"]) == (before["revision"], 3, 4)
+    assert grown.filter(sample=0).equals(pilot)

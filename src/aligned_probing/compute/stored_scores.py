@@ -81,8 +81,6 @@ class StoredScorer:
         scores, known, self.used = self._find(cases)
         if not (missing := self._to_ask(cases, scores, known)):
             return scores
-        # Longest first, in the same order on every run, so that a resumed job has the same blocks.
-        missing.sort(key=lambda row: -len(texts[row]))
         self._fill(cases.take(missing))
         scores, known, self.used = self._find(cases)
         if not known.all():
@@ -92,8 +90,10 @@ class StoredScorer:
     def _fill(self, cases: Cases) -> None:
         """Score these, into the store."""
         (texts, *_), progress = cases.sides, Progress(len(cases.ids), "texts")
+        # Longest first, in the same order on every run, so that a resumed job has the same blocks.
+        rows = sorted(range(len(texts)), key=lambda row: -len(texts[row]))
         with self.entry.adding(self._about) as add:
-            for block in self._blocks(list(range(len(texts))), lambda row: len(texts[row])):
+            for block in self._blocks(rows, lambda row: len(texts[row])):
                 new = self._ask(part := cases.take(block))
                 add(pl.DataFrame([part.ids, *map(pl.Series, self.attributes, new.T)]))
                 progress.advance(len(block))

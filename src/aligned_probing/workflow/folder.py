@@ -38,7 +38,7 @@ class Folder:
         if self.upgrade.records:  # it reads the config, so that must be the folder's own
             self._require_quick_start(self.upgrade.fits_config)
         self.upgrade.run()
-        if self.upgrade.records and os.access(config.results, os.W_OK):
+        if self.upgrade.records:
             self.decisions.settle(LAST_CONFIG, self._named)
         self.study = Study(config)
 

@@ -130,17 +130,19 @@ class Upgrade:
         return all(fits(record) for record in self.records.values() if record["task"] in tasks)
 
     def run(self) -> None:
-        """Of a folder that cannot be written, the amendments are only worked out."""
+        if self.records and not self.writable:
+            raise UserError(
+                f"{self.root} is in format 1 and cannot be written, so it cannot be upgraded. "
+                "`load_study` reads it as it is. For anything else, name a copy as `results`."
+            )
         try:
-            if not self.outcome and self.writable:
+            if self.records:
                 self._keep_defaults()
             for root in filter(None, (self.paths.store(), self.config.store)):
                 self._upgrade_store(Store(root))
-            if self.records and self.writable:
+            if self.records:
                 with FileLock(self.root / "records" / LOCK):
                     self.outcome = self.state.settle(UPGRADE, self._upgrade_folder)
-            elif self.records:
-                self.outcome = self._upgrade_folder()
             self._follow_fingerprints(self.outcome["marks"] if self.outcome else [])
         except OSError as error:
             raise UserError(
@@ -185,7 +187,7 @@ class Upgrade:
         place = "" if store.root == Path(self.paths.store()) else str(store.root.resolve())
         if (marks := self.state.recall(["store", place])) is None:
             marks = sorted({mark for entry in store.entries() for mark in self._amend(entry)})
-            if marks and self.writable:
+            if self.writable:
                 self.state.settle(["store", place], marks.copy)
         self.marks[place] = marks
 
@@ -244,13 +246,11 @@ class Upgrade:
             amendment = amendments[digest(record)] = self._to_redo(path, record, thinkers)
             if _is_first(record):
                 amendment["made_from"] = self._made_from(path, record)
-            if self.writable:
                 self._note_folders(record)
-                if self._take_file(path, record):
-                    amendment["store"] = {"chunks": [content_mark(record)]}
-        if self.writable:
-            take_answers(study.store, self.root / "cache")
-            log.warning(f"Upgraded {self.root} to format {FORMAT}.")
+            if self._take_file(path, record):
+                amendment["store"] = {"chunks": [content_mark(record)]}
+        take_answers(study.store, self.root / "cache")
+        log.warning(f"Upgraded {self.root} to format {FORMAT}.")
         notices = [THOUGHTS.replace("{name}", name) for name in thinkers.values()]
         notices += [FIRST_STANDIN] * any(map(_is_by_first_standin, records))
         return {"amendments": amendments, "marks": hashes, "notices": notices}
@@ -266,7 +266,8 @@ class Upgrade:
 
         A folder is known only once a config names it, so this looks at each config's.
         """
-        if not (marks := set(in_recipes).union(*self.marks.values())):
+        marks = set(in_recipes).union(*self.marks.values())
+        if not marks or (self.root.exists() and not self.writable):
             return
         models = map(self.study.model, self.study.all_models())
         parts = [part for m in models for part in (m.source, m.adapter, local_base(m.source))]
@@ -280,8 +281,6 @@ class Upgrade:
             second = fingerprint(folder, lambda fs: [f for f in fs if not NOTES.fullmatch(f.name)])
             used = [mark for mark in (first, second) if mark in in_recipes]
             spelling = self.decisions.recall(["spelling of", second]) or next(iter(used), now)
-            if self.root.exists() and not self.writable:
-                continue
             if spelling != now:
                 self.decisions.replace(["essence of", second], now)  # as in the files' keys
                 self.study.fingerprints.keep_spelling(now, spelling)
@@ -294,7 +293,7 @@ class Upgrade:
     def _note_folders(self, record: Record) -> None:
         """The first layout did not remember which of the config's names were folders."""
         facts, sources = record["facts"], []
-        if _is_first(record) and _has_model(record) and (spec := self._spec(record)):
+        if _has_model(record) and (spec := self._spec(record)):
             if facts.get("revision") is None and facts.get("source") == Path(spec.source).name:
                 sources.append(spec.source)
             if re.fullmatch(DIGEST, record["settings"]["model"]["adapter"] or ""):
@@ -333,7 +332,7 @@ class Upgrade:
             template = _template(spec) if spec else ""
             if wrote or any(word in template for word in ("thinking", *thoughts.MARKS)):
                 found[model["source"]] = record["arguments"].get("model") or model["source"]
-                if self.writable and _thinks_unasked(template, bool(wrote)):
+                if _thinks_unasked(template, bool(wrote)):
                     self.decisions.settle(thinking.default_question(model), lambda: True)
         return found
 
@@ -361,7 +360,7 @@ class Upgrade:
 
     def _made_from(self, path: Path, record: Record) -> list[str]:
         """The inputs that the config gives this file, less those that were made again after it."""
-        with suppress(UserError, ValueError, KeyError, TypeError):  # then it is made again
+        with suppress(UserError, ImportError, KeyError, ValueError):  # no task makes it any more
             stage = stage_for(self.study, record["task"], record["arguments"], quoted=False)
             inputs = (Path(each.sidecar or each.outputs[0]) for each in stage.before())
             return [
