@@ -1,4 +1,4 @@
-"""The upgrade to format 2, of both released layouts."""
+"""The upgrade to format 2, of both released layouts and of a folder that has both."""
 
 import errno
 import itertools
@@ -20,20 +20,24 @@ import aligned_probing as ap
 from aligned_probing import storage
 from aligned_probing.cli import main
 from aligned_probing.config import resolve
+from aligned_probing.scoring.function_scorer import Function
 from aligned_probing.storage import fingerprint
 from aligned_probing.storage.store import Store
 from aligned_probing.workflow import migrate
 from aligned_probing.workflow.status import status
 
 SECOND = RELEASED.with_name("format1_store")
+# What the second release added to the first one's folder, and made again in it. Never edit it.
+MIXED = RELEASED.with_name("format1_mixed")
 # The steps of an upgrade are the same for each of these, so the slow tests leave them out.
 REPEATS = ("store/edits", "store/samples/[1-9]*", "*/chat", "scores/*/chat", "scores/other")
 
 
-@pytest.fixture(params=[RELEASED, SECOND], ids=["first", "second"])
+@pytest.fixture(params=[[RELEASED], [SECOND], [RELEASED, MIXED]], ids=["first", "second", "mixed"])
 def settings(request, tmp_path, monkeypatch):
     """The config of a released folder, in a copy of it."""
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True, copy_function=shutil.copy)
+    for layer in request.param:
+        shutil.copytree(layer, tmp_path, dirs_exist_ok=True, copy_function=shutil.copy)
     for name in ("base", "chat"):
         shutil.copytree(RELEASED / name, tmp_path / name, dirs_exist_ok=True)
     shutil.copy(RELEASED / "letters.py", tmp_path)
@@ -89,6 +93,16 @@ def test_it_happens_once_samples_nothing_and_leaves_the_results_alone(settings, 
     monkeypatch.setattr(storage, "read_record", lambda path: pytest.fail(f"{path} was scanned"))
     folder_of(settings)
     assert files() == after
+
+
+def test_its_rows_come_back_from_the_store(settings, monkeypatch):
+    then = pl.read_parquet("results/scores/generations/base/shard-0.parquet")
+    folder, counted = folder_of(settings), counting.Tokens(monkeypatch)
+    monkeypatch.setattr(Function, "score", lambda *_: pytest.fail("A text was scored again"))
+    for name in ("generations", "scores"):
+        shutil.rmtree(Path("results", name))
+    bring_up(folder, stage := folder.stages.scores("base", 0), folder.stages.scores("chat", 0))
+    assert counted.take() == (0, 0) and pl.read_parquet(stage.outputs[0]).equals(then)
 
 
 def test_a_deleted_store_does_not_come_back(settings):

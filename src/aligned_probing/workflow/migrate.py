@@ -231,9 +231,7 @@ class Upgrade:
 
     def _upgrade_folder(self) -> Record:
         records, study = self.records.values(), self.study
-        marks = {
-            r["settings"].get("model", {}).get(p) for r in records if _has_model(r) for p in PARTS
-        }
+        marks = {_model_of(record).get(part) for record in records for part in PARTS}
         marks |= {mark for record in records for mark in _scorer_of(record).get("files", [])}
         marks |= set(self.decisions.recall(["format 1 fingerprints"]) or ())
         marks |= set(self.marks[""])  # a killed job left rows and no file
@@ -273,16 +271,17 @@ class Upgrade:
         parts = [part for m in models for part in (m.source, m.adapter, local_base(m.source))]
         scorers = (self.config.scorer, *self.config.other_scorers.values())
         folders = {*map(Path, filter(None, parts)), *(f for s in scorers for f in s.local_files())}
-        for folder in filter(Path.is_dir, folders):
+        for folder in sorted(filter(Path.is_dir, folders)):
             now = fingerprint(folder)
-            if self.state.recall(question := ["fingerprint", now, sorted(self.marks)]):
+            if self.state.recall(question := ["fingerprint", str(folder), now, *self.marks]):
                 continue
             first = fingerprint(folder, list)
             second = fingerprint(folder, lambda fs: [f for f in fs if not NOTES.fullmatch(f.name)])
-            used = [mark for mark in (first, second) if mark in in_recipes]
+            used = [mark for mark in (now, first, second) if mark in in_recipes]
             spelling = self.decisions.recall(["spelling of", second]) or next(iter(used), now)
-            if spelling != now:
+            if second != now and self.writable:
                 self.decisions.replace(["essence of", second], now)  # as in the files' keys
+            if spelling != now:
                 self.study.fingerprints.keep_spelling(now, spelling)
             for mark in marks.intersection((first, second)) - {now}:
                 for root in filter(None, (self.paths.store(), self.config.store)):
@@ -293,7 +292,7 @@ class Upgrade:
     def _note_folders(self, record: Record) -> None:
         """The first layout did not remember which of the config's names were folders."""
         facts, sources = record["facts"], []
-        if _has_model(record) and (spec := self._spec(record)):
+        if _model_of(record) and (spec := self._spec(record)):
             if facts.get("revision") is None and facts.get("source") == Path(spec.source).name:
                 sources.append(spec.source)
             if re.fullmatch(DIGEST, record["settings"]["model"]["adapter"] or ""):
@@ -319,8 +318,8 @@ class Upgrade:
         """
         found: dict[str, str] = {}
         for path, record in self.records.items():
-            model = record["settings"]["model"] if _has_model(record) else {"thinking": None}
-            if "thinking" in model or model["source"] in found:
+            model = _model_of(record)
+            if not model or "thinking" in model or model["source"] in found:
                 continue
             wrote = self.decisions.recall(["thoughts in format 1", model["source"]])
             if wrote is None and not _is_first(record):
@@ -338,8 +337,8 @@ class Upgrade:
 
     def _to_redo(self, path: Path, record: Record, thinkers: Iterable[str]) -> Record:
         """The reason to make a file again although its recipe holds, as an amendment."""
-        model = record["settings"]["model"] if _has_model(record) else {}
-        if model.get("source") in thinkers and "thinking" not in model:
+        model = _model_of(record)
+        if model and model["source"] in thinkers and "thinking" not in model:
             return {"redo": "this version tells a model's thoughts from its answer"}
         scorer, facts = _scorer_of(record), record["facts"]
         if (
@@ -570,8 +569,10 @@ def _is_first(record: Record) -> bool:
     return "made_from" not in record
 
 
-def _has_model(record: Record) -> bool:
-    return isinstance(record["settings"].get("model"), dict)
+def _model_of(record: Record) -> Record:
+    """Its settings, if a model made the file."""
+    model = record["settings"].get("model")
+    return model if isinstance(model, dict) else {}
 
 
 def _scorer_of(record: Record) -> Record:
