@@ -60,7 +60,8 @@ for results, samples in map(str.split, sys.stdin):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))  # a scorer adds its folder, with the killer
     folder = Folder.create(tmp_path / "study", generation=GENERATION)
     (folder.path / "letters.py").write_text(counting.SCORER)
     return folder
