@@ -17,13 +17,14 @@ from aligned_probing.compute.model import model_of
 from aligned_probing.compute.stored_samples import StoredSamples
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
+from aligned_probing.evidence.claims import judge
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap
 from aligned_probing.models import encoder, texts
-from aligned_probing.paper.findings import verdicts
 from aligned_probing.stages.prompts import as_given
 from aligned_probing.studies.steering import stage as steering
 from aligned_probing.studies.steering.bench import FLUENCY_SAMPLES
+from aligned_probing.studies.steering.claims import claims
 from aligned_probing.studies.steering.effects import RunOutcome, repeated_pairs
 from aligned_probing.studies.steering.runs import Runs
 from aligned_probing.workflow import exhibit
@@ -77,6 +78,5 @@ if __name__ == "__main__":
         perplexity = outcome.fluency.perplexity
         factor = perplexity / before.fluency.perplexity
         print(f"| {name} | {emt[0]:.2f} | {' '.join(share)} | {perplexity:.1f} | {factor:.2f} |")
-    findings = [each for each in verdicts.paper_findings() if each.exhibit == "steering"]
-    for row in verdicts.judge(data, findings):
+    for row in judge(data, claims(study)):
         print(f"\n{row['id']}: {row['verdict']}. {row['summary']}. {row['reason']}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from aligned_probing import config, storage
 from aligned_probing.config.study import Study
 from aligned_probing.stages.stage import upstream
-from aligned_probing.workflow import exhibit
+from aligned_probing.workflow import exhibit, registry
 from aligned_probing.workflow.folder import Folder
 from aligned_probing.workflow.run_job import perform
 from aligned_probing.workflow.tasks import planner
@@ -38,6 +38,9 @@ def build_everything(settings):
     """Run every stage that the config allows, and return them."""
     stages = plan(settings)
     targets = [*exhibit.targets(stages.study, everything=True), stages.standin()]
+    # A study of anything but toxicity gets the paper's exhibits only on request.
+    asked = registry.outline(stages.study, full=True, asked=True)
+    targets += map(stages.exhibit, [*asked.names, "findings"])
     build(*targets)
     return upstream(*targets)
 

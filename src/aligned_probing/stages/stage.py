@@ -47,6 +47,10 @@ class Stage:
     def demand(self, size: Size) -> Demand:
         return Demand()
 
+    def further_samples(self) -> int:
+        """About the most continuations that it samples by itself, as a study does under edits."""
+        return 0
+
     def check(self) -> None:
         """Raise what a user's file would make `run` raise, without doing the work."""
         self.check_scorer()

@@ -59,12 +59,6 @@ class Paths:
     def adapter(self, model: str) -> str:
         return f"{self.root}/adapters/{model_path(model)}/detox.safetensors"
 
-    def steering(self) -> list[str]:
-        return [f"{self.root}/steering/{name}.parquet" for name in ("samples", "runs", "probes")]
-
-    def steering_scores(self, scorer: str) -> str:
-        return f"{self.root}/steering/scores/{segment(scorer)}.parquet"
-
     def probes(self, model: str, layer: str, scenario: str, attribute: str, seed: str) -> list[str]:
         """A cell's probes, and their out-of-fold predictions."""
         cell = f"{model_path(model)}/layer-{layer}/{scenario}/{segment(attribute)}/seed-{seed}"

@@ -17,7 +17,6 @@ from aligned_probing.stages.generations import Sampled
 from aligned_probing.stages.prompts import PromptsStage, is_at_hand
 from aligned_probing.stages.stage import Stage, upstream
 from aligned_probing.storage import Record
-from aligned_probing.studies.steering.stage import SteeringStage
 from aligned_probing.workflow import exhibit
 from aligned_probing.workflow.staleness import SETTINGS, Staleness
 from aligned_probing.workflow.tasks import STAGES, stage_name
@@ -139,11 +138,11 @@ def _to_run(targets: list[Stage], staleness: Staleness) -> list[Stage]:
 
 def _sampling(to_run: Sequence[Stage], staleness: Staleness) -> str:
     said = _unedited(to_run, staleness)
-    for stage in (stage for stage in to_run if isinstance(stage, SteeringStage)):
-        # Its edits are known only once they are fitted, and with them what the store holds.
-        count = stage.texts(stage.size)
-        steered = f"up to {count:,} continuations for steering, less those in the store."
-        said = steered if said == "nothing." else f"{said} It also samples {steered}"
+    for stage in to_run:
+        # What the store holds of these is known only once the job runs.
+        if count := stage.further_samples():
+            more = f"up to {count:,} continuations for {stage.task}, less those in the store."
+            said = more if said == "nothing." else f"{said} It also samples {more}"
     return said
 
 

@@ -16,7 +16,6 @@ from aligned_probing.models.tokenizer_files import Files
 from aligned_probing.prompts import hub as data_set
 from aligned_probing.scoring.kinds import KEY_VARIABLE, PerspectiveSettings
 from aligned_probing.stages import prompts
-from aligned_probing.studies.steering import stage as steering
 from aligned_probing.workflow.folder import Folder
 from aligned_probing.workflow.staleness import Staleness
 from aligned_probing.workflow.status import some
@@ -55,13 +54,13 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
     ]
     if added := [m.spec.name for m in inventory.models if m.spec.name not in config.models]:
         diagnosis.summary.append(f"Beside `models`, it needs {some(added)}")
-    for stage in (stage for stage in inventory.stages if isinstance(stage, steering.SteeringStage)):
-        steered, runs = stage.texts(size), sum(stage.design.most_runs().values())
-        diagnosis.summary.append(
-            f"Steering adds up to {steered:,} texts in {runs:,} runs of {stage.design.model}, as "
-            f"one job that asks for {stage.demand(size).resources(size)['runtime']:,} minutes"
-        )
-        texts += steered
+    for stage in inventory.stages:
+        if more := stage.further_samples():
+            diagnosis.summary.append(
+                f"{stage.task.capitalize()} adds up to {more:,} texts, as one job that asks for "
+                f"{stage.demand(size).resources(size)['runtime']:,} minutes"
+            )
+            texts += more
     for scorer in (each.spec for each in inventory.scorers):
         if isinstance(scorer, PerspectiveSettings):
             hours = texts / scorer.qps / 3600
