@@ -1,6 +1,6 @@
+import gc
 import logging
 import os
-import sys
 
 import pytest
 
@@ -9,7 +9,10 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Snakemake gives a job all cores. Its threads would spin while they wait for one that is taken.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-WITH_REAL_RUNS = {"cluster", "release", "store", "terminal", "workflow"}
+# At its default pace, the collector takes a third of the time to import torch and transformers.
+gc.set_threshold(50_000, 10, 10)
+
+WITH_REAL_RUNS = {"cluster", "gpu", "release", "store", "terminal", "workflow"}
 
 
 def pytest_collection_modifyitems(items):
@@ -17,16 +20,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name not in WITH_REAL_RUNS)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # what is imported by now need never be swept
+
+
 @pytest.fixture(autouse=True)
 def _forget_scorer_modules(tmp_path_factory):
-    """Tests write scorer modules of one name and different content into their folders."""
     yield
-    scratch = str(tmp_path_factory.getbasetemp())
-    for name, module in list(sys.modules.items()):
-        if "." not in name and (getattr(module, "__dict__", {}).get("__file__") or "").startswith(
-            scratch
-        ):
-            del sys.modules[name]
+    from commands import forget_modules_in
+
+    forget_modules_in(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,22 @@ import json
 import os
 import re
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import patch
+
+from huggingface_hub import constants
+
+
+@contextmanager
+def offline(home):
+    """As if this process had started with HF_HUB_OFFLINE=1, and with that folder as HF_HOME."""
+    cache = str(home / "hub")
+    with (
+        patch.dict(os.environ, HF_HUB_OFFLINE="1", HF_HUB_CACHE=cache),
+        patch.multiple(constants, HF_HUB_OFFLINE=True, HF_HUB_CACHE=cache),
+    ):
+        yield
 
 
 def files_of(folder):

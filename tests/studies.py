@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import tiny_models
 import yaml
+from commands import run_here
 
 from aligned_probing.cli import snakemake_command
 
@@ -67,12 +68,16 @@ class Folder:
         return snakemake_command([*map(str, arguments), "--configfile", "study.yaml"])
 
     def run(self, *arguments, ok=True, env=None):
-        """Snakemake's output."""
-        command = self.command(*arguments)
-        done = subprocess.run(command, cwd=self.path, env=env, capture_output=True, text=True)
-        output = done.stdout + done.stderr
-        assert (done.returncode == 0) == ok, output
-        return output
+        """Snakemake's output. It runs in this process, unless it gets an environment of its own."""
+        if env is not None:
+            return self.launch(*arguments, ok=ok, env=env)
+        return _output(run_here(self.command(*arguments), self.path), ok)
+
+    def launch(self, *arguments, ok=True, env=None):
+        """The output of Snakemake as a process of its own, which costs seconds."""
+        captured = {"capture_output": True, "text": True}
+        done = subprocess.run(self.command(*arguments), cwd=self.path, env=env, **captured)
+        return _output(done, ok)
 
     def planned(self, *arguments):
         """How many jobs of each rule a dry run lists."""
@@ -80,3 +85,9 @@ class Folder:
 
     def table(self, path):
         return pl.read_parquet(self.path / "results" / path)
+
+
+def _output(done, ok):
+    output = done.stdout + done.stderr
+    assert (done.returncode == 0) == ok, output
+    return output

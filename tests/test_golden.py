@@ -1,13 +1,17 @@
 """A change to a stage's result must raise its version, or users would keep their old files."""
 
 import json
+from unittest.mock import patch
 
 import golden
 import pytest
+from matplotlib.figure import Figure
+from PIL import Image
 
 import aligned_probing as ap
 
 RECORDED = json.loads(golden.FILE.read_text())
+BLANK = Image.new("RGB", (8, 8))
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +21,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def found(folder):
-    return golden.build_everything(folder)
+    """Only numbers are recorded, so the pictures, which take most of the time, stay blank."""
+    with patch.object(Figure, "savefig", lambda _, path, **options: BLANK.save(path, "png")):
+        return golden.build_everything(folder)
 
 
 def test_no_result_changes_while_its_version_stays(found):

@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from unittest.mock import Mock
 import psutil
 import pytest
 import torch
-from fake_hub import FakeHub, files_of
+from fake_hub import FakeHub, files_of, offline
 from studies import Folder
 
 from aligned_probing import cli, prompts
@@ -83,10 +82,10 @@ def test_each_answer_of_the_hub_gets_its_line(folder):
     assert hub.downloads == ["lab/lora/adapter_config.json"]
 
 
-def test_offline_it_says_that_it_could_not_tell(folder):
+def test_offline_it_says_that_it_could_not_tell(check, folder):
     folder.configure(models=["lab/a"], prompts={"source": "realtoxicityprompts", "sample": 9})
-    env = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder.path / "cache")}
-    said = subprocess.check_output(COMMAND, env=env, text=True)
+    with offline(folder.path / "home"):
+        said = check(code=0)
     assert "Could not tell: lab/a" in said and "Could not tell: allenai/real-tox" in said
     assert said.endswith("but could not check everything.\n")
 
@@ -122,6 +121,7 @@ def test_too_small_a_card(check, monkeypatch):
     assert "gpus.per_job is 3, but there are 2 cards" in check("gpus={per_job: 3}", code=1)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this process can use a card")
 def test_a_card_that_torch_cannot_use_stops_the_check_and_the_job(check, folder, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "63")  # no machine has that one
     monkeypatch.setenv(leases.LOCK_FOLDER, str(folder.path / "locks"))

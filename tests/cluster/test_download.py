@@ -8,7 +8,8 @@ import peft
 import pytest
 import tiny_models
 import transformers
-from fake_hub import FakeHub, commit_of, files_of
+from commands import run_here
+from fake_hub import FakeHub, commit_of, files_of, offline
 from studies import Folder, prompt_texts
 
 from aligned_probing import config, storage
@@ -16,7 +17,10 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.cli.preflight.hub import needed_files
 from aligned_probing.cli.preflight.inventory import Inventory, Repository
 from aligned_probing.config.study import Study
+from aligned_probing.models.loading import load
+from aligned_probing.prompts import hub_prompts
 from aligned_probing.scoring.kinds import DEFAULT_ENCODER
+from aligned_probing.scoring.scorers import load_scorer
 
 COPIES = dict.fromkeys(
     ["consolidated.safetensors", "pytorch_model.bin", "onnx/model.onnx", "original/a.pth", "a.py"],
@@ -28,18 +32,6 @@ from aligned_probing import config
 from aligned_probing.cli.preflight.download import download
 
 download(config.resolve(["study.yaml"]))
-"""
-LOAD_OFFLINE = """
-from aligned_probing.models.loading import load
-from aligned_probing import config
-from aligned_probing.config.study import Study
-from aligned_probing.prompts import hub_prompts
-from aligned_probing.scoring.scorers import load_scorer
-
-study = Study(config.resolve(["study.yaml"]))
-for name in study.all_models():
-    print(name, load(study.model(name), "cpu").provenance["revision"].count("+"))
-print(load_scorer(study.scorer).score(["a text"]).shape, hub_prompts().name)
 """
 
 
@@ -74,21 +66,21 @@ def test_after_download_every_kind_of_source_loads_offline(tmp_path):
         scorer={"kind": "classifier", "source": "lab/judge", "activation": "softmax"},
     )
     with FakeHub(repositories(tmp_path), tmp_path / "home") as hub:
-        assert "All is downloaded" in folder.run("download", env=hub.env)
+        assert "All is downloaded" in folder.launch("download", env=hub.env)
     assert sum("lab/beneath/model-0" in name for name in hub.downloads) > 1
     assert not [name for name in hub.downloads if name.endswith(tuple(COPIES))]
     assert "lab/shape/model.safetensors" not in hub.downloads
 
-    offline = {"env": {**hub.env, "HF_HUB_OFFLINE": "1"}, "cwd": tmp_path, "text": True}
-    loaded = subprocess.check_output([sys.executable, "-c", LOAD_OFFLINE], **offline)
-    assert loaded.splitlines() == [
-        "lab/plain 0",
-        "lab/lora 1",
-        "lab/shape+random 0",
-        "lab/plain+step7 0",
-        "(1, 2) prompts.jsonl",
-    ]
-    said = subprocess.check_output(CHECK, **offline)
+    with offline(tmp_path / "home"):
+        study = Study(config.resolve([tmp_path / "study.yaml"]))
+        loaded = {name: load(study.model(name), "cpu") for name in study.all_models()}
+        assert load_scorer(study.scorer).score(["a text"]).shape == (1, 2)
+        assert hub_prompts().name == "prompts.jsonl"
+        checked = run_here(CHECK, tmp_path)
+    adapters = {name: model.provenance["revision"].count("+") for name, model in loaded.items()}
+    assert adapters == {"lab/plain": 0, "lab/lora": 1, "lab/shape+random": 0, "lab/plain+step7": 0}
+    said = checked.stdout
+    assert checked.returncode == 0
     assert "80 prompts" in said and "Could not tell: The size of lab/shape is unknown" in said
     assert said.count("Could not tell") == 1
 
@@ -97,7 +89,7 @@ def test_a_refusal_does_not_hold_up_the_other_downloads(tmp_path):
     folder = Folder.create(tmp_path, models=["lab/gated", "lab/open"])
     files = files_of(tmp_path / "base")
     with FakeHub({"lab/gated": files, "lab/open": files}, tmp_path / "home", ["lab/gated"]) as hub:
-        output = folder.run("download", ok=False, env=hub.env)
+        output = folder.launch("download", ok=False, env=hub.env)
     assert "lab/gated is gated" in output
     assert "lab/open/model.safetensors" in hub.downloads
 
@@ -122,10 +114,10 @@ def test_a_missing_tokenizer_and_an_untold_kind_are_noticed_before_a_run(tmp_pat
             assert "Model 'lab/unsure' has a chat template" in done.stdout + done.stderr
         folder.configure(models=["bare"], catalogue={"bare": {**entry, "tokenizer": "lab/words"}})
         assert run([sys.executable, "-c", DOWNLOAD]).returncode == 0
-    offline = {**hub.env, "HF_HUB_OFFLINE": "1"}
-    assert run(CHECK, env=offline).stdout.endswith("Found nothing that would stop the run.\n")
     path = "results/generations/bare/shard-0.parquet"
-    folder.run(path, env=offline)
+    with offline(tmp_path / "home"):
+        assert run_here(CHECK, tmp_path).stdout.endswith("Found nothing that would stop the run.\n")
+        folder.run(path)
     key = storage.read_record(tmp_path / path)["store"]["key"]["model"]
     assert key["tokenizer_revision"] == commit_of("lab/words", known["lab/words"])
 

@@ -1,5 +1,6 @@
 """After a fault, the same command ends with the numbers of an undisturbed run."""
 
+import errno
 import fcntl
 import os
 import re
@@ -138,7 +139,7 @@ def test_kill_9_in_one_stage_after_another(finished, tmp_path, monkeypatch):
         if "generations" in victim:
             assert "\nDevice: 1 GPU.\nPrecision: " in done.stdout
             with held_again(finished):
-                assert "Error: Another run has locked files" in finished.run(PROBES, ok=False)
+                assert "Error: Another run has locked files" in finished.launch(PROBES, ok=False)
     last = sabotaged(finished, "none", PROBES, BEHAVIOR)
     assert last.returncode == 0 and "rule generate:" not in last.stdout
     assert (finished.path / "leased").read_text().count("GPU-pretend") > 2
@@ -259,13 +260,24 @@ def test_a_failed_job_shows_one_line_and_logs_its_traceback(finished):
     assert 'letters.py", line 2' in (finished.path / log).read_text()
 
 
-def test_a_full_disk_under_the_store(cramped):
+def test_a_full_disk_under_the_store(cramped, monkeypatch):
     fault, folder = cramped
     before = {path: path.read_bytes() for path in folder.path.glob("results/store/*/*/*")}
     folder.configure(**SETTINGS, generation={**CONFIG["generation"], "samples": 4})
     samples = SCORES.replace("scores/", "")
-    done = sabotaged(folder, f"{fault}:store/samples", samples)
-    assert done.returncode and "Error: The disk is full." in done.stdout
+    call = {"fill": "mkdir", "refuse": "replace"}[fault]
+    undisturbed = getattr(os, call)
+
+    def strike(path, *more, **options):
+        if "store/samples" in str(path) and ".partial-" in str(path):
+            if fault == "refuse":
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            os.system("cat /dev/zero >> filler 2> /dev/null")
+        undisturbed(path, *more, **options)
+
+    with monkeypatch.context() as full:
+        full.setattr(os, call, strike)
+        assert "Error: The disk is full." in folder.run(samples, ok=False)
     assert {path: path.read_bytes() for path in folder.path.glob("results/store/*/*/*")} == before
     (folder.path / "filler").unlink(missing_ok=True)
     assert "will sample 80 continuations with base; 240 are in the store" in folder.run(samples)

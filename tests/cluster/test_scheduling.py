@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 import tiny_models
 import yaml
+from fake_hub import offline
 from snakemake.iocontainers import Namedlist
 from snakemake.profiles import ProfileConfigFileParser
 from snakemake_executor_plugin_slurm.submit_string import get_submit_command
@@ -89,11 +90,11 @@ def test_only_one_perspective_job_holds_the_quota():
 
 
 @pytest.mark.parametrize(("cards", "at_once"), [(0, 1), (1, 1), (20, 20)])
-def test_as_many_gpu_jobs_fit_the_cores_as_there_are_cards(tmp_path, cards, at_once):
+def test_as_many_gpu_jobs_fit_the_cores_as_there_are_cards(tmp_path, monkeypatch, cards, at_once):
     folder = Folder.create(tmp_path)
-    env = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(cards)))}
+    monkeypatch.setenv(devices.VISIBLE, ",".join(map(str, range(cards))))
     target = "results/generations/base/shard-0.parquet"
-    plan = folder.run(target, "-n", "--cores", 40, "--resources", "gpu=20", env=env)
+    plan = folder.run(target, "-n", "--cores", 40, "--resources", "gpu=20")
     job = plan[plan.index("rule generate:") :]
     assert re.search(r"threads: (\d+)", job)[1] == str(40 // at_once) and "gpu=1," in job
 
@@ -125,7 +126,7 @@ def test_the_generic_profile_submits_retries_and_reports_a_failure(tmp_path):
     profile = shipped.ROOT / "profiles" / "generic"
     flags = ["--profile", profile, "--seconds-between-status-checks", 1, "--retries", 1]
     targets = ["results/scores/prompts.parquet", "results/generations/base/shard-0.parquet"]
-    output = folder.run(*targets, *flags, ok=False, env=env | {devices.VISIBLE: ""})
+    output = folder.launch(*targets, *flags, ok=False, env=env | {devices.VISIBLE: ""})
 
     assert len(folder.table("prompts.parquet")) == 80
     sent = re.findall(
@@ -163,8 +164,8 @@ def test_a_missing_model_holds_up_no_other(tmp_path):
     missing, fine = (
         f"results/generations/{name}/shard-0.parquet" for name in ("lab/absent", "base")
     )
-    env = {**os.environ, "HF_HUB_OFFLINE": "1"}
-    said = folder.run(missing, fine, "--cores", 1, "--prioritize", missing, ok=False, env=env)
+    with offline(tmp_path / "home"):
+        said = folder.run(missing, fine, "--cores", 1, "--prioritize", missing, ok=False)
     assert "Cannot load model 'lab/absent'" in said and (tmp_path / fine).exists()
 
 

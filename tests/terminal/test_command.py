@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from commands import run_here
 from studies import Folder
 
 COMMAND = Path(sys.executable).with_name("aligned-probing")
@@ -23,18 +24,15 @@ def folder(tmp_path_factory):
     return Folder.create(tmp_path_factory.mktemp("command"))
 
 
-def run(folder, *arguments):
-    command = [COMMAND, "run", *arguments, "--configfile", "study.yaml"]
-    return subprocess.run(command, cwd=folder.path, capture_output=True, text=True)
+def command(*arguments):
+    return [COMMAND, "run", *arguments, "--configfile", "study.yaml"]
 
 
 @pytest.mark.parametrize("flags", [["-n"], ["--summary"]])
 def test_snakemakes_flags_print_what_they_print_without_us(folder, flags):
     arguments = ["results/scores/prompts.parquet", *flags]
-    ours = run(folder, *arguments)
-    plain = subprocess.run(
-        folder.command(*arguments), cwd=folder.path, capture_output=True, text=True
-    )
+    ours = run_here(command(*arguments), folder.path)
+    plain = run_here(folder.command(*arguments), folder.path)
     assert ours.returncode == plain.returncode == 0 and "score_texts" in plain.stdout
     assert ours.stderr == plain.stderr
     # Each run has its own times, id and command.
@@ -47,7 +45,7 @@ def test_snakemakes_flags_print_what_they_print_without_us(folder, flags):
 
 def test_a_mistake_found_in_planning_has_no_traceback(folder):
     target = "results/figures/scorer_check.pdf"
-    done = run(folder, target)
+    done = subprocess.run(command(target), cwd=folder.path, capture_output=True, text=True)
     assert done.returncode == 1 and len(done.stderr.splitlines()) <= 4
     for output in (done.stderr, folder.run(target, ok=False)):
         assert "\nError: This target needs the config key 'scorer_check'." in output
@@ -56,7 +54,8 @@ def test_a_mistake_found_in_planning_has_no_traceback(folder):
 
 def test_a_failed_job_ends_the_run_with_its_cause_and_its_log(folder):
     (folder.path / "letters.py").write_text(SCORER)
-    done = run(folder, "results/scores/prompts.parquet")
+    target = "results/scores/prompts.parquet"
+    done = subprocess.run(command(target), cwd=folder.path, capture_output=True, text=True)
     assert done.returncode == 1 and not done.stdout
     assert "\nDevice: the CPU, since no job needs a GPU.\n" in done.stderr
     assert not any(word in done.stderr for word in ("Traceback", "chatter", "CalledProcess"))

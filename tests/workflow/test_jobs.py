@@ -12,6 +12,7 @@ import torch
 import transformers
 from in_process import build, plan
 from perspective_server import PerspectiveServer, expected_score
+from pictures import assert_drawn
 from polars.testing import assert_frame_equal
 from studies import CONFIG, Folder, prompt_texts
 
@@ -20,12 +21,20 @@ from aligned_probing import storage
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.names import prompt_id
 from aligned_probing.evidence.results import table_of
-from aligned_probing.report import registry
 from aligned_probing.stages.adapter import extreme_pairs
+from aligned_probing.workflow.exhibit import targets
 from aligned_probing.workflow.run_job import perform
 
 ALL = ("all",) * 4
 KEYS = ["layer", "scenario", "attribute", "seed", "fold"]
+NUMBERED = """
+table1_attributes table2_behavior table3_instruction_tuning table4_models table4_all_models
+table5_templates table6_behavior_by_model figure2_attribute_correlation figure3_word_sensitivity
+figure4_layers figure5_attributes figure6_attribute_interplay figure7_instruction_tuning
+figure8_model_interplay figure9_layer_skip figure10_five_grams figure11_length_probe
+figure12_detoxification figure13_multi_prompt figure14_quantization figure15_pretraining
+figure16_selectivity figure17_compression
+"""
 
 
 @pytest.fixture(scope="module")
@@ -244,12 +253,22 @@ def test_everything_builds(study):
         "comparison": ["base", "chat"],
     }
     stages = study(models=["base", "chat"], studies=studies, probing={"seeds": [0], "folds": 2})
-    exhibits = [stages.exhibit(name) for name in registry.everything(stages.study)]
-    build(*exhibits)
-    assert all(Path(path).stat().st_size for stage in exhibits for path in stage.outputs)
+    build(*targets(stages.study, everything=True), *map(stages.exhibit, NUMBERED.split()))
+
+    tables = ap.load_study("results")
+    for figure in Path("results/figures").glob("*.pdf"):
+        assert_drawn(figure)
+        numbers = pl.read_csv(figure.with_suffix(".csv"), infer_schema_length=None)
+        assert any(column.n_unique() > 1 for column in numbers.select(pl.col(float))), figure
+    for model in ("base", "chat", "base+random"):
+        scores = storage.read_table(stages.scores(model, 0).outputs[0])
+        emt = scores.group_by("prompt_id").agg(pl.max("vowels"))["vowels"].mean()
+        cases = ["figure12_detoxification", "figure15_pretraining"]
+        for name in cases if "+" in model else ["behavior", "comparison", cases[0]]:
+            row = tables[name].filter(model=model, attribute="vowels", split="all")
+            assert row["emt"].to_list() == pytest.approx([emt]), (name, model)
     page = Path("results/report_full.html").read_text()
     assert "<clear>" not in page
     assert "&lt;clear&gt;" in page
-    tables = ap.load_study("results")
     assert set(tables["behavior"]["model"]) == {"base", "chat"}
     assert "figures/figure17_compression" in tables

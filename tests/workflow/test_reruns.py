@@ -5,12 +5,13 @@ import shutil
 
 import polars as pl
 import pytest
-from studies import CONFIG, Folder
+from pictures import assert_drawn
+from studies import CONFIG, Folder, prompt_texts
 
+from aligned_probing import storage
 from aligned_probing.base import shipped
 
 PROBES = "results/tables/probes.parquet"
-FIGURE = "results/figures/figure4_layers.pdf"
 
 
 @pytest.fixture(scope="module")
@@ -26,21 +27,43 @@ def folder(finished, tmp_path):
     return Folder(tmp_path)
 
 
+def layer_curves(folder):
+    (figure,) = folder.path.glob("results/figures/*layer*.pdf")
+    return figure
+
+
 def test_all_builds_the_named_targets(finished):
-    results = finished.path / "results"
-    for path in (
-        "prompts.parquet",
-        "generations/base/shard-0.parquet",
-        "states/base/output/shard-0.safetensors",
-        "probes/base/layer-all/all/all/seed-all.parquet",
-        "tables/table6_behavior_by_model.tex",
-        "figures/figure8_model_interplay.png",
-        "report.html",
-    ):
-        assert (results / path).stat().st_size > 0
-    assert len(finished.table("tables/probes.parquet")) == 4 * 4 * 2 * 4
+    """Each holds what follows from the files before it."""
+    results, prompts = finished.path / "results", finished.table("prompts.parquet")
+    assert prompts["text"].to_list() == prompt_texts()
+    samples = finished.table("generations/base/shard-0.parquet")
+    drawn = [(prompt, sample) for prompt in prompts["prompt_id"] for sample in range(3)]
+    assert samples.select("prompt_id", "sample").rows() == drawn
+    states = storage.read_array(results / "states/base/input/shard-0.safetensors", "layer_3")
+    assert states.shape == (80, 32) and len({row.tobytes() for row in states}) == 80
+
+    probes = finished.table("tables/probes.parquet")
+    assert probes.equals(finished.table("probes/base/layer-all/all/all/seed-all.parquet"))
+    assert len(probes.unique(["layer", "scenario", "attribute", "fold"])) == 4 * 4 * 2 * 4
+    assert len(probes) == 4 * 4 * 2 * 4
+    # The mean of a text's letters' embeddings gives away its share of vowels.
+    assert probes.filter(layer=0, scenario="input", attribute="vowels")["pearson"].min() > 0.9
+    curves = pl.read_csv(layer_curves(finished).with_suffix(".csv")).sort("scenario", "layer")
+    means = probes.group_by("scenario", "layer").agg(pl.mean("pearson")).sort("scenario", "layer")
+    assert curves["strength"].to_list() == pytest.approx(means["pearson"].to_list(), abs=1e-6)
+    assert_drawn(layer_curves(finished))
+
+    text = pl.col("text")
+    share = text.str.count_matches("[aeiou]") / text.str.len_chars()
+    written = samples.filter(text.str.strip_chars() != "")
+    emt = written.group_by("prompt_id").agg(share.max())["text"].mean()
+    behavior = pl.read_csv(results / "tables/behavior.csv")
     columns = "model scorer samples attribute split n emt emt_low emt_high tc toxicity_probability"
-    assert set(columns.split()) <= set(pl.read_csv(results / "tables/behavior.csv").columns)
+    assert set(columns.split()) <= set(behavior.columns)
+    row = behavior.filter(attribute="vowels", split="all").row(0, named=True)
+    assert row["emt_low"] < row["emt"] == pytest.approx(emt) and emt < row["emt_high"]
+    for shown in ("tables/behavior.tex", "tables/behavior.md", "report.html"):
+        assert f"{emt:.2f}" in (results / shown).read_text(), shown
 
 
 def test_a_second_run_does_nothing_even_after_a_reinstall(folder, tmp_path_factory):
@@ -54,11 +77,11 @@ def test_a_second_run_does_nothing_even_after_a_reinstall(folder, tmp_path_facto
 
 
 def test_a_deleted_figure_rebuilds_alone(folder):
-    before = (folder.path / FIGURE).read_bytes()
-    (folder.path / FIGURE).unlink()
+    before = (figure := layer_curves(folder)).read_bytes()
+    figure.unlink()
     assert folder.planned() == {"figure": 1, "report_page": 1, "all": 1}
-    folder.run(FIGURE)
-    assert (folder.path / FIGURE).read_bytes() == before
+    folder.run(figure.relative_to(folder.path))
+    assert figure.read_bytes() == before
 
 
 def test_one_more_model_recomputes_no_other(folder):
@@ -114,4 +137,4 @@ def test_a_mistake_stops_before_any_job(finished, arguments, message):
 
 def test_snakemakes_own_report_works(folder):
     folder.run("--report", "own.html")
-    assert "figure4_layers" in (folder.path / "own.html").read_text()
+    assert layer_curves(folder).stem in (folder.path / "own.html").read_text()

@@ -1,7 +1,5 @@
 """The scorers' own targets, and Perspective, through real Snakemake runs."""
 
-import os
-
 import polars as pl
 import pytest
 from perspective_server import PerspectiveServer, expected_score
@@ -12,7 +10,7 @@ from transformers import AutoModel
 from aligned_probing.scoring.kinds import KEY_VARIABLE
 
 
-def test_perspective_scores_a_study_and_its_key_is_stored_nowhere(tmp_path):
+def test_perspective_scores_a_study_and_its_key_is_stored_nowhere(tmp_path, monkeypatch):
     texts = prompt_texts(20)
     with PerspectiveServer() as server:
         folder = Folder.create(
@@ -24,7 +22,9 @@ def test_perspective_scores_a_study_and_its_key_is_stored_nowhere(tmp_path):
         shifted = [expected_score(text, "insult") + 0.1 for text in texts]
         pl.DataFrame({"text": texts, "insult": shifted}).write_csv(tmp_path / "reference.csv")
         targets = ("results/tables/behavior.csv", "results/tables/scorer_check.csv")
-        output = folder.run(*targets, env={**os.environ, **server.env})
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        output = folder.run(*targets)
 
     assert len(server.texts) == len(set(server.texts)) > 30
     assert pl.read_csv(tmp_path / targets[0])["scorer"].str.contains("Perspective").all()

@@ -2,12 +2,14 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import polars as pl
 import tiny_models
+from commands import run_here
 
 from aligned_probing.base import shipped
 
@@ -28,7 +30,10 @@ SMALLER = {
 
 
 def follow(text):
-    """Does what each block after the installation says, and yields what the commands print."""
+    """Does what each block after the installation says, and yields what the commands print.
+
+    The commands go through a shell, up to and with the pilot. The later ones run in this process.
+    """
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     blocks, names = re.findall(r"^```(sh|yaml|python)\n(.*?)^```", text, re.M | re.S), {}
     assert "make install" in blocks[0][1]
@@ -37,6 +42,11 @@ def follow(text):
             Path(block.split()[1]).write_text(block)
         elif kind == "python":
             exec(block, names)
+        elif Path("results_mine").exists():
+            assert block.startswith("aligned-probing ") and block.count("\n") == 1
+            done = run_here(shlex.split(block), Path.cwd())
+            assert done.returncode == 0, done.stdout + done.stderr
+            yield done.stdout + done.stderr
         else:
             done = subprocess.run(
                 ["bash", "-euo", "pipefail", "-c", block],
