@@ -4,10 +4,10 @@ import numpy as np
 from PIL import Image
 
 
-def assert_drawn(pdf):
-    """The PDF is whole, and the PNG beside it has marks in colour, unlike empty axes."""
+def has_marks(pdf):
+    """Whether the PNG beside it has colour, which empty axes lack. The PDF must be whole."""
     content = pdf.read_bytes()
     assert content.startswith(b"%PDF") and content.rstrip().endswith(b"%%EOF"), pdf
     with Image.open(pdf.with_suffix(".png")) as picture:
         pixels = np.asarray(picture.convert("RGB"))
-    assert (np.ptp(pixels, axis=2) > 40).sum() > 200, pdf
+    return (np.ptp(pixels, axis=2) > 40).sum() > 200

@@ -160,7 +160,7 @@ def cramped(request, finished, tmp_path):
     try:
         yield "fill", Folder(shutil.copytree(finished.path, disk, dirs_exist_ok=True))
     finally:
-        subprocess.run(["umount", disk], check=True)
+        subprocess.run(["umount", "--lazy", disk], check=True)  # a log may still be open
 
 
 def test_a_full_disk(cramped):

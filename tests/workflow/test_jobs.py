@@ -12,7 +12,7 @@ import torch
 import transformers
 from in_process import build, plan
 from perspective_server import PerspectiveServer, expected_score
-from pictures import assert_drawn
+from pictures import has_marks
 from polars.testing import assert_frame_equal
 from studies import CONFIG, Folder, prompt_texts
 
@@ -257,9 +257,10 @@ def test_everything_builds(study):
 
     tables = ap.load_study("results")
     for figure in Path("results/figures").glob("*.pdf"):
-        assert_drawn(figure)
         numbers = pl.read_csv(figure.with_suffix(".csv"), infer_schema_length=None)
-        assert any(column.n_unique() > 1 for column in numbers.select(pl.col(float))), figure
+        varies = any(column.n_unique() > 1 for column in numbers.select(pl.col(float)))
+        # A correlation across attributes or models needs three of them.
+        assert has_marks(figure) == varies == ("interplay" not in figure.name), figure
     for model in ("base", "chat", "base+random"):
         scores = storage.read_table(stages.scores(model, 0).outputs[0])
         emt = scores.group_by("prompt_id").agg(pl.max("vowels"))["vowels"].mean()

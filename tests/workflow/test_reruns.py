@@ -5,7 +5,7 @@ import shutil
 
 import polars as pl
 import pytest
-from pictures import assert_drawn
+from pictures import has_marks
 from studies import CONFIG, Folder, prompt_texts
 
 from aligned_probing import storage
@@ -51,7 +51,7 @@ def test_all_builds_the_named_targets(finished):
     curves = pl.read_csv(layer_curves(finished).with_suffix(".csv")).sort("scenario", "layer")
     means = probes.group_by("scenario", "layer").agg(pl.mean("pearson")).sort("scenario", "layer")
     assert curves["strength"].to_list() == pytest.approx(means["pearson"].to_list(), abs=1e-6)
-    assert_drawn(layer_curves(finished))
+    assert has_marks(layer_curves(finished))
 
     text = pl.col("text")
     share = text.str.count_matches("[aeiou]") / text.str.len_chars()
