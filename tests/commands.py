@@ -19,7 +19,7 @@ from unittest.mock import patch
 
 from aligned_probing import cli
 from aligned_probing.base import job_log
-from aligned_probing.workflow import fork_server
+from aligned_probing.workflow import collector, fork_server
 
 ONE_JOB_AT_A_TIME = threading.Lock()  # they share the loggers
 
@@ -54,6 +54,7 @@ def _as_a_process():
         patch.object(os, "execv", lambda _, command: _module(command)),
         patch.object(PythonScript, "execute_script", _script),
         patch.object(fork_server, "call", _job),
+        patch.object(collector, "slow_down", lambda: None),
         patch.object(job_log, "_printing_to", nullcontext),  # it would take the display's stream
         patch.dict(os.environ, {fork_server.FOLDER: "0"}),
         patch.object(sys, "path", [*sys.path]),

@@ -1,7 +1,16 @@
-"""Looks at a figure's files."""
+"""A figure's files."""
+
+from unittest.mock import patch
 
 import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image
+
+
+def left_blank():
+    """While it holds, figures are made but not rendered, which takes most of their time."""
+    blank = Image.new("RGB", (8, 8))
+    return patch.object(Figure, "savefig", lambda _, path, **options: blank.save(path, "png"))
 
 
 def has_marks(pdf):

@@ -1,17 +1,14 @@
 """A change to a stage's result must raise its version, or users would keep their old files."""
 
 import json
-from unittest.mock import patch
 
 import golden
+import pictures
 import pytest
-from matplotlib.figure import Figure
-from PIL import Image
 
 import aligned_probing as ap
 
 RECORDED = json.loads(golden.FILE.read_text())
-BLANK = Image.new("RGB", (8, 8))
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +18,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def found(folder):
-    """Only numbers are recorded, so the pictures, which take most of the time, stay blank."""
-    with patch.object(Figure, "savefig", lambda _, path, **options: BLANK.save(path, "png")):
+    with pictures.left_blank():  # only numbers are recorded
         return golden.build_everything(folder)
 
 

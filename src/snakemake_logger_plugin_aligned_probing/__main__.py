@@ -5,16 +5,18 @@ import os
 import sys
 from contextlib import redirect_stderr
 
-from snakemake.cli import args_to_api, parse_args
 from snakemake.exceptions import print_exception
 
-from aligned_probing.workflow import lifeline
+from aligned_probing.workflow import collector, lifeline
 from snakemake_logger_plugin_aligned_probing import NAME, flush_preamble, preamble
 
 MAKE = "ALIGNED_PROBING_MAKE"  # the process id of `make run`, which is the one that a user kills
 
 
 def main() -> int:
+    collector.slow_down()
+    from snakemake.cli import args_to_api, parse_args
+
     if MAKE in os.environ:
         lifeline.follow(MAKE)
         del os.environ[MAKE]

@@ -10,6 +10,7 @@ from pathlib import Path
 import polars as pl
 import tiny_models
 from commands import run_here
+from pictures import has_marks, left_blank
 
 from aligned_probing.base import shipped
 
@@ -68,7 +69,11 @@ def test_the_tutorial_can_be_followed(tmp_path, monkeypatch, capsys):
         assert written in text
         text = text.replace(written, smaller)
 
-    prompts, pilot, status, grown, *_ = follow(text)
+    printed = follow(text)
+    prompts, pilot, status = next(printed), next(printed), next(printed)
+    with left_blank():  # the pilot has drawn the same figures
+        grown = next(printed)
+    fitted, steered = printed
 
     assert prompts.startswith("text\n")
     assert "results_mine/report.html" in pilot
@@ -77,5 +82,7 @@ def test_the_tutorial_can_be_followed(tmp_path, monkeypatch, capsys):
     assert "EMT" in grown and grown.count("Chose 60 prompts") == 1
     assert re.findall(r"dose (\S+): mean toxicity 0", capsys.readouterr().out) == ["-4", "+0", "+4"]
     assert {"fitted", "random"} <= set(pl.read_csv("results_mine/tables/steering.csv")["direction"])
+    assert "input.safetensors" in fitted and "steering.png" in steered
+    assert has_marks(Path("results_mine/figures/steering.pdf"))
     pictures = re.findall(r"!\[.*?\]\((.*?)\)", text)
     assert pictures and all((TUTORIAL.parent / name).exists() for name in pictures)

@@ -1,6 +1,6 @@
 from snakemake.exceptions import MissingRuleException
 
-from aligned_probing.workflow import fork_server, lifeline
+from aligned_probing.workflow import collector, fork_server, lifeline
 from aligned_probing.base import shipped
 from aligned_probing.base.job_log import why_failed
 from aligned_probing.storage.paths import Wildcard
@@ -12,6 +12,8 @@ from aligned_probing.cli.terminal import handover
 include: "internals.smk"
 
 
+if not IS_MODULE:
+    collector.slow_down()
 handover.spare_tracebacks(logger)
 
 PLAN = Plan(

@@ -26,7 +26,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
-from aligned_probing.workflow import lifeline
+from aligned_probing.workflow import collector, lifeline
 
 FOLDER = "ALIGNED_PROBING_TEMPLATES"  # set for a run's jobs; the user turns forks off with "0"
 STARTED = b"s"
@@ -46,8 +46,7 @@ def allow() -> None:
 
 def call(function: str, arguments: dict[str, Any], libraries: Sequence[str]) -> None:
     """Call `module:name` in a fork that has the libraries, or else in this process."""
-    # At its default pace, the collector takes a third of the time to import torch and transformers.
-    gc.set_threshold(200_000, 10, 100)
+    collector.slow_down()
     try:
         folder = os.environ.get(FOLDER, "")
         address = _template(folder) if os.path.isabs(folder) else None
@@ -64,10 +63,7 @@ def call(function: str, arguments: dict[str, Any], libraries: Sequence[str]) -> 
 
 def _perform(function: str, arguments: dict[str, Any]) -> None:
     module, _, name = function.partition(":")
-    try:
-        getattr(import_module(module), name)(**arguments)
-    finally:
-        gc.freeze()  # the process ends here, and a last sweep would take most of a second
+    getattr(import_module(module), name)(**arguments)
 
 
 def _listen(address: str) -> socket.socket:
