@@ -23,6 +23,7 @@ from aligned_probing.workflow.staleness import Staleness
 SETTINGS = {"probing": {"seeds": [0], "scenarios": ["output"]}}
 PROBES, BEHAVIOR = "results/tables/probes.parquet", "results/tables/behavior.csv"
 SCORES = "results/scores/generations/base/shard-0.parquet"
+STATES = "results/states/base/output/shard-0.safetensors"
 # Loaded by every Python process of a run. It strikes while a chosen file is being written.
 SABOTEUR = """
 import contextlib, errno, os, signal, sys, time
@@ -140,6 +141,9 @@ def test_kill_9_in_one_stage_after_another(finished, tmp_path, monkeypatch):
             assert "\nDevice: 1 GPU.\nPrecision: " in done.stdout
             with held_again(finished):
                 assert "Error: Another run has locked files" in finished.launch(PROBES, ok=False)
+            with monkeypatch.context() as no_card:
+                no_card.setenv(devices.VISIBLE, "")
+                assert "rule generate:" in finished.run(STATES)
     last = sabotaged(finished, "none", PROBES, BEHAVIOR)
     assert last.returncode == 0 and "rule generate:" not in last.stdout
     assert (finished.path / "leased").read_text().count("GPU-pretend") > 2

@@ -16,6 +16,7 @@ from aligned_probing.base import shipped
 
 TUTORIAL = shipped.ROOT / "docs/tutorial.md"
 SMALLER = {
+    "steering.png --configfile": "steering.png --cores 1 --configfile",
     "sample: 120": "sample: 30",
     "sample: 360": "sample: 60",
     "generation: {samples: 2}": "generation: {samples: 1, max_new_tokens: 4}",
@@ -33,7 +34,8 @@ SMALLER = {
 def follow(text):
     """Does what each block after the installation says, and yields what the commands print.
 
-    The commands go through a shell, up to and with the pilot. The later ones run in this process.
+    A command of one line runs in this process, unless it steers: that one has a model, the stand-in
+    and a figure in few jobs, so it goes through a shell like the rest.
     """
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     blocks, names = re.findall(r"^```(sh|yaml|python)\n(.*?)^```", text, re.M | re.S), {}
@@ -43,8 +45,8 @@ def follow(text):
             Path(block.split()[1]).write_text(block)
         elif kind == "python":
             exec(block, names)
-        elif Path("results_mine").exists():
-            assert block.startswith("aligned-probing ") and block.count("\n") == 1
+        elif block.count("\n") == 1 and "steering" not in block:
+            assert block.startswith("aligned-probing ")
             done = run_here(shlex.split(block), Path.cwd())
             assert done.returncode == 0, done.stdout + done.stderr
             yield done.stdout + done.stderr
