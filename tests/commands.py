@@ -17,6 +17,8 @@ import warnings
 from contextlib import ExitStack, chdir, nullcontext, redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
+from own_modules import forget_modules_in
+
 from aligned_probing import cli
 from aligned_probing.base import job_log
 from aligned_probing.workflow import collector, fork_server
@@ -34,14 +36,6 @@ def run_here(command, folder):
         except SystemExit as end:
             status = end.code
     return subprocess.CompletedProcess(command, status, stdout.getvalue(), stderr.getvalue())
-
-
-def forget_modules_in(folder):
-    """Tests write scorer modules of one name and different content into their folders."""
-    for name, module in list(sys.modules.items()):
-        file = "." not in name and getattr(module, "__dict__", {}).get("__file__")
-        if file and file.startswith(str(folder)):
-            del sys.modules[name]
 
 
 def _as_a_process():

@@ -3,6 +3,7 @@ import logging
 import os
 
 import pytest
+from own_modules import forget_modules_in
 
 # The tests' tensors are tiny, and the tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -27,8 +28,6 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _forget_scorer_modules(tmp_path_factory):
     yield
-    from commands import forget_modules_in
-
     forget_modules_in(tmp_path_factory.getbasetemp())
 
 
