@@ -3,6 +3,7 @@
 import json
 
 import golden
+import pictures
 import pytest
 
 import aligned_probing as ap
@@ -17,7 +18,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def found(folder):
-    return golden.build_everything(folder)
+    with pictures.left_blank():  # only numbers are recorded
+        return golden.build_everything(folder)
 
 
 def test_no_result_changes_while_its_version_stays(found):
