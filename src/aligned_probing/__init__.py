@@ -5,6 +5,7 @@ The names in `__all__`, here and in `prompts`, are the public interface; all els
 
 from typing import TYPE_CHECKING, Any
 
+from aligned_probing.base import __version__ as __version__
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
         steer,
     )
 
-__version__ = "0.1.0"
 SNAKEFILE = str(shipped.ROOT / "Snakefile")
 __all__ = [
     "SNAKEFILE",

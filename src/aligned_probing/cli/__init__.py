@@ -11,8 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aligned_probing import __version__
-from aligned_probing.base import shipped
+from aligned_probing.base import __version__, shipped
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.job_log import for_the_user, printable, spell_out
 

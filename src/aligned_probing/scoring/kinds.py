@@ -243,11 +243,6 @@ class FunctionSettings(ScorerSettings):
         source = _find_module(self.function.partition(":")[0]).origin
         return [Path(source)] if source and Path(source).is_file() else []
 
-    def may_read(self) -> bool:
-        """False if it is built in, or if its file has no way to reach another."""
-        others = (path for path in self.local_files() if path.parent != Path(__file__).parent)
-        return any(re.search(rb"import|open", path.read_bytes()) for path in others)
-
 
 AnyScorer = Annotated[
     StandinSettings | PerspectiveSettings | ClassifierSettings | FunctionSettings,

@@ -19,7 +19,7 @@ OVERLAP = 16  # tokens that two windows share
 
 
 class StandIn:
-    def __init__(self, spec: StandinSettings, device: str, cache: object = None) -> None:
+    def __init__(self, spec: StandinSettings, device: str) -> None:
         path, record = spec.path(), spec.description()
         self.arrays = read_weights(path)
         self.attributes = spec.names()

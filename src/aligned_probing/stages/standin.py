@@ -38,7 +38,6 @@ class Standin(Stage):
 
     def run(self, device: str) -> Record:
         from aligned_probing.scoring.training import train
-        from aligned_probing.storage.spreadsheet import write_csv
 
         data, (weights, accuracy) = read_files(self.scored), map(Path, self.outputs)
         table = train(data, weights, **self.options, device=device, record=self.record({}))

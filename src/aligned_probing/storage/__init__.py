@@ -18,7 +18,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aligned_probing import __version__
+from aligned_probing.base import __version__
 from aligned_probing.base.errors import UserError
 
 if TYPE_CHECKING:

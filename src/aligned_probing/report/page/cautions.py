@@ -51,10 +51,8 @@ def cut_short(data: Results, model: str) -> tuple[float | None, int]:
     """The share of samples that hit the cap on tokens, if known; and those with no answer."""
     samples = data.generations(model)
     cap = data.records("generations", model)[0]["settings"].get("max_new_tokens")
-    # Samples from the first release lack the column; logged ones have no cap.
+    # Logged samples have no cap.
     truncated = pl.col("token_ids").list.len() == pl.lit(cap, pl.Int64)
-    if "truncated" in samples:
-        truncated = pl.coalesce("truncated", truncated)
     return samples.select(truncated.mean()).item(), samples["text"].null_count()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import __version__
+from aligned_probing.base import __version__
 from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import rules, wording
 from aligned_probing.evidence.results import Results

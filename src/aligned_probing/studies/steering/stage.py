@@ -88,9 +88,6 @@ class SteeringStage(Stage):
         tasks = ("generations", "states", "fluency")
         return list(dict.fromkeys(fix for task in tasks for fix in self.model.fixes(task)))
 
-    def require_folders(self, record: Record) -> None:
-        """That is for files from before a results folder had a memory, and these are newer."""
-
     def further_samples(self) -> int:
         return self.texts(self.size)
 
