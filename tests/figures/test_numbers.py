@@ -328,12 +328,16 @@ def test_only_the_full_table_4_waits_for_the_studies(fake):
 
 
 def test_the_docs_list_every_column(fake):
-    names = ("figures.md", "verdicts.md", "steering.md")
-    pages = ((shipped.ROOT / "docs" / name).read_text() for name in names)
-    documented = set(re.findall(r"`(\w+)`", "".join(pages)))
+    documented = set()
+    for row in pl.read_csv(shipped.ROOT / "docs/columns.csv").iter_rows(named=True):
+        names = [row["column"], *(row["interval"] or "").split()]
+        documented |= {(file, name) for file in row["files"].split() for name in names}
+    for file, name, _ in pl.read_csv(shipped.ROOT / "docs/steering_columns.csv").rows():
+        documented |= {(file, name + end) for end in ("", "_low", "_high")}
     fake.build("report_full")
-    for path in fake.folder.glob("*/*.csv"):
-        columns = pl.read_csv(path, infer_schema=False).columns
-        assert {
-            re.sub("_(low|high)$", "", name) for name in {*columns} - documented
-        } <= documented, path.name
+    written = {
+        (path.relative_to(fake.folder).as_posix(), name)
+        for path in fake.folder.glob("*/*.csv")
+        for name in pl.read_csv(path, infer_schema=False).columns
+    }
+    assert written and not written - documented

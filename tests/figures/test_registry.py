@@ -1,4 +1,4 @@
-import re
+import csv
 import subprocess
 import sys
 
@@ -94,8 +94,9 @@ def test_any_model_has_an_untrained_twin(model):
 
 
 def test_the_docs_list_every_target():
-    documented = re.findall(r"`(\w+)`", (shipped.ROOT / "docs" / "figures.md").read_text())
-    assert set(EXHIBITS) <= set(documented)
+    with (shipped.ROOT / "docs/exhibits.csv").open() as file:
+        listed = {row["name"]: (row["forms"], row["needs"]) for row in csv.DictReader(file)}
+    assert listed == {name: (" ".join(each.forms), each.needs) for name, each in EXHIBITS.items()}
 
 
 OWN = {

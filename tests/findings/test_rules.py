@@ -1,3 +1,4 @@
+import csv
 import re
 import sys
 from dataclasses import replace
@@ -171,6 +172,9 @@ def test_every_finding_has_a_smallest_effect_and_those_on_internals_need_ridge()
 
 
 def test_the_manual_lists_every_finding():
-    page = (shipped.ROOT / "docs/verdicts.md").read_text().partition("## The findings\n")[2]
-    listed = re.findall(r"^\| `(\w+)` \| (.*) \| .* \|$", page.partition("\n## ")[0], re.M)
-    assert listed[1:] == [(entry.id, entry.claim) for entry in FINDINGS.values()]
+    with (shipped.ROOT / "docs/findings.csv").open(encoding="utf-8") as file:
+        _, *listed = csv.reader(file)
+    assert listed == [
+        [f.id, f.claim, f.exhibit, f.quantity, f.rule, f"{f.bound:g}" if f.rule else ""]
+        for f in FINDINGS.values()
+    ]
