@@ -79,8 +79,7 @@ def test_the_python_page_names_the_whole_interface_and_no_more():
 
 def test_the_python_page_gives_the_true_signatures():
     page = (DOCS / "python.md").read_text()
-    # A signature that ends in "…" is shortened, and is not checked.
-    shown = re.findall(r"`ap\.([a-z_]+)\(([^`…]*)\)`", page)
+    shown = re.findall(r"`ap\.([a-z_]+)\(([^`]*)\)`", page)
     assert shown
     for name, parameters in shown:
         written = inspect.signature(eval(f"lambda {parameters}: None")).parameters.values()
