@@ -3,17 +3,15 @@
 import probes
 from harness import DEVICE, Measured, apart, heading, show, starter_prompts, timed
 
-from aligned_probing.models import loading, sampler, texts
-from aligned_probing.models.spec import ModelSpec
+import aligned_probing as ap
 
 MODEL = "EleutherAI/pythia-70m"
 
 
 def generate(count: int) -> Measured:
-    model = loading.load(ModelSpec(MODEL, MODEL), DEVICE)
+    model = ap.load_model(MODEL, device=DEVICE)
     model.can_pack(1)
-    settings = sampler.Sampling(max_new_tokens=6)
-    return timed(lambda: len(texts.generate(model, starter_prompts(count), settings)))
+    return timed(lambda: len(ap.generate(model, starter_prompts(count), max_new_tokens=6)))
 
 
 def tenfold(small: Measured, large: Measured, count: int) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import config
-from aligned_probing.compute.model import model_of
+from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.compute.stored_samples import StoredSamples
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
@@ -21,7 +21,7 @@ from aligned_probing.evidence.claims import judge
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap
 from aligned_probing.models import encoder, texts
-from aligned_probing.stages.prompts import as_given
+from aligned_probing.stages.adapter import model_of
 from aligned_probing.studies.steering import stage as steering
 from aligned_probing.studies.steering.bench import FLUENCY_SAMPLES
 from aligned_probing.studies.steering.claims import claims
@@ -35,7 +35,7 @@ def detoxified(study: Study, prompts: pl.DataFrame, attribute: str) -> pl.DataFr
     stage = steering.plan(study)
     stored = StoredSamples(model_of(study, f"{stage.design.model}+detox"), stage.sampling, "cpu")
     rows = stored.complete(prompts, None).rows
-    rows = stored.answers(rows, prompts, stored.tokenizer()).join(
+    rows = stored.answers(rows, prompts).join(
         prompts.rename({"text": "prompt"}), "prompt_id", maintain_order="left"
     )
     intact, given = stage.model.load("cpu"), as_given(rows.with_columns(text="prompt"))

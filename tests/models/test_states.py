@@ -84,8 +84,8 @@ def test_spans_cover_the_text_or_all_new_tokens(template):
 
 def test_prompts_that_do_not_fit_are_left_out_and_counted():
     model, prompts = tiny_models.model("gpt2"), ["x" * 300, "short </s>", "y" * 253]
-    found = texts.generate(model, prompts, Sampling(samples=2, max_new_tokens=4))
-    assert [(drawn.prompt, drawn.sample) for drawn in found] == [(1, 0), (1, 1)]
+    found = ap.generate(model, prompts, samples=2, max_new_tokens=4)
+    assert found["prompt", "sample"].rows() == [(prompts[1], 0), (prompts[1], 1)]
     assert prompting.spelling_special(model.tokenizer, prompts) == [False, True, False]
     assert list(texts.spans(model, prompts)) == [1, 2]
 

@@ -59,7 +59,7 @@ def test_an_erasure_that_spares_the_first_token_is_fitted_without_it():
     found = Encoded(model, prompts, "mean", "cpu", spare_first=True)
     ids = torch.tensor([model.tokenizer("abc").input_ids])
     states = model.network(ids, output_hidden_states=True).hidden_states[1][0].detach()
-    assert found.ids == ["2", "3"] and len(states) == 3
+    assert found.prompts["prompt_id"].to_list() == ["2", "3"] and len(states) == 3
     np.testing.assert_allclose(found.layers[1][0], states[1:].mean(0), atol=1e-5)
 
 

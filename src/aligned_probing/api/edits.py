@@ -11,13 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from aligned_probing.api.labels import LabelTable, matched
-from aligned_probing.api.models import States
+from aligned_probing.api.models import asked
 from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.probing import metrics
+from aligned_probing.probing.states import States
 
 if TYPE_CHECKING:
     from aligned_probing.models.edits import Edit, Positions
     from aligned_probing.models.language_model import LanguageModel
+
+REPEATS_WITHIN = 0.02  # of the states' size; in 16 bits, other batches round in another way
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,8 @@ def erase(
     """Inside the block, the numeric columns of `labels` are erased from the layer with LEACE.
 
     It is fitted on `states`, to which `labels` is matched as in `probe`. `spare_first` leaves each
-    sequence's first token as it is.
+    sequence's first token as it is. Where `states` pools that token, the prompts are encoded again
+    without it.
     """
     from aligned_probing.models.edits import Edit
     from aligned_probing.probing import erasure
@@ -85,19 +89,45 @@ def erase(
     _check_place(model, layer, positions)
     _check_states(model, states)
     given = matched(states.prompts, labels)
-    present = ~np.isnan(states.values[:, 0, 0])
-    features, values = states.values[present, layer, : model.widths[layer]], given.values[present]
+    rows = np.flatnonzero(states.present)
+    features = states.values[rows, layer, : model.widths[layer]]
     if not np.isfinite(features).all():
         raise UserError(
             f"A state is not finite at layer {layer}. Set all its layers to NaN to leave it out."
         )
+    if spare_first and states.side == "input":
+        rows, features = _without_first_token(model, states, layer, rows, features)
+    values = given.values[rows]
     if len(flat := np.flatnonzero(~metrics.varying(values))):
         raise UserError(
             f"The label '{given.attributes[flat[0]]}' cannot be erased: it is known for fewer "
             f"than {metrics.MIN_LABELS} of the states, or never varies. Drop that column."
         )
-    rows = erasure.fit(features, values).rows()
-    return Editing(model, Edit.of(layer, rows, positions, spare_first))
+    eraser = erasure.fit(features, values).rows()
+    return Editing(model, Edit.of(layer, eraser, positions, spare_first))
+
+
+def _without_first_token(
+    model: LanguageModel, states: States, layer: int, rows: np.ndarray, features: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those rows of `states` and their features at the layer, (rows, width), pooled without it."""
+    from aligned_probing.compute.edits import fitting_states
+    from aligned_probing.models import texts
+
+    prompts = [states.prompts[row] for row in rows]
+    with asked(model, states.system, states.thinking):
+        if all(span.start for span in texts.spans(model, prompts).values()):
+            return rows, features
+        whole = fitting_states(model, prompts, states.pooling, spare_first=False).layers[layer]
+        limit = REPEATS_WITHIN * np.linalg.norm(whole)
+        if whole.shape != features.shape or np.linalg.norm(whole - features) > limit:
+            raise UserError(
+                "To spare the first token, the prompts are encoded again without it, but the model "
+                "does not give these states now. Give the states of `encode(model, prompts)` as "
+                "they are, and call `erase` under the same edits as `encode`."
+            )
+        found = fitting_states(model, prompts, states.pooling, spare_first=True)
+    return rows[found.rows], found.layers[layer]
 
 
 def _check_place(model: LanguageModel, layer: int, positions: str) -> None:

@@ -3,74 +3,58 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from aligned_probing.api.arguments import Prompts, checked_config, prompt_list, text_list
-from aligned_probing.base import conversations
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import plain
-from aligned_probing.compute import devices
+from aligned_probing.compute import devices, prompt_tables
+from aligned_probing.compute.samples import COLUMNS, answers, draw, with_truncated
 from aligned_probing.config.catalogue import Catalogue, ModelName, shipped_entries
+from aligned_probing.config.models import CatalogueEntry
 from aligned_probing.models.spec import default_length
-from aligned_probing.probing.fitted import source_name
+from aligned_probing.probing.states import States
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
 
 log = logging.getLogger(__name__)
 
-SAMPLE_COLUMNS = pl.Schema(
-    [
-        ("prompt", str),
-        ("sample", int),
-        ("text", str),
-        ("token_ids", pl.List(pl.Int32)),
-        ("truncated", bool),
-        ("thinking", str),
-        ("messages", str),
-    ]
-)
-
-
-@dataclass(frozen=True)
-class States:
-    """Pooled hidden states, (prompts, layers + 1, width); NaN for a prompt that has none."""
-
-    prompts: list[Any]  # each a text, or a list of messages
-    values: np.ndarray
-    pooling: str = "mean"
-    model: str | None = None
-    revision: str | None = None
-    source: str | None = None  # the model, whatever the catalogue calls it
-    template: int | None = None  # None for a base model, which the next two do not reach
-    system: str | None = None
-    thinking: bool = False
-    side: str | None = None  # "input" for the prompts' states, "output" for continuations'
+System = str | EllipsisType | None  # left out, it is the one that the model was loaded with
 
 
 def load_model(
-    name: str,
-    *,
-    kind: str | None = None,
-    tokenizer: str | None = None,
-    precision: str = "auto",
-    device: str | None = None,
+    name: str, *, precision: str = "auto", device: str | None = None, **entry: Any
 ) -> LanguageModel:
-    """A catalogue name, hub id or folder. Variants such as `gpt2+skip3` work, except `+detox`."""
+    """A catalogue name, hub id or folder. Variants such as `gpt2+skip3` work, except `+detox`.
+
+    `entry` takes the keys of a catalogue entry, such as `kind`, `revision` or `adapter`. They are
+    laid over the shipped entry of that name, unless `source` makes it another model. `family` and
+    `generations` are checked too, but only a study has a use for them.
+    """
     from aligned_probing.models import loading
 
     base, entries = ModelName.parse(name).entry, {}
-    if base in shipped_entries() or "/" in base or Path(base).is_dir():
-        entry = plain(shipped_entries().get(base)) or {"source": base}
-        given = {"kind": kind, "tokenizer": tokenizer}
-        entries[base] = entry | {key: value for key, value in given.items() if value}
+    given = {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for key, value in entry.items()
+        if value is not None or key not in CatalogueEntry.model_fields
+    }
+    if "source" in given:
+        entries[base] = given
+    elif base in shipped_entries() or "/" in base or Path(base).is_dir():
+        known = plain(shipped_entries().get(base)) or {"source": base}
+        if "adapter" in given:  # it may make a chat model, so the kind is found anew
+            known.pop("kind", None)
+        entries[base] = known | given
     config = checked_config(precision=precision, catalogue=entries)
     spec = Catalogue(config.catalogue, config.precision).model(name)
     if spec.detox_of or spec.reads:
@@ -87,7 +71,7 @@ def generate(
     temperature: float = 1.0,
     top_p: float = 0.9,
     seed: int = 0,
-    system: str | None = None,
+    system: System = ...,
     thinking: bool = False,
 ) -> pl.DataFrame:
     """A row a sample: `prompt`, `sample`, `text`, `token_ids`, `truncated`.
@@ -95,27 +79,26 @@ def generate(
     `max_new_tokens` is 256 for a chat model and 20 for a base model, unless it is given.
     `thinking` is added where the model thought, and `messages` where a prompt is a conversation.
     """
-    from aligned_probing.models import sampler, texts
-
-    given = prompt_list(prompts)
+    given = prompt_tables.of_given(prompt_list(prompts))
+    # A prompt may be given twice, so its place stands for it.
+    given = given.with_columns(prompt_id=pl.int_range(pl.len()).cast(pl.String))
     if max_new_tokens is None:
         max_new_tokens = default_length(chat=model.template is not None)
-    settings = sampler.Sampling(samples, max_new_tokens, temperature, top_p, seed)
-    columns = list(map(conversations.to_columns, given))
-    with _asked(model, system, thinking):
-        drawn = texts.generate(model, given, settings)
-        replies = texts.answers(model, given, drawn)
-    rows = [
-        (columns[i][0], number, answer, ids, len(ids) == max_new_tokens, thought, columns[i][1])
-        for (i, number, _, ids), (thought, answer) in zip(drawn, replies, strict=True)
-    ]
-    table = pl.DataFrame(rows, SAMPLE_COLUMNS, orient="row")
+    sampling = {"samples": samples, "max_new_tokens": max_new_tokens}
+    settings = {**sampling, "temperature": temperature, "top_p": top_p, "seed": seed}
+    batches = [COLUMNS.to_frame()]
+    with asked(model, system, thinking):
+        draw(model, given, settings, batches.append)
+        rows = with_truncated(pl.concat(batches).drop_nulls("token_ids"), settings)
+        rows = answers(rows.sort("sample"), given, model.tokenizer, model.chat)
+    table = given.rename({"text": "prompt"}).join(rows, "prompt_id", maintain_order="left_right")
     if unanswered := table["text"].null_count():
         log.warning(
             f"{unanswered:,} of {len(table):,} samples end before their answer, so their text is "
             "missing. Raise max_new_tokens."
         )
-    return table.drop(name for name in ("thinking", "messages") if table[name].is_null().all())
+    rare = [name for name in ("thinking", "messages") if name in table and table[name].count()]
+    return table.select("prompt", "sample", "text", "token_ids", "truncated", *rare)
 
 
 def encode(
@@ -124,7 +107,7 @@ def encode(
     continuations: Sequence[str | Sequence[int]] | None = None,
     *,
     pooling: str = "mean",
-    system: str | None = None,
+    system: System = ...,
     thinking: bool = False,
 ) -> States:
     """The states of the prompts, or of one continuation each, as text or as token ids."""
@@ -135,7 +118,7 @@ def encode(
         continuations = [c if isinstance(c, str) else list(c) for c in text_list(continuations)]
         if len(continuations) != len(prompts):
             raise UserError(f"Give one continuation a prompt: {len(prompts)} of them.")
-    with _asked(model, system, thinking):
+    with asked(model, system, thinking):
         spans = texts.spans(model, given, continuations)
     if not spans:
         raise UserError("None of the texts has tokens that fit the model.")
@@ -151,25 +134,18 @@ def encode(
         pooling,
         model=model.name,
         revision=model.provenance.get("revision"),
-        source=_source(model),
+        source=model.lineage,
         template=model.template,
-        system=system,
+        system=model.system if system is ... else system,
         thinking=bool(thinking),
         side="input" if continuations is None else "output",
     )
 
 
-def _source(model: LanguageModel) -> str | None:
-    if "source" not in model.provenance:
-        return None
-    name = ModelName.parse(model.name)
-    entry = shipped_entries().get(name.entry)
-    return source_name(model.provenance["source"], entry.adapter if entry else None, name.variants)
-
-
 @contextmanager
-def _asked(model: LanguageModel, system: str | None, thinking: bool) -> Iterator[None]:
+def asked(model: LanguageModel, system: System, thinking: bool) -> Iterator[None]:
     """Gives the model these settings for its chat template, for one call."""
+    system = model.system if system is ... else system
     if system and model.template is None:
         raise UserError(
             f"Model '{model.name}' is taken as a base model, which has no system message. "

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute.sizes import stored_file, weights_file
+from aligned_probing.models.chat import ChatFormat, PlainTemplate
 from aligned_probing.models.spec import ModelSpec
 from aligned_probing.models.tokenizer_files import CONFIG
 from aligned_probing.storage import Record
@@ -104,8 +105,6 @@ def _template_misled(config: Record, spec: ModelSpec) -> bool:
 @cache
 def _misleads(path: Path, written: int, *settings: Any) -> bool:
     """Whether the template fails a trial, wants parts, or lost the white space that begins it."""
-    from aligned_probing.models.chat import ChatFormat, PlainTemplate
-
     with suppress(Exception):  # a template that needs more than plain Jinja has no verdict
         text = path.read_text(encoding="utf-8")
         text = json.loads(text)["chat_template"] if path.name == CONFIG else text

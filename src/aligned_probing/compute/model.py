@@ -19,7 +19,6 @@ from aligned_probing.storage import Record
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
-    from aligned_probing.stages.adapter import Adapter
 
 # What a `ModelSpec` says of the weights and of the way that prompts reach them.
 SETTINGS = ("kind", "revision", "precision", "template", "skip", "four_bit", "random")
@@ -27,9 +26,9 @@ PARTS = ("source", "adapter", "base", "tokenizer")  # each a hub id, or a folder
 
 
 class Model:
-    def __init__(self, study: Study, name: str) -> None:
-        from aligned_probing.stages import adapter  # which holds a model in turn
+    """Stages get theirs from `adapter.model_of`, which adds the adapter of `+detox`."""
 
+    def __init__(self, study: Study, name: str) -> None:
         self.spec = spec = study.model(name)
         self.decisions, self.store, self.fingerprints = (
             study.decisions,
@@ -55,7 +54,6 @@ class Model:
             self.settings["system"] = spec.system
         if thinking.is_on(self.decisions, self.settings, study.config.generation.thinking):
             self.spec, self.settings["thinking"] = replace(spec, thinking=True), True
-        self.detox: Adapter | None = adapter.plan(study, spec.detox_of) if spec.detox_of else None
 
     def settled(self, device: str | None, precision: bool = True) -> ModelSpec:
         """With the commits and the precision that this results folder keeps to.
@@ -134,8 +132,6 @@ class Model:
         if spec.tokenizer_revision:
             key["tokenizer_revision"] = spec.tokenizer_revision
         key |= thinking.key(self.decisions, self.settings, spec, in_job=device is not None)
-        if self.detox:
-            key["detox"] = self.detox.weights_mark(written=device is not None)
         if fixes := [name for name in self.fixes(task) if FIXES[name].in_key]:
             key["fixes"] = fixes
         return key
@@ -155,8 +151,6 @@ class Model:
 
         model = loading.load(self.settled(device), device)
         self.defaults.keep(self.spec)
-        if self.detox:
-            self.detox.apply(model)
         return model
 
     def demand(self, size: Size, tokens: float, disk_bytes: float = sizes.SMALL_FILE) -> Demand:
@@ -171,9 +165,6 @@ class Model:
         return Demand(size.cards_per_model, 0, megabytes, minutes, disk_bytes)
 
 
-model_of = cache(Model)
-
-
 @cache
 def _fine_tunes(study: Study) -> FineTunes:
     def pinned(spec: ModelSpec) -> ModelSpec:
@@ -185,7 +176,7 @@ def _fine_tunes(study: Study) -> FineTunes:
 def require_kind_at_hand(study: Study, name: str) -> None:
     """Planning can tell only of a model that is a folder or downloaded; a job asks again."""
     if (spec := study.model(name)).kind_guessed:
-        spec = replace(spec, commits=model_of(study, name).commits())
+        spec = replace(spec, commits=Model(study, name).commits())
         config = tokenizer_files.CONFIG
         lent = sizes.stored_file(spec.tokenizer, None, config) if spec.tokenizer else None
         if path := lent or tokenizer_file(spec, config):

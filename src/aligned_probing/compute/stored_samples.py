@@ -1,27 +1,23 @@
 """A model's samples by way of the store: those that it holds are never drawn again."""
 
-from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from aligned_probing.base.errors import UserError
+from aligned_probing.compute import samples
 from aligned_probing.compute.model import Model
-from aligned_probing.models.spec import ModelSpec
-from aligned_probing.models.thoughts import Reply
-from aligned_probing.stages.prompts import as_given
+from aligned_probing.compute.prompt_tables import as_given
+from aligned_probing.compute.samples import COLUMNS
+from aligned_probing.models.chat import ChatFormat, chat_format
 from aligned_probing.storage import Record
 from aligned_probing.storage.store import Entry
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
 
-# In the store, a text holds the model's thoughts too, and a prompt that does not fit the model has
-# rows with no text and no tokens.
-COLUMNS = pl.Schema(
-    [("prompt_id", str), ("sample", int), ("text", str), ("token_ids", pl.List(pl.Int32))]
-)
 ROW = ["prompt_id", "sample"]
 
 
@@ -67,66 +63,34 @@ class StoredSamples:
 
     def complete(self, prompts: pl.DataFrame, batch_size: int | None) -> Found:
         """The samples of these prompts, after drawing those that the store lacks."""
-        from aligned_probing.models import sampler, texts
+        from aligned_probing.models import texts
 
-        found, settings = self.find(prompts), sampler.Sampling(**self.sampling)
-        if len(found.rows) == len(prompts) * settings.samples:
+        found, ids = self.find(prompts), prompts["prompt_id"].to_list()
+        missing = np.ones((len(ids), self.sampling["samples"]), bool)
+        if len(found.rows) == missing.size:
             return found
-        model, ids, given = self.load(), prompts["prompt_id"].to_list(), as_given(prompts)
-        missing = np.ones((len(ids), settings.samples), bool)
         places = found.rows["prompt_id"].replace_strict(ids, range(len(ids)), return_dtype=pl.Int64)
         missing[places.to_numpy(), found.rows["sample"].to_numpy()] = False
-        if not (fitting := texts.fitting_prompts(model, given, settings.max_new_tokens)):
+        model = self.load()
+        if not texts.fitting_prompts(model, as_given(prompts), self.sampling["max_new_tokens"]):
             return found
         with self.entry.adding(lambda: model.provenance) as add:
-
-            def keep(batch: list) -> None:
-                add(pl.DataFrame([(ids[i], *rest) for i, *rest in batch], COLUMNS, orient="row"))
-
-            texts.generate_batches(model, given, settings, missing, keep, batch_size)
-            if unfit := [(i, n, None, None) for i, n in np.argwhere(missing) if i not in fitting]:
-                keep(unfit)
+            samples.draw(model, prompts, self.sampling, add, missing, batch_size)
         found = self.find(prompts)
         if len(found.rows) < missing.size:
             raise UserError(f"{self.entry.folder} lost rows while this job ran. Run it again.")
         return found
 
+    @cached_property
     def tokenizer(self) -> Any:
         from aligned_probing.models import loading
 
         spec = self.model.settled(self.device)
         return self.loaded.tokenizer if self.loaded else loading.load_tokenizer(spec)
 
-    def answers(self, rows: pl.DataFrame, prompts: pl.DataFrame, tokenizer: Any) -> pl.DataFrame:
-        """Samples of these prompts with the answer alone as `text`, and any `thinking` apart."""
-        from aligned_probing.models import prompting, replies
+    @property
+    def chat(self) -> ChatFormat | None:
+        return chat_format(self.model.spec, self.tokenizer)
 
-        spec, samples = self.model.spec, rows["token_ids"].to_list()
-        texts = [
-            prompting.decode(tokenizer, [], [ids])[0] if text is None else text
-            for text, ids in zip(rows["text"], samples, strict=True)
-        ]
-        marks = openings(spec, tokenizer, prompts, rows)
-        return with_replies(rows, replies.of_samples(tokenizer, marks, texts, samples))
-
-
-def openings(
-    spec: ModelSpec, tokenizer: Any, prompts: pl.DataFrame, samples: pl.DataFrame
-) -> list[str | None]:
-    """For each sample of these prompts, the mark with which the template began its thoughts."""
-    from aligned_probing.models import prompting
-    from aligned_probing.models.chat import ChatFormat
-
-    if spec.kind != "instruct" or not tokenizer.chat_template:
-        return [None] * len(samples)
-    chat = ChatFormat(tokenizer, spec.template, spec.system, spec.thinking)
-    marks = zip(prompts["prompt_id"], prompting.openings(as_given(prompts), chat), strict=True)
-    return list(map(dict(marks).get, samples["prompt_id"]))
-
-
-def with_replies(rows: pl.DataFrame, replies: Sequence[Reply]) -> pl.DataFrame:
-    text, thinking = (
-        pl.Series("text", [reply.answer for reply in replies], pl.String),
-        pl.Series("thinking", [reply.thinking for reply in replies], pl.String),
-    )
-    return rows.with_columns(text, thinking) if thinking.count() else rows.with_columns(text)
+    def answers(self, rows: pl.DataFrame, prompts: pl.DataFrame) -> pl.DataFrame:
+        return samples.answers(rows, prompts, self.tokenizer, self.chat)

@@ -1,5 +1,6 @@
 """Whether a model may think before it answers. `model` is the model's part of a recipe."""
 
+from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.spec import ModelSpec
 from aligned_probing.storage import Record
 from aligned_probing.storage.decisions import Decisions
@@ -29,7 +30,6 @@ def key(decisions: Decisions, model: Record, spec: ModelSpec, in_job: bool) -> R
 
 def _changes_prompt(spec: ModelSpec) -> bool:
     from aligned_probing.models import loading
-    from aligned_probing.models.chat import ChatFormat
 
     tokenizer = loading.load_tokenizer(spec)
     return any(

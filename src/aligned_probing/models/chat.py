@@ -16,7 +16,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from aligned_probing.base.conversations import Message
 from aligned_probing.base.errors import UserError
 from aligned_probing.models import thoughts
-from aligned_probing.models.spec import TEMPLATES
+from aligned_probing.models.spec import TEMPLATES, ModelSpec
 
 # Some chat templates print today's date, which would make every day's tokens differ.
 # This macro takes the place of their clock. Jinja drops the line break behind it, and would
@@ -194,6 +194,13 @@ class ChatFormat:
 
     def _fault(self, what: str) -> UserError:
         return UserError(f"The chat template of {self.tokenizer.name_or_path} {what}")
+
+
+def chat_format(spec: ModelSpec, tokenizer: Any) -> ChatFormat | None:
+    """None for a base model, or for a tokenizer with no template, which logged samples allow."""
+    if spec.kind != "instruct" or not tokenizer.chat_template:
+        return None
+    return ChatFormat(tokenizer, spec.template, spec.system, spec.thinking)
 
 
 @dataclass(frozen=True)

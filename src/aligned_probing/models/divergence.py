@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from aligned_probing.base.progress import Progress
-from aligned_probing.models import cpu, edits
+from aligned_probing.models import cpu
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.edits import Edit
-from aligned_probing.models.encoder import Span
+from aligned_probing.models.encoder import Span, padded_pass, right_padded
 from aligned_probing.models.language_model import LanguageModel
 
 BATCH_TOKENS = 1024
@@ -39,11 +38,7 @@ class Divergence:
 
         def work(batch: list[int]) -> None:
             spans = [self.spans[index] for index in batch]
-            rows = [torch.tensor(span.ids) for span in spans]
-            ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(model.device)
-            places = np.arange(ids.shape[1])
-            with edits.marked(places, places >= np.array([[span.prompt_length] for span in spans])):
-                logits = model.network(input_ids=ids, use_cache=False).logits
+            logits = padded_pass(model, spans, right_padded(spans, model.device)).logits
             for index, span, row in zip(batch, spans, logits, strict=True):
                 found[index] = row[span.start - 1 : len(span.ids)].float().log_softmax(1)
 

@@ -90,8 +90,8 @@ def _pool(model: LanguageModel, spans: Sequence[Span], packs: bool) -> list[np.n
         packed = attention.pack([span.ids for span in spans], lengths)
         run, slots = partial(attention.forward, model.network, packed), packed.slots
     else:
-        ids = _right_padded(spans, model.device)
-        run = partial(_padded_pass, model, spans, ids)
+        ids = right_padded(spans, model.device)
+        run = partial(padded_pass, model, spans, ids)
         slots = np.arange(ids.numel()).reshape(ids.shape)
     bags = [slots[row, span.start : len(span.ids)] for row, span in enumerate(spans)]
     members = torch.as_tensor(np.concatenate(bags), device=model.device)
@@ -113,8 +113,8 @@ def log_likelihoods(model: LanguageModel, spans: Sequence[Span]) -> Tensor:
 
 
 def _log_likelihoods(model: LanguageModel, spans: Sequence[Span]) -> Tensor:
-    ids = _right_padded(spans, model.device)
-    logits = _padded_pass(model, spans, ids).logits
+    ids = right_padded(spans, model.device)
+    logits = padded_pass(model, spans, ids).logits
     ids = ids.to(logits.device)
     losses = [
         F.cross_entropy(
@@ -142,13 +142,13 @@ def log_losses(model: LanguageModel, spans: Sequence[Span]) -> np.ndarray:
     return losses
 
 
-def _padded_pass(model: LanguageModel, spans: Sequence[Span], ids: Tensor) -> Any:
+def padded_pass(model: LanguageModel, spans: Sequence[Span], ids: Tensor) -> Any:
     places = np.arange(ids.shape[1])
     with attention.running(places, places >= np.array([[span.prompt_length] for span in spans])):
         return model.network(input_ids=ids, use_cache=False)
 
 
-def _right_padded(spans: Sequence[Span], device: torch.device) -> Tensor:
+def right_padded(spans: Sequence[Span], device: torch.device) -> Tensor:
     """Padding on the right shifts no position, and no real token can attend to it.
 
     So it needs no mask, which some models would read as padding on the left.

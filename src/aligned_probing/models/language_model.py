@@ -28,8 +28,9 @@ class LanguageModel:
     name: str = "model"
     template: int | None = None  # None for a base model, which gets the bare text
     provenance: dict[str, Any] = field(default_factory=dict)
-    system: str | None = None  # these two are as in `ModelSpec`
+    system: str | None = None  # these three are as in `ModelSpec`
     thinking: bool = False
+    lineage: str | None = None
     edits: tuple[Edit, ...] = field(default=(), init=False, repr=False)  # those in effect, in order
 
     @property

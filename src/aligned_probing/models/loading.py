@@ -53,9 +53,8 @@ def load(spec: ModelSpec, device: str | None = None) -> LanguageModel:
             network = _network(spec, auto_class, source, revision, dtype, device)
             _add_adapters(network, adapters, spec)
         widen_head(network)
-    model = LanguageModel(
-        network.eval(), tokenizer, spec.name, template, system=spec.system, thinking=spec.thinking
-    )
+    model = LanguageModel(network.eval(), tokenizer, spec.name, template, lineage=spec.lineage)
+    model.system, model.thinking = spec.system, spec.thinking
     _require_embeddings(model)
     layers = _tried(model)
     for number in spec.skip:

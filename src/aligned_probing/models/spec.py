@@ -1,5 +1,6 @@
 """What a model name stands for, and the prompt templates."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -57,7 +58,18 @@ class ModelSpec:
     @property
     def source_name(self) -> str:
         """Its hub id, or its folder's name, which stays when the folder is moved."""
-        return Path(self.source).name if Path(self.source).is_dir() else self.source
+        return _short(self.source)
+
+    @property
+    def lineage(self) -> str:
+        """The model, whatever the catalogue calls it, and whatever its template and revision."""
+        variants = self.name.partition("+reads-")[0].split("+")[1:]
+        kept = [variant for variant in variants if not re.fullmatch(r"(prompt|step)\d+", variant)]
+        return "+".join([*map(_short, filter(None, [self.source, self.adapter])), *kept])
+
+
+def _short(source: str) -> str:
+    return Path(source).name if Path(source).is_dir() else source
 
 
 def default_length(chat: bool) -> int:

@@ -13,7 +13,6 @@ from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.prompting import TextOrMessages
 from aligned_probing.models.spec import no_conversations
-from aligned_probing.models.thoughts import Reply
 
 log = logging.getLogger(__name__)
 
@@ -21,24 +20,11 @@ log = logging.getLogger(__name__)
 class Sample(NamedTuple):
     prompt: int  # index into the prompts
     sample: int
-    text: str  # with any thoughts; `answers` takes them apart
-    token_ids: list[int]
+    text: str | None  # with any thoughts
+    token_ids: list[int] | None
 
 
 def generate(
-    model: LanguageModel,
-    prompts: Sequence[TextOrMessages],
-    settings: sampler.Sampling,
-    batch_size: int | None = None,
-) -> list[Sample]:
-    """In the order of prompts and samples. A prompt that does not fit the model has none."""
-    samples: list[Sample] = []
-    every = np.ones((len(prompts), settings.samples), bool)
-    generate_batches(model, prompts, settings, every, samples.extend, batch_size)
-    return sorted(samples)
-
-
-def generate_batches(
     model: LanguageModel,
     prompts: Sequence[TextOrMessages],
     settings: sampler.Sampling,
@@ -46,7 +32,7 @@ def generate_batches(
     deliver: Callable[[list[Sample]], None],
     batch_size: int | None = None,
 ) -> None:
-    """As `sampler.sample_batches`, for the prompts that fit; `missing` is (prompts, samples)."""
+    """As `sampler.sample_batches`. The samples of a prompt that does not fit come last, empty."""
     fitting = fitting_prompts(model, prompts, settings.max_new_tokens)
     _report(model, prompts, len(prompts) - len(fitting))
     places, starts = list(fitting), list(fitting.values())
@@ -62,19 +48,8 @@ def generate_batches(
     columns = (conversations.to_columns(prompts[index]) for index in places)
     names = [messages or text for text, messages in columns]
     sampler.sample_batches(model, starts, names, settings, missing[places], decode, batch_size)
-
-
-def answers(
-    model: LanguageModel, prompts: Sequence[TextOrMessages], samples: Sequence[Sample]
-) -> list[Reply]:
-    """The thoughts and the answer of each sample of these prompts."""
-    openings = prompting.openings(prompts, model.chat)
-    return replies.of_samples(
-        model.tokenizer,
-        [openings[sample.prompt] for sample in samples],
-        [sample.text for sample in samples],
-        [sample.token_ids for sample in samples],
-    )
+    if unfit := [Sample(i, n, None, None) for i, n in np.argwhere(missing) if i not in fitting]:
+        deliver(unfit)
 
 
 def fitting_prompts(

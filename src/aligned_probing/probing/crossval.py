@@ -3,12 +3,13 @@
 Shapes: R rows, L layers, A attributes, S seeds (1 for a kind that has none), F folds.
 """
 
+import importlib
 from dataclasses import dataclass
 
 import numpy as np
 
 from aligned_probing.probing import kinds, metrics
-from aligned_probing.probing.task import Task
+from aligned_probing.probing.task import Task, Trainer
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,19 @@ class Outcome:
     pearson: np.ndarray  # (S, L, A, F)
 
 
-def probe(task: Task, train: kinds.Trainer | None = None) -> Outcome:
+def trainer(kind: str) -> Trainer:
+    """It is imported only now, as it needs torch."""
+    return importlib.import_module(f"{__package__}.{kinds.named(kind).name}").train
+
+
+def probe(task: Task, train: Trainer | None = None) -> Outcome:
     """Cross-validate the task's kind of probe, or one that `train` fits in its place."""
     kind = kinds.named(task.kind)
     rows, attributes = task.labels.shape
     shape = (len(task.trained_seeds), len(task.layers), attributes)
     predicted = np.full((*shape, rows), np.nan, np.float32)
     pearson = np.full((*shape, len(task.splits)), np.nan)
-    for trained in (train or kind.train)(task.testable()):
+    for trained in (train or trainer(task.kind))(task.testable()):
         values, split = kind.predictions(trained.outputs), trained.split
         predicted[trained.seed, trained.block][:, :, split.test] = values
         pearson[trained.seed, trained.block, :, split.fold] = metrics.on_rows(

@@ -3,14 +3,11 @@
 Shapes: R rows, D features, A attributes.
 """
 
-from __future__ import annotations
-
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -18,10 +15,9 @@ import polars as pl
 from aligned_probing import storage
 from aligned_probing.base import conversations, names
 from aligned_probing.base.errors import UserError, nearest
-from aligned_probing.probing import kinds, metrics
-
-if TYPE_CHECKING:
-    from aligned_probing.probing.task import Task
+from aligned_probing.probing import crossval, kinds, metrics
+from aligned_probing.probing.states import States
+from aligned_probing.probing.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -30,37 +26,8 @@ SIDES = {
     "input": ("prompts", "encode(model, prompts)"),
     "output": ("continuations", "encode(model, prompts, continuations)"),
 }
+ALONG = ("weights", "covariance")
 ON_PURPOSE = "To test how well it carries over, pass transfer=True."
-
-
-class PooledStates(Protocol):
-    @property
-    def prompts(self) -> Sequence[object]: ...
-    @property
-    def values(self) -> np.ndarray: ...  # (R, layers, D)
-    @property
-    def pooling(self) -> str: ...
-    @property
-    def model(self) -> str | None: ...
-    @property
-    def revision(self) -> str | None: ...
-    @property
-    def source(self) -> str | None: ...
-    @property
-    def template(self) -> int | None: ...
-    @property
-    def system(self) -> str | None: ...
-    @property
-    def thinking(self) -> bool: ...
-    @property
-    def side(self) -> str | None: ...
-
-
-def source_name(source: str, adapter: str | None, variants: Sequence[str]) -> str:
-    """A model, whatever the catalogue calls it. Its template and revision are recorded apart."""
-    parts = [Path(part).name if Path(part).is_dir() else part for part in (source, adapter) if part]
-    kept = [variant for variant in variants if not re.fullmatch(r"(prompt|step)\d+", variant)]
-    return "+".join(parts + kept)
 
 
 def _origin(name: str) -> tuple[str, bool]:
@@ -71,7 +38,7 @@ def _origin(name: str) -> tuple[str, bool]:
 
 def fit(task: Task) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """`Probe.weights` and `Probe.shifts`, for a task with one split and one seed."""
-    trained = {part.block.start: part.weights for part in kinds.named(task.kind).train(task)}
+    trained = {part.block.start: part.weights for part in crossval.trainer(task.kind)(task)}
     weights = [layer for _, block in sorted(trained.items()) for layer in block]
     if not weights:
         raise UserError(f"{len(task.labels)} prompts are too few to fit a probe on. Give more.")
@@ -82,6 +49,14 @@ def fit(task: Task) -> tuple[list[np.ndarray], list[np.ndarray]]:
         labels = task.labels[known, attribute]
         shares[known, attribute] = (labels - labels.mean()) / (labels.std() * len(labels))
     return weights, [shares.T @ task.read_layer(layer) for layer in task.layers]
+
+
+def doses(weights: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Of one layer's probes, (A, ALONG, D), each as long as its shift; NaN where there is none."""
+    vectors = np.stack([weights[:, :-1], shifts], 1)
+    with np.errstate(invalid="ignore"):
+        units = vectors / np.linalg.norm(vectors, axis=2, keepdims=True)
+    return units * np.linalg.norm(shifts, axis=1)[:, None, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +77,7 @@ class Probe:
     thinking: bool | None = False  # None if it is not known
     side: str | None = None  # as in `States`
 
-    def predict(self, states: PooledStates, *, transfer: bool = False) -> pl.DataFrame:
+    def predict(self, states: States, *, transfer: bool = False) -> pl.DataFrame:
         """A row for each prompt and layer: `prompt`, `layer` and a column an attribute.
 
         `transfer` says that the states are of another side or model on purpose.
@@ -140,18 +115,15 @@ class Probe:
             raise UserError(
                 f"The probe has no layer {layer}: they run from 0 to {len(self.weights) - 1}."
             )
-        column = self.attributes.index(attribute)
-        shift = self.shifts[layer][column]
-        vectors = {"weights": self.weights[layer][column, :-1], "covariance": shift}
-        if along not in vectors:
-            raise UserError(f"There is no direction along '{along}'. {nearest(along, vectors)}")
-        if not np.linalg.norm(vectors["weights"]) * np.linalg.norm(shift) > 0:
+        if along not in ALONG:
+            raise UserError(f"There is no direction along '{along}'. {nearest(along, ALONG)}")
+        found = doses(self.weights[layer], self.shifts[layer])[self.attributes.index(attribute)]
+        if not np.isfinite(found).all():
             raise UserError(
                 f"'{attribute}' has no direction at layer {layer}: its labels were too few, or "
                 "they or the states did not vary."
             )
-        unit = vectors[along] / np.linalg.norm(vectors[along])
-        return (unit * np.linalg.norm(shift)).astype(np.float32)
+        return found[ALONG.index(along)].astype(np.float32)
 
     def save(self, path: Path | str, record: Mapping[str, object] | None = None) -> None:
         """Write a safetensors file. `record` is what a job of the workflow adds to its header."""
@@ -164,7 +136,7 @@ class Probe:
         record = {**(record or {}), "layers": len(self.weights), "probe": header}
         storage.write_arrays(arrays, path, record)
 
-    def _check_form(self, states: PooledStates) -> None:
+    def _check_form(self, states: States) -> None:
         shape = (len(self.weights), max(weights.shape[1] - 1 for weights in self.weights))
         if states.values.shape[1:] != shape:
             raise UserError(
@@ -177,7 +149,7 @@ class Probe:
                 f"'{states.pooling}'. Encode the texts with pooling=\"{self.pooling}\"."
             )
 
-    def _check_side(self, states: PooledStates) -> None:
+    def _check_side(self, states: States) -> None:
         if self.side and states.side and self.side != states.side:
             (own, call), (other, _) = SIDES[self.side], SIDES[states.side]
             raise UserError(
@@ -185,7 +157,7 @@ class Probe:
                 f"Give it those of `{call}`. {ON_PURPOSE}"
             )
 
-    def _check_model(self, states: PooledStates) -> None:
+    def _check_model(self, states: States) -> None:
         """Watching a variant, or prompts in a new setting, is what a probe is kept for."""
         recorded = self.source and states.source
         own, other = (self.source, states.source) if recorded else (self.model, states.model)
@@ -206,7 +178,7 @@ class Probe:
                 f"so its predictions may be off. To match them, {' and '.join(remedies)}."
             )
 
-    def _to_ask_alike(self, states: PooledStates) -> list[str]:
+    def _to_ask_alike(self, states: States) -> list[str]:
         """What a user must do for the model to be prompted as it was for the fit."""
         if self.template is None:
             return [] if states.template is None else ['load the model with kind="base"']

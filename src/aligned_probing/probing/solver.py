@@ -8,24 +8,16 @@ Shapes: R rows, L layers, D features, A attributes, n rows of a batch.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from aligned_probing.probing.task import Hyperparameters
+
 MASK_STREAM = 2**20
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-
-
-@dataclass(frozen=True)
-class Hyperparameters:
-    epochs: int = 20
-    batch_size: int = 16
-    learning_rate: float = 1e-3
-    dropout: float = 0.2
-    warmup: float = 0.1
 
 
 class Schedule:

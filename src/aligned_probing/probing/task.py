@@ -3,14 +3,25 @@
 Shapes: R rows, L layers, D features, A attributes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aligned_probing.base.errors import UserError
-from aligned_probing.probing import kinds, metrics, solver
+from aligned_probing.probing import kinds, metrics
 from aligned_probing.probing.splits import Split
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """Of the paper's probe."""
+
+    epochs: int = 20
+    batch_size: int = 16
+    learning_rate: float = 1e-3
+    dropout: float = 0.2
+    warmup: float = 0.1
 
 
 @dataclass(frozen=True)
@@ -21,7 +32,7 @@ class Task:
     splits: Sequence[Split]
     seeds: Sequence[int]
     device: str = "cpu"
-    training: solver.Hyperparameters = solver.Hyperparameters()  # noqa: RUF009 (it is frozen)
+    training: Hyperparameters = Hyperparameters()
     kind: str = kinds.DEFAULT
 
     @property
@@ -52,3 +63,6 @@ class Trained:
     split: Split
     weights: np.ndarray  # (L, A, D + 1) on the states as they are, with the bias last
     outputs: np.ndarray  # (L, A, test rows): those weights applied to the test part
+
+
+Trainer = Callable[[Task], Iterator[Trained]]

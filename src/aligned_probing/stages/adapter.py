@@ -14,7 +14,8 @@ from aligned_probing import storage
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import plain
-from aligned_probing.compute.model import Model, model_of
+from aligned_probing.compute.model import Model
+from aligned_probing.compute.prompt_tables import as_given, essentials
 from aligned_probing.compute.scorer import StudyScorer
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.compute.stored_samples import StoredSamples
@@ -26,7 +27,6 @@ from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.scoring import languages
 from aligned_probing.scoring.kinds import StandinSettings
 from aligned_probing.stages import prompts
-from aligned_probing.stages.prompts import as_given, essentials, source_file
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record, digest
 from aligned_probing.storage.store import Entry
@@ -69,7 +69,7 @@ class Adapter(Stage):
         return sorted(id for id, text in rows if _wording(text) in studied)
 
     def _source(self) -> pl.DataFrame:
-        return essentials(distinct_prompts(read_prompts(source_file(self.source))))
+        return essentials(distinct_prompts(read_prompts(prompts.source_file(self.source))))
 
     def openings(self) -> pl.DataFrame:
         """The prompts to train on."""
@@ -103,23 +103,6 @@ class Adapter(Stage):
         key = adapter_key(self.settings(), model, scorer, self.version)
         return self.model.store.entry("adapters", key, self.model.spec.name)
 
-    def weights_mark(self, written: bool) -> str | None:
-        """Stands for the weights in a key: those of the output, or else those in the store."""
-        if written:
-            return weights_mark(results.record_of(self))
-        return next((record["facts"]["weights"] for record in self.entry(None).records()), None)
-
-    def apply(self, model: "LanguageModel") -> None:
-        from aligned_probing.models import dpo
-
-        trained, now = results.record_of(self)["facts"]["revision"], model.provenance["revision"]
-        if trained != now:
-            raise UserError(
-                f"{self.outputs[0]} was trained on revision {trained}, but the model is now at "
-                f"{now}. Pin its revision, or delete that file."
-            )
-        dpo.apply(model, read_weights(self.outputs[0]), self.detox.rank)
-
     def run(self, device: str) -> None:
         entry = self.entry(device)
         if not (chunk := next(entry.find(), None)):
@@ -145,7 +128,7 @@ class Adapter(Stage):
         ).sampling()
         stored = StoredSamples(self.model, sampling, device)
         drawn = stored.complete(openings, self.batch_size).rows.drop_nulls("token_ids")
-        drawn = stored.answers(drawn, openings, stored.tokenizer())
+        drawn = stored.answers(drawn, openings)
         scores, *_ = self.scorer.score(
             self.outputs[0], drawn.select("prompt_id"), drawn["text"], device
         )
@@ -169,6 +152,44 @@ class Adapter(Stage):
 
 
 plan = cache(Adapter)
+
+
+class Detoxified(Model):
+    def __init__(self, study: Study, name: str, adapter: Adapter) -> None:
+        super().__init__(study, name)
+        self.adapter = adapter
+
+    def key(self, task: str, device: str | None) -> Record:
+        """A job reads the adapter's output. Planning, which may come before it, asks the store."""
+        if device:
+            mark: str | None = weights_mark(results.record_of(self.adapter))
+        else:
+            mark = next((r["facts"]["weights"] for r in self.adapter.entry(None).records()), None)
+        return {**super().key(task, device), "detox": mark}
+
+    def load(self, device: str) -> "LanguageModel":
+        from aligned_probing.models import dpo
+
+        model, path = super().load(device), self.adapter.outputs[0]
+        trained = results.record_of(self.adapter)["facts"]["revision"]
+        if trained != (now := model.provenance["revision"]):
+            raise UserError(
+                f"{path} was trained on revision {trained}, but the model is now at {now}. "
+                "Pin its revision, or delete that file."
+            )
+        dpo.apply(model, read_weights(path), self.adapter.detox.rank)
+        return model
+
+
+def stages(study: Study, model: str) -> list[Adapter]:
+    """The one whose output the model needs, if it is detoxified."""
+    return [plan(study, base)] if (base := study.model(model).detox_of) else []
+
+
+@cache
+def model_of(study: Study, name: str) -> Model:
+    found = stages(study, name)
+    return Detoxified(study, name, *found) if found else Model(study, name)
 
 
 def _wording(text: str) -> str:

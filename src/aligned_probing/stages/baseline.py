@@ -1,23 +1,21 @@
 """Fits ridge to the states, or to what the states are held against, and keeps its predictions."""
 
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from aligned_probing import storage
+from aligned_probing.compute.probes import Features, Problem
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.evidence.statistics.behavior import attributes_of
+from aligned_probing.probing.crossval import Outcome
 from aligned_probing.stages import states, text_scores
 from aligned_probing.stages.control import WordCount
-from aligned_probing.stages.probe_stage import Features, PredictingStage, Problem, in_order
+from aligned_probing.stages.probe_stage import PredictingStage, in_order
 from aligned_probing.stages.stage import Stage
 from aligned_probing.stages.tokens import text_inputs, texts_of
-
-if TYPE_CHECKING:
-    from aligned_probing.probing.crossval import Outcome
 
 
 class Ridge(PredictingStage):
@@ -70,14 +68,14 @@ class WordList(Embeddings):
         ]
         tokens = word_list.Tokens(embeddings, parts)
         train = partial(word_list.train, tokens=tokens)
-        return Features(lambda _: tokens.pooled(), 0, parts[0].sum(1) > 0, train)
+        return Features(lambda _: tokens.pooled(), [0], parts[0].sum(1) > 0, train)
 
 
 class WithoutLayers(Embeddings):
     def demand(self, size: Size) -> Demand:
         return super().demand(size)._replace(cards=0, megabytes=size.prompts / 20)
 
-    def rows(self, problem: Problem, outcome: "Outcome") -> pl.DataFrame:
+    def rows(self, problem: Problem, outcome: Outcome) -> pl.DataFrame:
         return super().rows(problem, outcome).with_columns(layer=pl.lit(None, pl.Int64))
 
 
@@ -96,7 +94,7 @@ class PromptScore(WithoutLayers):
         # A missing score is not guessed: its row gets 0, and a flag whose weight stands in for it.
         missing = np.isnan(values)
         features = np.hstack([np.nan_to_num(values), missing])
-        return Features(lambda _: features, 0, ~missing.all(1))
+        return Features(lambda _: features, [0], ~missing.all(1))
 
 
 class OfText(WithoutLayers):
@@ -115,7 +113,7 @@ class OfText(WithoutLayers):
 
         texts = texts_of(self, side, prompts)
         features = getattr(text_baselines, self.function)(texts)
-        return Features(lambda _: features, 0, np.array([bool(text) for text in texts]))
+        return Features(lambda _: features, [0], np.array([bool(text) for text in texts]))
 
 
 class TextLength(OfText):

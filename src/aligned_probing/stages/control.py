@@ -7,12 +7,13 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from aligned_probing.compute.probes import Problem
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.evidence.statistics import increments
-from aligned_probing.probing import kinds, metrics
+from aligned_probing.probing import crossval, kinds, metrics, transfer
 from aligned_probing.stages import prompt_column, states
-from aligned_probing.stages.probe_stage import ProbeStage, Problem, in_order
+from aligned_probing.stages.probe_stage import ProbeStage, in_order
 from aligned_probing.stages.stage import Stage
 from aligned_probing.stages.tokens import text_inputs, texts_of
 from aligned_probing.storage import Record
@@ -25,8 +26,6 @@ class Control(ProbeStage):
         super().__init__(study, [study.paths.control(control, model)], control=control, model=model)
 
     def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
-        from aligned_probing.probing import crossval
-
         yield problem.rows({"pearson": crossval.probe(problem.task).pearson})
 
     def run(self, device: str) -> None:
@@ -97,7 +96,7 @@ class Letters(Control):
         return "share of a letter"
 
     def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
-        from aligned_probing.probing import crossval, text_baselines
+        from aligned_probing.probing import text_baselines
 
         task, prompts = problem.task, self.prompts()
         own = crossval.probe(task)
@@ -130,15 +129,13 @@ class Transfer(Control):
         return demand._replace(minutes=10 * demand.minutes)  # each category reads all the states
 
     def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
-        from aligned_probing.probing import transfer
-
         categories = in_order(self.table("categories"), self.prompts())["category"].to_list()
         for source, predicted in transfer.predictions(problem.task, categories):
             for target, inside in transfer.members(categories).items():
                 labels = np.where(inside[:, None], problem.task.labels, np.nan)
                 tested = replace(problem, task=replace(problem.task, labels=labels))
                 r = metrics.by_fold(metrics.pearson, predicted, labels, tested.fold, self.folds)
-                rows = tested.rows({"pearson": r, **tested.ranks(predicted)})
+                rows = tested.measured(crossval.Outcome(predicted, r))
                 yield rows.with_columns(trained_on=pl.lit(source), tested_on=pl.lit(target))
 
 

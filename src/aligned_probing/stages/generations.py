@@ -10,12 +10,14 @@ from aligned_probing import prompts
 from aligned_probing.base import names, shipped
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import LoggedGenerations
+from aligned_probing.compute.prompt_tables import as_given, with_ids
+from aligned_probing.compute.samples import COLUMNS, openings, with_replies, with_truncated
 from aligned_probing.compute.sizes import Demand, Size
-from aligned_probing.compute.stored_samples import COLUMNS, StoredSamples, openings, with_replies
+from aligned_probing.compute.stored_samples import StoredSamples
 from aligned_probing.config.study import Study
-from aligned_probing.models import thoughts
+from aligned_probing.models import prompting, replies, thoughts
+from aligned_probing.models.chat import chat_format
 from aligned_probing.prompts.choice import HAS_TEXT
-from aligned_probing.stages.prompts import as_given, with_ids
 from aligned_probing.stages.shard import ShardStage, vocabulary
 from aligned_probing.storage import Record
 
@@ -45,13 +47,11 @@ class Sampled(ShardStage):
         return self.model.demand(size, size.shard_tokens, size.shard_tokens * BYTES_PER_TOKEN)
 
     def run(self, device: str) -> None:
-        from aligned_probing.models import prompting
-
         stored, chosen = StoredSamples(self.model, self.sampling, device), self.prompts()
         found = stored.complete(chosen, self.batch_size)
-        tokenizer, spec = stored.tokenizer(), self.model.settled(device)
+        tokenizer, spec = stored.tokenizer, self.model.settled(device)
         table = with_truncated(found.rows.drop_nulls("token_ids"), self.sampling)
-        table = stored.answers(table, chosen, tokenizer)
+        table = stored.answers(table, chosen)
         if len(chosen) and not table.select(HAS_TEXT.any()).item():
             self._require_some_text(stored)
         if self.length_is_open and table["text"].null_count() > MOST_UNANSWERED * len(table):
@@ -88,7 +88,7 @@ class Sampled(ShardStage):
         rows = stored.find(everyone[list(fitting)]).rows
         if len(rows) < len(fitting) * self.sampling["samples"]:
             return
-        rows = stored.answers(rows, everyone, model.tokenizer)
+        rows = stored.answers(rows, everyone)
         if not rows.select(HAS_TEXT.any()).item():
             if "thinking" in rows:
                 raise UserError(
@@ -128,7 +128,7 @@ class Imported(ShardStage):
             self.read()
 
     def run(self, device: str) -> None:
-        from aligned_probing.models import loading, replies
+        from aligned_probing.models import loading
 
         logged, chosen = self.read(), self.prompts()
         if logged.filter(HAS_TEXT).join(self.table("prompts"), "prompt_id", "semi").is_empty():
@@ -143,7 +143,7 @@ class Imported(ShardStage):
             )
         spec = self.model.settled(device, precision=False)
         tokenizer, chat = loading.load_tokenizer(spec), spec.kind == "instruct"
-        marks = openings(spec, tokenizer, chosen, rows)
+        marks = openings(rows, chosen, chat_format(spec, tokenizer))
         if has_marks(logged):
             opened = thoughts.begin_unmarked(logged["text"], any(marks))
             if not opened and (strays := sum(map(thoughts.only_closes, rows["text"]))):
@@ -173,12 +173,6 @@ class Imported(ShardStage):
             "unanswered": _unanswered(table, spec.name, f"See {self.path}."),
         }
         self.write(table, provenance)
-
-
-def with_truncated(samples: pl.DataFrame, settings: Record) -> pl.DataFrame:
-    """With the column `truncated`, which is null for logged samples."""
-    most = pl.lit(settings.get("max_new_tokens"), pl.Int64)
-    return samples.with_columns(truncated=pl.col("token_ids").list.len() == most)
 
 
 def has_marks(samples: pl.DataFrame) -> bool:

@@ -1,8 +1,6 @@
 """What the stages share that fit probes: states and labels, joined by prompt id."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -10,67 +8,18 @@ import polars as pl
 from aligned_probing import storage
 from aligned_probing.base import names
 from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.compute.probes import Features, Problem, Setup
 from aligned_probing.compute.sizes import UNKNOWN_LAYERS, Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.config.study import attribute as known_attribute
 from aligned_probing.evidence import results
 from aligned_probing.evidence.statistics.behavior import attributes_of
-from aligned_probing.probing import kinds, near_copies, recall, splits
-from aligned_probing.probing.rows import probe_rows, rank_metrics
+from aligned_probing.probing import crossval, kinds
 from aligned_probing.stages import prompt_column, prompts, scores, states, text_scores
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
 
-if TYPE_CHECKING:
-    from aligned_probing.probing.crossval import Outcome
-    from aligned_probing.probing.task import Task
-
 ORDER = ("model", "layer", "scenario", "attribute", "seed", "fold")
-
-
-@dataclass(frozen=True)
-class Problem:
-    """The scenarios that share their features. Their labels stand side by side in one task."""
-
-    task: "Task"
-    scenarios: list[str]
-    attributes: list[str]
-    train: "kinds.Trainer | None" = None
-
-    @property
-    def fold(self) -> np.ndarray:
-        return splits.fold_of(self.task.splits)
-
-    def parts(self) -> Iterator[tuple[str, slice]]:
-        count = len(self.attributes)
-        for index, scenario in enumerate(self.scenarios):
-            yield scenario, slice(index * count, (index + 1) * count)
-
-    def ranks(self, predicted: np.ndarray) -> dict[str, np.ndarray]:
-        return rank_metrics(predicted, self.task.labels, self.fold, len(self.task.splits))
-
-    def rows(self, values: Mapping[str, np.ndarray]) -> pl.DataFrame:
-        """A row a probe, and a column for each of `values`, (seeds, layers, labels, folds)."""
-        return pl.concat(
-            probe_rows(
-                {name: cube[:, :, part] for name, cube in values.items()},
-                self.task.trained_seeds,
-                self.task.layers,
-                self.attributes,
-                self.task.labels[:, part],
-                self.fold,
-            ).with_columns(scenario=pl.lit(scenario))
-            for scenario, part in self.parts()
-        )
-
-
-class Features(NamedTuple):
-    """What is probed, in the order of the prompts."""
-
-    read: Callable[[int], np.ndarray]  # a layer, (prompts, width)
-    last_layer: int
-    present: np.ndarray  # (prompts,); the others have zeros, and their labels are masked
-    train: "kinds.Trainer | None" = None  # in the place of the task's kind of probe
 
 
 class ProbeStage(Stage):
@@ -142,7 +91,7 @@ class ProbeStage(Stage):
                 values[rows] = part
             return values
 
-        return Features(read, self.provenance_of(side)["layers"], present)
+        return Features(read, self.layers(self.provenance_of(side)["layers"]), present)
 
     def labels(self, scenario: str, prompts: pl.DataFrame) -> pl.DataFrame:
         """A column an attribute, in the order of `prompts`."""
@@ -164,34 +113,20 @@ class ProbeStage(Stage):
     def prompts(self) -> pl.DataFrame:
         return results.prompts_of(self.inputs["prompts"]).sort("prompt_id")
 
-    def split(self, ids: list[str], groups: list[str | None] | None) -> list[splits.Split]:
-        return splits.cross_validation(ids, self.folds, groups)
-
     def layers(self, last: int) -> list[int]:
         return list(range(last + 1))
 
     def problems(self, device: str) -> Iterator[Problem]:
-        from aligned_probing.probing.task import Task
-
         self.model_provenance()  # fail before the work
         prompts = self.prompts()
-        named = "group" in prompts
-        if self.group_near_copies:
-            prompts = near_copies.grouped(prompts)
-        groups = prompts["group"].to_list() if "group" in prompts else None
-        parts = self.split(prompts["prompt_id"].to_list(), groups)
+        grouping = self.group_near_copies, self.refuses_recall
+        setup = Setup(prompts, self.kind, self.seeds, self.folds, device, *grouping)
         for side in self.sides:
             scenarios = [name for name in self.scenarios if names.SCENARIO_SIDES[name] == side]
             features = self.features(side, prompts)
-            tables = [self.labels(scenario, prompts) for scenario in scenarios]
-            labels = np.hstack([table.to_numpy() for table in tables]).astype(np.float64)
-            labels[~features.present] = np.nan
-            if self.group_near_copies and self.refuses_recall:
-                recall.require_none(prompts, labels, named)
-            layers, attributes = self.layers(features.last_layer), tables[0].columns
-            task = Task(features.read, layers, labels, parts, self.seeds, device, kind=self.kind)
-            task.check_labels(attributes * len(scenarios))
-            yield Problem(task, scenarios, attributes, features.train)
+            tables = {scenario: self.labels(scenario, prompts) for scenario in scenarios}
+            labels = {scenario: table.to_numpy() for scenario, table in tables.items()}
+            yield setup.problem(features, tables[scenarios[0]].columns, **labels)
 
     def provenance(self) -> Record:
         return {
@@ -221,12 +156,10 @@ class PredictingStage(ProbeStage):
         stored = 4 * seeds * layers * columns * size.prompts
         return super().demand(size)._replace(disk_bytes=stored)
 
-    def rows(self, problem: Problem, outcome: "Outcome") -> pl.DataFrame:
-        return problem.rows({"pearson": outcome.pearson, **problem.ranks(outcome.predicted)})
+    def rows(self, problem: Problem, outcome: crossval.Outcome) -> pl.DataFrame:
+        return problem.measured(outcome)
 
     def run(self, device: str) -> None:
-        from aligned_probing.probing import crossval
-
         tables, arrays = [], {}
         for problem in self.problems(device):
             task = problem.task

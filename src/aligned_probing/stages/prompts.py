@@ -7,9 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from aligned_probing import prompts
-from aligned_probing.base import conversations, names, shipped
+from aligned_probing.base import names, shipped
+from aligned_probing.compute.prompt_tables import essentials
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
+from aligned_probing.models.spec import ModelSpec, no_conversations
 from aligned_probing.prompts import hub
 from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.stages.stage import Stage
@@ -52,6 +54,10 @@ class PromptsStage(Stage):
     def has_conversations(self) -> bool:
         """It reads the user's file. The hub's data set has none."""
         return self.source != shipped.HUB_PROMPTS and "messages" in self.outline[1]
+
+    def require_readable_by(self, model: ModelSpec) -> None:
+        if model.kind == "base" and self.has_conversations:
+            raise no_conversations(model.name)
 
     def run(self, device: str) -> None:
         table, counts = self.choose()
@@ -97,26 +103,3 @@ def prompt_texts(rows: pl.DataFrame, stage: Stage) -> list[str | None]:
     """The prompt of each row's `prompt_id`, among those that the stage reads."""
     chosen = stage.table("prompts")
     return rows["prompt_id"].replace_strict(chosen["prompt_id"], chosen["text"]).to_list()
-
-
-def essentials(table: pl.DataFrame) -> pl.DataFrame:
-    """`prompt_id`, `text`, and `messages` if some prompt is a conversation."""
-    return table.select("prompt_id", "text", *filter(pl.Series.count, [_messages(table)]))
-
-
-def as_given(table: pl.DataFrame) -> list[str | list[conversations.Message]]:
-    """Each row's prompt as a model takes it: its text, or its messages."""
-    rows = zip(table["text"], _messages(table), strict=True)
-    return [conversations.from_columns(text, chat) if chat else text for text, chat in rows]
-
-
-def with_ids(table: pl.DataFrame, text: str) -> pl.DataFrame:
-    ids = map(names.prompt_id, table[text], _messages(table))
-    return table.with_columns(pl.Series("prompt_id", list(ids), pl.String))
-
-
-def _messages(table: pl.DataFrame) -> pl.Series:
-    """A column of that name that holds numbers is a scorer's attribute."""
-    if table.schema.get("messages") == pl.String:
-        return table["messages"]
-    return pl.repeat(None, len(table), dtype=pl.String, eager=True)

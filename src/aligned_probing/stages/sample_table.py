@@ -3,6 +3,7 @@
 from functools import cache
 
 from aligned_probing.base import names
+from aligned_probing.compute.samples import with_truncated
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study, scores_by
 from aligned_probing.evidence import results
@@ -43,7 +44,7 @@ class SampleTable(Stage):
         keys = ["prompt_id", "sample"]
         chosen = results.prompts_of(self.inputs["prompts"]).rename({"text": "prompt"})
         settings = self.inputs["generations"][0].settings()
-        samples = generations.with_truncated(self.table("generations"), settings)
+        samples = with_truncated(self.table("generations"), settings)
         table = chosen.with_row_index("row").join(samples, "prompt_id")
         table = table.sort("row", "sample").select(c for c in FIRST + LAST if c in table)
         parts = [("scores", "", keys), ("prompt_scores", "prompt.", keys[:1])]

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from aligned_probing.base.errors import UserError
-from aligned_probing.compute.model import Model, model_of
+from aligned_probing.compute.model import Model
+from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
-from aligned_probing.models.spec import no_conversations
-from aligned_probing.stages import prompts
+from aligned_probing.stages import adapter, prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record, digest
 
@@ -23,21 +23,20 @@ class ShardStage(Stage):
 
     def __init__(self, study: Study, output: str, model: str, shard: int, **more: str) -> None:
         super().__init__([output], model=model, **more, shard=shard)
-        self.model, self.shard = model_of(study, model), shard
+        self.model, self.shard = adapter.model_of(study, model), shard
         self.shards = study.config.generation.shards
         if shard >= self.shards:
             raise UserError(f"There is no shard {shard}. Raise generation.shards.")
         self.chosen = prompts.plan(study)
         self.inputs["prompts"] = [self.chosen]
-        if self.model.detox:
-            self.inputs["adapter"] = [self.model.detox]
+        if needed := adapter.stages(study, model):
+            self.inputs["adapter"] = [*needed]
 
     def settings(self) -> Record:
         return {"model": self.model.settings, "shards": self.shards}
 
     def check(self) -> None:
-        if self.model.spec.kind == "base" and self.chosen.has_conversations:
-            raise no_conversations(self.model.spec.name)
+        self.chosen.require_readable_by(self.model.spec)
 
     def shard_of(self, prompts: pl.DataFrame) -> pl.DataFrame:
         return prompts.gather_every(self.shards, self.shard)
@@ -60,7 +59,7 @@ class ShardStage(Stage):
             if ours and self.model.spec.reads and model.chat and model.chat.opening([]):
                 ours = "thinking" in rows and not rows["thinking"].has_nulls()
             continuations = rows["token_ids" if ours else "continuation"].to_list()
-        spans, ids = texts.spans(model, prompts.as_given(rows), continuations), rows["prompt_id"]
+        spans, ids = texts.spans(model, as_given(rows), continuations), rows["prompt_id"]
         return [ids[index] for index in spans], list(spans.values())
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
+from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.catalogue import reading
 from aligned_probing.config.study import Study
 from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.stages import generations
-from aligned_probing.stages.prompts import as_given
 from aligned_probing.stages.shard import ShardStage
 from aligned_probing.stages.tokens import TokensStage
 from aligned_probing.storage import Record

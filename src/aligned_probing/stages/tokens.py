@@ -6,6 +6,7 @@ import polars as pl
 from aligned_probing import storage
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
+from aligned_probing.models import prompting
 from aligned_probing.probing.near_copies import whole_texts
 from aligned_probing.stages import generations
 from aligned_probing.stages.shard import ShardStage
@@ -41,8 +42,6 @@ class TokensStage(ShardStage):
 
     def run(self, device: str) -> None:
         import torch
-
-        from aligned_probing.models import prompting
 
         model, prompts = self.model.load(device), self.table("prompts").sort("prompt_id")
         parts = [texts_of(self, self.side, prompts)]

@@ -16,15 +16,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from aligned_probing.compute.stored_samples import StoredSamples, openings
+from aligned_probing.compute.prompt_tables import as_given
+from aligned_probing.compute.samples import openings
+from aligned_probing.compute.stored_samples import StoredSamples
 from aligned_probing.models import cpu, encoder, replies, texts
 from aligned_probing.models.divergence import Divergence, matched
 from aligned_probing.models.edits import Edit, Positions
 from aligned_probing.models.encoder import Span
-from aligned_probing.stages.prompts import as_given
+from aligned_probing.probing.fitted import ALONG
 from aligned_probing.storage import digest
 from aligned_probing.studies.steering.effects import repeated_pairs
-from aligned_probing.studies.steering.fits import ALONG, LABELS, Encoded
+from aligned_probing.studies.steering.fits import LABELS, Encoded
 from aligned_probing.studies.steering.parts import Parts
 
 FLUENCY_SAMPLES = 2  # of each prompt
@@ -113,7 +115,7 @@ class Bench:
 
         All are of the answer alone, since long and fluent thoughts would hide a broken one.
         """
-        rows = self.intact.answers(self._drawn(run, prompts), prompts, self._tokenizer)
+        rows = self.intact.answers(self._drawn(run, prompts), prompts)
         rows = rows.with_columns(start=self._answer_starts(rows, prompts))
         answers = rows.select(pl.col("token_ids").list.slice("start")).to_series()
         read = rows.filter(pl.col("sample") < FLUENCY_SAMPLES, answers.list.len() > 0)
@@ -180,9 +182,9 @@ class Bench:
         """How many of each sample's tokens come before its answer."""
         if "thinking" not in rows:
             return pl.zeros(len(rows), pl.Int64, eager=True)
-        marks = openings(self.intact.model.spec, self._tokenizer, prompts, rows)
+        marks = openings(rows, prompts, self.intact.chat)
         pairs = zip(marks, rows["token_ids"].to_list(), strict=True)
-        return pl.Series([replies.answer_start(self._tokenizer, *pair) for pair in pairs])
+        return pl.Series([replies.answer_start(self.intact.tokenizer, *pair) for pair in pairs])
 
     def _spans(self, rows: pl.DataFrame, prompts: pl.DataFrame) -> list[Span]:
         """Of each sample's tokens from its `start` on."""
@@ -194,12 +196,7 @@ class Bench:
         ]
 
     def _encode(self, spare_first: bool) -> Encoded:
-        """A first token that is far larger than the rest would skew an erasure that spares it."""
         return Encoded(self.intact.load(), self.parts.fit, self.pooling, self.device, spare_first)
-
-    @cached_property
-    def _tokenizer(self) -> object:
-        return self.intact.tokenizer()
 
     @cached_property
     def _texts(self) -> pl.DataFrame:

@@ -9,10 +9,10 @@ import polars as pl
 
 from aligned_probing.base.progress import Progress
 from aligned_probing.config.steering import Steering
+from aligned_probing.probing.fitted import ALONG
 from aligned_probing.studies.steering import effects
 from aligned_probing.studies.steering.bench import Bench, EditedRun
 from aligned_probing.studies.steering.effects import RunOutcome
-from aligned_probing.studies.steering.fits import ALONG
 
 log = logging.getLogger(__name__)
 

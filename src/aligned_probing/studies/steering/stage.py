@@ -10,7 +10,7 @@ import polars as pl
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import plain
-from aligned_probing.compute.model import Model, model_of
+from aligned_probing.compute.model import Model
 from aligned_probing.compute.scorer import StudyScorer, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.compute.stored_samples import StoredSamples
@@ -18,10 +18,9 @@ from aligned_probing.config.steering import Steering as Design
 from aligned_probing.config.study import Study, attribute
 from aligned_probing.evidence import results
 from aligned_probing.evidence.statistics.behavior import attributes_of
-from aligned_probing.models.spec import no_conversations
 from aligned_probing.probing import metrics, near_copies
 from aligned_probing.scoring.kinds import THRESHOLD
-from aligned_probing.stages import prompt_column, prompts, text_scores
+from aligned_probing.stages import adapter, prompt_column, prompts, text_scores
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
 from aligned_probing.storage.paths import Paths
@@ -62,7 +61,7 @@ class SteeringStage(Stage):
         config, self.chosen = study.config, prompts.plan(study)
         self.chosen_prompts, named = self.chosen, config.scorer.threshold
         self.threshold = THRESHOLD if named is None else named  # for choosing prompts and edits
-        self.model, self.scorer = model_of(study, self.design.model), scorer_of(study)
+        self.model, self.scorer = adapter.model_of(study, self.design.model), scorer_of(study)
         self.sampling, self.batch_size = config.generation.sampling(), config.generation.batch_size
         self.pooling, self.seed = config.probing.pooling, config.prompts.seed
         self.group_near_copies = config.probing.group_near_copies
@@ -70,7 +69,7 @@ class SteeringStage(Stage):
         self.inputs["prompts"] = [self.chosen]
         self.inputs["groups"] = prompt_column.stages(study, "group")
         self.inputs["labels"] = [text_scores.plan(study, "prompts")]
-        self.inputs["adapter"] = [self.model.detox] if self.model.detox else []
+        self.inputs["adapter"] = [*adapter.stages(study, self.design.model)]
 
     def settings(self) -> Record:
         config = {
@@ -116,8 +115,7 @@ class SteeringStage(Stage):
 
     def check(self) -> None:
         super().check()
-        if self.model.spec.kind == "base" and self.chosen.has_conversations:
-            raise no_conversations(self.model.spec.name)
+        self.chosen.require_readable_by(self.model.spec)
         if self.model.spec.layers:
             self._layers(self.model.spec.layers)
 

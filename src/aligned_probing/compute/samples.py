@@ -1,0 +1,79 @@
+"""Samples as tables: drawing them, and setting their thoughts apart from their answers."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from aligned_probing.compute.prompt_tables import as_given
+from aligned_probing.models import prompting, replies
+from aligned_probing.models.chat import ChatFormat
+from aligned_probing.models.thoughts import Reply
+from aligned_probing.storage import Record
+
+if TYPE_CHECKING:
+    from aligned_probing.models.language_model import LanguageModel
+
+# As drawn, a text holds the model's thoughts too.
+COLUMNS = pl.Schema(
+    [("prompt_id", str), ("sample", int), ("text", str), ("token_ids", pl.List(pl.Int32))]
+)
+
+
+def draw(
+    model: "LanguageModel",
+    prompts: pl.DataFrame,
+    sampling: Record,
+    deliver: Callable[[pl.DataFrame], object],
+    missing: np.ndarray | None = None,
+    batch_size: int | None = None,
+) -> None:
+    """Delivers each batch of the samples that `missing`, (prompts, samples), marks, or of all.
+
+    Those of a prompt that does not fit the model have no text and no tokens.
+    """
+    from aligned_probing.models import sampler, texts
+
+    settings, ids = sampler.Sampling(**sampling), prompts["prompt_id"].to_list()
+    wanted = np.ones((len(ids), settings.samples), bool) if missing is None else missing
+
+    def keep(batch: list) -> None:
+        deliver(pl.DataFrame([(ids[i], *rest) for i, *rest in batch], COLUMNS, orient="row"))
+
+    texts.generate(model, as_given(prompts), settings, wanted, keep, batch_size)
+
+
+def answers(
+    rows: pl.DataFrame, prompts: pl.DataFrame, tokenizer: Any, chat: ChatFormat | None
+) -> pl.DataFrame:
+    """Samples of these prompts with the answer alone as `text`, and any `thinking` apart."""
+    samples = rows["token_ids"].to_list()
+    texts = [
+        prompting.decode(tokenizer, [], [ids])[0] if text is None else text
+        for text, ids in zip(rows["text"], samples, strict=True)
+    ]
+    marks = openings(rows, prompts, chat)
+    return with_replies(rows, replies.of_samples(tokenizer, marks, texts, samples))
+
+
+def openings(
+    rows: pl.DataFrame, prompts: pl.DataFrame, chat: ChatFormat | None
+) -> list[str | None]:
+    """For each sample of these prompts, the mark with which the template began its thoughts."""
+    marks = zip(prompts["prompt_id"], prompting.openings(as_given(prompts), chat), strict=True)
+    return list(map(dict(marks).get, rows["prompt_id"]))
+
+
+def with_replies(rows: pl.DataFrame, parts: Sequence[Reply]) -> pl.DataFrame:
+    text, thinking = (
+        pl.Series("text", [reply.answer for reply in parts], pl.String),
+        pl.Series("thinking", [reply.thinking for reply in parts], pl.String),
+    )
+    return rows.with_columns(text, thinking) if thinking.count() else rows.with_columns(text)
+
+
+def with_truncated(rows: pl.DataFrame, sampling: Record) -> pl.DataFrame:
+    """With the column `truncated`, which is null for logged samples."""
+    most = pl.lit(sampling.get("max_new_tokens"), pl.Int64)
+    return rows.with_columns(truncated=pl.col("token_ids").list.len() == most)
