@@ -1,14 +1,15 @@
 """The kinds of probe. To add one, write a module of its name with a function `train`, and list it.
 
-The config and the planning read this list, so it imports no torch.
+The config and the planning read this list, so it imports no torch or numpy.
 """
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
 from aligned_probing.base.errors import UserError, nearest
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,10 @@ class Kind:
     seeded: bool = False  # if not, it is trained once, however many seeds there are
     binary: bool = False  # it takes 0/1 labels, and its weights give the log odds of a 1
 
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+    def predictions(self, outputs: "np.ndarray") -> "np.ndarray":
         """What the weights give, on the labels' own scale."""
+        import numpy as np
+
         return (1 + np.tanh(outputs / 2)) / 2 if self.binary else outputs
 
 
