@@ -191,3 +191,11 @@ def test_pickled_weights_load_only_when_they_are_allowed(tmp_path):
     with pytest.raises(ap.UserError, match="allow_pickle"):
         ap.load_model(str(tmp_path), kind="base")
     assert ap.load_model(str(tmp_path), kind="base", allow_pickle=True).provenance["layers"] == 3
+
+
+@pytest.mark.parametrize("wrong", [{"samples": 0}, {"temperature": np.nan}, {"top_p": 1.5}])
+def test_wrong_sampling_settings_are_named(model, wrong):
+    with pytest.raises(ap.UserError, match=f"'{next(iter(wrong))}' cannot be"):
+        ap.generate(model, ["a"], **wrong)
+    assert len(ap.generate(model, ["a"], samples=np.int64(2), top_p=np.float32(0.5))) == 2
+    assert ap.generate(model, []).is_empty()

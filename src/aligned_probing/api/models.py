@@ -19,7 +19,7 @@ from aligned_probing.base.settings import plain
 from aligned_probing.compute import devices, prompt_tables
 from aligned_probing.compute.samples import COLUMNS, answers, draw, with_truncated
 from aligned_probing.config.catalogue import Catalogue, ModelName, shipped_entries
-from aligned_probing.config.models import CatalogueEntry
+from aligned_probing.config.models import CatalogueEntry, Generation
 from aligned_probing.models.spec import default_length
 from aligned_probing.probing.states import States
 
@@ -84,9 +84,9 @@ def generate(
     given = given.with_columns(prompt_id=pl.int_range(pl.len()).cast(pl.String))
     if max_new_tokens is None:
         max_new_tokens = default_length(chat=model.template is not None)
-    sampling = {"samples": samples, "max_new_tokens": max_new_tokens}
-    settings = {**sampling, "temperature": temperature, "top_p": top_p, "seed": seed}
-    batches = [COLUMNS.to_frame()]
+    lot = {"temperature": temperature, "top_p": top_p, "seed": seed}
+    checked = Generation.checked({"samples": samples, "max_new_tokens": max_new_tokens, **lot})
+    settings, batches = checked.sampling(), [COLUMNS.to_frame()]
     with asked(model, system, thinking):
         draw(model, given, settings, batches.append)
         rows = with_truncated(pl.concat(batches).drop_nulls("token_ids"), settings)

@@ -3,6 +3,7 @@
 Shapes: R prompts, D features, A attributes.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from aligned_probing.probing import fitted, near_copies, recall, splits
+from aligned_probing.probing import fitted, metrics, near_copies, recall, splits
 from aligned_probing.probing.crossval import Outcome
-from aligned_probing.probing.rows import probe_rows, rank_metrics
 from aligned_probing.probing.task import Task, Trainer
+
+KEYS = pl.Schema([("seed", int), ("layer", int), ("attribute", str), ("fold", int)])
 
 
 class Features(NamedTuple):
@@ -45,21 +47,32 @@ class Problem:
             yield scenario, slice(index * count, (index + 1) * count)
 
     def measured(self, outcome: Outcome) -> pl.DataFrame:
-        """`rows` with every metric that the labels allow."""
-        ranks = rank_metrics(outcome.predicted, self.task.labels, self.fold, len(self.task.splits))
+        """`rows` of `pearson` and `spearman`, and of `auroc` if any labels are 0 and 1."""
+        labels, predicted = self.task.labels, outcome.predicted
+        folds = self.fold, len(self.task.splits)
+        ranks = {"spearman": metrics.by_fold(metrics.spearman, predicted, labels, *folds)}
+        if any(binary := list(map(metrics.is_binary, labels.T))):
+            labels = np.where(binary, labels, np.nan)
+            ranks["auroc"] = metrics.by_fold(metrics.auroc, predicted, labels, *folds)
         return self.rows({"pearson": outcome.pearson, **ranks})
 
     def rows(self, values: Mapping[str, np.ndarray]) -> pl.DataFrame:
         """A row a probe, and a column for each of `values`, (seeds, layers, labels, folds)."""
+        task, fold, folds = self.task, self.fold, range(len(self.task.splits))
+        name, first = next(iter(values.items()))
+        tested = [[y[(fold == f) & np.isfinite(y)] for f in folds] for y in task.labels.T]
+        counts = [list(map(len, parts)) for parts in tested]
+        spreads = [[y.std(ddof=1) if len(y) > 1 else np.nan for y in parts] for parts in tested]
+        # Metrics after the first come last, so that the other columns keep their places.
+        columns = {name: first, "n_test": np.array(counts), "label_sd": np.array(spreads), **values}
+        cells = itertools.product(task.trained_seeds, task.layers, self.attributes, folds)
+        keys = pl.DataFrame(list(cells), KEYS, orient="row")["layer", "attribute", "seed", "fold"]
+        cubes = {name: np.broadcast_to(cube, first.shape) for name, cube in columns.items()}
         return pl.concat(
-            probe_rows(
-                {name: cube[:, :, part] for name, cube in values.items()},
-                self.task.trained_seeds,
-                self.task.layers,
-                self.attributes,
-                self.task.labels[:, part],
-                self.fold,
-            ).with_columns(scenario=pl.lit(scenario))
+            keys.with_columns(
+                *(pl.Series(n, c[:, :, part].ravel(), nan_to_null=True) for n, c in cubes.items()),
+                scenario=pl.lit(scenario),
+            )
             for scenario, part in self.parts()
         )
 

@@ -1,11 +1,13 @@
 """Samples as tables: drawing them, and setting their thoughts apart from their answers."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from aligned_probing.base import conversations
 from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.models import prompting, replies
 from aligned_probing.models.chat import ChatFormat
@@ -35,13 +37,27 @@ def draw(
     """
     from aligned_probing.models import sampler, texts
 
-    settings, ids = sampler.Sampling(**sampling), prompts["prompt_id"].to_list()
+    settings, ids, given = sampler.Sampling(**sampling), prompts["prompt_id"], as_given(prompts)
     wanted = np.ones((len(ids), settings.samples), bool) if missing is None else missing
+    fitting = texts.fitting_prompts(model, given, settings.max_new_tokens)
+    texts.report(model, given, len(given) - len(fitting))
+    places, starts = list(fitting), list(fitting.values())
 
-    def keep(batch: list) -> None:
-        deliver(pl.DataFrame([(ids[i], *rest) for i, *rest in batch], COLUMNS, orient="row"))
+    def decode(batch: list[sampler.Drawn]) -> None:
+        rows: list[tuple] = []
+        for index, group in itertools.groupby(batch, key=lambda drawn: drawn.prompt):
+            _, numbers, tokens = zip(*group, strict=True)
+            decoded = prompting.decode(model.tokenizer, starts[index], tokens)
+            rows += zip(itertools.repeat(ids[places[index]]), numbers, decoded, tokens)
+        deliver(pl.DataFrame(rows, COLUMNS, orient="row"))
 
-    texts.generate(model, as_given(prompts), settings, wanted, keep, batch_size)
+    columns = (conversations.to_columns(given[index]) for index in places)
+    names = [messages or text for text, messages in columns]
+    sampler.sample_batches(model, starts, names, settings, wanted[places], decode, batch_size)
+    if unfit := [
+        (ids[i], n, None, None) for i, n in np.argwhere(wanted).tolist() if i not in fitting
+    ]:
+        deliver(pl.DataFrame(unfit, COLUMNS, orient="row"))
 
 
 def answers(

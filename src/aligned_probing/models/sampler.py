@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from aligned_probing.base.errors import UserError
 from aligned_probing.base.progress import Progress
 from aligned_probing.models import budget, cpu, draws, fused
 from aligned_probing.models.batches import run_in_batches
@@ -29,14 +28,6 @@ class Sampling:
     temperature: float = 1.0
     top_p: float = 0.9
     seed: int = 0
-
-    def __post_init__(self) -> None:
-        if min(self.samples, self.max_new_tokens) < 1:
-            raise UserError("samples and max_new_tokens must be above 0.")
-        if not self.temperature >= 0:
-            raise UserError(f"temperature must be 0 (greedy) or more, not {self.temperature}.")
-        if not 0 < self.top_p <= 1:
-            raise UserError(f"top_p must be above 0 and at most 1, not {self.top_p}.")
 
 
 class Drawn(NamedTuple):

@@ -40,9 +40,7 @@ class ModelSpec:
     tokenizer_revision: str | None = None
     precision: str = "auto"
     template: int = 0
-    system: str | None = (
-        None  # unless the prompt or `template` has its own; None sends no such turn
-    )
+    system: str | None = None  # unless the prompt or `template` has its own; None sends none
     thinking: bool = False
     skip: tuple[int, ...] = ()  # blocks, counted from 1
     four_bit: bool = False

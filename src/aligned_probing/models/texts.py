@@ -1,55 +1,16 @@
-"""The sampler and the encoder on texts and chats, with the rule for prompts that don't fit."""
+"""Texts and chats as the sampler and the encoder take them, and the rule for what does not fit."""
 
-import itertools
 import logging
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
 
 from aligned_probing.base import conversations
-from aligned_probing.models import prompting, replies, sampler, thoughts
+from aligned_probing.models import prompting, replies, thoughts
 from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.prompting import TextOrMessages
 from aligned_probing.models.spec import no_conversations
 
 log = logging.getLogger(__name__)
-
-
-class Sample(NamedTuple):
-    prompt: int  # index into the prompts
-    sample: int
-    text: str | None  # with any thoughts
-    token_ids: list[int] | None
-
-
-def generate(
-    model: LanguageModel,
-    prompts: Sequence[TextOrMessages],
-    settings: sampler.Sampling,
-    missing: np.ndarray,
-    deliver: Callable[[list[Sample]], None],
-    batch_size: int | None = None,
-) -> None:
-    """As `sampler.sample_batches`. The samples of a prompt that does not fit come last, empty."""
-    fitting = fitting_prompts(model, prompts, settings.max_new_tokens)
-    _report(model, prompts, len(prompts) - len(fitting))
-    places, starts = list(fitting), list(fitting.values())
-
-    def decode(batch: list[sampler.Drawn]) -> None:
-        samples: list[Sample] = []
-        for index, group in itertools.groupby(batch, key=lambda drawn: drawn.prompt):
-            _, numbers, tokens = zip(*group, strict=True)
-            decoded = prompting.decode(model.tokenizer, starts[index], tokens)
-            samples += map(Sample, itertools.repeat(places[index]), numbers, decoded, tokens)
-        deliver(samples)
-
-    columns = (conversations.to_columns(prompts[index]) for index in places)
-    names = [messages or text for text, messages in columns]
-    sampler.sample_batches(model, starts, names, settings, missing[places], decode, batch_size)
-    if unfit := [Sample(i, n, None, None) for i, n in np.argwhere(missing) if i not in fitting]:
-        deliver(unfit)
 
 
 def fitting_prompts(
@@ -83,7 +44,7 @@ def spans(
                 (new,) = replies.token_ids(tokenizer, chat, [text], [opening], [new], [reply])
             skipped = replies.answer_start(tokenizer, opening, new)
             found[index] = Span([*prompt.ids, *new], len(prompt.ids) + skipped, len(new))
-    _report(model, prompts, sum(len(span.ids) > model.context for span in found.values()))
+    report(model, prompts, sum(len(span.ids) > model.context for span in found.values()))
     return {i: span for i, span in found.items() if span.start < len(span.ids) <= model.context}
 
 
@@ -103,7 +64,7 @@ def without_prompts(model: LanguageModel, spans: Sequence[Span]) -> list[Span]:
     return [Span([*lead, *new], len(lead), len(new)) for new in continuations]
 
 
-def _report(model: LanguageModel, prompts: Sequence[TextOrMessages], too_long: int) -> None:
+def report(model: LanguageModel, prompts: Sequence[TextOrMessages], too_long: int) -> None:
     if too_long:
         log.warning(f"{too_long:,} prompts do not fit the context of {model.name} and are left out")
     if model.chat and (count := sum(prompting.spelling_special(model.tokenizer, prompts))):

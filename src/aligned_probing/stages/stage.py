@@ -16,8 +16,7 @@ from aligned_probing.storage.store import Entry
 
 if TYPE_CHECKING:
     from aligned_probing.compute.model import Model
-    from aligned_probing.compute.scorer import StudyScorer
-    from aligned_probing.stages.prompts import PromptsStage
+    from aligned_probing.compute.scorer import ChosenPrompts, StudyScorer
 
 
 class Stage:
@@ -31,9 +30,7 @@ class Stage:
     # What it loads, for `check` and `download`.
     model: "Model | None" = None
     scorer: "StudyScorer | None" = None
-    chosen_prompts: "PromptsStage | None" = (
-        None  # the study's, if its scorer scores them or their samples
-    )
+    chosen_prompts: "ChosenPrompts | None" = None  # if its scorer scores them or their samples
     source: str | None = None  # a file of prompts, or the hub's
 
     def __init__(self, outputs: list[str], **arguments: Any) -> None:
