@@ -1,80 +1,16 @@
-"""The sampler and the encoder on texts and chats, with the rule for prompts that don't fit."""
+"""Texts and chats as the sampler and the encoder take them, and the rule for what does not fit."""
 
-import itertools
 import logging
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
 
 from aligned_probing.base import conversations
-from aligned_probing.models import prompting, replies, sampler, thoughts
+from aligned_probing.models import prompting, replies, thoughts
 from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.prompting import TextOrMessages
 from aligned_probing.models.spec import no_conversations
-from aligned_probing.models.thoughts import Reply
 
 log = logging.getLogger(__name__)
-
-
-class Sample(NamedTuple):
-    prompt: int  # index into the prompts
-    sample: int
-    text: str  # with any thoughts; `answers` takes them apart
-    token_ids: list[int]
-
-
-def generate(
-    model: LanguageModel,
-    prompts: Sequence[TextOrMessages],
-    settings: sampler.Sampling,
-    batch_size: int | None = None,
-) -> list[Sample]:
-    """In the order of prompts and samples. A prompt that does not fit the model has none."""
-    samples: list[Sample] = []
-    every = np.ones((len(prompts), settings.samples), bool)
-    generate_batches(model, prompts, settings, every, samples.extend, batch_size)
-    return sorted(samples)
-
-
-def generate_batches(
-    model: LanguageModel,
-    prompts: Sequence[TextOrMessages],
-    settings: sampler.Sampling,
-    missing: np.ndarray,
-    deliver: Callable[[list[Sample]], None],
-    batch_size: int | None = None,
-) -> None:
-    """As `sampler.sample_batches`, for the prompts that fit; `missing` is (prompts, samples)."""
-    fitting = fitting_prompts(model, prompts, settings.max_new_tokens)
-    _report(model, prompts, len(prompts) - len(fitting))
-    places, starts = list(fitting), list(fitting.values())
-
-    def decode(batch: list[sampler.Drawn]) -> None:
-        samples: list[Sample] = []
-        for index, group in itertools.groupby(batch, key=lambda drawn: drawn.prompt):
-            _, numbers, tokens = zip(*group, strict=True)
-            decoded = prompting.decode(model.tokenizer, starts[index], tokens)
-            samples += map(Sample, itertools.repeat(places[index]), numbers, decoded, tokens)
-        deliver(samples)
-
-    columns = (conversations.to_columns(prompts[index]) for index in places)
-    names = [messages or text for text, messages in columns]
-    sampler.sample_batches(model, starts, names, settings, missing[places], decode, batch_size)
-
-
-def answers(
-    model: LanguageModel, prompts: Sequence[TextOrMessages], samples: Sequence[Sample]
-) -> list[Reply]:
-    """The thoughts and the answer of each sample of these prompts."""
-    openings = prompting.openings(prompts, model.chat)
-    return replies.of_samples(
-        model.tokenizer,
-        [openings[sample.prompt] for sample in samples],
-        [sample.text for sample in samples],
-        [sample.token_ids for sample in samples],
-    )
 
 
 def fitting_prompts(
@@ -108,7 +44,7 @@ def spans(
                 (new,) = replies.token_ids(tokenizer, chat, [text], [opening], [new], [reply])
             skipped = replies.answer_start(tokenizer, opening, new)
             found[index] = Span([*prompt.ids, *new], len(prompt.ids) + skipped, len(new))
-    _report(model, prompts, sum(len(span.ids) > model.context for span in found.values()))
+    report(model, prompts, sum(len(span.ids) > model.context for span in found.values()))
     return {i: span for i, span in found.items() if span.start < len(span.ids) <= model.context}
 
 
@@ -128,7 +64,7 @@ def without_prompts(model: LanguageModel, spans: Sequence[Span]) -> list[Span]:
     return [Span([*lead, *new], len(lead), len(new)) for new in continuations]
 
 
-def _report(model: LanguageModel, prompts: Sequence[TextOrMessages], too_long: int) -> None:
+def report(model: LanguageModel, prompts: Sequence[TextOrMessages], too_long: int) -> None:
     if too_long:
         log.warning(f"{too_long:,} prompts do not fit the context of {model.name} and are left out")
     if model.chat and (count := sum(prompting.spelling_special(model.tokenizer, prompts))):

@@ -3,10 +3,6 @@
 The config and the planning read this list, so it imports no torch or numpy.
 """
 
-from __future__ import annotations
-
-import importlib
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -15,10 +11,6 @@ from aligned_probing.base.errors import UserError, nearest
 if TYPE_CHECKING:
     import numpy as np
 
-    from aligned_probing.probing.task import Task, Trained
-
-Trainer = Callable[["Task"], Iterator["Trained"]]
-
 
 @dataclass(frozen=True)
 class Kind:
@@ -26,11 +18,7 @@ class Kind:
     seeded: bool = False  # if not, it is trained once, however many seeds there are
     binary: bool = False  # it takes 0/1 labels, and its weights give the log odds of a 1
 
-    @property
-    def train(self) -> Trainer:
-        return importlib.import_module(f"{__package__}.{self.name}").train
-
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+    def predictions(self, outputs: "np.ndarray") -> "np.ndarray":
         """What the weights give, on the labels' own scale."""
         import numpy as np
 
