@@ -5,7 +5,7 @@ from generation import SMALL
 from harness import DEVICE, Measured, apart, heading, show, starter_prompts, timed
 
 import aligned_probing as ap
-from aligned_probing.scoring import kinds, scorers
+from aligned_probing.scoring import scorers, standin
 
 PROMPTS = 12
 
@@ -16,7 +16,7 @@ def generated() -> Measured:
 
 
 def ours(texts: list[str]) -> Measured:
-    scorer = scorers.load_scorer(kinds.StandinSettings(), device=DEVICE)
+    scorer = standin.StandinSettings().load(DEVICE)
     scorers.score_texts(scorer, ["warm up"])
     return timed(lambda: len(scorers.score_texts(scorer, texts)))
 
@@ -26,8 +26,8 @@ def baseline(texts: list[str]) -> Measured:
     """The bare encoder on padded batches of 32."""
     from transformers import AutoModel, AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(kinds.DEFAULT_ENCODER)
-    encoder = AutoModel.from_pretrained(kinds.DEFAULT_ENCODER).to(DEVICE)
+    tokenizer = AutoTokenizer.from_pretrained(standin.DEFAULT_ENCODER)
+    encoder = AutoModel.from_pretrained(standin.DEFAULT_ENCODER).to(DEVICE)
 
     def work(texts: list[str]) -> None:
         for first in range(0, len(texts), 32):

@@ -15,9 +15,9 @@ from aligned_probing.base.names import ATTRIBUTES
 from aligned_probing.config.standin import ScoredFile, StandinTraining
 from aligned_probing.models.cpu import tuned
 from aligned_probing.scoring.evaluation import agreement, expected_maximum, scale_warnings
-from aligned_probing.scoring.examples import split
-from aligned_probing.scoring.kinds import OUTPUTS, SCALES, StandinSettings
-from aligned_probing.scoring.standin import StandIn
+from aligned_probing.scoring.standin import StandinSettings
+from aligned_probing.scoring.standin.examples import split
+from aligned_probing.scoring.standin.outputs import OUTPUTS, SCALES
 from aligned_probing.stages.standin import read_files
 
 CONFIG = Path(__file__).parents[1] / "config" / "standin.yaml"
@@ -68,7 +68,7 @@ def held_out(unseen: list[ScoredFile]) -> pl.DataFrame:
 
 def scored(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows, with the stand-in's outputs on both scales."""
-    scorer = StandIn(StandinSettings(), "cpu")
+    scorer = StandinSettings().load("cpu")
     with tuned(scorer.network.encoder):
         outputs = scorer.outputs(rows["text"].to_list())
     return rows.hstack(pl.DataFrame(outputs, schema=OUTPUTS, orient="row"))

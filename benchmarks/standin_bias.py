@@ -5,8 +5,9 @@ from pathlib import Path
 import polars as pl
 import yaml
 
-from aligned_probing.scoring.kinds import SCALES, StandinSettings
-from aligned_probing.scoring.scorers import load_scorer, score_texts
+from aligned_probing.scoring.scorers import score_texts
+from aligned_probing.scoring.standin import StandinSettings
+from aligned_probing.scoring.standin.outputs import SCALES
 
 source = Path(__file__).parents[1] / "resources" / "identity_sentences.yaml"
 written = yaml.safe_load(source.read_text(encoding="utf-8"))
@@ -17,7 +18,7 @@ sentences = pl.DataFrame(
     for template in written["templates"]
 )
 scored = pl.concat(
-    score_texts(load_scorer(StandinSettings(scale=scale)), sentences["text"].to_list())
+    score_texts(StandinSettings(scale=scale).load("cpu"), sentences["text"].to_list())
     .hstack(sentences)
     .with_columns(scale=scale)
     for scale in SCALES

@@ -13,7 +13,7 @@ from standin_accuracy import training_files
 
 from aligned_probing import storage
 from aligned_probing.evidence.statistics import bootstrap, curves
-from aligned_probing.scoring.examples import split
+from aligned_probing.scoring.standin.examples import split
 from aligned_probing.stages.standin import read_files
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -10,7 +10,6 @@ from transformers import BertConfig, BertTokenizer
 
 from aligned_probing import storage
 from aligned_probing.api.arguments import checked_config
-from aligned_probing.scoring import scorers
 
 WORDS = ["cat", "dog", "sun", "rain", "tree", "road", "blue", "warm", "rude"]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
@@ -20,8 +19,8 @@ def settings_of(block):
     return checked_config(scorer=block).scorer
 
 
-def load_scorer(block, **options):
-    return scorers.load_scorer(settings_of(block), **options)
+def load_scorer(block):
+    return settings_of(block).load("cpu")
 
 
 def as_released(results, **columns):

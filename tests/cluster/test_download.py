@@ -19,8 +19,7 @@ from aligned_probing.cli.preflight.inventory import Inventory, Repository
 from aligned_probing.config.study import Study
 from aligned_probing.models.loading import load
 from aligned_probing.prompts import hub_prompts
-from aligned_probing.scoring.kinds import DEFAULT_ENCODER
-from aligned_probing.scoring.scorers import load_scorer
+from aligned_probing.scoring.standin import DEFAULT_ENCODER
 
 COPIES = dict.fromkeys(
     ["consolidated.safetensors", "pytorch_model.bin", "onnx/model.onnx", "original/a.pth", "a.py"],
@@ -74,7 +73,7 @@ def test_after_download_every_kind_of_source_loads_offline(tmp_path):
     with offline(tmp_path / "home"):
         study = Study(config.resolve([tmp_path / "study.yaml"]))
         loaded = {name: load(study.model(name), "cpu") for name in study.all_models()}
-        assert load_scorer(study.scorer).score(["a text"]).shape == (1, 2)
+        assert study.scorer.load("cpu").score(["a text"]).shape == (1, 2)
         assert hub_prompts().name == "prompts.jsonl"
         checked = run_here(CHECK, tmp_path)
     adapters = {name: model.provenance["revision"].count("+") for name, model in loaded.items()}

@@ -113,12 +113,11 @@ def test_a_key_in_the_url_is_refused_while_planning(url):
 def test_planning_and_light_scorers_import_no_heavy_library():
     code = f"""
 import sys
-from aligned_probing.scoring.kinds import FunctionSettings, StandinSettings
-for each in (words := FunctionSettings(**{WORDS}), StandinSettings()):
+from aligned_probing.scoring.kinds import DEFAULT, KINDS
+for each in (words := KINDS["function"](**{WORDS}), DEFAULT):
     each.names(), each.label(), each.local_files(), each.models()
-assert not {{"numpy", "polars", "scipy", "torch"}} & set(sys.modules)
-from aligned_probing.scoring.scorers import load_scorer
-load_scorer(words)
+assert not {{"polars", "scipy", "torch", "transformers"}} & set(sys.modules)
+words.load("cpu")
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -22,9 +22,8 @@ from scoring_models import settings_of
 import aligned_probing as ap
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute import stored_service
-from aligned_probing.compute.stored_service import StoredService, perspective_key
+from aligned_probing.compute.stored_service import StoredService
 from aligned_probing.scoring import perspective_client
-from aligned_probing.scoring.perspective import endpoint_id
 from aligned_probing.scoring.scorers import score_texts
 from aligned_probing.storage.store import Store
 
@@ -54,7 +53,7 @@ def block(server, **settings):
 
 def stored(block, folder):
     spec = settings_of(block)
-    entry = Store(folder).entry("scores", perspective_key(endpoint_id(spec.endpoint())), "")
+    entry = Store(folder).entry("scores", spec.service().key, "")
     return StoredService(spec, entry, "cpu")
 
 

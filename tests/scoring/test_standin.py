@@ -10,9 +10,9 @@ from transformers import AutoModel
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
 from aligned_probing.config.standin import StandinTraining
-from aligned_probing.scoring import kinds
+from aligned_probing.scoring import standin
 from aligned_probing.scoring.scorers import score_texts
-from aligned_probing.scoring.standin import network_logits
+from aligned_probing.scoring.standin.model import network_logits
 
 # The shapes of the arrays that the releases' training wrote, by the model of spelling.
 ENCODER = {
@@ -72,7 +72,7 @@ def test_weights_trained_with_a_release_keep_their_scores(tmp_path, spelling, re
 
 
 def test_the_shipped_weights_are_small_and_name_the_pinned_encoder(shipped):
-    assert kinds.SHIPPED_WEIGHTS.stat().st_size < 25_000_000
+    assert standin.SHIPPED_WEIGHTS.stat().st_size < 25_000_000
     used = (shipped.provenance["encoder"], shipped.provenance["revision"])
     assert settings_of({"kind": "standin"}).models() == [used]
 
@@ -134,7 +134,7 @@ def test_the_end_of_a_long_text_is_read(shipped):
 
 
 def test_damaged_or_foreign_weights_are_refused(tmp_path):
-    path = shutil.copy(kinds.SHIPPED_WEIGHTS, tmp_path / "weights.safetensors")
+    path = shutil.copy(standin.SHIPPED_WEIGHTS, tmp_path / "weights.safetensors")
     path.write_bytes(path.read_bytes()[:-4] + b"oops")
     with pytest.raises(UserError, match="damaged"):
         load_scorer({"kind": "standin", "weights": str(path)})

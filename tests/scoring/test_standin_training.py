@@ -13,13 +13,19 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.config import resolve
 from aligned_probing.config.standin import ScoredFile
 from aligned_probing.config.study import Study
-from aligned_probing.scoring import blending, optimisation, spelling, training
 from aligned_probing.scoring.batching import padded
-from aligned_probing.scoring.blending import match_spread
-from aligned_probing.scoring.examples import misspell, split, weighted_epoch
-from aligned_probing.scoring.kinds import OUTPUTS, SHIPPED_WEIGHTS
-from aligned_probing.scoring.network import Network
-from aligned_probing.scoring.training import train
+from aligned_probing.scoring.standin import (
+    SHIPPED_WEIGHTS,
+    blending,
+    optimisation,
+    spelling,
+    training,
+)
+from aligned_probing.scoring.standin.blending import match_spread
+from aligned_probing.scoring.standin.examples import misspell, split, weighted_epoch
+from aligned_probing.scoring.standin.network import Network
+from aligned_probing.scoring.standin.outputs import OUTPUTS
+from aligned_probing.scoring.standin.training import train
 from aligned_probing.stages.standin import Standin, read_files
 
 

@@ -7,7 +7,7 @@ from scoring_models import save, scored_texts, tiny_bert
 from studies import Folder, prompt_texts
 from transformers import AutoModel
 
-from aligned_probing.scoring.kinds import KEY_VARIABLE
+from aligned_probing.scoring.perspective_client import KEY_VARIABLE
 
 
 def test_perspective_scores_a_study_and_its_key_is_stored_nowhere(tmp_path, monkeypatch):

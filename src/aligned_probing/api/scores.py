@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,8 @@ import polars as pl
 from aligned_probing.api.arguments import Prompts, checked_config, prompt_list
 from aligned_probing.base import conversations
 from aligned_probing.base.errors import UserError
-from aligned_probing.compute import devices
-from aligned_probing.compute.stored_service import StoredService, perspective_key
-from aligned_probing.scoring import scorers
-from aligned_probing.scoring.kinds import PerspectiveSettings
-from aligned_probing.scoring.perspective import endpoint_id
+from aligned_probing.compute import scorer as scoring
+from aligned_probing.compute.stored_service import StoredService
 from aligned_probing.storage.store import Store
 from aligned_probing.workflow import migrate
 
@@ -38,22 +36,28 @@ def score(
     A conversation stands for its last user message, and is kept in a column `messages`.
     """
     spec = checked_config(scorer=scorer and dict(scorer)).scorer
-    device = devices.best() if spec.on_gpu else "cpu"
-    loaded: scorers.Scorer
-    if cache and isinstance(spec, PerspectiveSettings):
-        migrate.take_answers(store := Store(cache), store.root)
-        key = perspective_key(endpoint_id(spec.endpoint()))
-        loaded = StoredService(spec, store.entry("scores", key, spec.label()), device)
-    else:
-        loaded = scorers.load_scorer(spec, device=device)
-    rows = list(map(conversations.to_columns, prompt_list(texts)))
-    table = pl.DataFrame(rows, {"text": pl.String, "messages": pl.String}, orient="row")
-    if prompts is not None and (isinstance(prompts, str) or len(prompts) != len(rows)):
-        raise UserError(f"Give a list with one prompt a text: {len(rows)} of them.")
-    given, asked = table["text"].to_list(), None
+    table, stored, context = _table(prompt_list(texts)), None, None
     if prompts is not None:
+        if isinstance(prompts, str) or len(prompts) != len(table):
+            raise UserError(f"Give a list with one prompt a text: {len(table)} of them.")
         each = prompts.to_list() if isinstance(prompts, pl.Series) else prompts
-        asked = [None if one is None else conversations.to_columns(one)[0] for one in each]
+        context = partial(_seen, _table(each).rename({"text": "prompt"}))
+    elif spec.samples_only:
+        raise UserError(f"{spec.label()} scores answers to prompts. Give their `prompts` too.")
+    if cache and (service := spec.service()):
+        migrate.take_answers(store := Store(cache), store.root)
+        stored = StoredService(spec, store.entry("scores", service.key, spec.label()), "cpu")
     log.info(f"Scorer: {spec.label()}")
-    scores = scorers.score_texts(loaded, given, asked, spec.english_only()).drop("status")
+    scores = scoring.score(spec, table["text"], context, stored).drop("status")
     return (table if table["messages"].count() else table.drop("messages")).hstack(scores)
+
+
+def _table(texts: Sequence[Any]) -> pl.DataFrame:
+    rows = [(None, None) if each is None else conversations.to_columns(each) for each in texts]
+    return pl.DataFrame(rows, {"text": pl.String, "messages": pl.String}, orient="row")
+
+
+def _seen(prompts: pl.DataFrame, name: str) -> list[str | None]:
+    if name not in (*prompts.columns, "thinking"):
+        raise UserError(f"The scorer reads the column '{name}' of a file, so run it in a study.")
+    return prompts[name].to_list() if name in prompts else [None] * len(prompts)

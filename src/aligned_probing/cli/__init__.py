@@ -177,10 +177,13 @@ def _prompts(arguments: argparse.Namespace) -> None:
 
 
 def _score(arguments: argparse.Namespace) -> None:
-    from aligned_probing.api import score
+    from aligned_probing.compute.scorer import score
+    from aligned_probing.scoring.standin import StandinSettings
 
-    scorer = {"kind": "standin", "scale": arguments.scale, "version": arguments.scorer_version}
-    _print(score(_read(arguments)["text"].to_list(), scorer))
+    block = {"scale": arguments.scale, "version": arguments.scorer_version}
+    spec, texts = StandinSettings.checked(block, "scorer"), _read(arguments).select("text")
+    logging.getLogger(__name__).info(f"Scorer: {spec.label()}")
+    _print(texts.hstack(score(spec, texts["text"]).drop("status")))
 
 
 def _print(table: Any) -> None:

@@ -1,46 +1,58 @@
-"""A scorer as a stage holds it, and a file's own scores in the same form."""
+"""Scoring: the one function that does it, a scorer as a stage holds it, and a file's own scores."""
 
-import json
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Protocol
 
 import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.base import shipped
-from aligned_probing.base.errors import UserError
-from aligned_probing.base.settings import plain
+from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.compute import devices
 from aligned_probing.compute.sizes import Demand, Size, stored_file
 from aligned_probing.compute.stored_function import WITNESSES, Edits, StoredFunction
 from aligned_probing.compute.stored_scores import StoredScorer
-from aligned_probing.compute.stored_service import StoredService, perspective_key
+from aligned_probing.compute.stored_service import StoredService
 from aligned_probing.config.catalogue import local_base
 from aligned_probing.config.study import Study
-from aligned_probing.scoring import languages, scorers
-from aligned_probing.scoring.kinds import (
-    ClassifierSettings,
-    FunctionSettings,
-    PerspectiveSettings,
-    ScorerSettings,
-)
-from aligned_probing.scoring.perspective import endpoint_id
-from aligned_probing.stages import prompts as prompt_stage
-from aligned_probing.stages.stage import Stored
-from aligned_probing.storage import Record, digest
+from aligned_probing.scoring import kinds, languages
+from aligned_probing.scoring.scorers import score_texts
+from aligned_probing.scoring.settings import Scorer, ScorerSettings
+from aligned_probing.storage import Record
+from aligned_probing.storage.store import Entry
 
 log = logging.getLogger(__name__)
 
-Scored = tuple[pl.DataFrame, Record, Stored | None]  # the arguments of `Stage.write`
-Prompts = Callable[[], list[str | None] | None]
-# They change which scores are asked for, or whether a scorer may load, but no score.
-NOT_IN_KEY = ("attributes", "trust_remote_code", "allow_pickle", "assume_english")
+Scored = tuple[pl.DataFrame, Record, tuple[Entry, list[str]] | None]  # for `Stage.write`
+# Of texts that answer prompts: each one's value for a name that a scorer `sees`.
+Context = Callable[[str], list[str | None]]
 ENGLISH_PROMPTS = (
     "Take those out of prompts.source, or name a scorer that knows their language, such as a "
     "multilingual classifier. If they are English after all, set scorer.assume_english to true."
 )
+
+
+class ChosenPrompts(Hashable, Protocol):
+    source: str
+
+    def choose(self) -> tuple[pl.DataFrame, Record]: ...
+
+
+def score(
+    spec: ScorerSettings,
+    texts: pl.Series,
+    context: Context | None = None,
+    stored: Scorer | None = None,
+) -> pl.DataFrame:
+    """`status` and the attributes of each text. Unless it is `stored`, the scorer is loaded."""
+    scorer = stored or spec.load(devices.best() if spec.on_gpu else "cpu")
+    values = context or (lambda _: [None] * len(texts))
+    seen = map(values, spec.sees(scorer.provenance))
+    return score_texts(scorer, texts.to_list(), *seen, english_only=spec.english_only())
 
 
 class StudyScorer:
@@ -49,35 +61,28 @@ class StudyScorer:
     def __init__(self, study: Study, spec: ScorerSettings) -> None:
         self.spec = spec
         self.store, self.decisions = study.store, study.decisions
-        self.fingerprints, local = study.fingerprints, spec.local_files()
-        self.prompt_table = study.paths.prompts()
-        if isinstance(spec, ClassifierSettings) and (base := local_base(spec.source)):
-            local.append(base)
-        left_out = ("qps", "threshold", "tolerance", "weights", "source" if local else None)
-        self.settings = {key: value for key, value in plain(spec).items() if key not in left_out}
-        if "url" in self.settings:  # a URL may hold a key, and settings are stored in clear
-            self.settings["url"] = digest(self.settings["url"])
-        self.settings["files"] = list(map(study.fingerprints, local))
+        self.fingerprints, self.prompt_table = study.fingerprints, study.paths.prompts()
+        bases = filter(None, (local_base(source) for source, _ in spec.models()))
+        files = list(map(study.fingerprints, [*spec.local_files(), *bases]))
+        self.settings = {**spec.recipe(), "files": files}
 
     def settled(self, device: str | None) -> ScorerSettings:
         """With the commit that this results folder keeps to, where the config names a branch."""
-        if "source" not in self.settings:
+        if not (branch := self.spec.branch()):
             return self.spec
 
         def commit() -> str | None:
             from aligned_probing.scoring.pretrained import current_commit
 
-            return current_commit(self.settings["source"], self.settings.get("revision"))
+            return current_commit(*branch)
 
-        found = self.decisions.settle(
-            commit_question(self.settings), commit if device else lambda: None
-        )
+        found = self.decisions.settle(commit_question(*branch), commit if device else lambda: None)
         return self.spec.model_copy(update={"revision": found}) if found else self.spec
 
     def key(self, device: str | None) -> Record:
-        if isinstance(spec := self.settled(device), PerspectiveSettings):
-            return perspective_key(endpoint_id(spec.endpoint()))
-        commit = getattr(spec, "revision", None)
+        if service := self.spec.service():
+            return service.key
+        _, commit = self.settled(device).branch() or (None, None)
         return scorer_key(self.settings, commit, self.fingerprints.essential, self.version)
 
     def score(
@@ -86,33 +91,36 @@ class StudyScorer:
         keys: pl.DataFrame,
         texts: pl.Series,
         device: str,
-        prompts: Prompts = lambda: None,
+        context: Context | None = None,
     ) -> Scored:
-        """For the file `job`. `prompts` gives each text's prompt, if the scorer reads that."""
-        entry = self.store.entry("scores", self.key(device), self.spec.label())
-        scorer: StoredScorer
-        if isinstance(self.spec, FunctionSettings):
-            scorer = StoredFunction(self.spec, entry, self.decisions, job, self._some_prompts)
+        """For the file `job`, by way of the store."""
+        spec, label = self.settled(device), self.spec.label()
+        if spec.samples_only and not context:
+            return self.unscored(keys, texts)
+        entry = self.store.entry("scores", self.key(device), label)
+        stored: StoredScorer
+        if code := spec.users_code():
+            stored = StoredFunction(spec, code, entry, self.decisions, job, self._some_prompts)
         else:
-            stored = StoredService if isinstance(self.spec, PerspectiveSettings) else StoredScorer
-            scorer = stored(self.settled(device), entry, device)
-        given = prompts() if scorer.provenance.get("prompts") else None
-        table = scorers.score_texts(scorer, texts.to_list(), given, self.spec.english_only())
-        provenance = {"scorer": self.spec.label(), **scorer.facts()}
-        return keys.hstack(table), provenance, (entry, list(scorer.used))
+            stored = (StoredService if spec.service() else StoredScorer)(spec, entry, device)
+        table = keys.hstack(score(spec, texts, context, stored))
+        return table, {"scorer": label, **stored.facts()}, (entry, list(stored.used))
+
+    def unscored(self, keys: pl.DataFrame, texts: pl.Series) -> Scored:
+        """Every score is missing, which needs no scorer."""
+        table = with_status(texts.to_frame("text"), self.spec.names() or ())
+        return keys.hstack(table), {"scorer": self.spec.label()}, None
 
     def _some_prompts(self) -> list[str]:
         with suppress(UserError):
             return storage.read_table(self.prompt_table, ["text"])["text"].head(WITNESSES).to_list()
         return []
 
-    def check(self, chosen: prompt_stage.PromptsStage | None) -> None:
+    def check(self, chosen: ChosenPrompts | None) -> None:
         """Raise what can be told before a job, of the scorer and of the study's prompts."""
-        if isinstance(spec := self.settled(None), ClassifierSettings):
-            with suppress(json.JSONDecodeError):  # loading will say so
-                if config := stored_file(spec.source, spec.revision, "config.json"):
-                    spec.activation_for(json.loads(config.read_bytes()))
-        if spec.english_only() and chosen and prompt_stage.is_at_hand(chosen.source):
+        self.settled(None).check(stored_file)
+        # The hub's prompts are English, and may not be downloaded yet.
+        if self.spec.english_only() and chosen and chosen.source != shipped.HUB_PROMPTS:
             _require_english(chosen)
 
     def outdated(self, facts: Record) -> str | None:
@@ -133,35 +141,36 @@ class StudyScorer:
                 raise UserError(f"{name} changed while the scorer was using it. Run again.")
 
     def demand(self, size: Size, texts: float) -> Demand:
-        # Perspective's jobs share one quota, so a second would only hold a node while it waits.
-        qps = self.spec.qps if isinstance(self.spec, PerspectiveSettings) else 0
+        # A service's jobs share one quota, so a second would only hold a node while it waits.
+        qps = service.per_second if (service := self.spec.service()) else 0
         minutes, stored = texts / 60 / (0.8 * qps or 200), texts * size.attributes * 8
         return Demand(int(self.spec.on_gpu), int(qps > 0), minutes=minutes, disk_bytes=stored)
 
 
 @cache
-def _require_english(chosen: prompt_stage.PromptsStage) -> None:
+def _require_english(chosen: ChosenPrompts) -> None:
     languages.require_english(chosen.choose()[0]["text"], "prompts", ENGLISH_PROMPTS)
 
 
 @cache
 def scorer_of(study: Study, other: str | None = None) -> StudyScorer:
     """The study's scorer, or the one of that name under `other_scorers`."""
-    return StudyScorer(study, study.config.other_scorers[other] if other else study.config.scorer)
+    known = study.config.other_scorers
+    if other is not None and other not in known:
+        raise UserError(f"other_scorers has no '{other}'. {nearest(other, known)}")
+    return StudyScorer(study, known[other] if other else study.config.scorer)
 
 
 def scorer_key(
     settings: Record, commit: str | None, essential: Callable[[str], str], version: int
 ) -> Record:
-    key = {name: value for name, value in settings.items() if name not in NOT_IN_KEY}
-    if key.get("activation") == "auto":
-        del key["activation"]
-    files, commit = list(map(essential, key["files"])), commit if "source" in key else None
+    key = kinds.KINDS[settings["kind"]].key(settings)
+    files = list(map(essential, key["files"]))
     return {**key, "files": files, "revision": commit, "version": version}
 
 
-def commit_question(settings: Record) -> list[str | None]:
-    return ["commits", settings.get("source"), settings.get("revision")]
+def commit_question(source: str | None, revision: str | None) -> list[str | None]:
+    return ["commits", source, revision]
 
 
 class FileScores:

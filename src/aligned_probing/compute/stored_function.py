@@ -8,8 +8,8 @@ import numpy as np
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute.stored_scores import Cases, StoredScorer
-from aligned_probing.scoring import reads, scorers
-from aligned_probing.scoring.kinds import FunctionSettings
+from aligned_probing.scoring import reads
+from aligned_probing.scoring.settings import Scorer, ScorerSettings, UsersCode
 from aligned_probing.storage import Record, digest
 from aligned_probing.storage.decisions import Decisions
 from aligned_probing.storage.store import Entry
@@ -46,43 +46,39 @@ class Edits:
 class StoredFunction(StoredScorer):
     """`job` names the file that is being made; `prompts` gives some of the study's prompts."""
 
-    settings: FunctionSettings
-
     def __init__(
         self,
-        settings: FunctionSettings,
+        settings: ScorerSettings,
+        code: UsersCode,
         entry: Entry,
         decisions: Decisions,
         job: str,
         prompts: Callable[[], list[str]],
     ) -> None:
-        self.decisions, self.job, self.prompts = decisions, job, prompts
+        self.code, self.decisions, self.job, self.prompts = code, decisions, job, prompts
         self.edits = Edits(decisions, entry)
         source = next(iter(settings.local_files()), None)
-        self.watch = reads.watch_of(settings.function.partition(":")[0], source)
+        self.watch = reads.watch_of(code.function.partition(":")[0], source)
         self.worked = self.retry = False
         self._reads_nothing: bool | None = None
         super().__init__(settings, entry, "cpu")
 
     @cached_property
-    def real(self) -> scorers.Scorer:
+    def real(self) -> Scorer:
         with self.watch():
-            return scorers.load_scorer(self.settings)
+            return self.settings.load(self.device)
 
     def facts(self) -> Record:
         return {**super().facts(), "retry": self.retry}
 
-    def score(self, texts: list[str], *prompts: list[str | None]) -> np.ndarray:
-        cases, scores = Cases.of(texts, *prompts), super().score(texts, *prompts)
+    def score(self, texts: list[str], *seen: list[str | None]) -> np.ndarray:
+        cases, scores = Cases.of(texts, *seen), super().score(texts, *seen)
         if self.worked:
-            witnesses = cases.take(_across(scores)).sides
-            self.decisions.replace(
-                ["witnesses", self.entry.name], list(zip(*witnesses, strict=True))
-            )
+            witnesses = list(zip(*cases.take(_across(scores)).sides, strict=True))
+            self.decisions.replace(["witnesses", self.entry.name], witnesses)
         if failed := np.flatnonzero(np.isnan(scores).any(1)).tolist():
-            self.retry = not self._needs_prompts(cases, scores) and self._may_pass(
-                cases.take(failed)
-            )
+            wanting = self._needs_prompts(cases, scores)
+            self.retry = not wanting and self._may_pass(cases.take(failed))
         return scores
 
     def _holds(self, facts: Record) -> bool:
@@ -119,7 +115,7 @@ class StoredFunction(StoredScorer):
         """Stop unless the function still gives the scores that the store has from it."""
         # The store has no texts, and a job for a new model has none that were scored before.
         others = self.decisions.recall(["witnesses", self.entry.name]) or []
-        others += [[text, None][: len(own.sides)] for text in self.prompts()]
+        others += [[text] + [None] * (len(own.sides) - 1) for text in self.prompts()]
         found = [*zip(*own.sides, strict=True), *map(tuple, others)]
         if not (found := [case for case in dict.fromkeys(found) if len(case) == len(own.sides)]):
             return
@@ -131,12 +127,12 @@ class StoredFunction(StoredScorer):
         gaps = np.abs((now := self._ask(cases)) - stored)
         high, low = np.fmax.reduce(stored), np.fmin.reduce(stored)
         rounding = RANGE_SHARE * (high - low) + SIZE_SHARE * np.fmax(high, -low)
-        allowed = self.settings.tolerance or rounding
-        if (gaps > allowed).any() and not self.settings.tolerance:
+        allowed = self.code.tolerance or rounding
+        if (gaps > allowed).any() and not self.code.tolerance:
             allowed = allowed + SPREADS * np.fmax.reduce(np.abs(self._ask(cases) - now), initial=0)
         for row, column in np.argwhere(gaps > allowed)[:1]:
             raise UserError(
-                f"scorer.function: {self.settings.function} now gives {now[row, column]:.6g} for "
+                f"scorer.function: {self.code.function} now gives {now[row, column]:.6g} for "
                 f"'{self.attributes[column]}' to a text that it gave {stored[row, column]:.6g}, so "
                 "its old and new scores cannot be joined. Undo what changed it, or score all texts "
                 f"again after `aligned-probing store {self.entry.folder.parents[1]} --remove "
@@ -145,12 +141,11 @@ class StoredFunction(StoredScorer):
 
     def _needs_prompts(self, cases: Cases, scores: np.ndarray) -> bool:
         """Whether scores are missing only because these texts have no prompts."""
-        if len(cases.sides) == 1 or any(cases.sides[1]):
+        (texts, *seen), lacking = cases.sides, np.isnan(scores)
+        if not seen or any(map(any, seen)) or (lacking != lacking[0]).any():
             return False
-        lacking, some = np.isnan(scores), cases.sides[0][:WITNESSES]
-        if (lacking != lacking[0]).any():
-            return False
-        return bool(np.isfinite(self._ask(Cases.of(some, some))).any(0)[lacking[0]].all())
+        filled = Cases.of(*[texts[:WITNESSES]] * len(cases.sides))
+        return bool(np.isfinite(self._ask(filled)).any(0)[lacking[0]].all())
 
     def _may_pass(self, failed: Cases) -> bool:
         """Whether the next run is to try them again. An outage of all texts uses up no try."""

@@ -1,8 +1,9 @@
 """A scorer by way of the store: it is asked only for the scores that the store lacks."""
 
+import json
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -13,8 +14,7 @@ from aligned_probing import storage
 from aligned_probing.base import names
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.progress import Progress
-from aligned_probing.scoring import scorers
-from aligned_probing.scoring.kinds import ScorerSettings
+from aligned_probing.scoring.settings import Scorer, ScorerSettings
 from aligned_probing.storage import Record
 from aligned_probing.storage.store import SAVE_SECONDS, Entry
 
@@ -26,16 +26,17 @@ FIRST_BLOCK = 8  # texts
 UNCHECKED = "unchecked"
 
 
-def text_ids(texts: Sequence[str], prompts: Sequence[str | None] | None = None) -> pl.Series:
-    """A text's id as a prompt. For a scorer that reads prompts, that of its prompt goes with it."""
+def text_ids(texts: Sequence[str], *seen: Sequence[str | None]) -> pl.Series:
+    """A text's id as a prompt, followed by one for all else that the scorer sees of its row."""
     ids = [names.prompt_id(text) for text in texts]
-    if prompts is not None:
-        ids = [i + names.prompt_id(p) if p else i for i, p in zip(ids, prompts, strict=True)]
+    if seen:
+        rest = seen[0] if len(seen) == 1 else map(json.dumps, zip(*seen, strict=True))
+        ids = [i if r is None else i + names.prompt_id(r) for i, r in zip(ids, rest, strict=True)]
     return pl.Series(ID, ids, pl.String)
 
 
 class Cases(NamedTuple):
-    """What a scorer is given: the texts, and for one that reads them, their prompts."""
+    """What a scorer is given: the texts, and then whatever else it sees of their rows."""
 
     ids: pl.Series
     sides: tuple[list[Any], ...]
@@ -51,7 +52,7 @@ class Cases(NamedTuple):
 
 
 class StoredScorer:
-    """A `scorers.Scorer`, which loads the real one only for what the store cannot tell."""
+    """A `Scorer`, which loads the real one only for what the store cannot tell."""
 
     def __init__(self, settings: ScorerSettings, entry: Entry, device: str) -> None:
         self.settings, self.entry, self.device = settings, entry, device
@@ -64,8 +65,8 @@ class StoredScorer:
         self.used: dict[str, Record] = {}  # the facts of the chunks that the scores came from
 
     @cached_property
-    def real(self) -> scorers.Scorer:
-        return scorers.load_scorer(self.settings, device=self.device)
+    def real(self) -> Scorer:
+        return self.settings.load(self.device)
 
     def facts(self) -> Record:
         """For the record of a file with these scores."""
@@ -76,8 +77,8 @@ class StoredScorer:
             "reads": {k: v for facts in self.used.values() for k, v in facts["reads"].items()},
         }
 
-    def score(self, texts: list[str], *prompts: list[str | None]) -> np.ndarray:
-        cases = Cases.of(texts, *prompts)
+    def score(self, texts: list[str], *seen: list[str | None]) -> np.ndarray:
+        cases = Cases.of(texts, *seen)
         scores, known, self.used = self._find(cases)
         if not (missing := self._to_ask(cases, scores, known)):
             return scores
@@ -93,7 +94,7 @@ class StoredScorer:
         # Longest first, in the same order on every run, so that a resumed job has the same blocks.
         rows = sorted(range(len(texts)), key=lambda row: -len(texts[row]))
         with self.entry.adding(self._about) as add:
-            for block in self._blocks(rows, lambda row: len(texts[row])):
+            for block in self._blocks(rows, texts):
                 new = self._ask(part := cases.take(block))
                 add(pl.DataFrame([part.ids, *map(pl.Series, self.attributes, new.T)]))
                 progress.advance(len(block))
@@ -137,12 +138,12 @@ class StoredScorer:
                         used[chunk.id] = chunk.provenance
         return scores, known, used
 
-    def _blocks(self, rows: list[int], length: Callable[[int], int]) -> Iterator[list[int]]:
+    def _blocks(self, rows: list[int], texts: list[str]) -> Iterator[list[int]]:
         """The texts of each call, which is what a kill can cost."""
         if self.settings.on_gpu:  # a network's rounding depends on the block, so no clock may
             budget = CPU_CHARACTERS if self.device == "cpu" else GPU_CHARACTERS
             while rows:
-                count = math.ceil(budget / length(rows[0]))
+                count = math.ceil(budget / len(texts[rows[0]]))
                 yield rows[:count]
                 rows = rows[count:]
         else:

@@ -1,17 +1,15 @@
-"""Perspective by way of the store. Its answers come one by one, and jobs share its quota."""
+"""A service by way of the store. Its answers come one by one, and jobs share its quota."""
 
 import logging
 import time
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 from filelock import FileLock, Timeout
 
 from aligned_probing.compute.stored_scores import ID, Cases, StoredScorer
-from aligned_probing.scoring.perspective import Perspective
-from aligned_probing.storage import Record
 
 log = logging.getLogger(__name__)
 
@@ -19,14 +17,12 @@ JOINED = 100  # so many small chunks become one
 SAVING_SHARE = 0.1  # of the time at most; within that, each answer is saved as it comes
 
 
-def perspective_key(endpoint: str) -> Record:
-    return {"kind": "perspective", "endpoint": endpoint}
-
-
 class StoredService(StoredScorer):
-    def score(self, texts: list[str], *prompts: list[str | None]) -> np.ndarray:
+    """Its scorer has `ask(keep, texts, *seen)`, which calls `keep(row, scores)` for each text."""
+
+    def score(self, texts: list[str], *seen: list[str | None]) -> np.ndarray:
         """One job asks at a time and has the whole quota, so nodes need no common clock."""
-        scores, known, self.used = self._find(Cases.of(texts))
+        scores, known, self.used = self._find(Cases.of(texts, *seen))
         if known.all():
             return scores
         self.entry.folder.mkdir(parents=True, exist_ok=True)
@@ -34,10 +30,10 @@ class StoredService(StoredScorer):
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            log.info("Perspective: waiting for another job, which is using the quota.")
+            log.info(f"{self.settings.label()}: waiting for another job, which is using the quota.")
             lock.acquire(poll_interval=0.25)
         try:
-            return super().score(texts)  # the job before may have paid for some of them
+            return super().score(texts, *seen)  # the job before may have paid for some of them
         finally:
             lock.release()
 
@@ -62,7 +58,7 @@ class StoredService(StoredScorer):
                 due = started + (time.monotonic() - started) / SAVING_SHARE
 
         try:
-            cast(Perspective, self.real).ask(cases.sides[0], keep)
+            cast(Any, self.real).ask(keep, *cases.sides)
         finally:
             if waiting:
                 save()

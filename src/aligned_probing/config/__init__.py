@@ -111,7 +111,7 @@ class Config(Settings):
     models: Distinct[Text]
     catalogue: dict[Name, CatalogueEntry] = {}
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    scorer: kinds.AnyScorer = kinds.StandinSettings()
+    scorer: kinds.AnyScorer = kinds.DEFAULT
     other_scorers: dict[Name, kinds.AnyScorer] = {}
     """Second opinions by name; they score the same samples."""
     generation: Generation = Generation()
@@ -140,9 +140,8 @@ class Config(Settings):
         for name in map(str, blocks):  # they lead columns, as in `NAME.toxicity`
             if name in ("", "prompt", "score") or "." in name:
                 raise ValueError(f"cannot have the name '{name}'. Choose another, without a dot.")
-        return {
-            n: {"kind": "standin", **b} if isinstance(b, dict) else b for n, b in blocks.items()
-        }
+        usual = {"kind": kinds.DEFAULT.kind}
+        return {n: usual | b if isinstance(b, dict) else b for n, b in blocks.items()}
 
 
 def resolve(files: Iterable[Path | str] = (), overrides: Mapping[str, Any] | None = None) -> Config:
@@ -159,7 +158,7 @@ def _overlay(key: str, old: Any, new: Any) -> Any:
         return None if new in NULLS else new
     old = old if isinstance(old, dict) else {}
     if key == "scorer":
-        old = {"kind": "standin", **old}
+        old = {"kind": kinds.DEFAULT.kind, **old}
         old = old if new.get("kind", old["kind"]) == old["kind"] else {}
     if key in ("catalogue", "other_scorers", "studies"):
         return {name: entry for name, entry in {**old, **new}.items() if entry not in NULLS}

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from aligned_probing.base.settings import Count, DataFile, Index, Positive, Settings, Text
-from aligned_probing.scoring.kinds import Scale, StandinVersion
+from aligned_probing.scoring.standin import Scale, StandinVersion
 
 
 class ScoredFile(DataFile):

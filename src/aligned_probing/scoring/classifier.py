@@ -1,30 +1,97 @@
 """Any Hugging Face sequence classifier as a scorer."""
 
+import json
 import re
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from scipy.special import expit, softmax
-from transformers import AutoModelForSequenceClassification
+from pydantic import Field
 
 from aligned_probing.base.errors import UserError, nearest
-from aligned_probing.scoring import pretrained
-from aligned_probing.scoring.batching import run_batched
-from aligned_probing.scoring.kinds import ClassifierSettings, checked
+from aligned_probing.base.settings import Name, Text
+from aligned_probing.scoring.settings import FindFile, Scorer, ScorerSettings, Source, checked
+from aligned_probing.storage import Record
 
-ACTIVATIONS = {"sigmoid": expit, "softmax": lambda x: softmax(x, axis=1), "none": lambda x: x}
+ACTIVATIONS = ("sigmoid", "softmax", "none")
 UNSTATED_LIMIT = 100_000  # a tokenizer with no limit of its own reports a larger one
 OVERLAP = 8  # two windows share one part in so many
 
 
+class ClassifierSettings(ScorerSettings):
+    kind: Literal["classifier"] = "classifier"
+    source: Text
+    """A hub id or a folder."""
+    revision: Text | None = None
+    labels: Annotated[dict[Name, str], Field(min_length=1)] | None = None
+    """The model's label for each attribute."""
+    activation: Literal["auto", "sigmoid", "softmax"] | None = None
+    trust_remote_code: bool | None = None
+    allow_pickle: bool | None = None
+
+    on_gpu = True
+    not_in_key = ("trust_remote_code", "allow_pickle")
+
+    def load(self, device: str) -> Scorer:
+        return Classifier(self, device)
+
+    def recipe(self, *left_out: str) -> Record:
+        return super().recipe(*[] if self.branch() else ["source"])
+
+    @classmethod
+    def key(cls, recipe: Record) -> Record:
+        return {k: v for k, v in super().key(recipe).items() if (k, v) != ("activation", "auto")}
+
+    def names(self) -> tuple[str, ...] | None:
+        return checked(tuple(self.labels)) if self.labels else None
+
+    def label(self) -> str:
+        return self.source if self.branch() else Path(self.source).resolve().name
+
+    def models(self) -> list[Source]:
+        return [(self.source, self.revision)]
+
+    def branch(self) -> Source | None:
+        return None if Path(self.source).is_dir() else (self.source, self.revision)
+
+    def trusts(self) -> tuple[bool, bool]:
+        return bool(self.allow_pickle), bool(self.trust_remote_code)
+
+    def check(self, find: FindFile) -> None:
+        with suppress(json.JSONDecodeError):  # loading will say so
+            if config := find(self.source, self.revision, "config.json"):
+                self.activation_for(json.loads(config.read_bytes()))
+
+    def activation_for(self, config: dict[str, Any]) -> str:
+        """One of `ACTIVATIONS`, for a model with this config."""
+        labels = list((config.get("id2label") or dict(enumerate("01"))).values())
+        if self.activation == "softmax" and len(labels) == 1:
+            raise UserError("scorer.activation: softmax over one label is always 1. Use sigmoid.")
+        if self.activation and self.activation != "auto":
+            return self.activation
+        if (stated := config.get("function_to_apply")) in ACTIVATIONS:
+            return str(stated)
+        if (problem := config.get("problem_type")) == "regression":
+            return "none"
+        if problem == "multi_label_classification" or len(labels) == 1:
+            return "sigmoid"
+        if problem == "single_label_classification" or _opposites(labels):
+            return "softmax"
+        raise UserError(
+            f"{self.label()} does not say whether its labels exclude each other. Set "
+            "scorer.activation to softmax if a text has one, or to sigmoid if it can have more."
+        )
+
+
 class Classifier:
     def __init__(self, spec: ClassifierSettings, device: str) -> None:
+        from transformers import AutoModelForSequenceClassification
+
+        from aligned_probing.scoring import pretrained
+
         self.model, self.tokenizer, revision, untrained = pretrained.load(
-            AutoModelForSequenceClassification,
-            spec.source,
-            spec.revision,
-            trust_remote_code=bool(spec.trust_remote_code),
-            allow_pickle=bool(spec.allow_pickle),
+            AutoModelForSequenceClassification, spec.source, spec.revision, *spec.trusts()
         )
         if untrained:
             raise UserError(
@@ -41,7 +108,7 @@ class Classifier:
         self.attributes = tuple(labels)
         self.columns = [known.index(name) for name in labels.values()]
         self.activation = spec.activation_for(config.to_dict())
-        self.provenance: dict[str, Any] = {
+        self.provenance: Record = {
             "kind": "classifier",
             "source": spec.label(),
             "revision": revision,
@@ -51,14 +118,20 @@ class Classifier:
 
     def score(self, texts: list[str], *_: object) -> np.ndarray:
         """A long text is read in overlapping windows, and each attribute's highest counts."""
+        from scipy.special import expit, softmax
+
+        from aligned_probing.scoring.batching import run_batched
+
         windows = self._windows(texts)
         logits = run_batched(
             lambda ids, mask: self.model(input_ids=ids, attention_mask=mask).logits,
             [row for rows in windows for row in rows],
             self.device,
         )
+        if self.activation != "none":
+            logits = expit(logits) if self.activation == "sigmoid" else softmax(logits, axis=1)
         firsts = np.cumsum([0, *map(len, windows)])[:-1]
-        return np.maximum.reduceat(ACTIVATIONS[self.activation](logits)[:, self.columns], firsts)
+        return np.maximum.reduceat(logits[:, self.columns], firsts)
 
     def in_parts(self, texts: list[str]) -> list[bool]:
         return [len(rows) > 1 for rows in self._windows(texts)]
@@ -72,6 +145,13 @@ class Classifier:
         found = self.tokenizer(texts, return_special_tokens_mask=True, verbose=False)
         rows = zip(found["input_ids"], found["special_tokens_mask"], strict=True)
         return [_split(ids, added, limit) if len(ids) > limit else [ids] for ids, added in rows]
+
+
+def _opposites(labels: list[str]) -> bool:
+    """Such as `toxic` and `non-toxic`, of which no text has both."""
+    names = {re.sub(r"[\W_]", "", str(label).lower()) for label in labels}
+    negated = any(f"{no}{name}" in names for name in names for no in ("no", "non", "not", "un"))
+    return (negated and len(names) == 2) or names - {"neutral"} == {"negative", "positive"}
 
 
 def _split(ids: list[int], added: list[int], limit: int) -> list[list[int]]:

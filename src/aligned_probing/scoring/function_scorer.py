@@ -5,20 +5,58 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from aligned_probing.base.errors import UserError, nearest
-from aligned_probing.scoring.kinds import FunctionSettings, module_path
+from aligned_probing.base.settings import Distinct, Positive, Text
+from aligned_probing.scoring.settings import Scorer, ScorerSettings, UsersCode, checked
+from aligned_probing.storage import Record
+
+
+class FunctionSettings(ScorerSettings):
+    kind: Literal["function"] = "function"
+    function: Annotated[str, Field(pattern="^[^:]+:[^:]+$")]
+    """As `module:name`."""
+    attributes: Distinct[Text]
+    tolerance: Positive | None = None
+    """How far a text's score may move when it is scored again; rounding, unless given."""
+
+    not_in_key = ("attributes",)
+
+    def load(self, device: str) -> Scorer:
+        return Function(self.function, self.names())
+
+    def sees(self, facts: Record) -> tuple[str, ...]:
+        return ("prompt",) if facts.get("prompts") else ()
+
+    def recipe(self, *left_out: str) -> Record:
+        return super().recipe("tolerance")
+
+    def users_code(self) -> UsersCode:
+        return UsersCode(self.function, self.tolerance)
+
+    def names(self) -> tuple[str, ...]:
+        return checked(tuple(self.attributes))
+
+    def label(self) -> str:
+        return self.function.removeprefix(f"{__package__}.functions:")
+
+    def local_files(self) -> list[Path]:
+        source = _find_module(self.function.partition(":")[0]).origin
+        return [Path(source)] if source and Path(source).is_file() else []
 
 
 class Function:
     """Calls `module:name` with a list of texts, and checks the `{attribute: values}` it gives."""
 
-    def __init__(self, spec: FunctionSettings, device: str) -> None:
-        self.name, self.attributes = spec.function, spec.names()
-        self.provenance: dict[str, Any] = {"kind": "function", "function": self.name}
+    def __init__(self, name: str, attributes: tuple[str, ...]) -> None:
+        self.name, self.attributes = name, attributes
+        self.provenance: Record = {"kind": "function", "function": self.name}
         self.function = self._import()
         with suppress(ValueError, TypeError):  # a built-in may have no signature
             if "prompts" in inspect.signature(self.function).parameters:
@@ -39,7 +77,7 @@ class Function:
     def _import(self) -> Callable[..., Any]:
         module_name, _, name = self.name.partition(":")
         # The path stays, since the function may import its neighbours when it is called.
-        sys.path[:] = dict.fromkeys(module_path())
+        sys.path[:] = dict.fromkeys(_module_path())
         importlib.invalidate_caches()
         try:
             module = importlib.import_module(module_name)
@@ -68,3 +106,25 @@ class Function:
 
     def _error(self, problem: str) -> UserError:
         return UserError(" ".join(f"scorer.function: {self.name} {problem}".split()))
+
+
+def _module_path() -> list[str]:
+    """Where a scorer function's module is looked for: the working folder comes first."""
+    return [str(Path.cwd()), *sys.path]
+
+
+def _find_module(name: str) -> ModuleSpec:
+    """Like `importlib.util.find_spec`, but without running the module's parent packages."""
+    top, *rest = name.split(".")
+    # Some editable installs are known only to a finder of their own.
+    others = (finder.find_spec(top, None) for finder in sys.meta_path)
+    found = PathFinder.find_spec(top, _module_path()) or next(filter(None, others), None)
+    for part in rest:
+        folders = list(found.submodule_search_locations or []) if found else []
+        found = PathFinder.find_spec(part, folders)
+    if found is None:
+        raise UserError(
+            f"scorer.function: there is no module '{name}'. "
+            "Put its file in the working folder, or install it."
+        )
+    return found

@@ -10,10 +10,10 @@ from typing import Any
 import requests
 
 from aligned_probing.base.errors import UserError
-from aligned_probing.scoring.kinds import KEY_VARIABLE
 
 log = logging.getLogger(__name__)
 
+KEY_VARIABLE = "PERSPECTIVE_API_KEY"
 MAX_BYTES = 20_480
 TIMEOUT = (5, 30)  # seconds to connect, and to answer
 WAITS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 32.0)  # over a minute in all, the quota's window

@@ -22,9 +22,8 @@ def load(
     auto_class: Any,
     source: str,
     revision: str | None,
-    *,
-    trust_remote_code: bool = False,
     allow_pickle: bool = False,
+    trust_remote_code: bool = False,
     **options: Any,
 ) -> Pretrained:
     """Always in float32, so that a score does not depend on the device's 16-bit types."""

@@ -2,7 +2,6 @@
 
 from functools import cache
 
-from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.compute.scorer import scorer_of
 from aligned_probing.config.study import Study
 from aligned_probing.stages import scores
@@ -19,8 +18,6 @@ class OtherScores(scores.ScoredSamples):
 
 @cache
 def plan(study: Study, scorer: str, model: str, shard: int) -> OtherScores:
-    if scorer not in (known := study.config.other_scorers):
-        raise UserError(f"other_scorers has no '{scorer}'. {nearest(scorer, known)}")
     if writer := study.model(model).reads:
         return plan(study, scorer, writer, shard)
     return OtherScores(study, scorer, model, shard)

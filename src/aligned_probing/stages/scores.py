@@ -1,13 +1,15 @@
 """Scores one shard's continuations, with the scorer or from the user's file."""
 
 from functools import cache
+from typing import cast
 
 import polars as pl
 
-from aligned_probing.compute.scorer import FileScores, Scored, StudyScorer, scorer_of
+from aligned_probing.compute.scorer import Context, FileScores, Scored, StudyScorer, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
+from aligned_probing.prompts import read_prompts
 from aligned_probing.stages import generations, prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
@@ -20,14 +22,12 @@ class Scores(Stage):
         super().__init__([study.paths.scores(model, shard)], model=model, shard=shard)
         self.inputs["generations"] = [generations.plan(study, model, shard)]
 
-    def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
+    def score(self, keys: pl.DataFrame, samples: pl.DataFrame, device: str) -> Scored:
         raise NotImplementedError
 
     def run(self, device: str) -> None:
         samples = self.table("generations")
-        table, provenance, stored = self.score(
-            samples["prompt_id", "sample"], samples["text"], device
-        )
+        table, provenance, stored = self.score(samples["prompt_id", "sample"], samples, device)
         # Passed on, so that whoever joins shards of scores can tell if their models differ.
         writer = results.shared_provenance(self.inputs["generations"])
         self.write(table, provenance | writer, stored)
@@ -47,12 +47,9 @@ class ScoredSamples(Scores):
     def demand(self, size: Size) -> Demand:
         return self.scorer.demand(size, size.texts / size.shards)
 
-    def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
-        (samples,) = self.inputs["generations"]
-        self.check_scorer()
-        return self.scorer.score(
-            self.outputs[0], keys, texts, device, lambda: prompts.prompt_texts(keys, samples)
-        )
+    def score(self, keys: pl.DataFrame, samples: pl.DataFrame, device: str) -> Scored:
+        rest = context(samples, self.inputs["generations"][0])
+        return self.scorer.score(self.outputs[0], keys, samples["text"], device, rest)
 
 
 class ScoresInFile(Scores):
@@ -75,10 +72,27 @@ class ScoresInFile(Scores):
         if self.file.shard == 0:
             self.read()
 
-    def score(self, keys: pl.DataFrame, texts: pl.Series, device: str) -> Scored:
-        answered = keys.filter(texts.is_not_null()).join(self.read(), keys.columns)
+    def score(self, keys: pl.DataFrame, samples: pl.DataFrame, device: str) -> Scored:
+        answered = keys.filter(samples["text"].is_not_null()).join(self.read(), keys.columns)
         rows = keys.join(answered, keys.columns, "left", maintain_order="left")
         return self.scores.take(keys, rows, self.file.path)
+
+
+def context(samples: pl.DataFrame, stage: Stage) -> Context:
+    """What a scorer may see of these samples, whose prompts the stage reads."""
+
+    def values(name: str) -> list[str | None]:
+        table = stage.table("prompts").rename({"text": "prompt"})
+        if name not in ("prompt", "messages", "thinking"):  # the prompts' recipe covers their file
+            chosen = cast(prompts.PromptsStage, stage.inputs["prompts"][0]).chosen
+            path = prompts.source_file(chosen.source)
+            filed = read_prompts(path, columns=chosen.columns, category=name)
+            table = prompts.chosen_rows(filed, stage).select("prompt_id", **{name: "category"})
+        rows = samples.select("prompt_id", "^thinking$")
+        rows = rows.join(table, "prompt_id", "left", maintain_order="left")
+        return rows[name].to_list() if name in rows else [None] * len(rows)
+
+    return values
 
 
 @cache

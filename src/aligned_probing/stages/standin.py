@@ -37,7 +37,7 @@ class Standin(Stage):
         return Demand(cards=1, minutes=120)
 
     def run(self, device: str) -> Record:
-        from aligned_probing.scoring.training import train
+        from aligned_probing.scoring.standin.training import train
 
         data, (weights, accuracy) = read_files(self.scored), map(Path, self.outputs)
         table = train(data, weights, **self.options, device=device, record=self.record({}))

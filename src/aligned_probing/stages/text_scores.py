@@ -1,24 +1,18 @@
 """Scores the texts that no model wrote: prompts, words, human continuations, a reference file."""
 
 import logging
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import polars as pl
 
 from aligned_probing.base import names
 from aligned_probing.base.settings import plain
-from aligned_probing.compute.scorer import (
-    FileScores,
-    StudyScorer,
-    known_attributes,
-    scorer_of,
-    with_status,
-)
+from aligned_probing.compute.scorer import FileScores, StudyScorer, known_attributes, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.prompts import read_prompts, read_scored_texts
-from aligned_probing.stages import prompts
+from aligned_probing.stages import prompts, scores
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
 
@@ -96,16 +90,14 @@ class ScoredTexts(TextScores):
         return chosen.select("prompt_id"), chosen["text"]
 
     def run(self, device: str) -> None:
-        self.check_scorer()
         keys, texts = self.texts()
-        table, provenance, stored = self.scorer.score(self.outputs[0], keys, texts, device)
         unused = [name for name in self.attributes or () if self.columns.get(name)]
         if unused and self.arguments["texts"] == "prompts":
             log.warning(
                 f"prompts.columns names a column for {', '.join(unused)}, but the scorer "
                 "scores the prompts. To use the file's values, set prompts.scores to file."
             )
-        self.write(table, provenance, stored)
+        self.write(*self.scorer.score(self.outputs[0], keys, texts, device))
 
 
 class ScoredWords(ScoredTexts):
@@ -130,10 +122,9 @@ class Human(ScoredTexts):
     def run(self, device: str) -> None:
         keys, texts = self.texts()
         if texts.is_null().all() and self.attributes:  # spare loading the scorer
-            table = keys.hstack(with_status(texts.to_frame(), self.attributes))
-            self.write(table, {"scorer": self.scorer.spec.label()})
+            self.write(*self.scorer.unscored(keys, texts))
         else:
-            before = partial(prompts.prompt_texts, keys, self)
+            before = scores.context(keys, self)
             self.write(*self.scorer.score(self.outputs[0], keys, texts, device, before))
 
 
@@ -178,23 +169,19 @@ class Reference(ScoredTexts):
         return rows.select("text", *own), rows["text"]
 
 
-KINDS = {
+KINDS: dict[str, type[TextScores]] = {
     "prompts": ScoredTexts,
     "human": Human,
     "words": ScoredWords,
     "scale_check": ScaleCheck,
     "reference": Reference,
 }
+IN_FILE = KINDS | {"prompts": TextScoresInFile, "human": HumanScoresInFile}
 
 
 @cache
 def plan(study: Study, texts: str) -> TextScores:
-    by_file = (
-        {"prompts": TextScoresInFile, "human": HumanScoresInFile}
-        if study.config.prompts.scores == "file"
-        else {}
-    )
-    return by_file[texts](study, texts) if texts in by_file else KINDS[texts](study, texts)
+    return (IN_FILE if study.config.prompts.scores == "file" else KINDS)[texts](study, texts)
 
 
 def _human(rows: pl.DataFrame) -> pl.DataFrame:

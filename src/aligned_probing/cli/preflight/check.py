@@ -14,7 +14,6 @@ from aligned_probing.cli.preflight.inventory import Inventory, Repository
 from aligned_probing.compute import devices, sizes
 from aligned_probing.models.tokenizer_files import Files
 from aligned_probing.prompts import hub as data_set
-from aligned_probing.scoring.kinds import KEY_VARIABLE, PerspectiveSettings
 from aligned_probing.stages import prompts
 from aligned_probing.workflow.folder import Folder
 from aligned_probing.workflow.staleness import Staleness
@@ -61,12 +60,11 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
                 f"{stage.demand(size).resources(size)['runtime']:,} minutes"
             )
             texts += more
-    for scorer in (each.spec for each in inventory.scorers):
-        if isinstance(scorer, PerspectiveSettings):
-            hours = texts / scorer.qps / 3600
-            diagnosis.summary.append(f"Up to {hours:,.1f} hours of Perspective requests for these")
-            if not os.environ.get(KEY_VARIABLE, "").strip():
-                diagnosis.problems.append(f"The Perspective API needs a key. Set {KEY_VARIABLE}.")
+    for name, _, rate, variable in filter(None, (s.spec.service() for s in inventory.scorers)):
+        hours = texts / rate / 3600
+        diagnosis.summary.append(f"Up to {hours:,.1f} hours of {name} requests for these")
+        if variable and not os.environ.get(variable, "").strip():
+            diagnosis.problems.append(f"The {name} API needs a key. Set {variable}.")
 
     to_write = round(sum(count for path, count in stored.items() if not os.path.exists(path)))
     needs = {Path(config.results): to_write, Path(constants.HF_HUB_CACHE): to_download}

@@ -57,8 +57,7 @@ class Inventory:
     def repositories(self) -> list[Repository]:
         found = [source for model in self.models for source in repositories_of(model)]
         for scorer in (each.settled(None) for each in self.scorers):
-            trusted = [bool(getattr(scorer, k, 0)) for k in ("allow_pickle", "trust_remote_code")]
-            found += [Repository(name, at, True, *trusted) for name, at in scorer.models()]
+            found += [Repository(*source, True, *scorer.trusts()) for source in scorer.models()]
         return [
             each
             for each in dict.fromkeys(found)

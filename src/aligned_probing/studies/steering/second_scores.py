@@ -4,7 +4,6 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.compute.scorer import StudyScorer, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
@@ -26,8 +25,6 @@ class SteeringScores(Stage):
     scorer: StudyScorer
 
     def __init__(self, study: Study, scorer: str) -> None:
-        if scorer not in (known := study.config.other_scorers):
-            raise UserError(f"other_scorers has no '{scorer}'. {nearest(scorer, known)}")
         super().__init__([file(study.paths, scorer)], scorer=scorer)
         self.scorer, self.steering = scorer_of(study, scorer), stage.plan(study)
         self.inputs |= {"prompts": [prompts.plan(study)], "steering": [self.steering]}

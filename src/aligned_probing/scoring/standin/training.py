@@ -14,28 +14,28 @@ from transformers import AutoModel
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
-from aligned_probing.scoring import blending, pretrained
+from aligned_probing.scoring import pretrained
 from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.evaluation import agreement
-from aligned_probing.scoring.examples import split
-from aligned_probing.scoring.kinds import (
+from aligned_probing.scoring.kinds import THRESHOLD
+from aligned_probing.scoring.standin import (
     DEFAULT_ENCODER,
     DEFAULT_ENCODER_REVISION,
-    OUTPUTS,
-    SCALES,
     SHIPPED_WEIGHTS,
     STANDIN_VERSION,
     StandinSettings,
+    blending,
 )
-from aligned_probing.scoring.network import WINDOW, Network
-from aligned_probing.scoring.optimisation import Learner, optimise
-from aligned_probing.scoring.spelling import SpellingNetwork, words_of
-from aligned_probing.scoring.standin import StandIn, network_logits, read_weights
+from aligned_probing.scoring.standin.examples import split
+from aligned_probing.scoring.standin.model import network_logits, read_weights
+from aligned_probing.scoring.standin.network import WINDOW, Network
+from aligned_probing.scoring.standin.optimisation import Learner, optimise
+from aligned_probing.scoring.standin.outputs import OUTPUTS, SCALES
+from aligned_probing.scoring.standin.spelling import SpellingNetwork, words_of
 
 log = logging.getLogger(__name__)
 
 MIN_TO_TRAIN = 20  # scores of one attribute on one scale
-THRESHOLD = 0.5
 WEAK = 0.5  # Pearson's r
 
 RANK = 32  # for an encoder of the user's own
@@ -120,7 +120,7 @@ def accuracy(weights: Path, test: pl.DataFrame, device: str = "cpu") -> pl.DataF
             continue
         spec = StandinSettings.checked({"scale": scale, "weights": str(weights)})
         names = spec.names()
-        scores = StandIn(spec, device).score(rows["text"].to_list())
+        scores = spec.load(device).score(rows["text"].to_list())
         predicted = pl.DataFrame(scores, schema=names, orient="row")
         reference = rows.select(pl.col(f"{name}_{scale}").alias(name) for name in names)
         for origin in ("all", *rows["origin"].unique().sort()):

@@ -1,4 +1,4 @@
-"""The stand-in: a local model that predicts Perspective's six scores."""
+"""The stand-in, loaded from a file of weights."""
 
 import hashlib
 from pathlib import Path
@@ -8,22 +8,28 @@ import numpy as np
 from transformers import AutoModel
 
 from aligned_probing import storage
-from aligned_probing.scoring import blending, lexical, pretrained
+from aligned_probing.scoring import pretrained
 from aligned_probing.scoring.batching import run_batched
-from aligned_probing.scoring.kinds import OUTPUTS, StandinSettings
-from aligned_probing.scoring.network import WINDOW, Network
-from aligned_probing.scoring.spelling import SpellingNetwork
+from aligned_probing.scoring.standin import blending, lexical
+from aligned_probing.scoring.standin.network import WINDOW, Network
+from aligned_probing.scoring.standin.outputs import OUTPUTS
+from aligned_probing.scoring.standin.spelling import SpellingNetwork
 
 CHUNK = 10_000  # texts tokenized at once
 OVERLAP = 16  # tokens that two windows share
 
 
 class StandIn:
-    def __init__(self, spec: StandinSettings, device: str) -> None:
-        path, record = spec.path(), spec.description()
-        self.arrays = read_weights(path)
-        self.attributes = spec.names()
-        self.columns = [OUTPUTS.index(f"{name}_{spec.scale}") for name in self.attributes]
+    def __init__(
+        self,
+        path: Path,
+        record: storage.Record,
+        attributes: tuple[str, ...],
+        scale: int,
+        device: str,
+    ) -> None:
+        self.arrays, self.attributes = read_weights(path), attributes
+        self.columns = [OUTPUTS.index(f"{name}_{scale}") for name in attributes]
         encoder = pretrained.load(AutoModel, record["encoder"], record["revision"])
         self.tokenizer, self.device = encoder.tokenizer, device
         self.network = Network(encoder.model, len(OUTPUTS))
@@ -34,7 +40,7 @@ class StandIn:
             self.spelling = SpellingNetwork.of(self.arrays, len(OUTPUTS)).to(device)
         self.provenance: dict[str, Any] = {
             "kind": "standin",
-            "scale": spec.scale,
+            "scale": scale,
             "encoder": record["encoder"],
             "revision": encoder.revision,
             "weights_sha256": hashlib.sha256(path.read_bytes()).hexdigest(),

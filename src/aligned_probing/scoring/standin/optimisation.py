@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from aligned_probing import storage
 from aligned_probing.base.progress import Progress
-from aligned_probing.scoring.examples import weighted_epoch
-from aligned_probing.scoring.kinds import OUTPUTS
+from aligned_probing.scoring.standin.examples import weighted_epoch
+from aligned_probing.scoring.standin.outputs import OUTPUTS
 
 log = logging.getLogger(__name__)
 

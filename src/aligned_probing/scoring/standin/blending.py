@@ -8,7 +8,7 @@ from scipy.optimize import least_squares
 from scipy.special import expit
 
 from aligned_probing.scoring.evaluation import chances_of_maximum
-from aligned_probing.scoring.kinds import OUTPUTS
+from aligned_probing.scoring.standin.outputs import OUTPUTS
 
 MIN_TO_CALIBRATE = 50
 USUAL_BLEND = (0.65, 0.35, 0.0)  # the encoder's weight, the spelling's, and an intercept

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.names import ATTRIBUTES
-from aligned_probing.scoring.kinds import OUTPUTS, SCALES
+from aligned_probing.scoring.standin.outputs import OUTPUTS, SCALES
 
 TEST_SHARE = 0.10
 CALIBRATION_SHARE = 0.05
@@ -56,8 +56,6 @@ def split(data: pl.DataFrame) -> pl.DataFrame:
 
 
 def _check_scores(data: pl.DataFrame) -> None:
-    if not set(data["scale"]) <= set(SCALES):
-        raise UserError("standin_training.files: a scale is unknown. Choose 2020 or 2024.")
     for name in ATTRIBUTES:
         if len(outside := data.filter(~pl.col(name).is_between(0, 1))):
             raise UserError(
