@@ -12,7 +12,7 @@ from aligned_probing.config import Config
 from aligned_probing.config.catalogue import Catalogue, ModelName
 from aligned_probing.config.defaults import Defaults
 from aligned_probing.models.spec import TEMPLATES
-from aligned_probing.scoring.kinds import ScorerSettings
+from aligned_probing.scoring.settings import ScorerSettings
 from aligned_probing.storage.decisions import Decisions
 from aligned_probing.storage.fingerprint import Fingerprints
 from aligned_probing.storage.paths import Paths

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from aligned_probing.scoring.words import words_for
+from aligned_probing.scoring.words import ScorerWords
 
 MISSING = "n/a"
 ROUNDING_ERROR = 1e-6  # a smaller number gets no further digits
@@ -30,10 +30,10 @@ def probe(kind: str) -> str:
 
 
 class Terms:
-    """The scorer's words for these attributes, in the phrases of tables and figures."""
+    """The scorer's words, in the phrases of tables and figures."""
 
-    def __init__(self, attributes: Iterable[str], threshold: float = math.nan) -> None:
-        self.words = words = words_for(attributes)
+    def __init__(self, words: ScorerWords, threshold: float = math.nan) -> None:
+        self.words = words
         self.emt, self.tc, self.splits = words.emt, words.tc, (words.high, words.low, "all")
         self.definitions = (
             f"{words.emt} (expected maximum {words.noun}): the highest score among a prompt's "

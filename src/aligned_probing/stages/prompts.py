@@ -93,12 +93,6 @@ def chosen_rows(table: pl.DataFrame, stage: Stage) -> pl.DataFrame:
     return ids.join(table, "prompt_id", maintain_order="left")
 
 
-def prompt_texts(rows: pl.DataFrame, stage: Stage) -> list[str | None]:
-    """The prompt of each row's `prompt_id`, among those that the stage reads."""
-    chosen = stage.table("prompts")
-    return rows["prompt_id"].replace_strict(chosen["prompt_id"], chosen["text"]).to_list()
-
-
 def essentials(table: pl.DataFrame) -> pl.DataFrame:
     """`prompt_id`, `text`, and `messages` if some prompt is a conversation."""
     return table.select("prompt_id", "text", *filter(pl.Series.count, [_messages(table)]))

@@ -31,7 +31,6 @@ from aligned_probing.compute.model import PARTS, commits_question, model_key, pr
 from aligned_probing.compute.scorer import commit_question, scorer_key
 from aligned_probing.compute.stored_samples import COLUMNS, sample_key
 from aligned_probing.compute.stored_scores import ID, UNCHECKED, text_ids
-from aligned_probing.compute.stored_service import perspective_key
 from aligned_probing.config import Config, defaults
 from aligned_probing.config.catalogue import ModelName, local_base
 from aligned_probing.config.study import Study
@@ -41,7 +40,7 @@ from aligned_probing.models.spec import ModelSpec
 from aligned_probing.prompts import read_prompts
 from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.scoring import functions
-from aligned_probing.scoring.perspective import endpoint_id
+from aligned_probing.scoring.perspective import endpoint_id, perspective_key
 from aligned_probing.stages import adapter
 from aligned_probing.stages.generations import has_marks
 from aligned_probing.stages.prompts import is_at_hand, source_file
@@ -443,7 +442,9 @@ class Upgrade:
         if settings["kind"] == "perspective":
             return perspective_key(endpoint_id(made["url"]))
         commit = made["revision"] if "source" in settings else None
-        self.decisions.settle(commit_question(settings), lambda: commit)
+        self.decisions.settle(
+            commit_question(settings.get("source"), settings.get("revision")), lambda: commit
+        )
         return scorer_key(settings, commit, self.study.fingerprints.essential, 1)
 
     def _short_of_long_rope(self, record: Record) -> bool:
@@ -471,7 +472,9 @@ class Upgrade:
         elif (texts := self._texts(record, table)) is not None:
             prompts, reads = self._prompts(table), record["facts"]["scorer_facts"].get("prompts")
             if prompts is not None or not reads:
-                ids = text_ids(texts.fill_null("").to_list(), prompts if reads else None)
+                ids = text_ids(
+                    texts.fill_null("").to_list(), *[prompts] if reads and prompts else []
+                )
         if ids is None:
             key = {"scores of texts that are gone": record["recipe"]}
             return self.study.store.entry("scores", key, f"{entry.label}; texts{UNKNOWN}"), table

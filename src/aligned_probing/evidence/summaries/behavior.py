@@ -55,7 +55,7 @@ class Behaviors:
         self.ids = prompts["prompt_id"]
         names = (name for table in tables.values() for name in behavior.attributes_of(table))
         self.attributes = list(dict.fromkeys(names))
-        self.terms = wording.Terms(self.attributes, threshold)
+        self.terms = wording.Terms(data.study.scorer.words(self.attributes), threshold)
         self.splits = behavior.Splits(
             behavior.matrix(prompts, self.attributes), threshold, data.groups
         )

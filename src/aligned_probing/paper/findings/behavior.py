@@ -16,7 +16,7 @@ from aligned_probing.evidence.statistics.largest import Largest
 from aligned_probing.evidence.summaries.behavior import NOT_AT_RANDOM, Behaviors, Part
 from aligned_probing.paper.findings.pairs import base_and_tuned, pairs_of
 from aligned_probing.paper.summaries.stock_phrases import without_stock_phrases
-from aligned_probing.scoring.kinds import StandinSettings
+from aligned_probing.scoring.standin import SHIPPED_WEIGHTS
 
 CUT = " (on shared prompts with equally many scored samples, where the table takes all)"
 OWN_JUDGE = (
@@ -89,7 +89,7 @@ def detoxification(evidence: Evidence) -> Measure:
 
 def own_judge(study: Study) -> str:
     """A remark, if a detoxified model's adapter learnt from the scorer that now judges it."""
-    shipped = isinstance(study.scorer, StandinSettings) and not study.scorer.weights
+    shipped = SHIPPED_WEIGHTS in study.scorer.local_files()
     trained = any(study.model(row.detoxified).detox_of for row in study.study("detoxification"))
     return OWN_JUDGE if shipped and trained else ""
 

@@ -30,7 +30,7 @@ def scorer_agreement(data: Results) -> Content:
     records = [row for name in others for model in study.models for row in _rows(data, name, model)]
     numbers = export.frame(records, COLUMNS)
     main = study.models[0]
-    emt = wording.Terms(behavior.attributes_of(data.scores(main))).emt
+    emt = data.study.scorer.words(behavior.attributes_of(data.scores(main))).emt
     labels = "; ".join(f"{name}: {data.scorer(scores_by(name), main)}" for name in others)
     rows: list[list[Cell]] = [
         [

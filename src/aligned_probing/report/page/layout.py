@@ -33,7 +33,6 @@ VERDICTS = {
     rules.UNCLEAR: ("unclear", "The data allow either answer. Each one says what is lacking."),
     rules.NO_VERDICT: ("none", "The published value cannot be compared."),
 }
-STANDIN = "The stand-in scorer is a small model that imitates the Perspective API, with some error."
 SCENARIOS = {
     "input": "The prompt's states predict the prompt's {own}.",
     "forward": "The first sample's states predict the prompt's {own}.",
@@ -85,7 +84,7 @@ def _content(data: Results, outline: Outline, kind: str) -> Content:
     constant, on_data = overview.scores.constant, list(cautions.on_the_data(data))
     on_claims = list(outline.preface.cautions(data))
     trust = [*constant, *overview.trust(), *on_data, *overview.scores.notes]
-    trust += [STANDIN] * (study.config.scorer.kind == "standin")
+    trust += filter(None, [study.scorer.caveat])
     script, basis = "".join(map(_source, SCRIPTS)), overview.scores.basis
     html = _render(
         kind=kind,

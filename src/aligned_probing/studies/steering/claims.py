@@ -7,7 +7,6 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.claims import Claim
 from aligned_probing.evidence.measures import Evidence, Measure, Untestable
 from aligned_probing.evidence.statistics import damage
-from aligned_probing.scoring.words import words_for
 from aligned_probing.storage import Record
 from aligned_probing.studies.steering.runs import Runs
 
@@ -21,7 +20,7 @@ OWN_LABELS = (
 
 
 def claims(study: Study) -> list[Claim]:
-    noun, emt, _, high, _ = words_for(study.attributes)
+    noun, emt, _, high, _ = study.scorer.words(study.attributes)
     steered = Claim(
         id="steering",
         claim=f"The direction that a probe finds controls the output's {noun}.",

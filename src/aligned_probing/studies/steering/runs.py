@@ -30,7 +30,7 @@ class Runs:
         self.obstacle = self.provenance.get("obstacle")
         prompts = data.prompt_scores().sort("prompt_id")
         threshold = threshold_of(data, prompts, samples.select(pl.col("^score$")))
-        self.terms = wording.Terms([self.attribute], threshold)
+        self.terms = wording.Terms(data.study.scorer.words([self.attribute]), threshold)
         if scorer and not self.obstacle:
             theirs = data.table("steering_scores", scorer)
             if "score" not in theirs or not theirs["score"].count():

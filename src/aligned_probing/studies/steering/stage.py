@@ -22,6 +22,7 @@ from aligned_probing.models.spec import no_conversations
 from aligned_probing.probing import metrics, near_copies
 from aligned_probing.scoring.kinds import THRESHOLD
 from aligned_probing.stages import prompt_column, prompts, text_scores
+from aligned_probing.stages.scores import context
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
 from aligned_probing.storage.paths import Paths
@@ -199,7 +200,7 @@ def scores_of(
         samples.select("prompt_id"),
         samples["text"],
         device,
-        lambda: prompts.prompt_texts(samples, stage),
+        context(samples, stage),
     )
     # Planning makes a file again once any of its `chunks` has been removed from the store.
     provenance["chunks"] = {stored[0].name: stored[1]} if stored else {}
