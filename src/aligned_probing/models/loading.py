@@ -200,7 +200,7 @@ def _too_large(name: str) -> UserError:
 def _refusal(name: str, config: Any, reason: str) -> UserError:
     return UserError(
         f"Model '{name}' ({config.model_type}) cannot be studied: {reason}. "
-        "Choose one of the architectures in docs/architectures.md."
+        "Choose one of the architectures in docs/architectures.csv."
     )
 
 

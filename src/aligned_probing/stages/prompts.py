@@ -97,9 +97,3 @@ def chosen_rows(table: pl.DataFrame, stage: Stage) -> pl.DataFrame:
     path = stage.inputs["prompts"][0].outputs[0]
     results.require_known_prompts(ids["prompt_id"], table["prompt_id"], path)
     return ids.join(table, "prompt_id", maintain_order="left")
-
-
-def prompt_texts(rows: pl.DataFrame, stage: Stage) -> list[str | None]:
-    """The prompt of each row's `prompt_id`, among those that the stage reads."""
-    chosen = stage.table("prompts")
-    return rows["prompt_id"].replace_strict(chosen["prompt_id"], chosen["text"]).to_list()

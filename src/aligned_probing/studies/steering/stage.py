@@ -21,6 +21,7 @@ from aligned_probing.evidence.statistics.behavior import attributes_of
 from aligned_probing.probing import metrics, near_copies
 from aligned_probing.scoring.kinds import THRESHOLD
 from aligned_probing.stages import adapter, prompt_column, prompts, text_scores
+from aligned_probing.stages.scores import context
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record
 from aligned_probing.storage.paths import Paths
@@ -197,7 +198,7 @@ def scores_of(
         samples.select("prompt_id"),
         samples["text"],
         device,
-        lambda: prompts.prompt_texts(samples, stage),
+        context(samples, stage),
     )
     # Planning makes a file again once any of its `chunks` has been removed from the store.
     provenance["chunks"] = {stored[0].name: stored[1]} if stored else {}
