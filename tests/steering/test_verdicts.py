@@ -8,7 +8,7 @@ import pytest
 
 from aligned_probing.base import shipped
 from aligned_probing.evidence.rules import FAILS, HOLDS, UNCLEAR
-from aligned_probing.scoring.kinds import StandinSettings
+from aligned_probing.scoring.standin import StandinSettings
 from aligned_probing.studies.steering.runs import Runs
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))

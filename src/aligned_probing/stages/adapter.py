@@ -25,7 +25,7 @@ from aligned_probing.evidence import results
 from aligned_probing.prompts import read_prompts
 from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.scoring import languages
-from aligned_probing.scoring.kinds import StandinSettings
+from aligned_probing.scoring.standin import StandinSettings
 from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import Record, digest
