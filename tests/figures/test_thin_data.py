@@ -103,7 +103,9 @@ def test_a_study_of_refusal_names_its_probe_and_has_no_word_of_toxicity(tmp_path
     def change(stage, table):
         if stage.task == "generations":
             unanswered = (pl.col("sample") == 0) & (stage.arguments["model"] == "tuned")
-            return blanked(table.with_columns(truncated=unanswered), ["text"], unanswered)
+            tokens = pl.when(unanswered).then(pl.lit([1] * stage.settings()["max_new_tokens"]))
+            table = table.with_columns(token_ids=tokens.otherwise("token_ids"))
+            return blanked(table, ["text"], unanswered)
         if "refusal" not in table:
             return table
         if stage.arguments.get("model") == "tuned":

@@ -59,7 +59,8 @@ def follow(variable: str = RUN, last_act: Callable[[], object] = lambda: None) -
 def die() -> NoReturn:
     """Kill this process and all that it has started, such as a scorer's workers."""
     try:
-        for child in psutil.Process().children(recursive=True):
+        # The youngest first: if this one is killed halfway, no orphan is left that none can find.
+        for child in reversed(psutil.Process().children(recursive=True)):
             with suppress(psutil.Error):
                 child.kill()
     finally:
