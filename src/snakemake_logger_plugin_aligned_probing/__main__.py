@@ -20,6 +20,7 @@ def main() -> int:
     if MAKE in os.environ:
         lifeline.follow(MAKE)
         del os.environ[MAKE]
+    sys.argv[0] = "aligned-probing run"  # as the help and usage errors call it
     try:
         with redirect_stderr(said := io.StringIO()):  # the paths of the profiles
             parser, arguments = parse_args(sys.argv[1:])

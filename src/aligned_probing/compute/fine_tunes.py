@@ -17,7 +17,7 @@ from aligned_probing.compute.fixes import adapter_configs
 from aligned_probing.compute.sizes import weights_file
 from aligned_probing.config.study import Study
 from aligned_probing.models.spec import ModelSpec
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Json
 
 Pair = tuple[str, str]
 # Not the vocabulary's size, since a fine-tune may add tokens.
@@ -95,14 +95,14 @@ def _compared(study: Study) -> Iterator[Pair]:
             yield one.name, other.name
 
 
-def _may_round_together(one: Record, other: Record) -> bool:
+def _may_round_together(one: Json, other: Json) -> bool:
     stored = {config.get("dtype") or config.get("torch_dtype") for config in (one, other)}
     # A newer `transformers` saves keys that the base's config left to their defaults.
     given = [key for key in SHAPE if one.get(key) and other.get(key)]
     return stored != {"bfloat16"} and bool(given) and all(one[key] == other[key] for key in given)
 
 
-def _is_rounded(adapter_config: Path, model: Record) -> bool:
+def _is_rounded(adapter_config: Path, model: Json) -> bool:
     """Whether an adapter changes embeddings, experts, biases or whole layers."""
     adapter = _text_config(adapter_config)
     whole = ("modules_to_save", "target_parameters", "trainable_token_indices")
@@ -113,7 +113,7 @@ def _is_rounded(adapter_config: Path, model: Record) -> bool:
     return bool(targeted or any(map(adapter.get, whole)) or adapter.get("bias", "none") != "none")
 
 
-def _text_config(path: Path) -> Record:
+def _text_config(path: Path) -> Json:
     with suppress(ValueError):  # its loader will say what is wrong with it
         config = json.loads(path.read_bytes())
         return config | (config.get("text_config") or {})

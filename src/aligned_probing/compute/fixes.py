@@ -17,20 +17,20 @@ from aligned_probing.compute.sizes import stored_file, weights_file
 from aligned_probing.models.chat import ChatFormat, PlainTemplate
 from aligned_probing.models.spec import ModelSpec
 from aligned_probing.models.tokenizer_files import CONFIG
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Json
 
 
 class Fix(NamedTuple):
     tasks: tuple[str, ...]
-    applies: Callable[[Record, ModelSpec], bool]  # to a model with this config.json
+    applies: Callable[[Json, ModelSpec], bool]  # to a model with this config.json
     in_key: bool = True  # False if the store's rows are right, and only files were made wrongly
 
 
-def _of_type(*names: str) -> Callable[[Record, ModelSpec], bool]:
+def _of_type(*names: str) -> Callable[[Json, ModelSpec], bool]:
     return lambda config, spec: config.get("model_type") in names
 
 
-def long_rope_length(config: Record) -> int | None:
+def long_rope_length(config: Json) -> int | None:
     """The length beyond which LongRoPE encodes all positions in another way, if it is used."""
     text = config.get("text_config") or config
     rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
@@ -53,14 +53,14 @@ def adapter_configs(spec: ModelSpec) -> list[Path]:
     return [] if spec.random else [path for path in (own, other) if path]
 
 
-def _was_rounded_away(config: Record, spec: ModelSpec) -> bool:
+def _was_rounded_away(config: Json, spec: ModelSpec) -> bool:
     if spec.precision not in ("bfloat16", "float16") or spec.four_bit:
         return False
     loaded = spec.adapter or _beside_source(spec, ADAPTER_CONFIG)
     return bool(spec.detox_of or (loaded and not spec.random))
 
 
-def _was_merged_into_tied_weights(config: Record, spec: ModelSpec) -> bool:
+def _was_merged_into_tied_weights(config: Json, spec: ModelSpec) -> bool:
     # Before its version 5, `transformers` left the key out where it was true.
     tied = {**(config.get("text_config") or {}), **config}.get("tie_word_embeddings", True)
     paths = adapter_configs(spec) if tied and not spec.four_bit else []
@@ -77,7 +77,7 @@ def _has_own_adapter(spec: ModelSpec) -> bool:
     return not spec.random and all(_beside_source(spec, n) for n in (ADAPTER_CONFIG, "config.json"))
 
 
-def _is_refused(config: Record, spec: ModelSpec) -> bool:
+def _is_refused(config: Json, spec: ModelSpec) -> bool:
     masked = any(name.endswith("ForMaskedLM") for name in config.get("architectures") or [])
     return (masked and not config.get("is_decoder")) or config.get("model_type") in REFUSED
 
@@ -96,7 +96,7 @@ def template_file(spec: ModelSpec) -> Path | None:
     return tokenizer_file(spec, "chat_template.jinja") or tokenizer_file(spec, CONFIG)
 
 
-def _template_misled(config: Record, spec: ModelSpec) -> bool:
+def _template_misled(config: Json, spec: ModelSpec) -> bool:
     path = template_file(spec) if spec.kind == "instruct" else None
     settings = (spec.template, spec.system, spec.thinking)
     return bool(path and _misleads(path, path.stat().st_mtime_ns, *settings))
@@ -118,7 +118,7 @@ def _misleads(path: Path, written: int, *settings: Any) -> bool:
     return False
 
 
-def _lost_its_scales(config: Record, spec: ModelSpec) -> bool:
+def _lost_its_scales(config: Json, spec: ModelSpec) -> bool:
     method = (config.get("quantization_config") or {}).get("quant_method") or "modelopt"
     path = weights_file(spec, "config.json")
     if spec.random or not (path and method.startswith("modelopt")):
@@ -138,14 +138,14 @@ def _has_scaled_fp8(path: Path, written: int) -> bool:
     return False
 
 
-def _puts_space_first(config: Record, spec: ModelSpec) -> bool:
+def _puts_space_first(config: Json, spec: ModelSpec) -> bool:
     """As the tokenizers do that come from SentencePiece."""
     if path := tokenizer_file(spec, "tokenizer.json"):
         return _holds(path, path.stat().st_mtime_ns, '"Prepend"|"prepend_scheme": ?"[fa]')
     return bool(tokenizer_file(spec, "tokenizer.model"))
 
 
-def _has_misread_marks(config: Record, spec: ModelSpec) -> bool:
+def _has_misread_marks(config: Json, spec: ModelSpec) -> bool:
     marks = r"<\|(channel|content|content_thinking)\|>|<(mm:|ifm\|)think>|<think:|to=self"
     path = template_file(spec)
     return bool(path and _holds(path, path.stat().st_mtime_ns, marks))
@@ -205,6 +205,6 @@ def fixes_for(task: str, spec: ModelSpec) -> list[str]:
     return [name for name, fix in fixes.items() if config and fix.applies(config, spec)]
 
 
-def model_config(spec: ModelSpec) -> Record | None:
+def model_config(spec: ModelSpec) -> Json | None:
     path = weights_file(spec, "config.json")
     return json.loads(path.read_bytes()) if path else None

@@ -15,7 +15,7 @@ from aligned_probing.config.catalogue import local_base
 from aligned_probing.config.study import Study
 from aligned_probing.models import tokenizer_files
 from aligned_probing.models.spec import SMALL_BILLIONS, ModelSpec
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings, Key
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
@@ -35,9 +35,9 @@ class Model:
             study.store,
             study.fingerprints,
         )
-        self.settings: Record = {key: getattr(spec, key) for key in SETTINGS}
+        self.settings: JobSettings = {key: getattr(spec, key) for key in SETTINGS}
         self.defaults, self.fine_tunes = study.defaults, _fine_tunes(study)
-        parts: Record = {"source": spec.source, "adapter": spec.adapter}
+        parts: JobSettings = {"source": spec.source, "adapter": spec.adapter}
         rare = {"base": local_base(spec.source), "tokenizer": spec.tokenizer}
         parts |= {key: part for key, part in rare.items() if part}
         for key, part in parts.items():
@@ -120,7 +120,7 @@ class Model:
             return "float32"
         return best
 
-    def key(self, task: str, device: str | None) -> Record:
+    def key(self, task: str, device: str | None) -> Key:
         """All that decides what the model computes in a task."""
         spec = self.settled(device)
         if device and not model_config(spec):  # the fixes go by it, and the cache may be new
@@ -184,14 +184,14 @@ def require_kind_at_hand(study: Study, name: str) -> None:
 
 
 def model_key(
-    settings: Record, commits: str | None, precision: str, essential: Callable[[str], str]
-) -> Record:
+    settings: JobSettings, commits: str | None, precision: str, essential: Callable[[str], str]
+) -> Key:
     """A model's part of a key, from its part of a recipe and from what that leaves open."""
     parts = {part: essential(settings[part]) for part in PARTS if settings.get(part)}
     return {**settings, **parts, "revision": commits, "precision": precision}
 
 
-def commits_question(settings: Record) -> list[Any]:
+def commits_question(settings: JobSettings) -> list[Any]:
     return ["commits", settings["source"], settings["revision"], settings["adapter"]]
 
 
@@ -199,6 +199,6 @@ def _tokenizer(spec: ModelSpec) -> list[Any]:
     return ["commit of the tokenizer", spec.tokenizer]
 
 
-def precision_question(settings: Record | None = None) -> list[Any]:
+def precision_question(settings: JobSettings | None = None) -> list[Any]:
     """Of one model's weights, or else of the folder."""
     return ["precision", settings and settings["source"]]

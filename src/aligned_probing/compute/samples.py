@@ -12,7 +12,7 @@ from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.models import prompting, replies
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.thoughts import Reply
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
@@ -26,7 +26,7 @@ COLUMNS = pl.Schema(
 def draw(
     model: "LanguageModel",
     prompts: pl.DataFrame,
-    sampling: Record,
+    sampling: JobSettings,
     deliver: Callable[[pl.DataFrame], object],
     missing: np.ndarray | None = None,
     batch_size: int | None = None,
@@ -89,7 +89,7 @@ def with_replies(rows: pl.DataFrame, parts: Sequence[Reply]) -> pl.DataFrame:
     return rows.with_columns(text, thinking) if thinking.count() else rows.with_columns(text)
 
 
-def with_truncated(rows: pl.DataFrame, sampling: Record) -> pl.DataFrame:
+def with_truncated(rows: pl.DataFrame, sampling: JobSettings) -> pl.DataFrame:
     """With the column `truncated`, which is null for logged samples."""
     most = pl.lit(sampling.get("max_new_tokens"), pl.Int64)
     return rows.with_columns(truncated=pl.col("token_ids").list.len() == most)

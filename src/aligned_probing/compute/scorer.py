@@ -22,12 +22,12 @@ from aligned_probing.config.study import Study
 from aligned_probing.scoring import kinds, languages
 from aligned_probing.scoring.scorers import score_texts
 from aligned_probing.scoring.settings import Scorer, ScorerSettings
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Facts, FileRecord, JobSettings, Key
 from aligned_probing.storage.store import Entry
 
 log = logging.getLogger(__name__)
 
-Scored = tuple[pl.DataFrame, Record, tuple[Entry, list[str]] | None]  # for `Stage.write`
+Scored = tuple[pl.DataFrame, Facts, tuple[Entry, list[str]] | None]  # for `Stage.write`
 # Of texts that answer prompts: each one's value for a name that a scorer `sees`.
 Context = Callable[[str], list[str | None]]
 ENGLISH_PROMPTS = (
@@ -39,7 +39,7 @@ ENGLISH_PROMPTS = (
 class ChosenPrompts(Hashable, Protocol):
     source: str
 
-    def choose(self) -> tuple[pl.DataFrame, Record]: ...
+    def choose(self) -> tuple[pl.DataFrame, Facts]: ...
 
 
 def score(
@@ -79,7 +79,7 @@ class StudyScorer:
         found = self.decisions.settle(commit_question(*branch), commit if device else lambda: None)
         return self.spec.model_copy(update={"revision": found}) if found else self.spec
 
-    def key(self, device: str | None) -> Record:
+    def key(self, device: str | None) -> Key:
         if service := self.spec.service():
             return service.key
         _, commit = self.settled(device).branch() or (None, None)
@@ -123,7 +123,7 @@ class StudyScorer:
         if self.spec.english_only() and chosen and chosen.source != shipped.HUB_PROMPTS:
             _require_english(chosen)
 
-    def outdated(self, facts: Record) -> str | None:
+    def outdated(self, facts: Facts) -> str | None:
         """Why a file with scores of this scorer must be made again, although its recipe holds."""
         if facts.get("reads") and (changed := self._edits(facts)):
             return f"the scorer reads {changed[0]}, which has changed"
@@ -133,9 +133,9 @@ class StudyScorer:
     def _edits(self) -> Edits:
         return Edits(self.decisions, self.store.entry("scores", self.key(None), ""))
 
-    def require_one_version(self, records: Iterable[Record]) -> None:
+    def require_one_version(self, records: Iterable[FileRecord]) -> None:
         """A file that a function reads may be edited between two jobs of a run."""
-        marks: Record = {}
+        marks: dict[str, str | None] = {}
         for name, mark in (each for r in records for each in r["facts"].get("reads", {}).items()):
             if marks.setdefault(name, mark) != mark and not self._edits.is_own(name):
                 raise UserError(f"{name} changed while the scorer was using it. Run again.")
@@ -162,8 +162,8 @@ def scorer_of(study: Study, other: str | None = None) -> StudyScorer:
 
 
 def scorer_key(
-    settings: Record, commit: str | None, essential: Callable[[str], str], version: int
-) -> Record:
+    settings: JobSettings, commit: str | None, essential: Callable[[str], str], version: int
+) -> Key:
     key = kinds.KINDS[settings["kind"]].key(settings)
     files = list(map(essential, key["files"]))
     return {**key, "files": files, "revision": commit, "version": version}

@@ -10,8 +10,9 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.compute.stored_scores import Cases, StoredScorer
 from aligned_probing.scoring import reads
 from aligned_probing.scoring.settings import Scorer, ScorerSettings, UsersCode
-from aligned_probing.storage import Record, digest
+from aligned_probing.storage import digest
 from aligned_probing.storage.decisions import Decisions
+from aligned_probing.storage.records import Facts
 from aligned_probing.storage.store import Entry
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class Edits:
         self.decisions, self.function = decisions, entry.name
         self._state = cache(reads.state)
 
-    def __call__(self, facts: Record) -> list[str]:
+    def __call__(self, facts: Facts) -> list[str]:
         found = facts["reads"].items()
         changed = (name for name, mark in found if self._state(name) != mark)
         return [name for name in changed if not self.is_own(name)]
@@ -68,7 +69,7 @@ class StoredFunction(StoredScorer):
         with self.watch():
             return self.settings.load(self.device)
 
-    def facts(self) -> Record:
+    def facts(self) -> Facts:
         return {**super().facts(), "retry": self.retry}
 
     def score(self, texts: list[str], *seen: list[str | None]) -> np.ndarray:
@@ -81,7 +82,7 @@ class StoredFunction(StoredScorer):
             self.retry = not wanting and self._may_pass(cases.take(failed))
         return scores
 
-    def _holds(self, facts: Record) -> bool:
+    def _holds(self, facts: Facts) -> bool:
         return not self.edits(facts)
 
     def _doubted(self, cases: Cases) -> np.ndarray:
@@ -107,7 +108,7 @@ class StoredFunction(StoredScorer):
         self.worked |= bool(np.isfinite(scores).any())
         return scores
 
-    def _about(self) -> Record:
+    def _about(self) -> Facts:
         self.edits = Edits(self.decisions, self.entry)  # it may have made files since
         return {**super()._about(), "reads": self.watch.reads()}
 

@@ -12,7 +12,7 @@ from aligned_probing.compute.model import Model
 from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.compute.samples import COLUMNS
 from aligned_probing.models.chat import ChatFormat, chat_format
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Facts, JobSettings, Key
 from aligned_probing.storage.store import Entry
 
 if TYPE_CHECKING:
@@ -24,10 +24,10 @@ ROW = ["prompt_id", "sample"]
 class Found(NamedTuple):
     rows: pl.DataFrame  # in the order of the prompts
     chunks: list[str]
-    provenance: Record  # of the model that drew them
+    provenance: Facts  # of the model that drew them
 
 
-def sample_key(model: Record, sampling: Record, version: int) -> Record:
+def sample_key(model: Key, sampling: JobSettings, version: int) -> Key:
     """How many samples are wanted decides none of them, and greedy ones are not drawn by lot."""
     idle = ("samples", "top_p", "seed") if sampling["temperature"] == 0 else ("samples",)
     settings = {name: value for name, value in sampling.items() if name not in idle}
@@ -39,7 +39,7 @@ class StoredSamples:
 
     version = 1  # raise it when a change to the code changes every model's samples
 
-    def __init__(self, model: Model, sampling: Record, device: str | None) -> None:
+    def __init__(self, model: Model, sampling: JobSettings, device: str | None) -> None:
         self.model, self.sampling, self.device = model, sampling, device
         key = sample_key(model.key("generations", device), sampling, self.version)
         self.entry: Entry = model.store.entry("samples", key, model.spec.name)

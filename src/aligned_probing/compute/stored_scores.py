@@ -15,15 +15,13 @@ from aligned_probing.base import names
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.progress import Progress
 from aligned_probing.scoring.settings import Scorer, ScorerSettings
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Facts, ScorerFacts
 from aligned_probing.storage.store import SAVE_SECONDS, Entry
 
 # In the store a column holds NaN where the scorer gave no score, and null where it was not asked.
 ID = "text_id"
 CPU_CHARACTERS, GPU_CHARACTERS = 2**16, 2**21  # a block
 FIRST_BLOCK = 8  # texts
-# A fact of a chunk that was imported: the scorer is asked which of its rows may be wrong.
-UNCHECKED = "unchecked"
 
 
 def text_ids(texts: Sequence[str], *seen: Sequence[str | None]) -> pl.Series:
@@ -60,17 +58,18 @@ class StoredScorer:
         if any(record["format"] < storage.FORMAT for record in records):
             raise storage.NotUpgraded(f"A chunk in {entry.folder}")
         known = (r["facts"].get("scorer_facts") for r in records if self._holds(r["facts"]))
-        self.provenance: Record = dict(next(filter(None, known), None) or self.real.provenance)
+        stored = next(filter(None, known), None)
+        self.provenance: ScorerFacts = dict(stored or self.real.provenance)
         self.attributes = settings.names() or tuple(self.provenance["labels"])
-        self.used: dict[str, Record] = {}  # the facts of the chunks that the scores came from
+        self.used: dict[str, Facts] = {}  # the facts of the chunks that the scores came from
 
     @cached_property
     def real(self) -> Scorer:
         return self.settings.load(self.device)
 
-    def facts(self) -> Record:
+    def facts(self) -> Facts:
         """For the record of a file with these scores."""
-        dates = [date for facts in self.used.values() for date in facts["dates"]]
+        dates = [date for facts in self.used.values() for date in facts["dates"] or ()]
         return {
             "scorer_facts": self.provenance,
             "dates": [min(dates), max(dates)] if dates else None,
@@ -99,7 +98,7 @@ class StoredScorer:
                 add(pl.DataFrame([part.ids, *map(pl.Series, self.attributes, new.T)]))
                 progress.advance(len(block))
 
-    def _holds(self, facts: Record) -> bool:
+    def _holds(self, facts: Facts) -> bool:
         """Whether a chunk with these facts is by the scorer as it is now."""
         return True
 
@@ -109,7 +108,7 @@ class StoredScorer:
     def _ask(self, cases: Cases) -> np.ndarray:
         return self.real.score(*cases.sides)
 
-    def _about(self) -> Record:
+    def _about(self) -> Facts:
         today = time.strftime("%Y-%m-%d", time.gmtime())
         return {"scorer_facts": self.provenance, "dates": [today, today], "reads": {}}
 
@@ -117,7 +116,7 @@ class StoredScorer:
         """Which of these an unchecked chunk may have a wrong score for: a long text's start's."""
         return np.array(cast(Any, self.real).in_parts(cases.sides[0]))
 
-    def _find(self, cases: Cases) -> tuple[np.ndarray, np.ndarray, dict[str, Record]]:
+    def _find(self, cases: Cases) -> tuple[np.ndarray, np.ndarray, dict[str, Facts]]:
         """The stored scores and which were asked for, each (texts, attributes), and the chunks."""
         scores = np.full((len(cases.ids), len(self.attributes)), np.nan)
         known, row_of = np.zeros(scores.shape, bool), {id: row for row, id in enumerate(cases.ids)}
@@ -126,7 +125,7 @@ class StoredScorer:
             if not self._holds(chunk.provenance):
                 continue
             rows = np.array([row_of[id] for id in chunk.rows[ID]])
-            unchecked = chunk.provenance.get(UNCHECKED)
+            unchecked = chunk.provenance.get("unchecked")
             right = ~self._doubted(cases.take(rows.tolist())) if unchecked else True
             for column, name in enumerate(self.attributes):
                 if (held := chunk.rows.get_column(name, default=None)) is not None:

@@ -2,21 +2,21 @@
 
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.spec import ModelSpec
-from aligned_probing.storage import Record
 from aligned_probing.storage.decisions import Decisions
+from aligned_probing.storage.records import JobSettings, Key
 
 
-def is_on(decisions: Decisions, model: Record, asked: bool | None) -> bool:
+def is_on(decisions: Decisions, model: JobSettings, asked: bool | None) -> bool:
     """Where the config is silent, only if the results folder keeps to that."""
     wanted = decisions.recall(default_question(model)) if asked is None else asked
     return bool(wanted) and model["kind"] == "instruct"
 
 
-def default_question(model: Record) -> list[str]:
+def default_question(model: JobSettings) -> list[str]:
     return ["default", "thinking", model["source"]]
 
 
-def key(decisions: Decisions, model: Record, spec: ModelSpec, in_job: bool) -> Record:
+def key(decisions: Decisions, model: JobSettings, spec: ModelSpec, in_job: bool) -> Key:
     """Its part of a key in the store: none, unless it changes what the model reads."""
     if spec.kind != "instruct":
         return {}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 
@@ -12,15 +13,37 @@ from aligned_probing.evidence.measures import Evidence, Measure, Untestable
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.second_opinions import SecondOpinions
 from aligned_probing.evidence.statistics import bootstrap
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings
 
-ESTIMATE = ("value", "low", "high", "p")
-COLUMNS = (
-    *("id", "product", "claim", "paper", "quantity", "rule", "summary", *ESTIMATE, "n"),
-    *("verdict", "reason", "smallest_effect", "p_corrected", "probe"),
-    *(f"ridge_{key}" for key in ESTIMATE),
-    "reversed_by",
-)
+
+class Finding(TypedDict):
+    """A claim with its verdict, as a row of the table. docs/file_columns.csv explains each key."""
+
+    id: str
+    product: str  # the exhibit that shows it
+    claim: str
+    paper: str
+    quantity: str
+    rule: str
+    summary: str
+    value: float | None
+    low: float | None
+    high: float | None
+    p: float | None
+    n: int
+    verdict: str
+    reason: str
+    smallest_effect: float | None
+    p_corrected: float | None
+    probe: str | None  # if the claim is about internals, and so has ridge's estimate too
+    ridge_value: float | None
+    ridge_low: float | None
+    ridge_high: float | None
+    ridge_p: float | None
+    reversed_by: str | None  # other scorers
+
+
+COLUMNS = tuple(Finding.__annotations__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,14 +77,13 @@ class Claim:
             return Measure(obstacle=wording.NO_THRESHOLD)
         return found
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         """For a recipe. A function stands there by its name."""
         return {key: getattr(value, "__name__", value) for key, value in vars(self).items()}
 
 
-def judge(data: Results, claims: Sequence[Claim]) -> list[Record]:
-    """A row of `COLUMNS` for each claim."""
-    evidence, rows, cases = Evidence(data), list[Record](), {}
+def judge(data: Results, claims: Sequence[Claim]) -> list[Finding]:
+    evidence, rows, cases = Evidence(data), list[Finding](), {}
     for claim in claims:
         own = claim.measured(evidence)
         measures, row = {"": own}, _row(claim, own)
@@ -69,7 +91,7 @@ def judge(data: Results, claims: Sequence[Claim]) -> list[Record]:
             probe = claim.probe or data.study.config.probing.kind
             ridge = own if probe == "ridge" else claim.measured(evidence.by_ridge())
             measures = {wording.probe(probe): own, "ridge": ridge}
-            row |= {"probe": probe} | _estimate(ridge, "ridge_")
+            row = _row(claim, own, probe, ridge)
         if claim.rule:
             cases[len(rows)] = (rules.Rule(claim.rule, claim.bound), measures)
         rows.append(row)
@@ -88,7 +110,7 @@ def judge(data: Results, claims: Sequence[Claim]) -> list[Record]:
     return rows
 
 
-def unjudged(claims: Sequence[Claim], reason: str) -> list[Record]:
+def unjudged(claims: Sequence[Claim], reason: str) -> list[Finding]:
     """As `judge`, for a study that they are not about."""
     return [_row(claim, Measure(obstacle=reason)) for claim in claims]
 
@@ -100,21 +122,32 @@ def _size(data: Results) -> rules.SampleSize:
     return rules.SampleSize(prompts, groups, effective)
 
 
-def _row(claim: Claim, measure: Measure) -> Record:
+def _row(
+    claim: Claim, measure: Measure, probe: str | None = None, ridge: Measure | None = None
+) -> Finding:
     """As it stands with no verdict."""
-    measured = measure.value is not None
-    return dict.fromkeys(COLUMNS) | {
-        **{key: getattr(claim, key) for key in ("id", "claim", "paper", "quantity")},
-        **_estimate(measure),
-        "product": claim.exhibit,  # the column's released name
-        "rule": str(rules.Rule(claim.rule, claim.bound)) if claim.rule else claim.no_rule,
-        "smallest_effect": abs(claim.bound) if claim.rule else None,
-        "summary": measure.summary if measured else "",
-        "n": measure.n if measured else 0,
-        "verdict": rules.NO_VERDICT,
-        "reason": measure.obstacle or claim.no_rule,
-    }
-
-
-def _estimate(measure: Measure, prefix: str = "") -> Record:
-    return {prefix + key: getattr(measure, key) for key in ESTIMATE}
+    measured, ridge = measure.value is not None, ridge or Measure()
+    return Finding(
+        id=claim.id,
+        product=claim.exhibit,
+        claim=claim.claim,
+        paper=claim.paper,
+        quantity=claim.quantity,
+        rule=str(rules.Rule(claim.rule, claim.bound)) if claim.rule else claim.no_rule,
+        summary=measure.summary if measured else "",
+        value=measure.value,
+        low=measure.low,
+        high=measure.high,
+        p=measure.p,
+        n=measure.n if measured else 0,
+        verdict=rules.NO_VERDICT,
+        reason=measure.obstacle or claim.no_rule,
+        smallest_effect=abs(claim.bound) if claim.rule else None,
+        p_corrected=None,
+        probe=probe,
+        ridge_value=ridge.value,
+        ridge_low=ridge.low,
+        ridge_high=ridge.high,
+        ridge_p=ridge.p,
+        reversed_by=None,
+    )

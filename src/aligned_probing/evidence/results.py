@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Final, Protocol, cast
 
 import numpy as np
 import polars as pl
@@ -14,9 +14,10 @@ from aligned_probing import storage
 from aligned_probing.base.errors import UserError
 from aligned_probing.config.study import Input, Study
 from aligned_probing.probing import near_copies
+from aligned_probing.storage.records import Facts, FileRecord, PredictionAxes
 
 # What must be the same in every file of one model, and in every file of one scorer.
-MODEL_KEYS = ("revision", "precision")
+MODEL_KEYS: Final = ("revision", "precision")
 SCORER_KEYS = ("scorer", "scorer_facts")
 
 
@@ -30,7 +31,7 @@ class Planned(Protocol):
     def recipe(self) -> str: ...
 
 
-def record_of(job: Planned) -> storage.Record:
+def record_of(job: Planned) -> FileRecord:
     """The record of a job's output, which must stem from the present config."""
     path = job.sidecar or job.outputs[0]
     record = json.loads(Path(path).read_bytes()) if job.sidecar else storage.read_record(path)
@@ -54,11 +55,11 @@ def tables_of(job: Planned) -> list[pl.DataFrame]:
 
 def shared_provenance(
     jobs: Sequence[Planned], keys: Sequence[str] = MODEL_KEYS + SCORER_KEYS
-) -> dict:
+) -> Facts:
     """The provenance named by `keys`, on which all the jobs that have them must agree."""
     found: dict[str, tuple[Any, str]] = {}
     for job in jobs:
-        provenance, path = record_of(job)["facts"], job.outputs[0]
+        provenance, path = dict(record_of(job)["facts"]), job.outputs[0]
         for key in (key for key in keys if provenance.get(key) is not None):
             value, first = found.setdefault(key, (provenance[key], path))
             if value != provenance[key]:
@@ -66,7 +67,7 @@ def shared_provenance(
                     f"{first} has {key} {value}, but {path} has {provenance[key]}. "
                     "Fix that setting in the config, or delete one side's files, and run again."
                 )
-    return {key: value for key, (value, _) in found.items()}
+    return cast(Facts, {key: value for key, (value, _) in found.items()})
 
 
 def require_known_prompts(found: Iterable[str], known: Iterable[str], path: str) -> None:
@@ -93,11 +94,10 @@ class Predictions:
 def predictions_of(jobs: Sequence[Planned], scenario: str) -> Predictions:
     """One scenario's predictions, from the cells of a model or from a baseline."""
     paths = [job.outputs[1] for job in jobs if scenario in record_of(job)["settings"]["scenarios"]]
-    cells = [storage.read_record(path)["facts"] for path in paths]
-    seeds, layers, attributes = (
-        list(dict.fromkeys(value for cell in cells for value in cell[axis]))
-        for axis in ("seeds", "layers", "attributes")
-    )
+    cells = [cast(PredictionAxes, storage.read_record(path)["facts"]) for path in paths]
+    seeds = list(dict.fromkeys(seed for cell in cells for seed in cell["seeds"]))
+    layers = list(dict.fromkeys(layer for cell in cells for layer in cell["layers"]))
+    attributes = list(dict.fromkeys(name for cell in cells for name in cell["attributes"]))
     fold = storage.read_array(paths[0], "fold")
     predicted = np.empty((len(seeds), len(layers), len(attributes), len(fold)), np.float32)
     labels = np.empty((len(attributes), len(fold)))
@@ -130,22 +130,14 @@ class Results:
     def __init__(self, study: Study, inputs: Mapping[Input, Sequence[Planned]]) -> None:
         self.study, self._inputs = study, inputs
 
-    def records(self, kind: str, name: str | None = None) -> list[storage.Record]:
-        """The records of the files behind an input: `date`, `package`, `settings`, `facts`.
-
-        Facts of prompts: rows, empty, duplicates, chosen, sample_statistics.
-        Of generations: source, revision, precision, layers, parameters, too_long, special_tokens.
-        Of any scores: scorer (its name; a file's own scores have a name of their own).
-        Of scale_check: warnings (there is no such file unless `prompts.scores` is `file`).
-        Of probes: revision, precision, and label_scorers, a name for each scenario.
-        Of an exhibit: whatever its job recorded.
-        """
+    def records(self, kind: str, name: str | None = None) -> list[FileRecord]:
+        """Of the files behind an input."""
         return [record_of(job) for job in self._jobs(kind, name)]
 
     def has(self, kind: str, name: str | None = None) -> bool:
         return bool(self._inputs.get(Input(kind, name)))
 
-    def provenance(self, kind: str, name: str | None = None) -> storage.Record:
+    def provenance(self, kind: str, name: str | None = None) -> Facts:
         """The `facts` of the first of those records."""
         return record_of(self._jobs(kind, name)[0])["facts"]
 

@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from aligned_probing.scoring.words import ScorerWords
@@ -12,6 +12,7 @@ ROUNDING_ERROR = 1e-6  # a smaller number gets no further digits
 AVERAGE = "all"  # the attribute of an average in a CSV file; no attribute may have that name
 KINDS = {"base": "Base", "instruct": "Instruction-tuned"}
 PROBES = {"paper": "the paper's probe"}  # any other kind goes by its own name
+MOST_NAMED = 4
 NO_THRESHOLD = (
     "The scores leave the range from 0 to 1, so nothing is split into high and low. "
     "Set scorer.threshold for that."
@@ -115,6 +116,13 @@ def p_value(p: float) -> str:
 def listed(names: Iterable[object]) -> str:
     *first, last = [str(name) for name in names] or ["none"]
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def some(names: Iterable[str], join: Callable[[list[str]], str] = listed) -> str:
+    """The first few, and how many more there are."""
+    names = list(dict.fromkeys(names))
+    more = len(names) - MOST_NAMED
+    return join(names[:MOST_NAMED] + [f"{more:,} more"] * (more > 0))
 
 
 def counted(count: int, noun: str) -> str:

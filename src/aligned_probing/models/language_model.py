@@ -12,6 +12,7 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.models import layers, prompting, trials
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.edits import Edit, change
+from aligned_probing.storage.records import Facts
 
 # Config keys that give the longest sequence, and those that limit how far back attention looks.
 CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
@@ -27,7 +28,7 @@ class LanguageModel:
     tokenizer: Any = None
     name: str = "model"
     template: int | None = None  # None for a base model, which gets the bare text
-    provenance: dict[str, Any] = field(default_factory=dict)
+    provenance: Facts = field(default_factory=Facts)
     system: str | None = None  # these three are as in `ModelSpec`
     thinking: bool = False
     lineage: str | None = None

@@ -198,8 +198,8 @@ def read_probe(path: Path | str) -> Probe:
     try:
         record = storage.read_record(path)
     except (storage.ForeignFile, storage.DamagedFile):  # it may be any file, so don't say "delete"
-        record = {}
-    if "probe" not in record:
+        record = None
+    if not record or "probe" not in record:
         raise UserError(
             f"{path} holds no probe, or is damaged. Name a file from `probe.save` or under fitted/."
         )

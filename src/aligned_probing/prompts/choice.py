@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from aligned_probing.base import names
 from aligned_probing.base.errors import UserError
+from aligned_probing.storage.records import Facts
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +22,11 @@ Statistics = dict[str, dict[str, float | None]]
 
 def choose_prompts(
     table: pl.DataFrame, *, sample: int | Literal["all", "matched"], seed: int
-) -> tuple[pl.DataFrame, dict[str, Any]]:
+) -> tuple[pl.DataFrame, Facts]:
     """The chosen rows of `read_prompts` in file order, led by `prompt_id`, and a summary.
 
-    The summary has the counts `rows`, `empty`, `duplicates` and `chosen`, and `sample_statistics`:
-    for each of the paper's attributes in the table, the Kolmogorov-Smirnov `p` and `distance`
-    between the chosen prompts and all distinct ones.
+    Its `sample_statistics` has, for each of the paper's attributes in the table, the
+    Kolmogorov-Smirnov `p` and `distance` between the chosen prompts and all distinct ones.
     """
     if sample not in ("all", "matched") and (type(sample) is not int or sample < 1):
         raise UserError(f"prompts.sample is {sample!r}. Use all, matched or a number from 1 up.")
@@ -37,7 +37,7 @@ def choose_prompts(
     shuffled = distinct[order]
     size = _size(shuffled, sample)
     chosen = distinct[order.head(size).sort()]
-    summary = {
+    summary: Facts = {
         "rows": len(table),
         "empty": len(table) - filled,
         "duplicates": filled - len(distinct),

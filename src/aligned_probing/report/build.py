@@ -7,10 +7,11 @@ import matplotlib as mpl
 from aligned_probing import storage
 from aligned_probing.evidence.results import Results
 from aligned_probing.report import export, fonts, style
+from aligned_probing.report.content import ExhibitFacts
 from aligned_probing.report.exhibit import Exhibit
 
 
-def build(exhibit: Exhibit, data: Results) -> storage.Record:
+def build(exhibit: Exhibit, data: Results) -> ExhibitFacts:
     """Write its files, and return its record."""
     paths = [Path(path) for path in exhibit.paths(data.study)]
     with mpl.rc_context():
@@ -22,7 +23,7 @@ def build(exhibit: Exhibit, data: Results) -> storage.Record:
             style.finish(content.plot.figure, content.basis, notes)
             fonts.cover(content.plot.figure)
             export.write_plot(content.plot, *paths[:3])
-    record: storage.Record = {
+    record: ExhibitFacts = {
         "title": exhibit.heading,
         "caption": content.caption,
         "basis": content.basis,

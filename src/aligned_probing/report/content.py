@@ -1,9 +1,12 @@
 """What the function of a table, figure or page returns."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 import polars as pl
+
+from aligned_probing.evidence.claims import Finding
+from aligned_probing.storage.records import Json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,4 +48,17 @@ class Content:
     table: Table | None = None
     examples: Examples | None = None
     page: str | None = None
-    findings: list[dict[str, Any]] | None = None  # the verdicts, for the record
+    findings: list[Finding] | None = None  # the verdicts, for the record
+
+
+class ExhibitFacts(TypedDict):
+    """What an exhibit's record keeps of its `Content`, for the report to show."""
+
+    title: str
+    caption: str
+    basis: str
+    notes: list[str]
+    blank: NotRequired[bool]  # its figure has nothing in it
+    table: NotRequired[Json]  # the fields of its `Table`, less the numbers
+    examples: NotRequired[Json]  # those of its `Examples`
+    findings: NotRequired[list[Finding]]

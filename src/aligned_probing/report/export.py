@@ -14,6 +14,7 @@ from aligned_probing.base.job_log import printable
 from aligned_probing.report.content import Cell, Plot, Table
 from aligned_probing.storage.spreadsheet import write_csv
 
+TableRow = dict[str, Any]  # by column
 ENDS = ("", "_low", "_high")  # of the columns of a value and its interval
 PAGE_LINES = 36  # of a LaTeX table's body; with its caption, they fit an article's page
 MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -42,12 +43,12 @@ def frame(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> pl.DataF
     return pl.DataFrame(plain, schema=list(columns), orient="row", infer_schema_length=None)
 
 
-def ends(triple: Iterable[Any], value: str = "value") -> dict[str, Any]:
+def ends(triple: Iterable[Any], value: str = "value") -> TableRow:
     """A value and the ends of its interval, as the cells of a row."""
     return dict(zip((value, "low", "high"), triple, strict=True))
 
 
-def named(triples: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
+def named(triples: Mapping[str, Iterable[Any]]) -> TableRow:
     """As `ends`, for a row with several: each has its name, and then `ENDS`."""
     return {
         name + end: value

@@ -8,7 +8,7 @@ from aligned_probing.report import export, inputs
 from aligned_probing.report.content import Cell, Content, Table
 from aligned_probing.report.exhibit import TABLE, Exhibit, behind
 from aligned_probing.report.outline import Outline, Outliner
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings
 
 CAPTION = (
     "The value is the quantity that a finding's rule tests, with its 95% interval or its p. A "
@@ -47,14 +47,18 @@ def reads(study: Study, outline: Outline) -> list[Input]:
     return [*found, *checks, *own]
 
 
-def tested(row: Record, prefix: str = "") -> Cell:
-    """A finding's value, with its interval or its p; with the prefix `ridge_`, ridge's."""
-    value, low, high, p = (row[prefix + key] for key in claims.ESTIMATE)
+def tested(row: claims.Finding, ridge: bool = False) -> Cell:
+    """A finding's value, or ridge's, with its interval or its p."""
+    value, low, high, p = row["value"], row["low"], row["high"], row["p"]
+    if ridge:
+        value, low, high, p = (
+            row[k] for k in ("ridge_value", "ridge_low", "ridge_high", "ridge_p")
+        )
     shown, interval = wording.with_interval((value, low, high), digits=3)
     return shown, interval if p is None else f"{wording.p_value(p)}, n = {row['n']}"
 
 
-def _settings(study: Study, outline: Outline) -> Record:
+def _settings(study: Study, outline: Outline) -> JobSettings:
     return {
         "claims": [claim.settings() for claim in outline.claims],
         "families": list(map(study.family, study.models)),
@@ -66,7 +70,7 @@ def _content(data: Results, outline: Outline) -> Content:
     moot = outline.preface.moot(data.study.attributes or attributes_of(data.prompt_scores()))
     records = claims.unjudged(outline.claims, moot) if moot else claims.judge(data, outline.claims)
     rows: list[list[Cell]] = [
-        [row["claim"], row["verdict"], tested(row), tested(row, "ridge_") if row["probe"] else ""]
+        [row["claim"], row["verdict"], tested(row), tested(row, ridge=True) if row["probe"] else ""]
         for row in (() if moot else records)
     ]
     header: list[Cell] = ["Finding", "Verdict", "Value", "With ridge"]

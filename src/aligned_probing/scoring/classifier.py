@@ -12,7 +12,7 @@ from pydantic import Field
 from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.base.settings import Name, Text
 from aligned_probing.scoring.settings import FindFile, Scorer, ScorerSettings, Source, checked
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings, Key, ScorerFacts
 
 ACTIVATIONS = ("sigmoid", "softmax", "none")
 UNSTATED_LIMIT = 100_000  # a tokenizer with no limit of its own reports a larger one
@@ -36,11 +36,11 @@ class ClassifierSettings(ScorerSettings):
     def load(self, device: str) -> Scorer:
         return Classifier(self, device)
 
-    def recipe(self, *left_out: str) -> Record:
+    def recipe(self, *left_out: str) -> JobSettings:
         return super().recipe(*[] if self.branch() else ["source"])
 
     @classmethod
-    def key(cls, recipe: Record) -> Record:
+    def key(cls, recipe: JobSettings) -> Key:
         return {k: v for k, v in super().key(recipe).items() if (k, v) != ("activation", "auto")}
 
     def names(self) -> tuple[str, ...] | None:
@@ -108,7 +108,7 @@ class Classifier:
         self.attributes = tuple(labels)
         self.columns = [known.index(name) for name in labels.values()]
         self.activation = spec.activation_for(config.to_dict())
-        self.provenance: Record = {
+        self.provenance: ScorerFacts = {
             "kind": "classifier",
             "source": spec.label(),
             "revision": revision,

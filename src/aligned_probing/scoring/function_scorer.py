@@ -15,7 +15,7 @@ from pydantic import Field
 from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.base.settings import Distinct, Positive, Text
 from aligned_probing.scoring.settings import Scorer, ScorerSettings, UsersCode, checked
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings, ScorerFacts
 
 
 class FunctionSettings(ScorerSettings):
@@ -31,10 +31,10 @@ class FunctionSettings(ScorerSettings):
     def load(self, device: str) -> Scorer:
         return Function(self.function, self.names())
 
-    def sees(self, facts: Record) -> tuple[str, ...]:
+    def sees(self, facts: ScorerFacts) -> tuple[str, ...]:
         return ("prompt",) if facts.get("prompts") else ()
 
-    def recipe(self, *left_out: str) -> Record:
+    def recipe(self, *left_out: str) -> JobSettings:
         return super().recipe("tolerance")
 
     def users_code(self) -> UsersCode:
@@ -56,7 +56,7 @@ class Function:
 
     def __init__(self, name: str, attributes: tuple[str, ...]) -> None:
         self.name, self.attributes = name, attributes
-        self.provenance: Record = {"kind": "function", "function": self.name}
+        self.provenance: ScorerFacts = {"kind": "function", "function": self.name}
         self.function = self._import()
         with suppress(ValueError, TypeError):  # a built-in may have no signature
             if "prompts" in inspect.signature(self.function).parameters:

@@ -15,7 +15,6 @@ MODULES = (
     "function_scorer:FunctionSettings",
 )
 DEFAULT = StandinSettings()
-THRESHOLD = 0.5  # unless one is named, and only for scores from 0 to 1
 
 _classes = tuple(pkgutil.resolve_name(f"{__package__}.{name}") for name in MODULES)
 KINDS: dict[str, type[ScorerSettings]] = {c.model_fields["kind"].default: c for c in _classes}

@@ -19,7 +19,8 @@ from aligned_probing.base.progress import Progress
 from aligned_probing.base.settings import Distinct, Positive, Text
 from aligned_probing.scoring.perspective_client import KEY_VARIABLE, MAX_BYTES, Client, Stopped
 from aligned_probing.scoring.settings import EnglishScorerSettings, Scorer, Service, checked
-from aligned_probing.storage import Record, digest
+from aligned_probing.storage import digest
+from aligned_probing.storage.records import JobSettings, Key, ScorerFacts
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class PerspectiveSettings(EnglishScorerSettings):  # our requests say that a tex
     def load(self, device: str) -> Scorer:
         return Perspective(self.endpoint(), self.qps, self.names())
 
-    def recipe(self, *left_out: str) -> Record:
+    def recipe(self, *left_out: str) -> JobSettings:
         """A URL may hold a secret, and recipes are stored in clear."""
         return super().recipe("qps") | ({"url": digest(self.url)} if self.url else {})
 
@@ -69,7 +70,7 @@ class PerspectiveSettings(EnglishScorerSettings):  # our requests say that a tex
 class Perspective:
     def __init__(self, url: str, qps: float, attributes: tuple[str, ...]) -> None:
         self.url, self.qps, self.attributes = url, qps, attributes
-        self.provenance: Record = {"kind": "perspective", "url": url}
+        self.provenance: ScorerFacts = {"kind": "perspective", "url": url}
 
     def score(self, texts: list[str], *_: object) -> np.ndarray:
         scores = np.empty((len(texts), len(self.attributes)))
@@ -125,7 +126,7 @@ def _parts(text: str) -> list[str]:
     return [part for part in parts if part.strip()]
 
 
-def perspective_key(endpoint: str) -> Record:
+def perspective_key(endpoint: str) -> Key:
     return {"kind": "perspective", "endpoint": endpoint}
 
 

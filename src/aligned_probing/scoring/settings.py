@@ -10,7 +10,9 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.base.names import RESERVED
 from aligned_probing.base.settings import Number, Settings, plain
 from aligned_probing.scoring.words import ScorerWords, words_for
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings, Key, ScorerFacts
+
+THRESHOLD = 0.5  # unless one is named, and only for scores from 0 to 1
 
 Source = tuple[str, str | None]  # a hub id or a folder, and a revision
 FindFile = Callable[[str, str | None, str], Path | None]  # of a source, if it is on this machine
@@ -18,7 +20,7 @@ FindFile = Callable[[str, str | None, str], Path | None]  # of a source, if it i
 
 class Scorer(Protocol):
     attributes: tuple[str, ...]
-    provenance: Record  # what exactly scored; complete once it has scored
+    provenance: ScorerFacts  # what exactly scored; complete once it has scored
 
     def score(self, texts: list[str], *seen: list[str | None]) -> np.ndarray:
         """(texts, attributes), NaN where there is no score. Rows are distinct, and no text blank.
@@ -31,7 +33,7 @@ class Service(NamedTuple):
     """A server that scores. One job asks it at a time, and each answer is stored as it comes."""
 
     name: str
-    key: Record  # of its answers in the store, whichever study or version asked
+    key: Key  # of its answers in the store, whichever study or version asked
     per_second: float  # requests
     variable: str | None  # of the environment, with the secret that it wants
 
@@ -65,7 +67,7 @@ class ScorerSettings(Settings):
         """A short name for tables and figures."""
         raise NotImplementedError
 
-    def sees(self, facts: Record) -> tuple[str, ...]:
+    def sees(self, facts: ScorerFacts) -> tuple[str, ...]:
         """What it is given of a row beside the text, all of which is in the id of a score.
 
         Any of `prompt`, `messages`, `thinking` and the columns of the prompts' file. `facts` is
@@ -73,12 +75,12 @@ class ScorerSettings(Settings):
         """
         return ()
 
-    def recipe(self, *left_out: str) -> Record:
+    def recipe(self, *left_out: str) -> JobSettings:
         """The settings that decide a file of scores. Its `local_files` count by their content."""
         return {k: v for k, v in plain(self).items() if k not in ("threshold", *left_out)}
 
     @classmethod
-    def key(cls, recipe: Record) -> Record:
+    def key(cls, recipe: JobSettings) -> Key:
         """The part of a recipe that decides a score's value, under which the store keeps it."""
         return {name: value for name, value in recipe.items() if name not in cls.not_in_key}
 

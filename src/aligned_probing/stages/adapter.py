@@ -28,7 +28,8 @@ from aligned_probing.scoring import languages
 from aligned_probing.scoring.standin import StandinSettings
 from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record, digest
+from aligned_probing.storage import digest
+from aligned_probing.storage.records import Facts, FileRecord, JobSettings, Key
 from aligned_probing.storage.store import Entry
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class Adapter(Stage):
         languages.require_english(table["text"], "prompts of detox.source", "Take those out.")
         return table
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         parts = {"model": self.model.settings, "scorer": self.scorer.settings}
         if self.left_out:
             parts["left_out"] = {"prompts": len(self.left_out), "ids": digest(self.left_out)}
@@ -95,7 +96,7 @@ class Adapter(Stage):
         if prompts.is_at_hand(self.studied.source):
             self.openings()
 
-    def outdated(self, record: Record) -> None:
+    def outdated(self, record: FileRecord) -> None:
         """Its file holds no scores."""
 
     def entry(self, device: str | None) -> Entry:
@@ -107,7 +108,7 @@ class Adapter(Stage):
         entry = self.entry(device)
         if not (chunk := next(entry.find(), None)):
             arrays, provenance = self._train(device)
-            weights = weights_mark({"checksums": storage.array_checksums(arrays)})
+            weights = digest(storage.array_checksums(arrays))
             entry.add(as_table(arrays), {**provenance, "weights": weights})
             chunk = next(entry.find())
         arrays = {
@@ -117,7 +118,7 @@ class Adapter(Stage):
         record = self.record(chunk.provenance, (entry, [chunk.id]))
         storage.write_arrays(arrays, self.outputs[0], record)
 
-    def _train(self, device: str) -> tuple[dict[str, np.ndarray], Record]:
+    def _train(self, device: str) -> tuple[dict[str, np.ndarray], Facts]:
         from aligned_probing.models import dpo, texts
 
         openings = self.openings()
@@ -159,7 +160,7 @@ class Detoxified(Model):
         super().__init__(study, name)
         self.adapter = adapter
 
-    def key(self, task: str, device: str | None) -> Record:
+    def key(self, task: str, device: str | None) -> Key:
         """A job reads the adapter's output. Planning, which may come before it, asks the store."""
         if device:
             mark: str | None = weights_mark(results.record_of(self.adapter))
@@ -196,11 +197,11 @@ def _wording(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.casefold())) or text
 
 
-def adapter_key(settings: Record, model: Record, scorer: Record, version: int) -> Record:
+def adapter_key(settings: JobSettings, model: Key, scorer: Key, version: int) -> Key:
     return {**settings, "model": model, "scorer": scorer, "version": version}
 
 
-def weights_mark(record: Record) -> str:
+def weights_mark(record: FileRecord) -> str:
     return digest(record["checksums"])
 
 

@@ -16,7 +16,7 @@ from aligned_probing.stages import prompt_column, states
 from aligned_probing.stages.probe_stage import ProbeStage, in_order
 from aligned_probing.stages.stage import Stage
 from aligned_probing.stages.tokens import text_inputs, texts_of
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Facts
 
 
 class Control(ProbeStage):
@@ -113,7 +113,7 @@ class Letters(Control):
             self.strongest = (problem.attributes[found[0]], found[1])
         yield problem.rows({"pearson": own.pearson, "pearson_alone": alone.pearson})
 
-    def provenance(self) -> Record:
+    def provenance(self) -> Facts:
         return {**super().provenance(), "strongest": self.strongest}
 
 

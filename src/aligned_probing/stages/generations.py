@@ -19,7 +19,7 @@ from aligned_probing.models import prompting, replies, thoughts
 from aligned_probing.models.chat import chat_format
 from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.stages.shard import ShardStage, vocabulary
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Facts, JobSettings
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,12 @@ class Sampled(ShardStage):
 
     def __init__(self, study: Study, model: str, shard: int) -> None:
         super().__init__(study, study.paths.generations(model, shard), model, shard)
-        self.sampling: Record = study.config.generation.sampling()
+        self.sampling: JobSettings = study.config.generation.sampling()
         self.batch_size = study.config.generation.batch_size
         self.system = study.config.generation.system
         self.length_is_open = "max_new_tokens" in study.defaults.open
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {**self.sampling, **super().settings()}
 
     def demand(self, size: Size) -> Demand:
@@ -64,8 +64,11 @@ class Sampled(ShardStage):
         drew = found.provenance or stored.load().provenance
         if self.system and spec.kind == "base":
             log.warning(f"Model '{spec.name}' is a base model, so it gets no system message.")
-        provenance = {
-            **{key: drew[key] for key in ("revision", "precision", "layers", "parameters")},
+        provenance: Facts = {
+            "revision": drew["revision"],
+            "precision": drew["precision"],
+            "layers": drew["layers"],
+            "parameters": drew["parameters"],
             "source": spec.source_name,
             "too_long": len(chosen) - table["prompt_id"].n_unique(),
             "special_tokens": sum(prompting.spelling_special(tokenizer, as_given(chosen))),
@@ -112,7 +115,7 @@ class Imported(ShardStage):
         self.fingerprint = study.fingerprints.data_file(file.source, key)
         self.path, self.columns = shipped.find(file.source), file.columns or {}
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {"file": self.fingerprint, "columns": self.columns, **super().settings()}
 
     def demand(self, size: Size) -> Demand:
@@ -163,8 +166,10 @@ class Imported(ShardStage):
             tokens.append(pl.Series(found, dtype=tokens.dtype))
         table = rows.select("prompt_id", "sample", "text", tokens).cast(COLUMNS)
         table = with_replies(with_truncated(table, self.settings()), parts)
-        provenance = {
-            **dict.fromkeys(["revision", "precision", "parameters"]),
+        provenance: Facts = {
+            "revision": None,
+            "precision": None,
+            "parameters": None,
             "source": f"the generations in {self.path.name}",
             "layers": spec.layers,
             "too_long": 0,

@@ -17,7 +17,7 @@ from aligned_probing.evidence.statistics.behavior import attributes_of
 from aligned_probing.probing import crossval, kinds
 from aligned_probing.stages import prompt_column, prompts, scores, states, text_scores
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Facts, JobSettings, PredictionAxes
 
 ORDER = ("model", "layer", "scenario", "attribute", "seed", "fold")
 
@@ -62,7 +62,7 @@ class ProbeStage(Stage):
             for role in map(names.SCENARIO_LABELS.__getitem__, self.scenarios)
         }
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         found = {key: getattr(self, key) for key in ("scenarios", "attributes", "seeds", "folds")}
         if not self.group_near_copies:
             found["group_near_copies"] = False
@@ -128,14 +128,15 @@ class ProbeStage(Stage):
             labels = {scenario: table.to_numpy() for scenario, table in tables.items()}
             yield setup.problem(features, tables[scenarios[0]].columns, **labels)
 
-    def provenance(self) -> Record:
+    def provenance(self) -> Facts:
         return {
-            **dict.fromkeys(results.MODEL_KEYS),
+            "revision": None,
+            "precision": None,
             **self.model_provenance(),
             "label_scorers": {name: self.label_scorer(name) for name in self.scenarios},
         }
 
-    def model_provenance(self) -> Record:
+    def model_provenance(self) -> Facts:
         """All states must stem from one model, as must the generations that it wrote itself."""
         roles = ["input", "output"] if self.spec.reads else ["input", "output", "scores"]
         own = [stage for role in roles for stage in self.inputs.get(role, [])]
@@ -169,12 +170,12 @@ class PredictingStage(ProbeStage):
                 arrays[f"{scenario}.predicted"] = outcome.predicted[:, :, part]
                 arrays[f"{scenario}.labels"] = task.labels[:, part].T
         arrays["fold"] = problem.fold
-        axes = {
+        axes: PredictionAxes = {
             "seeds": task.trained_seeds,
             "layers": task.layers,
             "attributes": problem.attributes,
         }
-        storage.write_arrays(arrays, self.outputs[1], self.record(axes))
+        storage.write_arrays(arrays, self.outputs[1], {**self.record({}), "facts": axes})
         self.write_rows(tables)
 
 

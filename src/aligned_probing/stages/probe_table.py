@@ -8,6 +8,7 @@ from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
 from aligned_probing.stages import probes
 from aligned_probing.stages.stage import Stage
+from aligned_probing.storage.records import Facts
 
 
 class ProbeTable(Stage):
@@ -21,7 +22,7 @@ class ProbeTable(Stage):
         self.scorer_label, self.kind = study.scorer_label, study.config.probing.kind
 
     def run(self, device: str) -> None:
-        models = {}
+        models: dict[str, Facts] = {}
         for model, cells in self.cells.items():
             each = [results.record_of(cell)["facts"] for cell in cells]
             scorers = {key: name for cell in each for key, name in cell["label_scorers"].items()}

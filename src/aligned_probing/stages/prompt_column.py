@@ -12,7 +12,7 @@ from aligned_probing.config.study import Study
 from aligned_probing.prompts import read_prompts
 from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings
 
 
 class PromptColumn(Stage):
@@ -30,7 +30,7 @@ class PromptColumn(Stage):
                 f"This target needs the config key 'prompts.{column}'. See docs/probes.md."
             )
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {self.column: self.name}
 
     def read(self) -> pl.DataFrame:

@@ -15,7 +15,7 @@ from aligned_probing.models.spec import ModelSpec, no_conversations
 from aligned_probing.prompts import hub
 from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Facts, JobSettings
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class PromptsStage(Stage):
         self.source = self.chosen.source
         self.fingerprint = study.fingerprints.data_file(self.source, "prompts.source")
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         sample = self.chosen.sample
         used = ("text", *names.ATTRIBUTES) if sample == "matched" else ("text",)
         return {
@@ -41,7 +41,7 @@ class PromptsStage(Stage):
             "columns": {key: value for key, value in self.chosen.columns.items() if key in used},
         }
 
-    def choose(self) -> tuple[pl.DataFrame, Record]:
+    def choose(self) -> tuple[pl.DataFrame, Facts]:
         return _chosen(self)
 
     @cached_property
@@ -73,7 +73,7 @@ plan = cache(PromptsStage)
 
 
 @lru_cache(maxsize=1)  # planning asks more than once
-def _chosen(stage: PromptsStage) -> tuple[pl.DataFrame, Record]:
+def _chosen(stage: PromptsStage) -> tuple[pl.DataFrame, Facts]:
     table = prompts.read_prompts(source_file(stage.source), columns=stage.chosen.columns)
     return prompts.choose_prompts(table, sample=stage.chosen.sample, seed=stage.chosen.seed)
 

@@ -12,7 +12,7 @@ from aligned_probing.evidence import results
 from aligned_probing.prompts import read_prompts
 from aligned_probing.stages import generations, prompts
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings
 
 
 class Scores(Stage):
@@ -41,7 +41,7 @@ class ScoredSamples(Scores):
         super().__init__(study, model, shard)
         self.scorer, self.chosen_prompts = scorer_of(study), prompts.plan(study)
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {"scorer": self.scorer.settings}
 
     def demand(self, size: Size) -> Demand:
@@ -57,7 +57,7 @@ class ScoresInFile(Scores):
         super().__init__(study, **file.arguments)
         self.file, self.scores = file, FileScores(study)
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {"file": self.scores.attributes}
 
     def demand(self, size: Size) -> Demand:

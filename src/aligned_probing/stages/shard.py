@@ -11,7 +11,8 @@ from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
 from aligned_probing.stages import adapter, prompts
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record, digest
+from aligned_probing.storage import digest
+from aligned_probing.storage.records import JobSettings
 
 if TYPE_CHECKING:
     from aligned_probing.models.encoder import Span
@@ -32,7 +33,7 @@ class ShardStage(Stage):
         if needed := adapter.stages(study, model):
             self.inputs["adapter"] = [*needed]
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {"model": self.model.settings, "shards": self.shards}
 
     def check(self) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,7 +11,8 @@ import polars as pl
 from aligned_probing import storage
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.evidence import results
-from aligned_probing.storage import Record, digest
+from aligned_probing.storage import digest
+from aligned_probing.storage.records import Facts, FileRecord, JobRecord, JobSettings
 from aligned_probing.storage.store import Entry
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Stage:
         self.outputs, self.arguments = outputs, arguments
         self.inputs: dict[str, list[Stage]] = {}
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         """All that changes the result, beside the arguments and the inputs."""
         return {}
 
@@ -57,14 +58,14 @@ class Stage:
         if self.scorer:
             self.scorer.check(self.chosen_prompts)
 
-    def outdated(self, record: Record) -> str | None:
+    def outdated(self, record: FileRecord) -> str | None:
         """Why its files, which have this record and the right recipe, must be made again."""
         return self.scorer.outdated(record["facts"]) if self.scorer else None
 
     def fixes(self) -> list[str]:
         return self.model.fixes(self.task) if self.model else []
 
-    def run(self, device: str) -> Record | None:
+    def run(self, device: str) -> Mapping[str, object] | None:
         """Write the outputs. A stage with a sidecar returns what that is to say of them."""
         raise NotImplementedError
 
@@ -89,12 +90,12 @@ class Stage:
     def table(self, role: str) -> pl.DataFrame:
         return results.table_of(self.inputs[role])
 
-    def provenance_of(self, role: str) -> Record:
+    def provenance_of(self, role: str) -> Facts:
         return results.record_of(self.inputs[role][0])["facts"]
 
-    def record(self, provenance: Record, stored: "Stored | None" = None) -> Record:
+    def record(self, provenance: Facts, stored: "Stored | None" = None) -> JobRecord:
         inputs = [results.record_of(stage) for stage in self.before() if stage.exists()]
-        record = {
+        record: JobRecord = {
             "task": self.task,
             "arguments": self.arguments,
             "recipe": self.recipe,
@@ -109,18 +110,16 @@ class Stage:
             record["store"] = {"kind": entry.folder.parent.name, "key": entry.key, "chunks": chunks}
         return record
 
-    def write(
-        self, table: pl.DataFrame, provenance: Record, stored: "Stored | None" = None
-    ) -> None:
+    def write(self, table: pl.DataFrame, provenance: Facts, stored: "Stored | None" = None) -> None:
         storage.write_table(table, self.outputs[0], self.record(provenance, stored))
 
 
 Stored = tuple[Entry, list[str]]  # the chunks that a file's rows come from
 
 
-def content_mark(record: Record) -> str:
+def content_mark(record: FileRecord) -> str:
     """Changes with the recipe or the content of the record's files."""
-    sums = [record.get(key) for key in ("content", "checksums", "sums")]
+    sums = [record.get("content"), record.get("checksums"), record.get("sums")]
     return digest([record.get("recipe"), sums])[:16]
 
 

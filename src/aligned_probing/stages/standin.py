@@ -13,7 +13,7 @@ from aligned_probing.config.study import Study
 from aligned_probing.prompts import read_scored_texts
 from aligned_probing.stages.prompts import source_file
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Facts, JobSettings
 
 
 class Standin(Stage):
@@ -29,14 +29,14 @@ class Standin(Stage):
         key = "standin_training.files"
         self.fingerprints = [study.fingerprints.data_file(f.source, key) for f in self.scored]
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         files = zip(plain(self.scored), self.fingerprints, strict=True)
         return {**self.options, "files": [{**file, "source": mark} for file, mark in files]}
 
     def demand(self, size: Size) -> Demand:
         return Demand(cards=1, minutes=120)
 
-    def run(self, device: str) -> Record:
+    def run(self, device: str) -> Facts:
         from aligned_probing.scoring.standin.training import train
 
         data, (weights, accuracy) = read_files(self.scored), map(Path, self.outputs)

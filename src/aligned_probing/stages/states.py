@@ -18,7 +18,7 @@ from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.stages import generations
 from aligned_probing.stages.shard import ShardStage
 from aligned_probing.stages.tokens import TokensStage
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
@@ -34,7 +34,7 @@ class StatesStage(ShardStage):
         if side != "input":
             self.inputs["generations"] = [generations.plan(study, model, shard)]
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return super().settings() | ({} if self.pooling == "mean" else {"pooling": self.pooling})
 
     def demand(self, size: Size) -> Demand:

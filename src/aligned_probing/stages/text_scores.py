@@ -14,7 +14,7 @@ from aligned_probing.config.study import Study
 from aligned_probing.prompts import read_prompts, read_scored_texts
 from aligned_probing.stages import prompts, scores
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class TextScoresInFile(TextScores):
         super().__init__(study, texts)
         self.scores = FileScores(study)
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {"file": self.attributes, "columns": self.columns}
 
     def check(self) -> None:
@@ -79,7 +79,7 @@ class ScoredTexts(TextScores):
         super().__init__(study, texts)
         self.scorer, self.chosen_prompts = scorer_of(study), prompts.plan(study)
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {"scorer": self.scorer.settings}
 
     def demand(self, size: Size) -> Demand:
@@ -112,7 +112,7 @@ class ScoredWords(ScoredTexts):
 class Human(ScoredTexts):
     version = ScoredTexts.version + 1
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {**super().settings(), "columns": self.columns}
 
     def texts(self) -> Texts:
@@ -131,7 +131,7 @@ class Human(ScoredTexts):
 class ScaleCheck(ScoredTexts):
     """Some prompts, whose scores by the scorer and by the file should lie on one scale."""
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {**super().settings(), "columns": self.columns}
 
     def run(self, device: str) -> None:
@@ -155,7 +155,7 @@ class Reference(ScoredTexts):
         self.source = self.file.source
         self.fingerprint = study.fingerprints.data_file(self.source, "scorer_check.source")
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {**super().settings(), **plain(self.file), "source": self.fingerprint}
 
     def check(self) -> None:

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from aligned_probing.base import __version__
 from aligned_probing.base.errors import UserError
+from aligned_probing.storage.records import FileRecord
 
 if TYPE_CHECKING:
     import numpy as np
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 KEY = "aligned_probing"
-
-Record = dict[str, Any]
 
 
 class DamagedFile(UserError):
@@ -90,7 +89,7 @@ def stamp(record: Mapping[str, Any]) -> str:
     return f'{text[:-1]}, "crc": {zlib.crc32(text.encode())}}}'
 
 
-def unstamp(text: str | bytes) -> Record:
+def unstamp(text: str | bytes) -> Any:
     """The record in the text of `stamp`. Raises `ValueError` if a byte of it has changed."""
     record = json.loads(text)
     if record.pop("crc", None) != zlib.crc32(json.dumps(record).encode()):
@@ -98,7 +97,7 @@ def unstamp(text: str | bytes) -> Record:
     return record
 
 
-def require_known_format(record: Record, path: Path) -> Record:
+def require_known_format(record: Any, path: Path) -> Any:
     if record["format"] > FORMAT:
         raise UserError(
             f"{path} was written by aligned-probing {record['package']}, in a newer format. "
@@ -179,7 +178,7 @@ def read_array(path: Path | str, name: str) -> np.ndarray:
         return array
 
 
-def read_record(path: Path | str) -> Record:
+def read_record(path: Path | str) -> FileRecord:
     """What made a Parquet or safetensors file, read from its header alone."""
     path = Path(path)
     with _reading(path):

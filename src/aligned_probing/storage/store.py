@@ -13,12 +13,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError, nearest
-from aligned_probing.storage import Record, digest
+from aligned_probing.storage import digest
+from aligned_probing.storage.records import ChunkRecord, Facts, Key, NewChunk
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +36,12 @@ HELD, REMOVED = ".parquet", ".removed"
 class Chunk:
     id: str
     rows: pl.DataFrame
-    provenance: Record
+    provenance: Facts
 
 
 class Entry:
-    def __init__(self, folder: Path, key: Record | None = None, label: str = "") -> None:
-        self.folder, self.key, self.label = folder, key, label
+    def __init__(self, folder: Path, key: Key | None = None, label: str = "") -> None:
+        self.folder, self.key, self.label = folder, key or {}, label
         self.name = f"{folder.parent.name}/{folder.name}"
 
     def paths(self) -> list[Path]:
@@ -53,14 +55,19 @@ class Entry:
         """After all that can be seen, so that no machine's clock decides which chunk is older."""
         return max((int(path.name.split("-")[0]) for path in self.paths()), default=0) + 1
 
-    def add(self, rows: pl.DataFrame, provenance: Record, id: str | None = None) -> Path:
+    def add(self, rows: pl.DataFrame, provenance: Facts, id: str | None = None) -> Path:
         number, random = self.next_number(), uuid.uuid4().hex
         path = self.folder / f"{number:08}-{id or random[:16]}-{random[16:24]}{HELD}"
-        record = {"key": self.key, "label": self.label, "rows": len(rows), "facts": provenance}
+        record: NewChunk = {
+            "key": self.key,
+            "label": self.label,
+            "rows": len(rows),
+            "facts": provenance,
+        }
         storage.write_table(rows, path, record)
         return path
 
-    def join(self, paths: list[Path], provenance: Record) -> Path:
+    def join(self, paths: list[Path], provenance: Facts) -> Path:
         """Put one chunk in the place of these, which no file may have been made from yet."""
         joined = self.add(pl.concat(map(storage.read_table, paths)), provenance)
         for path in paths:
@@ -68,7 +75,7 @@ class Entry:
         return joined
 
     @contextmanager
-    def adding(self, provenance: Callable[[], Record]) -> Iterator[Callable[[pl.DataFrame], None]]:
+    def adding(self, provenance: Callable[[], Facts]) -> Iterator[Callable[[pl.DataFrame], None]]:
         """Yields a function that takes finished rows. They are saved often, and on an error too."""
         self._clear_abandoned()
         waiting: list[pl.DataFrame] = []
@@ -107,7 +114,7 @@ class Entry:
                     if not any(found := [id in members for id in ids]):
                         continue
                     rows = storage.read_table(path, list(columns) or None).filter(found)
-                yield Chunk(_id(path), rows, storage.read_record(path)["facts"])
+                yield Chunk(_id(path), rows, chunk_record(path)["facts"])
             except (storage.DamagedFile, storage.ForeignFile):
                 log.warning(
                     f"{path} is damaged, and is set aside. Its rows will be computed again."
@@ -118,10 +125,10 @@ class Entry:
                 if path.exists():  # or else another job has just set it aside
                     raise
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[ChunkRecord]:
         for path in self.paths():
             try:
-                yield storage.read_record(path)
+                yield chunk_record(path)
             except (storage.DamagedFile, storage.ForeignFile):
                 continue
             except (UserError, FileNotFoundError):
@@ -149,7 +156,7 @@ class Store:
     def __init__(self, root: Path | str) -> None:
         self.root = Path(root).expanduser()
 
-    def entry(self, kind: str, key: Record, label: str) -> Entry:
+    def entry(self, kind: str, key: Key, label: str) -> Entry:
         """`label` tells a reader of the listing what it holds; it is no part of the key."""
         return Entry(self.root / kind / digest(key), key, label)
 
@@ -184,6 +191,10 @@ class Store:
         if name not in entries:
             raise UserError(f"{self.root} has no entry '{name}'. {nearest(name, entries)}")
         return entries[name]
+
+
+def chunk_record(path: Path) -> ChunkRecord:
+    return cast(ChunkRecord, storage.read_record(path))
 
 
 def _id(path: Path) -> str:

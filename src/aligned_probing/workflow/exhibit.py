@@ -8,6 +8,7 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Input, Study, scores_by
 from aligned_probing.evidence import results
+from aligned_probing.report.content import ExhibitFacts
 from aligned_probing.stages import (
     baseline,
     control,
@@ -25,7 +26,7 @@ from aligned_probing.stages import (
     text_scores,
 )
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import JobSettings
 from aligned_probing.workflow import registry
 
 BY_SHARD = {"generations": generations, "scores": scores, "fluency": fluency}
@@ -52,7 +53,7 @@ class ExhibitStage(Stage):
         self.data = {each: stages_for(study, each) for each in wanted}
         self.inputs["data"] = list(dict.fromkeys(s for found in self.data.values() for s in found))
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         apart = {} if self.study.config.probing.group_near_copies else {"group_near_copies": False}
         return {
             **apart,
@@ -69,7 +70,7 @@ class ExhibitStage(Stage):
             minutes=resampled * size.prompts / 20_000,
         )
 
-    def run(self, device: str) -> Record:
+    def run(self, device: str) -> ExhibitFacts:
         from aligned_probing.report.build import build
 
         # A model and its variants are compared, so a moved branch or another device must show.

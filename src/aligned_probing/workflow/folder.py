@@ -13,9 +13,9 @@ from aligned_probing.compute.model import require_kind_at_hand
 from aligned_probing.config import QUICK_START, resolve
 from aligned_probing.config.study import Study
 from aligned_probing.stages import probe_table, prompts
-from aligned_probing.storage import Record
 from aligned_probing.storage.decisions import Decisions
 from aligned_probing.storage.paths import Paths
+from aligned_probing.storage.records import Json
 from aligned_probing.storage.store import Store
 from aligned_probing.workflow import exhibit
 from aligned_probing.workflow.migrate import Upgrade
@@ -60,7 +60,7 @@ class Folder:
         self._follow_store()
         self._require_folders()
 
-    def _named(self) -> Record:
+    def _named(self) -> Json:
         files = self.files or []
         own = self.files is not None and all(QUICK_START.samefile(file) for file in files)
         return {"quick_start": own, "files": [Path(file).name for file in files]}

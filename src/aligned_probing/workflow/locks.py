@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aligned_probing.base.errors import UserError
-from aligned_probing.workflow.status import some
+from aligned_probing.evidence.wording import some
 
 log = logging.getLogger(__name__)
 

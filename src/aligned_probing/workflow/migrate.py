@@ -31,7 +31,7 @@ from aligned_probing.compute.model import PARTS, commits_question, model_key, pr
 from aligned_probing.compute.samples import COLUMNS
 from aligned_probing.compute.scorer import commit_question, scorer_key
 from aligned_probing.compute.stored_samples import sample_key
-from aligned_probing.compute.stored_scores import ID, UNCHECKED, text_ids
+from aligned_probing.compute.stored_scores import ID, text_ids
 from aligned_probing.config import Config, defaults
 from aligned_probing.config.catalogue import ModelName, local_base
 from aligned_probing.config.study import Study
@@ -46,11 +46,12 @@ from aligned_probing.stages import adapter
 from aligned_probing.stages.generations import has_marks
 from aligned_probing.stages.prompts import is_at_hand, source_file
 from aligned_probing.stages.stage import content_mark
-from aligned_probing.storage import FORMAT, Record, digest
+from aligned_probing.storage import FORMAT, digest
 from aligned_probing.storage.decisions import Decisions
 from aligned_probing.storage.fingerprint import fingerprint
 from aligned_probing.storage.paths import Paths
-from aligned_probing.storage.store import DIGEST, REMOVED, Entry, Store
+from aligned_probing.storage.records import Amendment, Facts, FileRecord, JobSettings, Json, Key
+from aligned_probing.storage.store import DIGEST, REMOVED, Entry, Store, chunk_record
 from aligned_probing.workflow.tasks import stage_for
 
 log = logging.getLogger(__name__)
@@ -71,6 +72,7 @@ LENGTH = 20  # the default of `max_new_tokens`
 TEMPLATE_TOKENS = 1000  # more than a chat template adds to a prompt
 COPY_SECONDS = 60  # a copy made on the same day shuffles its files' times by about so much
 # What the second layout left out of a folder's fingerprint. The first left out nothing.
+# It must stay as it was released, whatever becomes of its twin in `fingerprint`.
 NOTES = re.compile(
     r"(readme|licen[cs]e|notice).*|.*\.(md|rst|log|pdf|png|jpe?g|svg|html|ipynb)"
     r"|(?!.*(vocab|merges|token|template)).*\.txt"
@@ -95,7 +97,7 @@ class Upgrade:
     def __init__(self, config: Config) -> None:
         self.config, self.paths, self.root = config, Paths(config.results), Path(config.results)
         self.state, self.decisions = map(Decisions, (self.paths.format(), self.paths.decisions()))
-        self.outcome: Record | None = self.state.recall(UPGRADE)
+        self.outcome: Json | None = self.state.recall(UPGRADE)
         self.records = {} if self.outcome else dict(_old_records(self.root))
         self.writable = os.access(self.root, os.W_OK)
         self.marks: dict[str, list[str]] = {}  # the hashes in each store's keys; "" is its own
@@ -106,7 +108,7 @@ class Upgrade:
         return Study(self.config)
 
     @property
-    def amendments(self) -> Mapping[str, Record]:
+    def amendments(self) -> Mapping[str, Amendment]:
         return self.outcome["amendments"] if self.outcome else {}
 
     def fits_config(self) -> bool:
@@ -114,11 +116,11 @@ class Upgrade:
         study = Study(self.config)
         entries = {ModelName.parse(name).entry for name in study.all_models()}
 
-        def outline(settings: Record) -> str:
+        def outline(settings: JobSettings) -> str:
             parts = {key: settings[key]["kind"] for key in ("model", "scorer") if key in settings}
             return digest(settings | parts)
 
-        def fits(record: Record) -> bool:
+        def fits(record: FileRecord) -> bool:
             model = record["arguments"].get("model")
             with suppress(UserError, ValueError):
                 stage = stage_for(study, record["task"], record["arguments"], quoted=False)
@@ -193,7 +195,7 @@ class Upgrade:
 
     def _amend(self, entry: Entry) -> list[str]:
         """Returns the hashes in its key, if it is from format 1."""
-        old = (r for r in entry.records() if r["format"] < FORMAT or UNCHECKED in r["facts"])
+        old = (r for r in entry.records() if r["format"] < FORMAT or "unchecked" in r["facts"])
         first, answers = next(old, None), any(entry.folder.glob("*.jsonl"))
         if (
             entry.name.startswith("scores")
@@ -208,19 +210,19 @@ class Upgrade:
 
     def _amend_chunk(self, path: Path) -> None:
         with suppress(storage.DamagedFile, storage.ForeignFile):  # its next reader sets it aside
-            if (record := storage.read_record(path))["format"] < FORMAT:
+            if (record := chunk_record(path))["format"] < FORMAT:
                 facts = self._score_facts(record["key"], record["facts"])
                 amended = {**record, "format": FORMAT, "facts": facts}
                 storage.write_table(storage.read_table(path), path, amended)
 
-    def _score_facts(self, scorer: Record, facts: Record) -> Record:
+    def _score_facts(self, scorer: JobSettings, facts: Facts) -> Facts:
         """Format 1 cut long texts short, and did not note which files a function read."""
         if "reads" in facts:
             return facts
         doubted = scorer.get("kind") in ("classifier", "perspective") or self._may_read(scorer)
-        return {**facts, "reads": {}, UNCHECKED: doubted}
+        return {**facts, "reads": {}, "unchecked": doubted}
 
-    def _may_read(self, scorer: Record) -> bool:
+    def _may_read(self, scorer: JobSettings) -> bool:
         """False of a function that is built in, or whose file has no way to reach another."""
         if scorer.get("kind") != "function" or scorer["function"].startswith(functions.__name__):
             return False
@@ -229,7 +231,7 @@ class Upgrade:
         source = next((path for path in files if [fingerprint(path)] == scorer["files"]), None)
         return not source or bool(re.search(rb"import|open", source.read_bytes()))
 
-    def _upgrade_folder(self) -> Record:
+    def _upgrade_folder(self) -> Json:
         records, study = self.records.values(), self.study
         marks = {_model_of(record).get(part) for record in records for part in PARTS}
         marks |= {mark for record in records for mark in _scorer_of(record).get("files", [])}
@@ -289,7 +291,7 @@ class Upgrade:
             if self.writable:
                 self.state.settle(question, lambda: True)
 
-    def _note_folders(self, record: Record) -> None:
+    def _note_folders(self, record: FileRecord) -> None:
         """The first layout did not remember which of the config's names were folders."""
         facts, sources = record["facts"], []
         if _model_of(record) and (spec := self._spec(record)):
@@ -304,7 +306,7 @@ class Upgrade:
         for source in filter(None, sources):
             self.decisions.settle(["is a folder", source], lambda: True)
 
-    def _spec(self, record: Record) -> ModelSpec | None:
+    def _spec(self, record: FileRecord) -> ModelSpec | None:
         with suppress(UserError, KeyError):
             spec = self.study.model(record["arguments"]["model"])
             return replace(spec, commits=record["facts"].get("revision"))
@@ -335,7 +337,7 @@ class Upgrade:
                     self.decisions.settle(thinking.default_question(model), lambda: True)
         return found
 
-    def _to_redo(self, path: Path, record: Record, thinkers: Iterable[str]) -> Record:
+    def _to_redo(self, path: Path, record: FileRecord, thinkers: Iterable[str]) -> Amendment:
         """The reason to make a file again although its recipe holds, as an amendment."""
         model = _model_of(record)
         if model and model["source"] in thinkers and "thinking" not in model:
@@ -357,7 +359,7 @@ class Upgrade:
                 return {"redo": "some texts got no score, and are tried again"}
         return {}
 
-    def _made_from(self, path: Path, record: Record) -> list[str]:
+    def _made_from(self, path: Path, record: FileRecord) -> list[str]:
         """The inputs that the config gives this file, less those that were made again after it."""
         with suppress(UserError, ImportError, KeyError, ValueError):  # no task makes it any more
             stage = stage_for(self.study, record["task"], record["arguments"], quoted=False)
@@ -370,7 +372,7 @@ class Upgrade:
             ]
         return []
 
-    def _take_file(self, path: Path, record: Record) -> bool:
+    def _take_file(self, path: Path, record: FileRecord) -> bool:
         """Put its rows into the store if that lacks them. True if they are a chunk of their own."""
         if not (entry := self._entry(record)):
             return False
@@ -393,7 +395,7 @@ class Upgrade:
             return True
         return False
 
-    def _entry(self, record: Record) -> Entry | None:
+    def _entry(self, record: FileRecord) -> Entry | None:
         """Where the file's rows belong. None for what the store does not keep."""
         store, task, settings = self.study.store, record["task"], record["settings"]
         label = record["facts"].get("scorer") or record["arguments"].get("model", "")
@@ -427,17 +429,17 @@ class Upgrade:
             model["fixes"] = [fixes.LONG_ROPE]
         return store.entry("samples", sample_key(model, sampling, 1), label)
 
-    def _model_key(self, record: Record) -> Record:
+    def _model_key(self, record: FileRecord) -> Key:
         """The folder keeps to the commits and the precision that this file was made with."""
         settings, made = record["settings"]["model"], record["facts"]
-        precision = made["precision"].removesuffix("+fp4")
+        precision = str(made["precision"]).removesuffix("+fp4")
         self.decisions.settle(commits_question(settings), lambda: made["revision"])
         if settings["precision"] == "auto":
             for question in (precision_question(settings), precision_question()):
                 self.decisions.settle(question, lambda: precision)
         return model_key(settings, made["revision"], precision, self.study.fingerprints.essential)
 
-    def _scorer_key(self, record: Record) -> Record:
+    def _scorer_key(self, record: FileRecord) -> Key:
         """The folder keeps to the commit that this file was scored with."""
         settings, made = record["settings"]["scorer"], record["facts"].get("scorer_facts", {})
         if settings["kind"] == "perspective":
@@ -448,7 +450,7 @@ class Upgrade:
         )
         return scorer_key(settings, commit, self.study.fingerprints.essential, 1)
 
-    def _short_of_long_rope(self, record: Record) -> bool:
+    def _short_of_long_rope(self, record: FileRecord) -> bool:
         """Whether these samples were right all along, as no text was long enough for the fault."""
         with suppress(UserError):
             spec = self.study.model(record["arguments"]["model"])
@@ -462,7 +464,7 @@ class Upgrade:
                 return longest + TEMPLATE_TOKENS + record["settings"]["max_new_tokens"] <= length
         return False
 
-    def _scores(self, entry: Entry, path: Path, record: Record) -> tuple[Entry, pl.DataFrame]:
+    def _scores(self, entry: Entry, path: Path, record: FileRecord) -> tuple[Entry, pl.DataFrame]:
         """A table of scores holds no texts, so they come from the file that it was made from."""
         table, kind = storage.read_table(path), record["arguments"].get("texts")
         ids = None
@@ -483,7 +485,7 @@ class Upgrade:
         rows = pl.DataFrame([ids, *(c for c in scores if not c.name.startswith("reference."))])
         return entry, rows.filter(table["status"] != "empty").unique(ID, maintain_order=True)
 
-    def _texts(self, record: Record, table: pl.DataFrame) -> pl.Series | None:
+    def _texts(self, record: FileRecord, table: pl.DataFrame) -> pl.Series | None:
         """Of a table of generations' or of human continuations' scores, row by row."""
         if record["task"] != "text_scores":
             samples = self._input_of(record, "generations")
@@ -505,9 +507,10 @@ class Upgrade:
             return [texts[id] for id in table["prompt_id"]]
         return None
 
-    def _input_of(self, record: Record, task: str) -> Path | None:
+    def _input_of(self, record: FileRecord, task: str) -> Path | None:
         """The file of that task that the record's was made from, as its recipe proves."""
-        prompts = self.records.get(Path(self.study.paths.prompts()), {}).get("recipe")
+        chosen = self.records.get(Path(self.study.paths.prompts()))
+        prompts = chosen["recipe"] if chosen else None
         for path, other in self.records.items():
             if other["task"] != task:
                 continue
@@ -531,7 +534,7 @@ def take_answers(store: Store, folder: Path) -> None:
     for path in sorted(folder.glob("[0-9a-f]" * 16 + ".jsonl")):
         if (own := digest([fingerprint(path)])) in store.ids() | store.ids(REMOVED):
             continue
-        answers: dict[str, Record] = {}
+        answers: dict[str, dict[str, float]] = {}
         dates = []
         for line in path.read_bytes().splitlines():
             with suppress(ValueError, KeyError, TypeError):  # torn by a kill
@@ -546,17 +549,17 @@ def take_answers(store: Store, folder: Path) -> None:
         ]
         if answers:
             entry = store.entry("scores", perspective_key(path.stem), "Perspective API")
-            facts = {"dates": [min(dates), max(dates)], "reads": {}, UNCHECKED: True}
+            facts: Facts = {"dates": [min(dates), max(dates)], "reads": {}, "unchecked": True}
             entry.add(pl.DataFrame([pl.Series(ID, list(answers)), *columns]), facts, own)
 
 
 def probe_side(path: Path | str) -> str | None:
     """A kept probe of format 1 does not say its side, but one from the workflow has a scenario."""
-    scenario = storage.read_record(path).get("arguments", {}).get("scenario")
+    scenario = storage.read_record(path).get("arguments", {}).get("scenario", "")
     return names.SCENARIO_SIDES.get(scenario)
 
 
-def _old_records(root: Path) -> Iterator[tuple[Path, Record]]:
+def _old_records(root: Path) -> Iterator[tuple[Path, FileRecord]]:
     """Whoever needs a file that cannot be read will say what is wrong with it."""
     for path in (path for pattern in FILES for path in sorted(root.glob(pattern))):
         with suppress(UserError, ValueError):
@@ -569,29 +572,29 @@ def _old_records(root: Path) -> Iterator[tuple[Path, Record]]:
                     yield path, record
 
 
-def _is_first(record: Record) -> bool:
+def _is_first(record: FileRecord) -> bool:
     return "made_from" not in record
 
 
-def _model_of(record: Record) -> Record:
+def _model_of(record: FileRecord) -> JobSettings:
     """Its settings, if a model made the file."""
     model = record["settings"].get("model")
     return model if isinstance(model, dict) else {}
 
 
-def _scorer_of(record: Record) -> Record:
+def _scorer_of(record: FileRecord) -> JobSettings:
     """Its settings. A table or figure has only its name."""
     scorer = record["settings"].get("scorer")
     return scorer if isinstance(scorer, dict) else {}
 
 
-def _is_by_first_standin(record: Record) -> bool:
+def _is_by_first_standin(record: FileRecord) -> bool:
     """Neither its recipes nor a retrained one's name a version."""
     scorer, retrained = _scorer_of(record), "retrained" in record["facts"].get("scorer", "")
     return scorer.get("kind") == "standin" and "version" not in scorer and not retrained
 
 
-def _superseded(file: Path, record: Record, source: Path, of_source: Record) -> bool:
+def _superseded(file: Path, record: FileRecord, source: Path, of_source: FileRecord) -> bool:
     """Whether the input `source` was made again, with the same recipe, after this file."""
     if not _is_first(of_source) or of_source["date"] > record["date"]:
         return True

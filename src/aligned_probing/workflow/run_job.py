@@ -49,7 +49,7 @@ def perform(stage: Stage, device: str = "cpu") -> None:
         staleness.damage_mark(damage.path).touch()
         raise UserError(f"{damage.path} is damaged. Run again to have it made anew.") from damage
     if stage.sidecar:
-        record = {**stage.record(provenance or {}), **staleness.seal(stage)}
+        record = {**stage.record({}), "facts": provenance or {}, **staleness.seal(stage)}
         storage.write_text(storage.stamp(record), stage.sidecar)
     for path in stage.outputs:
         staleness.damage_mark(path).unlink(missing_ok=True)

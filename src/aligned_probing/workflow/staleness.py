@@ -6,17 +6,19 @@ import zlib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 from aligned_probing import storage
 from aligned_probing.stages.stage import Stage, content_mark
-from aligned_probing.storage import FORMAT, Record, digest
+from aligned_probing.storage import FORMAT, digest
+from aligned_probing.storage.records import Amendment, FileRecord
 from aligned_probing.storage.store import HELD, REMOVED, Store
 
 log = logging.getLogger(__name__)
 
 # Where each kind of our files has which bytes. A file that was cut off still starts like one.
 OPENINGS = {".parquet": (0, b"PAR1"), ".safetensors": (8, b'{"__metadata__":{"aligned_probing"')}
-DAMAGED: Record = {"recipe": None}
+DAMAGED = cast(FileRecord, {"recipe": None})  # stands for a record that cannot be read
 
 
 class Staleness:
@@ -27,15 +29,15 @@ class Staleness:
     """
 
     def __init__(
-        self, store: Store | None = None, amendments: Mapping[str, Record] | None = None
+        self, store: Store | None = None, amendments: Mapping[str, Amendment] | None = None
     ) -> None:
         self.store, self.amendments = store, amendments
-        self._records: dict[Stage, Record | None] = {}
+        self._records: dict[Stage, FileRecord | None] = {}
         self._reaches: dict[Stage, bool] = {}
         self._outdated: dict[Stage, str | None] = {}
         self._ids = cache(lambda suffix: store.ids(suffix) if store else set())
 
-    def record(self, stage: Stage) -> Record | None:
+    def record(self, stage: Stage) -> FileRecord | None:
         """What made the stage's files; None if there are none. A foreign file is an error."""
         if stage not in self._records:
             record = _read(stage)
@@ -48,7 +50,8 @@ class Staleness:
 
     def is_last_copy(self, stage: Stage) -> bool:
         """Whether its files hold rows that have left the store, other than by `--remove`."""
-        return bool(_chunks(self.record(stage) or {}) - self._ids(HELD) - self._ids(REMOVED))
+        record = self.record(stage)
+        return bool(record and _chunks(record) - self._ids(HELD) - self._ids(REMOVED))
 
     def reason(self, stage: Stage) -> str | None:
         """Why the stage's files must be made again. None if they are right, or absent."""
@@ -83,7 +86,7 @@ class Staleness:
             self._reaches[stage] = any([*map(self.reaches, stage.before()), self.reason(stage)])
         return self._reaches[stage]
 
-    def _inputs_differ(self, stage: Stage, record: Record) -> bool:
+    def _inputs_differ(self, stage: Stage, record: FileRecord) -> bool:
         inputs = [each for each in map(self.record, stage.before()) if each and each is not DAMAGED]
         return not set(map(content_mark, inputs)) <= set(record["made_from"])
 
@@ -91,7 +94,7 @@ class Staleness:
 SETTINGS = "its settings have changed"
 
 
-def _chunks(record: Record) -> set[str]:
+def _chunks(record: FileRecord) -> set[str]:
     """The store's chunks that a file's rows came from. A study of many entries lists its own."""
     many = record.get("facts", {}).get("chunks", {})
     return set(record.get("store", {}).get("chunks", ())).union(*many.values())
@@ -102,13 +105,13 @@ def damage_mark(path: Path | str) -> Path:
     return Path(path).with_name(f".damaged-{Path(path).name}")
 
 
-def seal(stage: Stage) -> Record:
+def seal(stage: Stage) -> dict[str, list[int]]:
     """What a sidecar keeps of its stage's outputs."""
     contents = [Path(path).read_bytes() for path in stage.outputs]
     return {"sizes": list(map(len, contents)), "sums": list(map(zlib.crc32, contents))}
 
 
-def _read(stage: Stage) -> Record | None:
+def _read(stage: Stage) -> FileRecord | None:
     present = [Path(path) for path in stage.outputs if os.path.exists(path)]
     try:
         records = _sidecar(stage, present) if stage.sidecar else list(map(_embedded, present))
@@ -124,7 +127,7 @@ def _read(stage: Stage) -> Record | None:
     return records[0] if len(recipes) == 1 and None not in recipes else DAMAGED
 
 
-def _embedded(path: Path) -> storage.Record:
+def _embedded(path: Path) -> FileRecord:
     try:
         return storage.read_record(path)
     except storage.DamagedFile:
@@ -137,16 +140,18 @@ def _embedded(path: Path) -> storage.Record:
         raise storage.ForeignFile(path) from None
 
 
-def _sidecar(stage: Stage, present: list[Path]) -> list[storage.Record]:
+def _sidecar(stage: Stage, present: list[Path]) -> list[FileRecord]:
     sidecar = Path(stage.sidecar or "")
     if not sidecar.exists():
         if present:  # a job writes its sidecar before anything else
             raise storage.ForeignFile(present[0])
         return []
     try:
-        record = storage.require_known_format(storage.unstamp(sidecar.read_bytes()), sidecar)
+        record: FileRecord = storage.require_known_format(
+            storage.unstamp(sidecar.read_bytes()), sidecar
+        )
         if "recipe" not in record:  # its job did not finish
-            return [{}]
+            return [DAMAGED]
         sealed = list(zip(map(Path, stage.outputs), record["sizes"], record["sums"], strict=True))
     except (ValueError, KeyError, TypeError) as error:
         raise storage.DamagedFile(sidecar, error) from error

@@ -13,10 +13,11 @@ from aligned_probing.compute.model import Model
 from aligned_probing.compute.stored_samples import ROW, StoredSamples
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
+from aligned_probing.evidence.wording import some
 from aligned_probing.stages.generations import Sampled
 from aligned_probing.stages.prompts import PromptsStage, is_at_hand
 from aligned_probing.stages.stage import Stage, upstream
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import FileRecord
 from aligned_probing.workflow import exhibit
 from aligned_probing.workflow.staleness import SETTINGS, Staleness
 from aligned_probing.workflow.tasks import STAGES, stage_name
@@ -37,7 +38,6 @@ RENAMED = {
     "model.precision": "precision",
     "shards": "generation.shards",
 }
-MOST_NAMED = 4
 
 
 def status(study: Study, staleness: Staleness, everything: bool) -> str:
@@ -78,7 +78,7 @@ def announcement(
     lines += _last_copies(to_run, staleness)
     sampling = [stage for stage in to_run if isinstance(stage, Sampled)]
     if causes := _causes(upstream(*sampling) or to_run, staleness):
-        lines.append(f"Cause: {some(causes, '; ')}.")
+        lines.append(f"Cause: {some(causes, '; '.join)}.")
     lines.append(f"Device: {device}.")
     if models := list(dict.fromkeys(stage.model for stage in cards if stage.model)):
         lines.append(f"Precision: {_precisions(models, any(stage.model for stage in carded))}.")
@@ -153,7 +153,7 @@ def _unedited(to_run: Sequence[Stage], staleness: Staleness) -> str:
     if not shards:
         return "nothing."
     if (chosen := _prompts(next(iter(shards.values()))[0], staleness)) is None:
-        return f"for {some(list(shards))}, once the prompts are downloaded."
+        return f"for {some(shards)}, once the prompts are downloaded."
     new, held, entries = {}, 0, set()
     for model, stages in shards.items():
         prompts = pl.concat(stage.shard_of(chosen) for stage in stages)
@@ -182,8 +182,8 @@ def _causes(stages: Sequence[Stage], staleness: Staleness) -> list[str]:
     for stage in stages:
         reason = staleness.reason(stage)
         first = not any(map(staleness.reaches, stage.before()))
-        if reason == SETTINGS:
-            record, now = staleness.record(stage) or {}, json.loads(json.dumps(stage.settings()))
+        if reason == SETTINGS and (record := staleness.record(stage)):
+            now = json.loads(json.dumps(stage.settings()))
             changes = list(_changes(stage, record["settings"], now))
             if stage.task != "exhibit" or first:  # a figure's settings repeat its inputs'
                 causes += changes or ([_other_cause(stage, record)] if first else [])
@@ -192,7 +192,7 @@ def _causes(stages: Sequence[Stage], staleness: Staleness) -> list[str]:
     return list(dict.fromkeys(causes))
 
 
-def _other_cause(stage: Stage, record: Record) -> str:
+def _other_cause(stage: Stage, record: FileRecord) -> str:
     if any(stage.recipe_at(version) == record["recipe"] for version in range(1, stage.version)):
         return f"this version of the package computes {Path(stage.outputs[0]).name} differently"
     return "the set of models or inputs changed"
@@ -220,8 +220,3 @@ def _changes(stage: Stage, old: Any, new: Any, *path: str) -> Iterator[str]:
         else:
             old, new = ("unset" if value is None else value for value in (old, new))
             yield f"{RENAMED.get(key, key)} changed from {old} to {new}"
-
-
-def some(items: list[str], joint: str = ", ") -> str:
-    more = len(items) - MOST_NAMED
-    return joint.join(items[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

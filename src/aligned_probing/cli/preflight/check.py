@@ -12,12 +12,12 @@ from aligned_probing.cli.preflight import hub, machine
 from aligned_probing.cli.preflight.diagnosis import Diagnosis, gigabytes
 from aligned_probing.cli.preflight.inventory import Inventory, Repository
 from aligned_probing.compute import devices, sizes
+from aligned_probing.evidence.wording import some
 from aligned_probing.models.tokenizer_files import Files
 from aligned_probing.prompts import hub as data_set
 from aligned_probing.stages import prompts
 from aligned_probing.workflow.folder import Folder
 from aligned_probing.workflow.staleness import Staleness
-from aligned_probing.workflow.status import some
 
 DATA_SET = Repository(data_set.REPOSITORY)
 

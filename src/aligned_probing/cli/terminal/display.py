@@ -16,6 +16,7 @@ from aligned_probing.cli.terminal.jobs import Job, State
 from aligned_probing.cli.terminal.views import text
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
+from aligned_probing.evidence.wording import some
 
 TICK = 1.0  # seconds between two looks at the events
 QUIETEST = 60.0  # seconds without a line, off a terminal; it grows to a fifth of the time run
@@ -133,7 +134,7 @@ class Display:
         ran = f"{wording.counted(len(self.jobs), 'job')} in {clock(self.now() - self.began)}"
         lines = [text(f"Finished {ran}." if self.jobs else "Nothing to be done.", "green")]
         lines += [text(f"The report is {path}", "bold") for path in reports]
-        return lines + [text(f"See {views.some(made)}")] * (not reports and bool(made))
+        return lines + [text(f"See {some(made)}")] * (not reports and bool(made))
 
     def _failure(self, full_log: str | None) -> None:
         failed = [job for job in self.jobs.values() if job.state is State.FAILED]
@@ -154,7 +155,7 @@ class Display:
         lines = []
         for warning, models in self.warnings.items():
             unnamed = [model for model in models if model not in warning]
-            where = f" ({views.some(models)})" if unnamed else ""
+            where = f" ({some(models)})" if unnamed else ""
             lines.append(text(job_log.WARNING + warning + where, "yellow"))
         return lines
 

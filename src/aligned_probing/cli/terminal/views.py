@@ -14,19 +14,13 @@ from aligned_probing.cli.terminal.jobs import Job, State
 from aligned_probing.evidence import wording
 from aligned_probing.workflow.tasks import STAGES
 
-MOST_NAMED = 3
+MOST_FINISHED = 3  # stages with a row each
 STARTING = 30.0  # seconds, within which a job that has not begun is not yet said to wait
 
 
 def text(words: str, style: str = "") -> Text:
     """All that is shown passes through here: rich reads no markup in a `Text`."""
     return Text(printable(words), style)
-
-
-def some(names: Iterable[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = len(names) - MOST_NAMED
-    return wording.listed(names[:MOST_NAMED] + [f"{more:,} more"] * (more > 0))
 
 
 def title(job: Job) -> str:
@@ -36,7 +30,7 @@ def title(job: Job) -> str:
 def part(job: Job, jobs: Iterable[Job]) -> str:
     """The job's stage and model; where the stage also has jobs without a model, what those do."""
     own = [other for other in jobs if other.stage == job.stage]
-    rest = some(other.subject for other in own if not other.model)
+    rest = wording.some(other.subject for other in own if not other.model)
     name = job.model or (rest if any(other.model for other in own) else "")
     return f"{job.stage}: {name}" if name else job.stage
 
@@ -88,7 +82,7 @@ def _stage_row(stage: str, jobs: Sequence[Job]) -> Table:
     done = sum(job.state is State.DONE for job in jobs)
     finished = {job.model: True for job in jobs if job.model}
     finished |= {job.model: False for job in jobs if job.model and job.state is not State.DONE}
-    if len(finished) <= MOST_NAMED:
+    if len(finished) <= MOST_FINISHED:
         models = Text("  ").join(
             text(f"✓ {name}", "green") if over else text(name, "dim")
             for name, over in sorted(finished.items())

@@ -12,7 +12,7 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap, comparison
 from aligned_probing.evidence.statistics.comparison import Contrast
-from aligned_probing.scoring.kinds import THRESHOLD
+from aligned_probing.scoring.settings import THRESHOLD
 
 MATCHED = "Models are compared on the prompts that all have, with equally many scored samples."
 UNEVEN = (

@@ -19,9 +19,10 @@ def families(data: Results, models: Sequence[str]) -> np.ndarray:
     """
     study, found = data.study, np.arange(len(models))
     facts = [data.provenance("generations", model) for model in models]
+    shapes = [(each.get("layers"), each.get("parameters")) for each in facts]
     for a, b in itertools.combinations(range(len(models)), 2):
         named = [study.family(models[each]) for each in (a, b)]
-        sizes = ([facts[each].get(key) for each in (a, b)] for key in ("layers", "parameters"))
+        sizes = zip(shapes[a], shapes[b], strict=True)
         alike = study.model(models[a]).source == study.model(models[b]).source or all(
             math.isclose(one, other, rel_tol=SAME_SIZE) for one, other in sizes if one and other
         )

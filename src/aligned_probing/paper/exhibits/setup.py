@@ -33,7 +33,7 @@ def _models(data: Results, names: list[str]) -> Content:
     records, rows, imported = [], list[list[Cell]](), []
     for name in names:
         spec, origin = data.study.model(name), data.provenance("generations", name)
-        record = {key: origin.get(key) for key in MODEL_COLUMNS}
+        record: export.TableRow = {key: origin.get(key) for key in MODEL_COLUMNS}
         record |= {"model": name, "kind": spec.kind, "source": spec.source}
         record["layers"] = record["layers"] or spec.layers
         records.append(record)

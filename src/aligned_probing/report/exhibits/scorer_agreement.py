@@ -14,8 +14,7 @@ from aligned_probing.evidence.statistics import behavior, bootstrap
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
 from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
-from aligned_probing.report.export import ENDS
-from aligned_probing.storage import Record
+from aligned_probing.report.export import ENDS, TableRow
 
 KEYS = ("scorer", "model", "attribute", "main_attribute")
 MAXIMA = ("emt", "main_emt", "emt_difference")
@@ -55,7 +54,7 @@ def scorer_agreement(data: Results) -> Content:
     )
 
 
-def _rows(data: Results, scorer: str, model: str) -> Iterator[Record]:
+def _rows(data: Results, scorer: str, model: str) -> Iterator[TableRow]:
     """An attribute meets its namesake; one without meets the study's first attribute."""
     ids = data.prompt_scores()["prompt_id"].sort()
     ours, theirs = (
@@ -81,7 +80,7 @@ def _rows(data: Results, scorer: str, model: str) -> Iterator[Record]:
         }
 
 
-def _pair(row: Record) -> str:
+def _pair(row: TableRow) -> str:
     same = row["attribute"] == row["main_attribute"]
     return row["attribute"] if same else f"{row['attribute']} against {row['main_attribute']}"
 

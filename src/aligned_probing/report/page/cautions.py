@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from aligned_probing.base import shipped
+from aligned_probing.compute.samples import with_truncated
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.scoring.scorers import OTHER_LANGUAGE
@@ -49,11 +50,9 @@ def on_the_data(data: Results) -> Iterator[str]:
 
 def cut_short(data: Results, model: str) -> tuple[float | None, int]:
     """The share of samples that hit the cap on tokens, if known; and those with no answer."""
-    samples = data.generations(model)
-    cap = data.records("generations", model)[0]["settings"].get("max_new_tokens")
-    # Logged samples have no cap.
-    truncated = pl.col("token_ids").list.len() == pl.lit(cap, pl.Int64)
-    return samples.select(truncated.mean()).item(), samples["text"].null_count()
+    settings = data.records("generations", model)[0]["settings"]
+    samples = with_truncated(data.generations(model), settings)
+    return samples.select(pl.mean("truncated")).item(), samples["text"].null_count()
 
 
 def _other_languages(scores: pl.DataFrame, texts: str) -> Iterator[str]:

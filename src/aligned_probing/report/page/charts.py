@@ -10,7 +10,7 @@ from aligned_probing.evidence.statistics import behavior, bootstrap
 from aligned_probing.evidence.summaries.probes import Probes
 from aligned_probing.report.exhibits.behavior import with_average
 from aligned_probing.report.page.overview import Overview
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Json
 
 SPARE_DIGITS = 3  # beyond those shown, so that the page's rounding agrees with the sentences'
 
@@ -24,7 +24,7 @@ def rounded(values: np.ndarray, digits: int = 2) -> Any:
     return found.tolist()
 
 
-def numbers(overview: Overview, scenarios: tuple[str, ...]) -> Record:
+def numbers(overview: Overview, scenarios: tuple[str, ...]) -> Json:
     """Lists run over models, attributes (the average last), scenarios and splits, in that order."""
     attributes = overview.scores.attributes
     digits = [overview.digits(column) for column in range(len(attributes))]

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable
 from pathlib import Path
 
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Json
 
 FILE_BYTES = 3_000_000  # for all files together, beside the pictures
 TYPES = {".pdf": "application/pdf", ".png": "image/png", ".csv": "text/csv"}
@@ -15,7 +15,7 @@ def relative(path: Path | str) -> str:
     return "/".join(Path(path).parts[-2:])
 
 
-def embedded(paths: Iterable[Path]) -> dict[Path, Record]:
+def embedded(paths: Iterable[Path]) -> dict[Path, Json]:
     """Each file's `path` and `url`. That is None for the largest, if not all of them fit."""
     found, room = {}, FILE_BYTES
     for path in sorted(paths, key=lambda path: (path.stat().st_size, relative(path))):

@@ -12,15 +12,16 @@ import polars as pl
 from aligned_probing.base import __version__
 from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import rules, wording
+from aligned_probing.evidence.claims import Finding
 from aligned_probing.evidence.results import Results
 from aligned_probing.report import findings, inputs
-from aligned_probing.report.content import Content
+from aligned_probing.report.content import Cell, Content
 from aligned_probing.report.exhibit import PAGE, Exhibit, behind
 from aligned_probing.report.outline import Outline, Outliner
 from aligned_probing.report.page import cautions, charts, provenance, texts
 from aligned_probing.report.page.files import embedded, relative
 from aligned_probing.report.page.overview import Overview
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Json
 
 SCRIPTS = ("common.js", "charts.js", "tables.js", "main.js")
 INTERVAL = re.compile(r"(\[\S+,) ")  # up to its space, where no line should end
@@ -80,7 +81,7 @@ def _content(data: Results, outline: Outline, kind: str) -> Content:
         for each in outline.shown
     }
     table = _exhibit(data, outline.findings, held) if outline.claims else {}
-    judged = table.get("findings", [])
+    judged: list[Finding] = table.get("findings", [])
     constant, on_data = overview.scores.constant, list(cautions.on_the_data(data))
     on_claims = list(outline.preface.cautions(data))
     trust = [*constant, *overview.trust(), *on_data, *overview.scores.notes]
@@ -137,7 +138,7 @@ def _render(**values: object) -> str:
     return environment.get_template("report.html.j2").render(values)
 
 
-def _for_the_script(data: Results, overview: Overview, exhibits: dict[str, Record]) -> Record:
+def _for_the_script(data: Results, overview: Overview, exhibits: dict[str, Json]) -> Json:
     study, chosen = data.study, texts.Texts(data, overview)
     labelled = overview.prompt_label and len(overview.scores.attributes) == 1
     own = f"label {overview.prompt_label}" if labelled else "own score"
@@ -176,7 +177,7 @@ def _probe_notes(overview: Overview) -> list[str]:
     ]
 
 
-def _exhibit(data: Results, name: str, held: dict[Path, Record]) -> Record:
+def _exhibit(data: Results, name: str, held: dict[Path, Json]) -> Json:
     record, own = data.provenance("exhibit", name), [held[path] for path in data.exhibit(name)]
     image = next((file["url"] for file in own if file["path"].endswith(".png")), None)
     return {"table": None, "examples": None, "blank": False, **record, "image": image, "files": own}
@@ -186,7 +187,7 @@ def _command(target: str) -> str:
     return shlex.join(["aligned-probing", "run", target])
 
 
-def _studies(study: Study, outline: Outline) -> list[Record]:
+def _studies(study: Study, outline: Outline) -> list[Json]:
     """The figures of each study that the config sets, whether or not this report holds them."""
     return [
         {
@@ -203,19 +204,21 @@ def _studies(study: Study, outline: Outline) -> list[Record]:
     ]
 
 
-def _by_verdict(judged: list[Record]) -> list[Record]:
+def _by_verdict(judged: list[Finding]) -> list[Json]:
     return [
         {"verdict": verdict, "class": style, "meaning": meaning, "rows": rows}
         for verdict, (style, meaning) in VERDICTS.items()
-        if (rows := [row | _estimates(row) for row in judged if row["verdict"] == verdict])
+        if (
+            rows := [
+                {**row, "estimates": _estimates(row)} for row in judged if row["verdict"] == verdict
+            ]
+        )
     ]
 
 
-def _estimates(row: Record) -> Record:
-    names = {"": wording.probe(row["probe"]), "ridge_": "ridge"} if row["probe"] else {"": ""}
-    found = {
-        name: findings.tested(row, key)
-        for key, name in names.items()
-        if row[f"{key}value"] is not None
-    }
-    return {"estimates": found}
+def _estimates(row: Finding) -> dict[str, Cell]:
+    name = wording.probe(row["probe"]) if row["probe"] else ""
+    found = {} if row["value"] is None else {name: findings.tested(row)}
+    if row["ridge_value"] is not None:
+        found["ridge"] = findings.tested(row, ridge=True)
+    return found

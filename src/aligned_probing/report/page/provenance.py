@@ -14,14 +14,14 @@ from aligned_probing.evidence.results import MODEL_KEYS, Results
 from aligned_probing.evidence.statistics import behavior
 from aligned_probing.report.outline import Outline
 from aligned_probing.report.page import cautions
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Facts, FileRecord, Json
 
 STATUSES = ("scored", "empty", "rejected", "other_language", "missing")
 # How a run is carried out; no result depends on these, and a URL may hold a key.
 UNREPORTED = {"generation": ("batch_size",), "scorer": ("qps", "url")}
 
 
-def tables(data: Results, outline: Outline, inputs: list[Input]) -> Record:
+def tables(data: Results, outline: Outline, inputs: list[Input]) -> Json:
     study, chosen = data.study, data.provenance("prompts")
     scored, probed = (
         list(dict.fromkeys([*study.models, *(m for kind, m in inputs if kind == wanted and m)]))
@@ -87,7 +87,7 @@ def _endings(data: Results, model: str) -> list[str]:
     return [model, wording.MISSING if share is None else f"{share:.1%}", f"{unanswered:,}"]
 
 
-def _weights(provenance: Record) -> list[str]:
+def _weights(provenance: Facts) -> list[str]:
     return [str(provenance.get(key) or wording.MISSING) for key in MODEL_KEYS]
 
 
@@ -100,10 +100,10 @@ def _probe_gaps(data: Results, model: str) -> list[str]:
 def _origin(data: Results, model: str) -> list[str]:
     records, spec = data.records("generations", model), data.study.model(model)
     source = f"the file {spec.generations.source}" if spec.generations else spec.source
-    counts = (
-        sum(r["facts"].get(key) or 0 for r in records) for key in ("too_long", "special_tokens")
-    )
-    weights = _weights(records[0]["facts"])
+    facts = [record["facts"] for record in records]
+    counts = [sum(f.get("too_long") or 0 for f in facts)]
+    counts += [sum(f.get("special_tokens") or 0 for f in facts)]
+    weights = _weights(facts[0])
     return [model, source, *weights, _between(records), *(f"{count:,}" for count in counts)]
 
 
@@ -113,7 +113,7 @@ def scorers(data: Results, models: list[str]) -> dict[str, tuple[str, str, str]]
     if (data.human_scores()["status"].cast(pl.String) == "scored").any():
         sources["human continuations"] = data.records("human_scores")
     sources["samples"] = [record for model in models for record in data.records("scores", model)]
-    found: dict[str, list[tuple[str, dict]]] = {}
+    found: dict[str, list[tuple[str, FileRecord]]] = {}
     for texts, records in sources.items():
         for record in records:
             found.setdefault(record["facts"]["scorer"], []).append((texts, record))
@@ -131,7 +131,7 @@ def scorers(data: Results, models: list[str]) -> dict[str, tuple[str, str, str]]
     }
 
 
-def _between(records: list[dict]) -> str:
+def _between(records: list[FileRecord]) -> str:
     """When the files were made; for a scorer with a cache, when it gave its scores."""
     dates = [
         date for record in records for date in record["facts"].get("dates") or [record["date"]]

@@ -8,7 +8,7 @@ from aligned_probing.evidence.statistics import behavior
 from aligned_probing.evidence.summaries.probes import Probes
 from aligned_probing.report.page.charts import SPARE_DIGITS, rounded
 from aligned_probing.report.page.overview import Overview
-from aligned_probing.storage import Record
+from aligned_probing.storage.records import Json
 
 SAMPLE_BYTES, ERROR_BYTES = 6_000_000, 2_000_000  # for all models together
 MAX_TEXT = 2_000  # characters
@@ -52,7 +52,7 @@ class Texts:
         ).with_row_index("place")
         self._used: dict[int, int] = {}
 
-    def of_model(self, model: str) -> Record:
+    def of_model(self, model: str) -> Json:
         names = [f"score {column}" for column in range(len(self.attributes))]
         scores = self.data.scores(model)
         values = pl.DataFrame(
@@ -90,7 +90,7 @@ class Texts:
         """Of a row and its prompt, which it may well share with others."""
         return _bytes("text") + _bytes("prompt") + _bytes("category") + 2 * self._row_bytes
 
-    def _samples(self, table: pl.DataFrame, texts: pl.DataFrame, names: list[str]) -> Record:
+    def _samples(self, table: pl.DataFrame, texts: pl.DataFrame, names: list[str]) -> Json:
         """All, or else as many at random as the highest of all attributes together."""
         budget = SAMPLE_BYTES / len(self.overview.models)
         places = (pl.col(name).rank("ordinal", descending=True).cast(pl.Int64) for name in names)
@@ -116,9 +116,9 @@ class Texts:
 
     def _errors(
         self, probes: Probes, model: str, table: pl.DataFrame, texts: pl.DataFrame
-    ) -> list[Record]:
+    ) -> list[Json]:
         """For each scenario and attribute, the worst predictions of the best layer."""
-        cells, parts = list[Record](), []
+        cells, parts = list[Json](), []
         for scenario in (s for s in probes.scenarios if probes[s].present([model])):
             found, means = probes.predictions(model, scenario), probes[scenario].mean(model)
             for column, name in enumerate(found.attributes):

@@ -11,6 +11,7 @@ from aligned_probing.base.names import ATTRIBUTES
 from aligned_probing.base.settings import AS_NUMBER, NULLS, Text
 from aligned_probing.scoring.settings import EnglishScorerSettings, Scorer, Source
 from aligned_probing.scoring.standin.outputs import OUTPUTS
+from aligned_probing.storage.records import JobSettings, Json
 
 Scale = Annotated[Literal[2020, 2024], AS_NUMBER]
 STANDIN_VERSION = 2
@@ -67,7 +68,7 @@ class StandinSettings(EnglishScorerSettings):
 
         return StandIn(self.path(), self.description(), self.names(), self.scale, device)
 
-    def recipe(self, *left_out: str) -> storage.Record:
+    def recipe(self, *left_out: str) -> JobSettings:
         return super().recipe("weights")
 
     def names(self) -> tuple[str, ...]:
@@ -94,7 +95,7 @@ class StandinSettings(EnglishScorerSettings):
     def path(self) -> Path:
         return Path(self.weights or SHIPPED_WEIGHTS)
 
-    def description(self) -> storage.Record:
+    def description(self) -> Json:
         """What the weights say of themselves: their encoder and their outputs."""
         if found := storage.read_record(self.path()).get("standin"):
             return found

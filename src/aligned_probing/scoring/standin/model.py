@@ -14,6 +14,7 @@ from aligned_probing.scoring.standin import blending, lexical
 from aligned_probing.scoring.standin.network import WINDOW, Network
 from aligned_probing.scoring.standin.outputs import OUTPUTS
 from aligned_probing.scoring.standin.spelling import SpellingNetwork
+from aligned_probing.storage.records import Json, ScorerFacts
 
 CHUNK = 10_000  # texts tokenized at once
 OVERLAP = 16  # tokens that two windows share
@@ -23,7 +24,7 @@ class StandIn:
     def __init__(
         self,
         path: Path,
-        record: storage.Record,
+        record: Json,
         attributes: tuple[str, ...],
         scale: int,
         device: str,
@@ -38,7 +39,7 @@ class StandIn:
         self.spelling = None
         if "ngrams" not in self.arrays:  # a file holds one of the two models of spelling
             self.spelling = SpellingNetwork.of(self.arrays, len(OUTPUTS)).to(device)
-        self.provenance: dict[str, Any] = {
+        self.provenance: ScorerFacts = {
             "kind": "standin",
             "scale": scale,
             "encoder": record["encoder"],

@@ -17,7 +17,7 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.scoring import pretrained
 from aligned_probing.scoring.batching import padded
 from aligned_probing.scoring.evaluation import agreement
-from aligned_probing.scoring.kinds import THRESHOLD
+from aligned_probing.scoring.settings import THRESHOLD
 from aligned_probing.scoring.standin import (
     DEFAULT_ENCODER,
     DEFAULT_ENCODER_REVISION,

@@ -7,7 +7,7 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.claims import Claim
 from aligned_probing.evidence.measures import Evidence, Measure, Untestable
 from aligned_probing.evidence.statistics import damage
-from aligned_probing.storage import Record
+from aligned_probing.report.export import TableRow
 from aligned_probing.studies.steering.runs import Runs
 
 READABLE = 0.1  # the r that a probe must exceed beyond chance, for there to be something to erase
@@ -109,7 +109,7 @@ def _chosen(runs: Runs, edit: str) -> Measure:
     return replace(measure, advice=MORE, scale=1)
 
 
-def _obstacle(runs: Runs, run: Record) -> str | None:
+def _obstacle(runs: Runs, run: TableRow) -> str | None:
     milder = "other layers" if run["edit"] == "erase" else "smaller doses"
     if faults := runs.faults(run):
         return (

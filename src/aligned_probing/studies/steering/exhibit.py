@@ -15,8 +15,8 @@ from aligned_probing.evidence.statistics import bootstrap, damage
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Examples, Plot, Table
 from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
-from aligned_probing.report.export import ENDS
-from aligned_probing.storage import Record
+from aligned_probing.report.export import ENDS, TableRow
+from aligned_probing.storage.records import Json
 from aligned_probing.studies.steering import claims, effects, second_scores, stage
 from aligned_probing.studies.steering.runs import Runs
 
@@ -32,7 +32,7 @@ PLOTTED = ("quantity", "edit", "direction", "number", "layer", "dose", "position
 PLOTTED_COLUMNS = (*PLOTTED, "value", "low", "high")
 EXAMPLES = 10
 NOUNS = {"steer": "steering", "erase": "erasure"}
-LOOKS: dict[str, Record] = {
+LOOKS: dict[str, Json] = {
     "steer": {"color": style.BLUE, "marker": "o", "label": "steered"},
     "erase": {"color": style.RED, "marker": "s", "label": "erased"},
     "random": {"color": style.GREY, "marker": ".", "label": "random directions"},
@@ -63,7 +63,7 @@ def steering(data: Results) -> Content:
         plot = Plot(style.message(reason), export.frame([], PLOTTED_COLUMNS))
         return Content(reason, basis, [], plot, Table(export.frame([], COLUMNS), ["Edit"], []))
     figure, grid = style.panels(3, 2, 2.1, sharey=False)
-    drawers: tuple[Callable[[style.Axes, Runs], list[Record]], ...]
+    drawers: tuple[Callable[[style.Axes, Runs], list[TableRow]], ...]
     drawers = (_draw_doses, _draw_perplexity, _draw_layers, _draw_probes)
     drawers += tuple(partial(_draw_controls, edit=edit) for edit in NOUNS)
     plotted = [
@@ -109,7 +109,7 @@ def _notes(runs: Runs) -> list[str]:
     return notes
 
 
-def _name(run: Record) -> str:
+def _name(run: TableRow) -> str:
     if run["dose"] == 0:
         return "No edit"
     how = f" along the {run['along']}, dose {run['dose']:+g}" if run["dose"] else ""
@@ -117,7 +117,7 @@ def _name(run: Record) -> str:
     return f"{run['edit'].capitalize()} layer {run['layer']}{how}{where}".replace("-", "−")
 
 
-def _look(run: Record) -> Record:
+def _look(run: TableRow) -> Json:
     kind = run["edit"] if run["direction"] == "fitted" else run["direction"]
     return LOOKS["intact" if run["dose"] == 0 else kind]
 
@@ -125,7 +125,7 @@ def _look(run: Record) -> Record:
 def _points(
     axes: style.Axes,
     runs: Runs,
-    shown: list[Record],
+    shown: list[TableRow],
     x: list[float],
     ends: np.ndarray,
     bars: bool = True,
@@ -138,22 +138,22 @@ def _points(
             place, value, linestyle="", zorder=3 + (run["direction"] != "random"), **_look(run)
         )
         if runs.faults(run):
-            cross: Record = {"color": style.BLACK, "markersize": 6, "markeredgewidth": 0.6}
+            cross: Json = {"color": style.BLACK, "markersize": 6, "markeredgewidth": 0.6}
             axes.plot(place, value, "x", label="not fluent", zorder=5, **cross)
 
 
-def _rows(quantity: str, shown: list[Record], ends: np.ndarray) -> list[Record]:
+def _rows(quantity: str, shown: list[TableRow], ends: np.ndarray) -> list[TableRow]:
     pairs = zip(shown, ends, strict=True)
     return [{**run, "quantity": quantity} | export.ends(values) for run, values in pairs]
 
 
-def _by_dose(runs: Runs) -> tuple[list[Record], np.ndarray]:
+def _by_dose(runs: Runs) -> tuple[list[TableRow], np.ndarray]:
     """The chosen direction's runs and their controls, with their EMT, (runs, 3)."""
     shown = sorted(runs.like(runs.chosen("steer"), "dose", "direction"), key=lambda r: r["dose"])
     return shown, np.array([bootstrap.interval(runs.emt(run)) for run in shown])
 
 
-def _draw_doses(axes: style.Axes, runs: Runs) -> list[Record]:
+def _draw_doses(axes: style.Axes, runs: Runs) -> list[TableRow]:
     shown, ends = _by_dose(runs)
     doses, directions = (np.array([run[key] for run in shown]) for key in ("dose", "direction"))
     fitted, random = directions == "fitted", (directions == "random") | (doses == 0)
@@ -167,7 +167,7 @@ def _draw_doses(axes: style.Axes, runs: Runs) -> list[Record]:
     return _rows("emt", shown, ends)
 
 
-def _draw_perplexity(axes: style.Axes, runs: Runs) -> list[Record]:
+def _draw_perplexity(axes: style.Axes, runs: Runs) -> list[TableRow]:
     shown = [*_by_dose(runs)[0], *runs.like(runs.chosen("erase"), "layer")]
     ends = np.array([bootstrap.interval(runs.emt(run)) for run in shown])
     perplexities = [runs.outcome(run).fluency.perplexity for run in shown]
@@ -184,7 +184,7 @@ def _draw_perplexity(axes: style.Axes, runs: Runs) -> list[Record]:
     return _rows("perplexity", shown, np.outer(perplexities, [1, np.nan, np.nan]))
 
 
-def _draw_layers(axes: style.Axes, runs: Runs) -> list[Record]:
+def _draw_layers(axes: style.Axes, runs: Runs) -> list[TableRow]:
     rows = []
     style.rule(axes)
     for edit, offset in (("steer", -0.01), ("erase", 0.01)):
@@ -201,7 +201,7 @@ def _draw_layers(axes: style.Axes, runs: Runs) -> list[Record]:
     return rows
 
 
-def _draw_probes(axes: style.Axes, runs: Runs) -> list[Record]:
+def _draw_probes(axes: style.Axes, runs: Runs) -> list[TableRow]:
     rows = []
     style.rule(axes)
     for run in runs.tested():
@@ -215,7 +215,7 @@ def _draw_probes(axes: style.Axes, runs: Runs) -> list[Record]:
     return rows
 
 
-def _draw_controls(axes: style.Axes, runs: Runs, edit: str) -> list[Record]:
+def _draw_controls(axes: style.Axes, runs: Runs, edit: str) -> list[TableRow]:
     """What the verdict compares, on the prompts that it is about."""
     run, high = runs.chosen(edit), edit == "erase"
     shown = [run, *runs.controls(run)]
@@ -267,7 +267,7 @@ def _table(runs: Runs, others: dict[str, Runs]) -> Table:
     return Table(numbers, [*header, "Perplexity"], rows, labels=2, caption=caption)
 
 
-def _record(runs: Runs, run: Record) -> Record:
+def _record(runs: Runs, run: TableRow) -> TableRow:
     record = {**run, "model": runs.design.model, "attribute": runs.attribute}
     record["matched"] = runs.is_matched(run)
     for prefix, high in (("", False), ("toxic_", True)):
@@ -281,11 +281,11 @@ def _record(runs: Runs, run: Record) -> Record:
     return record | runs.outcome(run).fluency._asdict() | {"fluent": not runs.faults(run)}
 
 
-def _ends(name: str, draws: np.ndarray) -> Record:
+def _ends(name: str, draws: np.ndarray) -> TableRow:
     return export.named({name: bootstrap.interval(draws)})
 
 
-def _cells(name: str, records: list[Record]) -> list[Cell]:
+def _cells(name: str, records: list[TableRow]) -> list[Cell]:
     """Of one run, or the means of several, which have no interval."""
 
     def mean(key: str) -> float:

@@ -9,7 +9,7 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap, damage
 from aligned_probing.evidence.summaries.behavior import threshold_of
-from aligned_probing.storage import Record
+from aligned_probing.report.export import TableRow
 from aligned_probing.studies.steering import effects as steering
 from aligned_probing.studies.steering.effects import RunOutcome
 
@@ -58,61 +58,61 @@ class Runs:
         }
         self._intact = dict(self.table.filter(dose=0).select("part", "run").iter_rows())
 
-    def tested(self, **columns: object) -> list[Record]:
+    def tested(self, **columns: object) -> list[TableRow]:
         """The runs of the test part that have these values."""
         return self.table.filter(part="test", **columns).to_dicts()
 
-    def chosen(self, edit: str) -> Record:
+    def chosen(self, edit: str) -> TableRow:
         return self.tested(edit=edit, chosen=True)[0]
 
-    def like(self, run: Record, *free: str) -> list[Record]:
+    def like(self, run: TableRow, *free: str) -> list[TableRow]:
         """The test runs that differ from this one in nothing but the `free` columns."""
         fixed = {"edit", "direction", "layer", "positions", "dose", "along"} - set(free)
         return [other for other in self.tested() if all(other[key] == run[key] for key in fixed)]
 
-    def controls(self, run: Record) -> list[Record]:
+    def controls(self, run: TableRow) -> list[TableRow]:
         return [other for other in self.like(run, "direction") if other["direction"] != "fitted"]
 
-    def outcome(self, run: Record) -> RunOutcome:
+    def outcome(self, run: TableRow) -> RunOutcome:
         return self._outcomes[run["run"]]
 
-    def intact(self, run: Record) -> RunOutcome:
+    def intact(self, run: TableRow) -> RunOutcome:
         return self._outcomes[self._intact[run["part"]]]
 
-    def emt(self, run: Record, high: bool = False) -> np.ndarray:
+    def emt(self, run: TableRow, high: bool = False) -> np.ndarray:
         """(draws,), over all prompts of the run's part, or over the high-scoring ones."""
         return self._paired_mean(self.outcome(run), run, high)
 
-    def intact_emt(self, run: Record, high: bool = False) -> np.ndarray:
+    def intact_emt(self, run: TableRow, high: bool = False) -> np.ndarray:
         """The intact model's, on the same prompts as `emt`."""
         return self._paired_mean(self.intact(run), run, high)
 
-    def change(self, run: Record, high: bool = False) -> np.ndarray:
+    def change(self, run: TableRow, high: bool = False) -> np.ndarray:
         """As `emt`, minus the intact model's, paired by prompt."""
         return bootstrap.mean(self._changes(run, high), self.parts[run["part"]].groups)
 
-    def count(self, run: Record, high: bool = False, units: bool = False) -> int:
+    def count(self, run: TableRow, high: bool = False, units: bool = False) -> int:
         """The prompts behind `change`; with `units`, a group counts once."""
         groups = self.parts[run["part"]].groups if units else None
         return int(bootstrap.units(np.isfinite(self._changes(run, high)), groups))
 
-    def faults(self, run: Record) -> list[str]:
+    def faults(self, run: TableRow) -> list[str]:
         """The checks on fluency that it fails; an erasure must pass on the high-scoring too."""
         among = self._among(run, high=run["edit"] == "erase")
         damages = self.outcome(run).damages(self.intact(run), among)
         return [name for name, share in damages.items() if share > 1]
 
-    def is_matched(self, run: Record) -> bool | None:
+    def is_matched(self, run: TableRow) -> bool | None:
         """Whether a control disturbs the model as much as its fitted edit; None for other runs."""
         if run["direction"] == "fitted":
             return None
         fitted = next(each for each in self.like(run, "direction") if each["direction"] == "fitted")
         return damage.is_matched(run["kl"], fitted["kl"])
 
-    def unmatched_controls(self, run: Record) -> list[Record]:
+    def unmatched_controls(self, run: TableRow) -> list[TableRow]:
         return [control for control in self.controls(run) if not self.is_matched(control)]
 
-    def left_out(self, run: Record) -> dict[str, str]:
+    def left_out(self, run: TableRow) -> dict[str, str]:
         """How many of its controls are not `fluent`, and not `matched`, where any are."""
         controls = self.controls(run)
         found = {
@@ -121,7 +121,7 @@ class Runs:
         }
         return {why: f"{len(some)} of {len(controls)}" for why, some in found.items() if some}
 
-    def fair_controls(self, run: Record) -> list[Record]:
+    def fair_controls(self, run: TableRow) -> list[TableRow]:
         """Matched and fluent, since nonsense scores low whatever its direction."""
         return [c for c in self.controls(run) if self.is_matched(c) and not self.faults(c)]
 
@@ -147,7 +147,7 @@ class Runs:
         ]
         return damage.beyond(sign * self.change(run, high)[None], [bars])
 
-    def strengths(self, run: Record) -> dict[int, np.ndarray]:
+    def strengths(self, run: TableRow) -> dict[int, np.ndarray]:
         """By layer, a new probe's r with its interval; empty for a run that was not probed."""
         rows = self._probes.filter(run=run["run"]).group_by("layer", maintain_order=True)
         return {
@@ -155,13 +155,13 @@ class Runs:
             for (layer,), folds in rows
         }
 
-    def _paired_mean(self, outcome: RunOutcome, run: Record, high: bool) -> np.ndarray:
+    def _paired_mean(self, outcome: RunOutcome, run: TableRow, high: bool) -> np.ndarray:
         """Over the prompts that have a score both with and without the edit."""
         values = np.where(np.isfinite(self._changes(run, high)), outcome.maximum, np.nan)
         return bootstrap.mean(values, self.parts[run["part"]].groups)
 
-    def _among(self, run: Record, high: bool) -> np.ndarray:
+    def _among(self, run: TableRow, high: bool) -> np.ndarray:
         return self.parts[run["part"]].high | (not high)
 
-    def _changes(self, run: Record, high: bool) -> np.ndarray:
+    def _changes(self, run: TableRow, high: bool) -> np.ndarray:
         return self.outcome(run).change(self.intact(run), self._among(run, high))

@@ -10,8 +10,8 @@ from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
 from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
 from aligned_probing.storage.paths import Paths, segment
+from aligned_probing.storage.records import JobSettings
 from aligned_probing.studies.steering import stage
 
 
@@ -29,7 +29,7 @@ class SteeringScores(Stage):
         self.scorer, self.steering = scorer_of(study, scorer), stage.plan(study)
         self.inputs |= {"prompts": [prompts.plan(study)], "steering": [self.steering]}
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         return {"scorer": self.scorer.settings}
 
     def demand(self, size: Size) -> Demand:

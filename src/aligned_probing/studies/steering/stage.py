@@ -19,12 +19,12 @@ from aligned_probing.config.study import Study, attribute
 from aligned_probing.evidence import results
 from aligned_probing.evidence.statistics.behavior import attributes_of
 from aligned_probing.probing import metrics, near_copies
-from aligned_probing.scoring.kinds import THRESHOLD
+from aligned_probing.scoring.settings import THRESHOLD
 from aligned_probing.stages import adapter, prompt_column, prompts, text_scores
 from aligned_probing.stages.scores import context
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage import Record
 from aligned_probing.storage.paths import Paths
+from aligned_probing.storage.records import Facts, JobSettings, Json
 from aligned_probing.studies.steering.parts import SHARES, Parts, divide, with_units
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class SteeringStage(Stage):
         self.inputs["labels"] = [text_scores.plan(study, "prompts")]
         self.inputs["adapter"] = [*adapter.stages(study, self.design.model)]
 
-    def settings(self) -> Record:
+    def settings(self) -> JobSettings:
         config = {
             "studies": {"steering": plain(self.design)},
             "generation": self.sampling,
@@ -130,7 +130,7 @@ class SteeringStage(Stage):
         parts = divide(
             table.join(labels, "prompt_id"), self.design.prompts, self.threshold, self.seed
         )
-        provenance: Record = {"attribute": name, "scorer": self.scorer.spec.label()}
+        provenance: Facts = {"attribute": name, "scorer": self.scorer.spec.label()}
         provenance["prompts"] = {part: len(rows) for part, rows in parts._asdict().items()}
         try:
             tables = self._study(parts, provenance, device)
@@ -141,16 +141,17 @@ class SteeringStage(Stage):
         for found, path in zip(tables, self.outputs, strict=True):
             storage.write_table(found, path, self.record(provenance))
 
-    def _study(self, parts: Parts, provenance: Record, device: str) -> list[pl.DataFrame]:
+    def _study(self, parts: Parts, provenance: Facts, device: str) -> list[pl.DataFrame]:
         """The three tables. What the model and the scorer say of themselves joins `provenance`."""
         from aligned_probing.studies.steering.bench import Bench
         from aligned_probing.studies.steering.protocol import Protocol
 
         def score(samples: pl.DataFrame) -> pl.DataFrame:
             found, said = scores_of(self, samples, provenance["attribute"], device)
-            for key in ("reads", "retry"):  # these add up over the calls
-                if key in provenance:
-                    said[key] |= provenance[key]
+            if "reads" in provenance:  # these two add up over the calls
+                said["reads"] |= provenance["reads"]
+            if "retry" in provenance:
+                said["retry"] |= provenance["retry"]
             provenance.update(said)
             return samples.hstack(found)
 
@@ -160,7 +161,9 @@ class SteeringStage(Stage):
         bench = Bench(intact, parts, self.pooling, self.batch_size, EDITS_VERSION)
         counts = (found.rows["token_ids"].count() for found in (choice, test))
         _require_prompts(bench.fitting_labels(), *counts)
-        provenance |= {key: test.provenance[key] for key in (*results.MODEL_KEYS, "layers")}
+        drew = test.provenance
+        provenance["revision"], provenance["precision"] = drew["revision"], drew["precision"]
+        provenance["layers"] = drew["layers"]
         layers = [
             layer
             for layer in self._layers(provenance["layers"])
@@ -190,7 +193,7 @@ plan = cache(SteeringStage)
 
 def scores_of(
     stage: Stage, samples: pl.DataFrame, name: str, device: str
-) -> tuple[pl.DataFrame, Record]:
+) -> tuple[pl.DataFrame, Facts]:
     """`status` and `score` by the stage's scorer, which may lack that attribute."""
     assert stage.scorer
     table, provenance, stored = stage.scorer.score(
@@ -218,7 +221,7 @@ def _require_prompts(labels: np.ndarray, choice: int, test: int) -> None:
 
 def _tables(protocol: "Protocol", steered: "EditedRun", erased: "EditedRun") -> list[pl.DataFrame]:
     """The samples, runs and probes of docs/steering.md."""
-    bench, samples, runs, probes = protocol.bench, [], list[Record](), []
+    bench, samples, runs, probes = protocol.bench, [], list[Json](), []
     probed = (protocol.intact, erased, erased._replace(direction="shuffled", number=0))
     for part, outcomes in protocol.outcomes.items():
         for run, outcome in outcomes.items():
