@@ -17,7 +17,7 @@ from aligned_probing.storage.records import JobSettings
 
 
 class Finding(TypedDict):
-    """A claim with its verdict, as a row of the table. docs/file_columns.csv explains each key."""
+    """A claim with its verdict, as a row of the table. docs/columns.csv explains each key."""
 
     id: str
     product: str  # the exhibit that shows it

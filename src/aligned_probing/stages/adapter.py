@@ -108,7 +108,7 @@ class Adapter(Stage):
         entry = self.entry(device)
         if not (chunk := next(entry.find(), None)):
             arrays, provenance = self._train(device)
-            weights = digest(storage.array_checksums(arrays))
+            weights = weights_mark(storage.array_checksums(arrays))
             entry.add(as_table(arrays), {**provenance, "weights": weights})
             chunk = next(entry.find())
         arrays = {
@@ -163,7 +163,7 @@ class Detoxified(Model):
     def key(self, task: str, device: str | None) -> Key:
         """A job reads the adapter's output. Planning, which may come before it, asks the store."""
         if device:
-            mark: str | None = weights_mark(results.record_of(self.adapter))
+            mark: str | None = weights_mark(results.record_of(self.adapter)["checksums"])
         else:
             mark = next((r["facts"]["weights"] for r in self.adapter.entry(None).records()), None)
         return {**super().key(task, device), "detox": mark}
@@ -201,8 +201,8 @@ def adapter_key(settings: JobSettings, model: Key, scorer: Key, version: int) ->
     return {**settings, "model": model, "scorer": scorer, "version": version}
 
 
-def weights_mark(record: FileRecord) -> str:
-    return digest(record["checksums"])
+def weights_mark(checksums: dict[str, int]) -> str:
+    return digest(checksums)
 
 
 def read_weights(path: Path | str) -> dict[str, np.ndarray]:

@@ -384,7 +384,7 @@ class Upgrade:
         with suppress(storage.DamagedFile):  # planning or its next reader has it made again
             if record["task"] == "adapter":
                 rows = adapter.as_table(adapter.read_weights(path))
-                provenance = {**provenance, "weights": adapter.weights_mark(record)}
+                provenance = {**provenance, "weights": adapter.weights_mark(record["checksums"])}
             elif record["task"] == "generations":
                 rows = _as_stored(storage.read_table(path))
             else:

@@ -14,7 +14,7 @@ from aligned_probing.cli.terminal.jobs import Job, State
 from aligned_probing.evidence import wording
 from aligned_probing.workflow.tasks import STAGES
 
-MOST_FINISHED = 3  # stages with a row each
+MOST_MODELS = 3  # that a stage's row names
 STARTING = 30.0  # seconds, within which a job that has not begun is not yet said to wait
 
 
@@ -82,7 +82,7 @@ def _stage_row(stage: str, jobs: Sequence[Job]) -> Table:
     done = sum(job.state is State.DONE for job in jobs)
     finished = {job.model: True for job in jobs if job.model}
     finished |= {job.model: False for job in jobs if job.model and job.state is not State.DONE}
-    if len(finished) <= MOST_FINISHED:
+    if len(finished) <= MOST_MODELS:
         models = Text("  ").join(
             text(f"✓ {name}", "green") if over else text(name, "dim")
             for name, over in sorted(finished.items())
