@@ -39,7 +39,7 @@ def check(folder, capsys):
 
 def test_a_sound_study_passes_with_its_sizes(check, folder):
     said = check("models=[base, chat]", "prompts={sample: 50}", code=0)
-    assert "50 prompts" in said and "Beside `models`, it needs base+random, " in said
+    assert "50 prompts" in said and "Beside `models`, it needs base+random and " in said
     assert "300 texts to sample, with at most 1,800 tokens" in said  # 2 models, 3 samples of 6
     assert said.endswith("Found nothing that would stop the run.\n")
     assert not (folder.path / "results").exists()
