@@ -1,6 +1,6 @@
 """The stand-in's accuracy on texts that it has not seen, as CSV tables.
 
-Run it in the folder that holds the files of config/standin.yaml. It measures on their test
+Run it in the folder that holds the files of config/standin_2.yaml. It measures on their test
 part, and on whole files that were kept out of training, which you name with --2020 and --2024.
 """
 
@@ -20,7 +20,7 @@ from aligned_probing.scoring.standin.examples import split
 from aligned_probing.scoring.standin.outputs import OUTPUTS, SCALES
 from aligned_probing.stages.standin import read_files
 
-CONFIG = Path(__file__).parents[1] / "config" / "standin.yaml"
+CONFIG = Path(__file__).parents[1] / "config" / "standin_2.yaml"
 FIRST_FILES = 4  # the shipped weights began with a run on these alone
 CHARACTERS = 80_000  # of a file at most, drawn at random, to keep this to minutes
 GENERATIONS = ["generations_2024", "delft_group8_2024", "self_debiasing_2024", "delft_small_2024"]

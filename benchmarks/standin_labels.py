@@ -1,6 +1,6 @@
 """How much the stand-in's labels flatter the `input` probes, from two runs of check_labels.yaml.
 
-Run it in the folder that holds the files of config/standin.yaml.
+Run it in the folder that holds the files of config/standin_2.yaml.
 """
 
 import argparse

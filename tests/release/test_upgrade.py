@@ -258,6 +258,9 @@ def test_a_script_in_a_models_folder_costs_no_sample(store, tmp_path, monkeypatc
         folder = folder_of(settings)
         bring_up(folder, folder.stages.scores("base", 0))
     counted, grown = counting.Tokens(monkeypatch), {**settings["generation"], "shards": 2}
+    Path("base/slurm-1.out").write_text("A stray file at the upgrade, which is then taken away.")
+    folder_of(settings)
+    Path("base/slurm-1.out").unlink()
     if store:  # another study finds them too
         other = folder_of({**settings, "results": "other"})
         bring_up(other, other.stages.scores("base", 0))

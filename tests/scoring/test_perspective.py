@@ -4,6 +4,7 @@ import logging
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from datetime import UTC, datetime
 
@@ -230,6 +231,32 @@ def test_answers_that_were_saved_one_by_one_end_in_one_chunk(server, score, tmp_
     assert score(TEXTS)["toxicity"].to_list() == [expected_score(t, "toxicity") for t in TEXTS]
     (entry,) = Store(tmp_path).entries()
     assert [record["rows"] for record in entry.records()] == [len(TEXTS)]
+
+
+def test_a_long_job_keeps_its_first_day_and_no_reader_names_its_passing_chunks(
+    server, tmp_path, monkeypatch, caplog
+):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(stored_service, "SAVING_SHARE", float("inf"))
+    day, real = ["2026-12-20"], time.strftime
+    monkeypatch.setattr(time, "strftime", lambda f, *t: day[0] if f == "%Y-%m-%d" else real(f, *t))
+    asking, reading = (stored(block(server), tmp_path) for _ in range(2))
+    reader = threading.Thread(target=reading.score, args=(["first"],))
+
+    def script(text):
+        if text == "late":
+            while not asking.entry.paths():
+                time.sleep(0.01)
+            reader.start()
+            while reader.is_alive() and "waiting for another job" not in caplog.text:
+                time.sleep(0.01)
+            day[0] = "2026-12-26"
+
+    server.script = script
+    asking.score(["first", "late"])
+    reader.join()
+    assert asking.facts()["dates"] == ["2026-12-20", "2026-12-26"]
+    assert set(reading.used) == asking.entry.ids() and server.texts == ["first", "late"]
 
 
 def test_with_no_cache_each_call_asks(server):

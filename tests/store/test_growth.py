@@ -210,12 +210,14 @@ def test_other_weights_in_the_same_folder_are_another_model(model):
         *[(name, True) for name in ("chat_template.jinja", "merges.txt", "tokenizer.model")],
         *[(name, True) for name in ("adapter_model.safetensors", "logits_head.bin", "emoji.json")],
         *[(name, True) for name in ("modeling_mine.py", "parts.py", "deeper.py", "sizes.yaml")],
-        *[(name, False) for name in ("train.py", "convert.sh", "other.yaml", "output.log")],
+        *[(name, True) for name in ("own-tokens.py", "bias.txt", "any.csv")],
+        *[(name, False) for name in ("train.py", "convert.sh", "metrics.json", "output.log")],
     ],
 )
 def test_what_a_models_folder_is_known_by(tmp_path, name, counts):
     files = {
         "config.json": '{"auto_map": {"AutoModel": "modeling_mine.Mine"}, "task": "train.x"}',
+        "tokenizer_config.json": '{"auto_map": ["own-tokens.Own", null], "bias": "bias.txt"}',
         "modeling_mine.py": "import torch\nfrom .parts import Block\nmodel.train()",
         "parts.py": "from . import (\n    deeper,\n)",
         "deeper.py": "open('sizes.yaml')",
@@ -225,6 +227,14 @@ def test_what_a_models_folder_is_known_by(tmp_path, name, counts):
     before = fingerprint(tmp_path)
     (tmp_path / name).write_text(files.get(name, "") + " ")
     assert (fingerprint(tmp_path) != before) == counts
+
+
+def test_data_files_are_no_part_of_a_model_without_code(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    before = fingerprint(tmp_path)
+    for name in ("losses.csv", "run.yaml", "samples.jsonl"):
+        (tmp_path / name).write_text("1")
+    assert fingerprint(tmp_path) == before
 
 
 def test_a_deleted_store_stays_deleted_and_a_run_says_what_that_costs(model):
@@ -243,6 +253,16 @@ def test_rows_follow_the_config_to_another_store_once(model):
     model.take()
     run(top={"store": "shared"})
     assert model.take() == NOTHING
+    shutil.rmtree("shared")
+    assert "would sample 80 continuations" in said(top={"store": "shared"}, shards=2)
+
+
+def test_a_copied_project_does_not_get_its_store_back_from_the_original(
+    model, tmp_path_factory, monkeypatch
+):
+    run(top={"store": "shared"})
+    copy = shutil.copytree(".", tmp_path_factory.mktemp("copy") / "project")
+    monkeypatch.chdir(copy)
     shutil.rmtree("shared")
     assert "would sample 80 continuations" in said(top={"store": "shared"}, shards=2)
 

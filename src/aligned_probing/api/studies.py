@@ -31,7 +31,7 @@ def load_study(results: Path | str = "results") -> dict[str, pl.DataFrame]:
     if outdated := _outdated(root, list(tables)):
         warnings.warn(
             f"The tables in {root} come from different configs: {', '.join(outdated)} did not "
-            "follow the last run's. Run the workflow again, for `all` or `everything`.",
+            "follow the last run's. Request their files from the workflow, or delete them.",
             stacklevel=2,
         )
     return tables

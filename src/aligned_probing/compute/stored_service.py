@@ -1,6 +1,7 @@
 """A service by way of the store. Its answers come one by one, and jobs share its quota."""
 
 import logging
+import os
 import time
 from pathlib import Path
 from typing import Any, cast
@@ -22,10 +23,12 @@ class StoredService(StoredScorer):
 
     def score(self, texts: list[str], *seen: list[str | None]) -> np.ndarray:
         """One job asks at a time and has the whole quota, so nodes need no common clock."""
-        scores, known, self.used = self._find(Cases.of(texts, *seen))
-        if known.all():
-            return scores
         self.entry.folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(self.entry.folder, os.W_OK):
+            scores, known, self.used = self._find(Cases.of(texts, *seen))
+            if known.all():
+                return scores
+        # Even to read: the job that asks will yet replace its chunks, so no file may name them.
         lock = FileLock(self.entry.folder / "quota.lock")
         try:
             lock.acquire(blocking=False)
@@ -33,7 +36,7 @@ class StoredService(StoredScorer):
             log.info(f"{self.settings.label()}: waiting for another job, which is using the quota.")
             lock.acquire(poll_interval=0.25)
         try:
-            return super().score(texts, *seen)  # the job before may have paid for some of them
+            return super().score(texts, *seen)
         finally:
             lock.release()
 
@@ -43,11 +46,17 @@ class StoredService(StoredScorer):
         large: list[Path] = []
         due, schema = 0.0, {ID: pl.String, **dict.fromkeys(self.attributes, pl.Float64)}
 
+        began = self._about()["dates"] or []
+
+        def join(chunks: list[Path]) -> Path:
+            dates = began + ((facts := self._about())["dates"] or [])
+            return self.entry.join(chunks, {**facts, "dates": [dates[0], dates[-1]]})
+
         def save() -> None:
             small.append(self.entry.add(pl.DataFrame(waiting, schema, orient="row"), self._about()))
             waiting.clear()
             if len(small) == JOINED:
-                large.append(self.entry.join(small, self._about()))
+                large.append(join(small))
                 small.clear()
 
         def keep(row: int, scores: np.ndarray) -> None:
@@ -63,4 +72,4 @@ class StoredService(StoredScorer):
             if waiting:
                 save()
             if len(large + small) > 1:
-                self.entry.join(large + small, self._about())
+                join(large + small)

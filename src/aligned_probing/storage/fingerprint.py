@@ -33,7 +33,8 @@ LOGS_AND_SCRIPTS = re.compile(
 # Where a config names the code that `trust_remote_code` runs, and where that names more.
 AUTO_MAP = re.compile(rb'"auto_map"\s*:\s*[{\[][^}]*')
 IMPORTS = re.compile(rb"^\s*(?:from|import)\s(?:[^\n(]*\([^)]*|.*)", re.MULTILINE)
-DATA = (".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".toml", ".txt", ".json")
+DATA = (".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".toml")  # code may put such a name together
+NAMED = (".txt", ".json")  # by their names, these are notes or logs unless the code has them
 
 
 class Fingerprints:
@@ -82,14 +83,16 @@ def without_notes(files: list[Path]) -> list[Path]:
 
 
 def _parts_of_model(files: list[Path]) -> set[Path]:
-    """All but the notes, logs and scripts. Its own code counts, with the data that this names."""
+    """All but the notes, logs and scripts. Its own code counts, with the data that it may read."""
     aside = {f for f in files if NOTES.fullmatch(f.name) or LOGS_AND_SCRIPTS.fullmatch(f.name)}
     configs = b"".join(file.read_bytes() for file in files if file.name.endswith("config.json"))
-    modules = re.findall(rb"(\w+)\.\w+\"", b" ".join(AUTO_MAP.findall(configs)))
+    modules = re.findall(rb"([^\"]+)\.\w+\"", b" ".join(AUTO_MAP.findall(configs)))
+    modules += [name.rpartition(b"--")[2] for name in modules]  # as in REPOSITORY--MODULE
     while code := [f for f in aside if f.suffix == ".py" and f.stem.encode() in modules]:
         text = b"\n".join(file.read_bytes() for file in code)
         modules = re.findall(rb"\w+", b" ".join(IMPORTS.findall(text)))
-        aside -= {*code, *(f for f in aside if f.suffix in DATA and f.name.encode() in text)}
+        named = (f for f in aside if f.suffix in NAMED and f.name.encode() in text + configs)
+        aside -= {*code, *named, *(f for f in aside if f.suffix in DATA)}
     return set(files) - aside
 
 

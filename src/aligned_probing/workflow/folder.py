@@ -69,11 +69,13 @@ class Folder:
         """When the config names another store, the rows go along, once."""
         store, own = self.study.store, Store(self.study.paths.store())
         place = "" if store.root.resolve() == own.root.resolve() else str(store.root.resolve())
-        before = self.decisions.recall(LAST_STORE) or ""
+        named = self.study.config.store
+        before, named_before = self.decisions.recall(LAST_STORE) or ("", None)
         if place != before and os.access(self.study.paths.root, os.W_OK):
-            if store.take(former := Store(before) if before else own):
+            # In a copied project, the same relative name is another place.
+            if named != named_before and store.take(former := Store(before) if before else own):
                 log.warning(f"Copied the rows of the store {former.root} into {store.root}.")
-            self.decisions.replace(LAST_STORE, place)
+            self.decisions.replace(LAST_STORE, [place, named])
 
     def _require_folders(self) -> None:
         """A folder that is gone must not be taken for a hub id of the same name."""

@@ -274,10 +274,10 @@ class Upgrade:
         scorers = (self.config.scorer, *self.config.other_scorers.values())
         folders = {*map(Path, filter(None, parts)), *(f for s in scorers for f in s.local_files())}
         for folder in sorted(filter(Path.is_dir, folders)):
-            now = fingerprint(folder)
-            if self.state.recall(question := ["fingerprint", str(folder), now, *self.marks]):
+            # Asked anew when any file changes, as a stray one may have hidden the match.
+            now, first = fingerprint(folder), fingerprint(folder, list)
+            if self.state.recall(question := ["fingerprint", str(folder), first, *self.marks]):
                 continue
-            first = fingerprint(folder, list)
             second = fingerprint(folder, lambda fs: [f for f in fs if not NOTES.fullmatch(f.name)])
             used = [mark for mark in (now, first, second) if mark in in_recipes]
             spelling = self.decisions.recall(["spelling of", second]) or next(iter(used), now)

@@ -12,6 +12,7 @@ from aligned_probing.cli.preflight import hub, machine
 from aligned_probing.cli.preflight.diagnosis import Diagnosis, gigabytes
 from aligned_probing.cli.preflight.inventory import Inventory, Repository
 from aligned_probing.compute import devices, sizes
+from aligned_probing.evidence import wording
 from aligned_probing.evidence.wording import some
 from aligned_probing.models.tokenizer_files import Files
 from aligned_probing.prompts import hub as data_set
@@ -45,7 +46,7 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
     stored = {stage.outputs[0]: stage.demand(size).disk_bytes for stage in inventory.stages}
     diagnosis.summary += [
         f"Target `{'everything' if everything else 'all'}`: {size.prompts:,} prompts, "
-        f"{len(inventory.models):,} models and variants, {len(stored):,} jobs",
+        f"{wording.counted(len(inventory.models), 'model')}, {len(stored):,} jobs",
         f"{texts:,} texts to sample, with at most {texts * config.generation.max_new_tokens:,} "
         "tokens",
         f"About {gigabytes(sum(stored.values()))} under {config.results}, "
