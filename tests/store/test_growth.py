@@ -261,6 +261,7 @@ def test_a_copied_project_does_not_get_its_store_back_from_the_original(
     model, tmp_path_factory, monkeypatch
 ):
     run(top={"store": "shared"})
+    assert "would sample nothing" in said(top={"store": "shared"}, shards=2)
     copy = shutil.copytree(".", tmp_path_factory.mktemp("copy") / "project")
     monkeypatch.chdir(copy)
     shutil.rmtree("shared")

@@ -255,7 +255,8 @@ def _table(runs: Runs, others: dict[str, Runs]) -> Table:
         for direction in dict.fromkeys(control["direction"] for control in runs.controls(run)):
             alike = [records[c["run"]] for c in runs.controls(run) if c["direction"] == direction]
             mean = f", mean of {len(alike)}" * (len(alike) > 1)
-            rows.append(_cells(f"Its control: {LOOKS[direction]['label']}{mean}", alike))
+            label = f"Control of the chosen edit: {LOOKS[direction]['label']}{mean}"
+            rows.append(_cells(label, alike))
     emt, high = runs.terms.emt, f"{runs.terms.splits[0]} prompts"
     header: list[Cell] = ["Edit", "Fluent", emt, "Change", (emt, high), ("Change", high)]
     caption = (
