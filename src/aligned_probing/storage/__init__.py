@@ -132,8 +132,10 @@ def _checksum(column: pl.Series) -> int:
     """Of a column's name and values. Parquet's own checksums leave out each page's header."""
     import polars as pl
 
-    known = column.drop_nulls()
-    parts = [column.name.encode(), column.is_null().to_numpy().tobytes()]
+    known, nulls = column, bytes(len(column))
+    if column.has_nulls():  # each call into polars costs more than a small column's checksum
+        known, nulls = column.drop_nulls(), column.is_null().to_numpy().tobytes()
+    parts = [column.name.encode(), nulls]
     if known.dtype == pl.List:
         lengths = known.list.len().cast(pl.Int64)
         parts += [
@@ -143,7 +145,8 @@ def _checksum(column: pl.Series) -> int:
     elif known.dtype.is_numeric():
         parts.append(known.to_numpy().tobytes())
     else:
-        parts.append(known.cast(pl.String).str.join("\0").item().encode())
+        texts = known if known.dtype == pl.String else known.cast(pl.String)
+        parts.append("\0".join(texts.to_list()).encode())
     return zlib.crc32(b"".join(parts))
 
 
