@@ -5,7 +5,6 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import storage
 from aligned_probing.base.settings import plain
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.standin import ScoredFile
@@ -14,6 +13,7 @@ from aligned_probing.prompts import read_scored_texts
 from aligned_probing.stages.prompts import source_file
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.records import Facts, JobSettings
+from aligned_probing.storage.spreadsheet import write_csv
 
 
 class Standin(Stage):
@@ -41,7 +41,7 @@ class Standin(Stage):
 
         data, (weights, accuracy) = read_files(self.scored), map(Path, self.outputs)
         table = train(data, weights, **self.options, device=device, record=self.record({}))
-        storage.write_text(table.write_csv(), accuracy)
+        write_csv(table, accuracy)
         return {"texts": len(data)}
 
 
