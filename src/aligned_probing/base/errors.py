@@ -15,6 +15,10 @@ def missing_folder(source: str) -> UserError:
     )
 
 
+def missing_key(key: str, page: str = "config") -> UserError:
+    return UserError(f"This target needs the config key '{key}'. See docs/{page}.md.")
+
+
 def nearest(name: object, choices: Iterable[object]) -> str:
     """A sentence that names the right spelling nearest to `name`."""
     known = [str(choice) for choice in choices]

@@ -33,6 +33,10 @@ def text_ids(texts: Sequence[str], *seen: Sequence[str | None]) -> pl.Series:
     return pl.Series(ID, ids, pl.String)
 
 
+def today() -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime())
+
+
 class Cases(NamedTuple):
     """What a scorer is given: the texts, and then whatever else it sees of their rows."""
 
@@ -109,8 +113,7 @@ class StoredScorer:
         return self.real.score(*cases.sides)
 
     def _about(self) -> Facts:
-        today = time.strftime("%Y-%m-%d", time.gmtime())
-        return {"scorer_facts": self.provenance, "dates": [today, today], "reads": {}}
+        return {"scorer_facts": self.provenance, "dates": [today()] * 2, "reads": {}}
 
     def _doubted(self, cases: Cases) -> np.ndarray:
         """Which of these an unchecked chunk may have a wrong score for: a long text's start's."""

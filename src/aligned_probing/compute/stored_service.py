@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from filelock import FileLock, Timeout
 
-from aligned_probing.compute.stored_scores import ID, Cases, StoredScorer
+from aligned_probing.compute.stored_scores import ID, Cases, StoredScorer, today
 
 log = logging.getLogger(__name__)
 
@@ -45,12 +45,10 @@ class StoredService(StoredScorer):
         small: list[Path] = []
         large: list[Path] = []
         due, schema = 0.0, {ID: pl.String, **dict.fromkeys(self.attributes, pl.Float64)}
-
-        began = self._about()["dates"] or []
+        began = today()
 
         def join(chunks: list[Path]) -> Path:
-            dates = began + ((facts := self._about())["dates"] or [])
-            return self.entry.join(chunks, {**facts, "dates": [dates[0], dates[-1]]})
+            return self.entry.join(chunks, {**self._about(), "dates": [began, today()]})
 
         def save() -> None:
             small.append(self.entry.add(pl.DataFrame(waiting, schema, orient="row"), self._about()))

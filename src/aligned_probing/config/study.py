@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aligned_probing.base import names
-from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.base.errors import UserError, missing_key, nearest
 from aligned_probing.config import Config
 from aligned_probing.config.catalogue import Catalogue, ModelName
 from aligned_probing.config.defaults import Defaults
@@ -43,10 +43,8 @@ class Study:
         # A job gets the config as it was `given`; in `config`, what that leaves open is filled in.
         self.given, self.config, self.models = config, config, config.models
         self.paths = Paths(config.results)
-        self.store, self.decisions = (
-            Store(config.store or self.paths.store()),
-            Decisions(self.paths.decisions()),
-        )
+        self.store = Store(config.store or self.paths.store())
+        self.decisions = Decisions(self.paths.decisions())
         self.fingerprints = Fingerprints(self.decisions)
         self.studies = [key for key, settings in config.studies if settings]
         self.shards = range(config.generation.shards)
@@ -111,15 +109,13 @@ class Study:
     def study(self, key: str) -> Any:
         """The settings of one intervention or case study."""
         if key not in self.studies:
-            raise UserError(
-                f"This target needs the config key 'studies.{key}'. See docs/config.md."
-            )
+            raise missing_key(f"studies.{key}")
         return getattr(self.config.studies, key)
 
     def section(self, key: str) -> Any:
         """A block of the config that only some targets need."""
         if (found := getattr(self.config, key)) is None:
-            raise UserError(f"This target needs the config key '{key}'. See docs/scorers.md.")
+            raise missing_key(key, "scorers")
         return found
 
     def study_models(self, key: str) -> list[str]:

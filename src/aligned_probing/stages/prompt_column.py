@@ -7,7 +7,7 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing.base.errors import UserError
+from aligned_probing.base.errors import missing_key
 from aligned_probing.config.study import Study
 from aligned_probing.prompts import read_prompts
 from aligned_probing.stages import prompts
@@ -26,9 +26,7 @@ class PromptColumn(Stage):
         self.source, self.columns = study.config.prompts.source, study.config.prompts.columns
         self.column, self.name = column, getattr(study.config.prompts, column)
         if self.name is None:
-            raise UserError(
-                f"This target needs the config key 'prompts.{column}'. See docs/probes.md."
-            )
+            raise missing_key(f"prompts.{column}", "probes")
 
     def settings(self) -> JobSettings:
         return {self.column: self.name}

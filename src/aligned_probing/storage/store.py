@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import cast
 
@@ -174,12 +175,13 @@ class Store:
         """Copy what the other holds or has removed, if it is new here. Returns how many files."""
         known = self.ids() | self.ids(REMOVED)
         new = [p for p in (*other._files(HELD), *other._files(REMOVED)) if _id(p) not in known]
-        for path in new:
-            folder = self.root / path.parent.relative_to(other.root)
+        for source, paths in groupby(new, key=lambda path: path.parent):
+            folder = self.root / source.relative_to(other.root)
             # Behind the chunks that are there, whose rows other studies have used.
-            name = f"{Entry(folder).next_number():08}-{path.name.partition('-')[2]}"
-            with storage.atomic(folder / name) as partial:
-                shutil.copyfile(path, partial)
+            for number, path in enumerate(paths, Entry(folder).next_number()):
+                name = f"{number:08}-{path.name.partition('-')[2]}"
+                with storage.atomic(folder / name) as partial:
+                    shutil.copyfile(path, partial)
         return len(new)
 
     def _files(self, suffix: str) -> list[Path]:

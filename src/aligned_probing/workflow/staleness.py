@@ -31,7 +31,7 @@ class Staleness:
     def __init__(
         self, store: Store | None = None, amendments: Mapping[str, Amendment] | None = None
     ) -> None:
-        self.store, self.amendments = store, amendments
+        self.amendments = amendments
         self._records: dict[Stage, FileRecord | None] = {}
         self._reaches: dict[Stage, bool] = {}
         self._outdated: dict[Stage, str | None] = {}

@@ -22,6 +22,6 @@ LIBRARIES = {
 
 
 def launch(**job: Any) -> None:
-    """Takes the arguments of `runner.run`."""
+    """Takes the arguments of `run_job.run`."""
     own = LIBRARIES.get(job["task"], MODELS if job["gpus"] else ())
     fork_server.call("aligned_probing.workflow.run_job:run", job, (*ALWAYS, *own))

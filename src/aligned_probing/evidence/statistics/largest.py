@@ -35,12 +35,8 @@ class Largest:
 
     def p_against(self, bound: float) -> float:
         if self.ends[0] > bound:
-            return min(
-                1.0,
-                2
-                * len(self._error)
-                * scipy.special.ndtr((bound - self._least) / self._error).min(),
-            )
+            smallest = scipy.special.ndtr((bound - self._least) / self._error).min()
+            return min(1.0, 2 * len(self._error) * smallest)
         if not self.judged.all():
             return 1.0
         return min(1.0, 2 * scipy.special.ndtr(Z * (self._most - bound) / self._reach).max())
