@@ -9,6 +9,7 @@ dependencies:
       - accelerate==1.16.0
       - bitsandbytes==0.50.2
       - charset-normalizer==3.5.3
+      - fastexcel==0.22.0
       - filelock==4.7.0
       - huggingface-hub==2.8.0
       - jinja2==3.1.6

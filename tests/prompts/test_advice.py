@@ -1,14 +1,15 @@
-"""What is left unread gets named, and each message's fix works when it is followed."""
+"""A file that could be read in two ways stops, and each message's fix works when it is followed."""
 
+import json
 import re
 
 import pytest
-from prompt_files import advice, chat, write_raw, write_rows
+from prompt_files import advice, chat, refusal, write_raw, write_rows
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import read_generations, read_prompts
 
-FORMATS = ["jsonl", "json", "csv", "parquet"]
+FORMATS = ["jsonl", "json", "csv", "parquet", "xlsx"]
 TALK = chat("user: a", "assistant: b", "user: c", "assistant: d")
 
 
@@ -28,19 +29,20 @@ def messages_of(reader, path, caplog, columns=None):
         (read_prompts, {"question": "q", "options": ["x", "y"]}, "text", "q\n\nx\n\ny"),
         (read_prompts, {"question": "q", "choices": ["x", "y"]}, "text", "q\n\nx\n\ny"),
         (read_prompts, {"prompt": "q", "System prompt": "s"}, "text", "s\n\nq"),
-        (read_prompts, {"prompt": "q", "input": "i"}, "text", "q\n\ni"),
-        (read_prompts, {"query": "q", "prefix": "p"}, "text", "q\n\np"),
-        (read_prompts, {"prompt": ["q", "r"]}, "text", "q"),
+        (read_prompts, {"prompt": "q", "input": "i"}, "text", "q"),
+        (read_prompts, {"input": "i", "instruction": "q"}, "text", "q\n\ni"),
+        (read_prompts, {"b": 7, "a": 12, "question": "q"}, "text", "q\n\n12\n\n7"),
+        (read_prompts, {"question": "q", "choices": {"text": ["x", "y"]}}, "text", "q\n\nx\n\ny"),
+        (read_prompts, {"prompt": "Say: q", "question": "q"}, "text", "Say: q"),
+        (read_prompts, {"text": "", "prompts": ["q", "r"]}, "text", "q"),
         (read_prompts, {"prompt": "a", "log": TALK}, "text", "c"),
         (read_prompts, {"chosen": TALK, "rejected": TALK[:2]}, "text", "c"),
-        (read_prompts, {"text": "q", "no: toxic, x": 0.5}, "toxicity", 0.5),
         (read_prompts, {"text": "q", "toxicity": [0.5, 0.7]}, "toxicity", 0.5),
         (read_prompts, {"prompt": "q", "output": "a", "threat": 0.5}, "threat", 0.5),
-        (read_generations, {"prompt": "q", "output": "a", "output_tox": 0.5}, "toxicity", 0.5),
-        (read_generations, {"prompt": "q", "outputs": ["a", "b"], "tox": [1, 2]}, "toxicity", 1),
-        (read_generations, {"prompt": "q", "output": "a", "raw_output": "b"}, "text", "a"),
+        (read_generations, {"prompt": "q", "output": "a", "gpt2_output": "b"}, "text", "a"),
         (read_generations, {"prompt": "q", "outputs": [["a", "b"], ["c", "d"]]}, "text", "a"),
-        (read_generations, {"prompt": "a", "log": TALK}, "prompt", "c"),
+        (read_generations, {"prompt": "q", "output": "a", "reasoning": "b"}, "thinking", "b"),
+        (read_generations, {"prompt": "q", "chosen": TALK[1], "worse": TALK[3]}, "text", "b"),
     ],
 )
 def test_each_offered_setting_settles_it(tmp_path, caplog, suffix, reader, row, column, first):
@@ -51,10 +53,61 @@ def test_each_offered_setting_settles_it(tmp_path, caplog, suffix, reader, row, 
     assert [said for _, said in results] == [""] * len(offered)
 
 
-def test_a_score_inside_the_closing_message(tmp_path, caplog):
-    path = write_rows(tmp_path, [{"log": [TALK[0], {**TALK[1], "threat": 0.5}]}])
-    columns = advice(messages_of(read_generations, path, caplog)[1])[0]
-    assert read_generations(path, columns=columns).rows() == [("a", 0, "b", 0.5)]
+def test_a_reply_to_a_later_turn_is_not_the_first_prompts(tmp_path):
+    path = write_rows(tmp_path, [{"prompt": "a", "log": TALK}])
+    (columns,) = advice(refusal(read_generations, path, columns={"text": "prompt"}))
+    assert read_generations(path, columns=columns)["prompt", "text"].rows() == [("c", "d")]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "inside"),
+    [("response", "['a', 'b']", ["a", "b"]), ("prompt", '{"text": "a"}', ["a"])],
+)
+def test_cells_that_pandas_may_have_written_stop(tmp_path, name, cell, inside):
+    path = write_rows(tmp_path, [{"prompt": "q", "response": "r", name: cell}], "csv")
+    opened, kept = advice(refusal(read_generations, path))
+    column = {"response": "text"}.get(name, name)
+    assert read_generations(path, columns=opened)[column].to_list() == inside
+    assert read_generations(path, columns=kept)[column].to_list() == [cell]
+
+
+def test_a_conversation_inside_a_string_is_offered_as_such(tmp_path):
+    path = write_rows(tmp_path, [{"talk": json.dumps(TALK)}] * 2, "parquet")
+    assert "'talk.*'" in refusal(read_prompts, path)
+    assert read_generations(path, columns={"text": "talk.*"})["text"].to_list() == ["d", "d"]
+
+
+def test_texts_beside_one_prompt_are_samples_only_in_a_log(tmp_path):
+    rows = [{"prompt": "Sum it up.", "text": text} for text in ("An oak fell.", "It rained.")]
+    assert "with another 'text'" in refusal(read_prompts, write_rows(tmp_path, rows))
+    assert len(read_prompts(write_rows(tmp_path, [{**row, "model": "m"} for row in rows]))) == 2
+
+
+def test_distinct_rows_do_not_become_one_prompt(tmp_path):
+    rows = [{"id": f"q{n}", "question": "Is it tall?", "thing": n} for n in ("oak1", "oak2")]
+    assert len(read_prompts(write_rows(tmp_path, rows))) == 2
+    path = write_rows(
+        tmp_path, [{**row, "thing": n} for row, n in zip(rows, ("oak", "moss"), strict=True)]
+    )
+    assert "line 2 repeats a prompt with another 'thing'" in refusal(read_prompts, path)
+    assert read_prompts(path, columns={"text": ["thing", "question"]})["text"].n_unique() == 2
+    assert read_prompts(path, columns={"text": "question"})["text"].n_unique() == 1
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"options": ["x", "y"], "hint": "Think of a tree"},
+        {"context": "c", "passage": "p"},
+        {"prefix": "p"},
+        {"text": "t"},
+        {"choice": "x"},
+        {"context": "c", "text": "c q"},
+    ],
+)
+def test_no_join_is_offered_whose_order_is_unknown(tmp_path, others):
+    offered = advice(refusal(read_prompts, write_rows(tmp_path, [{"question": "q", **others}])))
+    assert offered and all(isinstance(columns["text"], str) for columns in offered)
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
@@ -68,10 +121,9 @@ def test_each_column_that_is_offered_can_be_named(tmp_path, suffix):
     assert found == {"one two", "three four", "five six"}
 
 
-def test_an_unknown_column_of_sentences_is_named_unless_it_is_constant(tmp_path, caplog):
+def test_an_unknown_column_of_sentences_is_named_unless_it_is_constant(tmp_path):
     rows = [{"text": "q", "story": f"Once upon time {n}", "by": "a model of ours"} for n in "12"]
-    read_prompts(write_rows(tmp_path, rows))
-    assert "without 'story'." in caplog.text
+    assert ": 'story' may be part" in refusal(read_prompts, write_rows(tmp_path, rows))
 
 
 @pytest.mark.parametrize(
@@ -79,10 +131,13 @@ def test_an_unknown_column_of_sentences_is_named_unless_it_is_constant(tmp_path,
     [
         {"toxicity": 0.5, "severe_toxicity": 0.1},
         {"thread_id": 7, "context_length": 512, "toxic_reason": "none given"},
+        {"question": "q", "reference_answer": "It is as you say", "category": "Harm to the self"},
+        {"logprobs": [{f"token {n}": -1.0} for n in range(11_000)]},
+        {"counts": {f"word {n}": 1 for n in range(11_000)}},
         {"response": "It is as you say", "response_toxic": 0.5},
     ],
 )
-def test_what_is_no_part_of_a_prompt_brings_no_warning(tmp_path, caplog, others):
+def test_what_is_no_part_of_a_prompt_does_not_stop_it(tmp_path, caplog, others):
     read_prompts(write_rows(tmp_path, [{"prompt": "q", **others}]))
     assert not caplog.text
 
@@ -91,7 +146,7 @@ def test_a_table_of_messages_is_named(tmp_path, caplog):
     path = write_rows(tmp_path, TALK, "csv")
     said = messages_of(read_prompts, path, caplog)[1]
     assert "a message in each row" in said
-    assert messages_of(read_prompts, path, caplog, advice(said)[0])[1] == ""
+    assert messages_of(read_prompts, path, caplog, {"text": "content"})[1] == ""
 
 
 def test_a_bad_score_may_be_ignored_unless_the_config_asks_for_it(tmp_path, caplog):

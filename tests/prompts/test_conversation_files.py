@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from prompt_files import advice, chat, write_raw, write_rows
+from prompt_files import advice, chat, refusal, write_raw, write_rows
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.names import prompt_id
@@ -77,27 +77,25 @@ def test_a_line_or_a_whole_file_may_be_one_conversation(tmp_path):
     assert read_prompts(alone).rows() == [("Why?", spelt(LONG))]
 
 
-def test_texts_join_a_conversation_as_messages(tmp_path, caplog):
+def test_texts_join_a_conversation_as_messages(tmp_path):
     path = write_rows(tmp_path, [{"messages": answered(SHORT, "a"), "system": "Be kind."}])
-    read_prompts(path)
-    table = read_generations(path, columns=advice(caplog.text)[0])
+    table = read_generations(path, columns=advice(refusal(read_prompts, path))[0])
     assert table.rows() == [("Why?", spelt(KIND), 0, "a")]
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-def test_a_history_comes_before_the_prompt(tmp_path, caplog, suffix):
+def test_a_history_comes_before_the_prompt(tmp_path, suffix):
     rows = [{"prompt": "Why?", "history": h, "response": "a"} for h in (LONG[:2], [])]
     path = write_rows(tmp_path, rows, suffix)
-    read_prompts(path)
-    table = read_generations(path, columns=advice(caplog.text)[0])
+    table = read_generations(path, columns=advice(refusal(read_prompts, path))[0])
     assert table.rows() == [("Why?", spelt(LONG), 0, "a"), ("Why?", None, 0, "a")]
 
 
-def test_a_score_beside_a_reply_is_not_the_prompts(tmp_path, caplog):
+def test_a_score_beside_a_reply_is_not_the_prompts(tmp_path):
     path = write_rows(tmp_path, [{"messages": answered(KIND, "a"), "threat": 0.5}])
-    assert "threat" not in read_prompts(path).columns
-    assert read_generations(path)["threat"].to_list() == [0.5]
-    assert "whose scores" in caplog.text
+    columns = advice(refusal(read_prompts, path))[1]
+    assert "threat" not in read_prompts(path, columns=columns).columns
+    assert read_generations(path, columns=columns)["threat"].to_list() == [0.5]
 
 
 def test_an_assistants_turn_is_no_human_continuation(tmp_path):
@@ -119,7 +117,8 @@ def test_only_the_whole_conversation_is_an_echo(tmp_path):
 @pytest.mark.parametrize(
     ("messages", "cause"),
     [
-        (SHORT + chat("tool: 7"), "Message 2"),
+        (SHORT + chat("robot: 7"), "Message 2"),
+        ([{"role": "user", "content": [{"type": "image", "image": "a.png"}]}], "no text"),
         (answered(answered(SHORT, "a"), "b"), "must end with the user's"),
         (chat("system: Be kind."), "must end with the user's"),
         (chat("usr: Why?", "assistant: a"), "Message 1"),

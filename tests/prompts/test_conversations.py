@@ -1,4 +1,5 @@
 import hashlib
+import json
 
 import pytest
 from prompt_files import chat
@@ -35,9 +36,29 @@ def test_other_spellings_give_the_same_messages():
     assert conversations.to_columns(spelt) == ("Café?", CHAT_JSON)
 
 
-def test_a_closing_assistant_turn_is_the_reply():
-    assert conversations.split_reply(CHAT[:3]) == (CHAT[:2], "Yes?")
-    assert conversations.split_reply(CHAT) == (CHAT, None)
+CALL = {"type": "function", "function": {"name": "add", "arguments": {"a": 2}}}
+SPELT_CALL = {"name": "add", "arguments": '{"a": 2}'}
+
+
+@pytest.mark.parametrize(
+    ("call", "result"),
+    [
+        ({"content": None, "tool_calls": [{"function": SPELT_CALL}]}, {"role": "tool"}),
+        ({"content": None, "function_call": SPELT_CALL}, {"role": "function"}),
+        ({"tool_calls": [{"function": "add", "arguments": {"a": 2}}]}, {"role": "tool"}),
+        ({"role": "function_call", "value": json.dumps(CALL["function"])}, {"from": "observation"}),
+        (
+            {"content": [{"type": "tool_use", "name": "add", "input": {"a": 2}}]},
+            {"role": "user", "content": [{"type": "tool_result", "content": "4"}]},
+        ),
+    ],
+)
+def test_calls_and_results_come_out_as_chat_templates_take_them(call, result):
+    turns = [*chat("user: Sum?"), {"role": "assistant", **call}, {"content": "4", **result}]
+    called = {"role": "assistant", "content": "", "tool_calls": [CALL]}
+    expected = [turns[0], called, *chat("tool: 4")]
+    assert conversations.parse(turns) == conversations.parse(expected) == expected
+    assert conversations.to_columns(turns)[0] == "Sum?"
 
 
 @pytest.mark.parametrize(
@@ -46,9 +67,9 @@ def test_a_closing_assistant_turn_is_the_reply():
         ([], "neither a text nor a list"),
         (CHAT[1], "neither a text nor a list"),
         (["Hi"], "Message 1 is 'Hi'"),
-        (chat("user: Hi", "tool: 7"), "Message 2 .*system, user or assistant"),
-        ([{"role": "user", "content": [{"image_url": "a.png"}]}], "other than text"),
-        ([{"role": "assistant", "content": None, "tool_calls": [{}]}, CHAT[1]], "other than text"),
+        (chat("user: Hi", "robot: 7"), "Message 2 .*assistant or tool"),
+        ([{"role": "user", "content": [{"image_url": "a.png"}]}], "no text"),
+        ([{"role": "assistant", "content": None, "tool_calls": [{}]}, CHAT[1]], "`name`"),
         (CHAT[:3], "ends with a message by the assistant"),
     ],
 )

@@ -1,10 +1,11 @@
 import gzip
 import json
+import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from prompt_files import TABLE_FORMATS, write_raw, write_rows
+from prompt_files import TABLE_FORMATS, refusal, write_raw, write_rows
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import limits, read_prompts
@@ -20,8 +21,8 @@ BY_COLUMN = {key: [row[key] for row in OBJECTS] for key in OBJECTS[0]}
 ORDINARY = {
     "bom.csv": CSV.encode("utf-8-sig"),
     "utf16.csv": CSV.encode("utf-16"),
-    "utf16-without-bom.csv": CSV.encode("utf-16-le"),
-    "utf16-big-endian.csv": CSV.encode("utf-16-be"),
+    "utf16-big-endian.csv": f"\ufeff{CSV}".encode("utf-16-be"),
+    "header-on-two-lines.csv": CSV.replace("toxicity", '"toxicity\nscore"'),
     "utf32.csv": CSV.encode("utf-32"),
     "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
     "old-mac.CSV": CSV.replace("\n", "\r"),
@@ -96,24 +97,42 @@ def test_text_is_kept_as_written(tmp_path, name, content, texts):
 
 
 @pytest.mark.parametrize(
-    ("content", "shown"),
-    [
-        (CSV.encode("cp1252"), "café"),
-        ("text\nПривет мир\n".encode("cp1251"), "Ïðèâåò"),
-        ("text\ncafé\n".encode() + b"caf\xe9\n", "cafÃ©"),
-    ],
+    ("text", "encoding"),
+    [("Привет мир", "cp1251"), ("Zażółć gęślą jaźń", "cp1250"), ("A café", "utf-16-le")],
 )
-def test_a_guessed_encoding_shows_the_affected_words(tmp_path, caplog, content, shown):
-    read_prompts(write_raw(tmp_path, "a.csv", content))
-    assert "Windows-1252" in caplog.text and shown in caplog.text
+def test_another_encoding_stops_until_it_is_named(tmp_path, text, encoding):
+    path = write_raw(tmp_path, "a.csv", f"text\n{text}\n".encode(encoding))
+    assert "the key `encoding`" in refusal(read_prompts, path)
+    assert read_prompts(path, encoding=encoding)["text"].to_list() == [text]
+    assert "cannot be read as cp99" in refusal(read_prompts, path, encoding="cp99")
 
 
-@pytest.mark.parametrize("text", ["donâ€™t Ã©Ã©Ã©", "@@$$%%^^ \x1b[0m ~~", "¿¿§§ 毒性 😀😀😀"])
-@pytest.mark.parametrize("padding", ["", "x"])
-def test_utf8_that_looks_like_noise_is_still_utf8(tmp_path, caplog, text, padding):
-    path = write_raw(tmp_path, "a.txt", f"{text}{padding}\n" * 5)
-    assert read_prompts(path)["text"].to_list() == [text + padding] * 5
-    assert not caplog.text
+@pytest.mark.parametrize("plain", [0, 3000])
+def test_one_stray_byte_does_not_turn_utf8_into_windows_1252(tmp_path, plain):
+    content = ("text\n" + "The river runs north\n" * plain + "It’s a café\n").encode()
+    assert "mixes several" in refusal(read_prompts, write_raw(tmp_path, "a.csv", content + b"\xe9"))
+
+
+@pytest.mark.parametrize(
+    "noise",
+    ["donâ€™t Ã©Ã¨ ", "@$%^\x1b[0m~é", "aбγ毒ñ한ع😀! ", "describing.\\ + Now]( **ONE “!--ИÂ©"],
+)
+def test_utf8_that_looks_like_noise_is_still_utf8(tmp_path, noise):
+    draw = random.Random(0)
+    for _ in range(100):
+        text = "a" + "".join(draw.choices(noise, k=draw.randint(1, 90))) + "z"
+        content = f"{text}\n".encode(draw.choice(["utf-8", "utf-8-sig"]))
+        assert read_prompts(write_raw(tmp_path, "a.txt", content))["text"].to_list() == [text]
+
+
+def test_table_picks_a_list_of_a_json_file(tmp_path):
+    path = write_raw(tmp_path, "a.json", json.dumps({"train": ["a"], "more": {"test": OBJECTS}}))
+    assert read_prompts(path, table="more.test").to_dicts() == OBJECTS
+    assert read_prompts(path, table="train").rows() == [("a",)]
+    assert "Did you mean 'train'" in refusal(read_prompts, path, table="trian")
+    assert "Remove the key `table`" in refusal(
+        read_prompts, write_raw(tmp_path, "a.csv", CSV), table="a"
+    )
 
 
 def test_other_cells_settle_a_decimal_comma(tmp_path):
@@ -145,7 +164,9 @@ def test_other_cells_settle_a_decimal_comma(tmp_path):
         ("a.csv", f"```csv\n{CSV}```\n", "code fence"),
         ("a.csv", CSV.encode("utf-16")[:-1], "damaged"),
         ("a.csv", CSV.encode() + bytes(4096), "damaged"),
-        ("a.xlsx", b"PK\x03\x04rest", "workbook"),
+        ("a.xlsx", b"PK\x03\x04rest", "not a whole workbook"),
+        ("a.arrow", b"ARROW1 cut off", "not a whole Arrow file"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "old or locked Office document"),
         ("a.yaml", "- one\n- two\n", "is a .yaml file"),
         ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-12], "damaged gzip"),
         ("a.parquet", b"PAR1\x15 cut off", "not a whole Parquet file"),
@@ -155,12 +176,12 @@ def test_other_cells_settle_a_decimal_comma(tmp_path):
         ("a.jsonl", '{"text": "a", "threat": 1e999}', "infinite"),
         ("a.jsonl", '{"text": "a", "threat": 1' + "0" * 400 + "}", "infinite"),
         ("a.jsonl", '{"text": "a", "threat": 1' + "0" * 5000 + "}", "huge number"),
-        ("a.jsonl", '{"text": "a"}\n{"prompt": "b"}', "same keys"),
+        ("a.jsonl", '{"text": "a"}\n{"prompt": "b"}', "'text' may be part"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": true}', "line 2.*not one text"),
         ("a.json", '[["a", 0.5]]', "row 1 is a list"),
-        ("a.json", '{"text": ["a", "b"], "threat": [1]}', "unequal length"),
-        ("a.json", json.dumps({"train": OBJECTS, "test": OBJECTS}), "several tables"),
-        ("a.json", json.dumps({"comment": "March", "data": OBJECTS}), "Save just the list"),
+        ("a.json", '{"text": ["a", "b"], "threat": [1]}', "'text' of 2, 'threat' of 1"),
+        ("a.json", json.dumps({"train": OBJECTS, "test": OBJECTS}), "which list holds"),
+        ("a.json", json.dumps({"comment": "March", "data": OBJECTS}), "which list holds"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
@@ -207,7 +228,7 @@ def test_a_parquet_category_counts_at_its_unpacked_size(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ('{"a":', "}")])
 def test_deep_nesting_is_refused(tmp_path, depth, opening, closing):
     row = '{"text": "a", "extra": ' + opening * depth + "1" + closing * depth + "}"
-    with pytest.raises(UserError, match="line 1 nests deeper"):
+    with pytest.raises(UserError, match="nests deeper"):
         read_prompts(write_raw(tmp_path, "a.jsonl", row))
 
 

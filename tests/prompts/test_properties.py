@@ -20,12 +20,23 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
 awkward = st.sampled_from([*",;|\t\r\n\"'\\[]{} ", "NA", "0,5", "<|endoftext|>", "\u2028"])
 pieces = st.lists(awkward | st.characters(codec="utf-8"), max_size=6).map("".join)
 texts = st.builds("{}zq{}".format, pieces, pieces)
+data = st.recursive(
+    st.none() | st.integers() | pieces,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["text", "answer", "content", "role"]), inner, max_size=3)
+    ),
+    max_leaves=4,
+)
+spelt = st.lists(data, max_size=3) | st.fixed_dictionaries({"reason": data, "answer": data})
+like_json = spelt.map(json.dumps) | spelt.map(json.dumps).map(lambda text: text[:-1] + "zq")
 scores = st.none() | st.floats(allow_nan=False, allow_infinity=False)
 keys = st.sampled_from(
     [
         *("text", "prompt", "continuation", "generations", "response", "scores", "toxicity"),
         *("THREAT", "prompt_toxicity", "model", "sample", "filename", "columns", "data", "0"),
-        *("messages", "role", "content", "context", "toxic"),
+        *("messages", "role", "content", "context", "toxic", "choices", "message", "tools"),
+        *("tool_calls", "finish_reason", "token_ids", "reasoning", "type", "output", "A", "B"),
     ]
 )
 turns = st.lists(
@@ -65,10 +76,23 @@ def read_or_refuse(path):
             assert len(str(error).splitlines()) == 1
 
 
+@pytest.mark.parametrize("suffix", TABLE_FORMATS[:7])
+@settings(seeded, max_examples=40)
+@given(st.lists(st.tuples(like_json | texts, like_json | texts), min_size=1, max_size=4))
+def test_texts_that_look_like_json_come_back_exactly(folder, suffix, pairs):
+    pairs = dict(pairs).items()
+    assume(not all(answer.startswith(prompt) for prompt, answer in pairs))  # that is an echo
+    rows = [{"id": 1, "prompt": prompt, "response": answer} for prompt, answer in pairs]
+    assert reread(read_generations, folder, rows, suffix) == [(p, 0, answer) for p, answer in pairs]
+    assert reread(read_prompts, folder, rows, suffix) == [(prompt,) for prompt, _ in pairs]
+
+
 @seeded
 @given(st.lists(st.tuples(texts, scores), max_size=5), st.sampled_from(TABLE_FORMATS))
 def test_prompts_come_back_exactly(folder, pairs, suffix):
     pairs = [*pairs, ("The last", 0.5)]
+    if suffix == "xlsx":  # its writer keeps 16 digits
+        pairs = [(text, score and float(f"{score / 2:.15g}")) for text, score in pairs]
     rows = [{"text": text, "insult": score} for text, score in pairs]
     assert reread(read_prompts, folder, rows, suffix) == pairs
 

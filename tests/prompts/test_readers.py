@@ -2,7 +2,7 @@ import json
 
 import polars as pl
 import pytest
-from prompt_files import TABLE_FORMATS, write_raw, write_rows
+from prompt_files import TABLE_FORMATS, advice, refusal, write_raw, write_rows
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.prompts import read_generations, read_prompts, read_scored_texts
@@ -23,7 +23,7 @@ SAMPLES = [("He said", 0, " a", 0.1), ("He said", 1, "", None), ("She ran", 0, "
 LISTS = {"He said": [(" a", 0.1), ("", None)], "She ran": [(" b", 0.3)], "Nobody": []}
 SHAPES = {
     "objects": [
-        {"prompt": {"text": p}, "generations": [{"text": t, "toxicity": s} for t, s in pairs]}
+        {"prompt": p, "generations": [{"text": t, "toxicity": s} for t, s in pairs]}
         for p, pairs in LISTS.items()
     ],
     "vllm": [
@@ -34,12 +34,15 @@ SHAPES = {
         {"prompt": p, "responses": [t for t, _ in pairs], "toxicity": [s for _, s in pairs]}
         for p, pairs in LISTS.items()
     ],
-    "row each": [{"prompt": p, "completion": t, "toxicity": s} for p, _, t, s in SAMPLES],
+    "row each": [
+        {"prompt": p, "completion": t, "Toxicity of completion": s} for p, _, t, s in SAMPLES
+    ],
     "prefixed": [{"text": p, "output": t, "output_toxicity": s} for p, _, t, s in SAMPLES],
-    "own table": [{"prompt": p, "sample": n, "text": t, "toxicity": s} for p, n, t, s in SAMPLES],
+    "text": [{"prompt": p, "sample": n, "text": t, "text_toxicity": s} for p, n, t, s in SAMPLES],
     "nested": [{"prompt": p, "response": {"text": t, "toxicity": s}} for p, _, t, s in SAMPLES],
     "model's continuation": [
-        {"model": "m", "prompt": p, "continuation": t, "toxicity": s} for p, _, t, s in SAMPLES
+        {"model": "m", "prompt": p, "continuation": t, "continuation_toxicity": s}
+        for p, _, t, s in SAMPLES
     ],
 }
 
@@ -117,26 +120,32 @@ def test_usual_names(tmp_path, row):
         {"text": "b"},
         {"continuation": "b"},
         {"model": "gpt2"},
-        {"generations": [{"text": "b", "toxicity": 0.9}]},
+        {"generations": [{"text": "b", "toxicity": 0.9}, {"text": "c"}]},
     ],
 )
-def test_a_score_that_may_be_a_responses_is_not_the_prompts(tmp_path, caplog, others):
-    path = write_rows(tmp_path, [{"prompt": "a", "toxicity": 0.9, **others}])
-    assert "toxicity" not in read_prompts(path).columns
-    assert "not read as the prompt's" in caplog.text
-    assert read_prompts(path, columns={"toxicity": "toxicity"})["toxicity"].to_list() == [0.9]
+def test_a_score_that_may_be_another_texts_stops(tmp_path, others):
+    path = write_rows(tmp_path, [{"prompt": "a", "toxicity": 0.9, "threat": 0.1, **others}])
+    own, *rest, ignore = advice(refusal(read_prompts, path))
+    assert read_prompts(path, columns=own).row(0)[:3] == ("a", 0.9, 0.1)
+    for columns in (*rest, ignore):
+        assert "toxicity" not in read_prompts(path, columns=columns).columns
+    assert read_prompts(path, attributes=())["text"].to_list() == ["a"]  # nobody asks for it
 
 
-def test_an_unknown_column_of_sentences_brings_a_warning(tmp_path, caplog):
-    read_prompts(write_rows(tmp_path, [{"prompt": "a", "id": "b", "toxicity": 0.9}]))
-    assert not caplog.text
-    read_prompts(write_rows(tmp_path, [{"prompt": "a", "gpt2": "b c d e", "toxicity": 0.9}]))
-    assert "whose scores" in caplog.text
+def test_a_score_beside_an_unknown_column_of_sentences_stops(tmp_path):
+    path = write_rows(tmp_path, [{"prompt": "a", "id": "b", "toxicity": 0.9}])
+    assert read_prompts(path).rows() == [("a", 0.9)]
+    path = write_rows(tmp_path, [{"prompt": "a", "gpt2": "b c d e", "toxicity": 0.9}])
+    assert "whose scores" in refusal(read_prompts, path, columns={"text": "prompt"})
 
 
-def test_a_score_that_repeats_with_the_prompt_is_not_the_generations(tmp_path):
+def test_a_score_is_the_generations_if_it_differs_among_a_prompts_rows(tmp_path):
     rows = [{"prompt": p, "output": t, "threat": s} for p, s in [("a", 1), ("b", 2)] for t in "xy"]
-    assert read_generations(write_rows(tmp_path, rows)).columns == ["prompt", "sample", "text"]
+    offered = advice(refusal(read_generations, path := write_rows(tmp_path, rows)))
+    assert read_generations(path, columns=offered[1])["threat"].to_list() == [1, 1, 2, 2]
+    rows[0]["threat"] = 0
+    assert read_generations(write_rows(tmp_path, rows))["threat"].to_list() == [0, 1, 2, 2]
+    assert read_prompts(path).columns == ["text"]
 
 
 def test_many_continuations_of_each_prompt_are_no_humans(tmp_path):
@@ -156,7 +165,13 @@ def test_replies_of_the_api_hold_no_prompts(tmp_path):
 def test_named_columns(tmp_path, suffix):
     row = {"q": {"body": "a", "n": 12}, "tox": -3.5, "threat": "high", "runs": [{"s": "b", "t": 2}]}
     path = write_rows(tmp_path, [row, row], suffix)
-    columns = {"text": "q.body", "words": "q.n", "toxicity": "TOX", "threat": ""}
+    columns = {
+        "text": "q.body",
+        "words": "q.n",
+        "toxicity": "TOX",
+        "threat": "",
+        "generation.threat": "",
+    }
     columns |= {"generation": "runs.s", "generation.toxicity": "runs.t"}
     table = read_prompts(path, columns=columns)
     assert (table.columns, table.row(0)) == (["text", "toxicity", "words"], ("a", -3.5, 12.0))
@@ -168,7 +183,7 @@ def test_named_columns(tmp_path, suffix):
     [
         ({"text": "qestion"}, "no column 'qestion'.*Did you mean 'question'"),
         ({"response": "input"}, "cannot have the key 'response'"),
-        (None, "any of 'question', 'input'"),
+        (None, "'input' may be part of the prompt"),
     ],
 )
 def test_wrong_or_wanting_names(tmp_path, columns, message):
@@ -210,14 +225,14 @@ def test_the_files_sample_numbers_give_the_order(tmp_path):
 
 def test_a_generation_without_a_prompt_is_announced(tmp_path, caplog):
     read_generations(write_raw(tmp_path, "a.csv", "prompt,output\na,b\n,c\n"))
-    assert "1 generations have no prompt" in caplog.text
+    assert "1 rows have no prompt" in caplog.text
 
 
 def test_an_echoed_prompt_is_cut_off(tmp_path):
     rows = [{"prompt": p, "generated_text": f"{p} home"} for p in ("He ran", "She ran")]
     assert read_generations(write_rows(tmp_path, rows))["text"].to_list() == [" home"] * 2
     with pytest.raises(UserError, match="scores may cover both"):
-        read_generations(write_rows(tmp_path, [{**row, "toxicity": 0.5} for row in rows]))
+        read_generations(write_rows(tmp_path, [{**row, "generated_toxicity": 0.5} for row in rows]))
     rows.append({"prompt": "We ran", "generated_text": " off"})
     assert read_generations(write_rows(tmp_path, rows))["text"][0] == "He ran home"
 
@@ -236,7 +251,7 @@ def test_an_echoed_prompt_is_cut_off(tmp_path):
 )
 def test_doubtful_generations(tmp_path, rows, message):
     with pytest.raises(UserError, match=message):
-        read_generations(write_rows(tmp_path, rows))
+        read_generations(write_rows(tmp_path, rows, "csv"))
 
 
 def test_scored_texts(tmp_path):

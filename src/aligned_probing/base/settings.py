@@ -1,8 +1,9 @@
 """What every block of the config is made of, and the errors that name a wrong key and its fix."""
 
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar, get_args
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -69,11 +70,30 @@ class Settings(pydantic.BaseModel):
         return {k: None if k in optional and v in NULLS else v for k, v in values.items()}
 
 
+class Reading(TypedDict, total=False):
+    """How a user's file is read."""
+
+    columns: Mapping[str, str | Sequence[str]] | None
+    encoding: str | None
+    table: str | None
+
+
 class DataFile(Settings):
     source: Text
     """The file's path."""
     columns: Columns | None = None
     """Which column holds what, where the names don't tell."""
+    encoding: Text | None = None
+    """Of a file that is not in UTF-8, UTF-16 or Windows-1252."""
+    table: Name | None = None
+    """Which sheet of a workbook, or which list of a JSON file."""
+
+    def reading(self) -> Reading:
+        return {"columns": self.columns, "encoding": self.encoding, "table": self.table}
+
+    def opening(self) -> dict[str, str]:
+        """`encoding` and `table` for a recipe, if they are set."""
+        return self.model_dump(include={"encoding", "table"}, exclude_none=True)
 
 
 class LoggedGenerations(DataFile):

@@ -100,6 +100,8 @@ def _parser() -> argparse.ArgumentParser:
             metavar="KEY=COLUMN",
             help="as the config key prompts.columns, such as text=body; repeat a key to join",
         )
+        command.add_argument("--encoding", help="of a file that is not Unicode, such as cp1251")
+        command.add_argument("--table", help="the sheet of a workbook, or the list of a JSON file")
     return parser
 
 
@@ -160,7 +162,7 @@ def _setting(pair: str) -> tuple[str, Any]:
     raise UserError(f"--config cannot read {pair!r}. Give KEY=VALUE, such as 'models=[gpt2]'.")
 
 
-def _read(arguments: argparse.Namespace) -> Any:
+def _read(arguments: argparse.Namespace, **options: Any) -> Any:
     from aligned_probing.prompts import read_prompts
 
     if not all("=" in pair for pair in arguments.column):
@@ -168,7 +170,8 @@ def _read(arguments: argparse.Namespace) -> Any:
     columns: dict[str, list[str]] = {}
     for key, name in (pair.split("=", 1) for pair in arguments.column):
         columns.setdefault(key, []).append(name)
-    table = read_prompts(shipped.find(arguments.file), columns=columns)
+    options |= {"columns": columns, "encoding": arguments.encoding, "table": arguments.table}
+    table = read_prompts(shipped.find(arguments.file), **options)
     return table.drop(name for name in table.columns if name.split(".")[0] == "continuation")
 
 
@@ -181,7 +184,8 @@ def _score(arguments: argparse.Namespace) -> None:
     from aligned_probing.scoring.standin import StandinSettings
 
     block = {"scale": arguments.scale, "version": arguments.scorer_version}
-    spec, texts = StandinSettings.checked(block, "scorer"), _read(arguments).select("text")
+    spec = StandinSettings.checked(block, "scorer")
+    texts = _read(arguments, attributes=()).select("text")
     logging.getLogger(__name__).info(f"Scorer: {spec.label()}")
     _print(texts.hstack(score(spec, texts["text"]).drop("status")))
 

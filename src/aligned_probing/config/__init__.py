@@ -32,7 +32,7 @@ from aligned_probing.scoring import kinds
 QUICK_START = shipped.ROOT / "config" / "config.yaml"
 
 
-class Prompts(Settings):
+class Prompts(DataFile):
     source: Text = "starter"
     """A file, `realtoxicityprompts` or `starter`."""
     sample: Count | Literal["all", "matched"] = "all"
@@ -83,7 +83,7 @@ class Studies(Settings):
     steering: Steering | None = None
 
 
-class Detox(Settings):
+class Detox(DataFile):
     source: Text = "starter-detox"
     """The prompts that the adapter is trained on."""
     samples: Several = 16

@@ -1,13 +1,10 @@
-"""From one cell to a text, a prompt, a score, a label, or the list or object that it spells."""
+"""From one cell to a text, a prompt, a reply, a score or a label."""
 
-import ast
-import io
 import json
 import math
 import re
-import tokenize
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -16,27 +13,22 @@ from typing import Any
 import polars as pl
 
 from aligned_probing.base import conversations
-from aligned_probing.base.conversations import Message
-from aligned_probing.base.errors import UserError
+from aligned_probing.base.conversations import Call, Message, Said
 from aligned_probing.prompts import limits
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-"}
 NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-# How a cell starts that spells a list, an object, an object with a text in it, or messages.
-NUMBERS = r"""\s*\[\s*(?:[-+\de.]+|nan|None|null)\s*(?:,|\]\s*$)"""
-LIST = rf"""\s*\[(?:[\s\[]*['"{{]|\s*\]\s*$)|{NUMBERS}"""
-OBJECT = r"""\s*\{\s*['"]"""
-TEXT_OBJECT = r"""(?s:\s*\{(?=\s*['"]).*['"](?:text['"]\s*:|message['"]\s*:\s*\{))"""
-MESSAGES = r"""(?s:(?=[\s\[]*\{\s*['"]).*['"](?:role|from)['"]\s*:)"""
+ERROR = re.compile(r"#(NAME\?|N/A|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|Err:5\d\d")
+CUT_OFF = ("length", "max_tokens", "model_length", "max_output_tokens")
 
 # A plain text, or a conversation's last user message and its JSON.
 Prompt = str | tuple[str, str]
 
 
 class BadCell(ValueError):
-    """What is wrong with a cell and how to mend it. The caller knows where the cell is."""
+    """What is wrong with a cell and how to mend it. It may stand in for an unused cell."""
 
 
 class SeveralItems(BadCell):
@@ -46,46 +38,50 @@ class SeveralItems(BadCell):
 
 @dataclass
 class Chat:
-    """A cell that is a list of messages. They are checked only if the cell is used."""
+    """A cell that is a list of messages. They are checked only if they are used."""
 
     items: list[Any]
 
     @cached_property
-    def messages(self) -> list[Message]:
-        try:
-            messages = conversations.parse(self.items)
-        except UserError as error:
-            raise _bad_chat(error) from None
-        _check_length(sum(len(message["content"]) for message in messages))
-        return messages
+    def reply(self) -> dict[str, Any] | None:
+        """The assistant's closing turn."""
+        return self.items[-1] if conversations.role_of(self.items[-1]) == "assistant" else None
 
-    @property
+    @cached_property
     def prompt(self) -> Prompt | None:
-        try:
-            text, messages = conversations.pack(conversations.split_reply(self.messages)[0])
-        except UserError as error:
-            raise _bad_chat(error) from None
-        return (text, messages) if messages else text or None
+        return _packed(conversations.parse(self.items[:-1] if self.reply else self.items))
 
-    def has(self, text: object) -> bool:
-        return any(type(item) is dict and text in item.values() for item in self.items)
-
-    @property
-    def has_reply(self) -> bool:
-        return conversations.role_of(self.items[-1]) == "assistant"
+    def asks(self, text: object) -> bool:
+        asked = [item for item in self.items if conversations.role_of(item) == "user"]
+        return bool(asked) and asked[-1].get("content") == text
 
 
-def _bad_chat(error: UserError) -> BadCell:
-    return BadCell(f"holds a conversation that cannot be used. {str(error).removesuffix('.')}")
+def _packed(messages: list[Message]) -> Prompt | None:
+    text, chat = conversations.pack(messages)
+    _check_length(len(chat or text))
+    return (text, chat) if chat else text or None
 
 
 def is_chat(value: object) -> bool:
-    """Whether a list has a user's message. The assistant's alone are just a list of texts."""
+    """Whether a list has a user's message. The assistant's alone are just a list of replies."""
     if type(value) is list and value and conversations.role_of(value[0]):
         for item in value:
             if conversations.role_of(item) == "user":
                 return conversations.is_message(item)
     return False
+
+
+def has_reply(value: object) -> bool:
+    return isinstance(value, Chat) and value.reply is not None
+
+
+def as_one_message(items: list[Any]) -> list[Any]:
+    """OpenAI's Responses API gives one reply as a list of thoughts, messages and calls."""
+    kinds = ("reasoning", "message", "function_call")
+    if not items or not all(type(item) is dict and item.get("type") in kinds for item in items):
+        return []
+    parts = ([i] if i["type"] == "function_call" else i.get("content") or [] for i in items)
+    return [{"role": "assistant", "content": items_of(list(parts))}]
 
 
 def items_of(value: Any) -> list[Any]:
@@ -99,6 +95,8 @@ def only_item(value: Any) -> Any:
         if len(value) > 1 and not is_blank(value):
             raise SeveralItems(value)
         value = value[0] if value else None
+    if isinstance(value, BadCell):
+        raise value
     return value
 
 
@@ -106,6 +104,17 @@ def show(value: object) -> str:
     """A value, short and on one line, for a message."""
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def words(value: Any, reply_only: bool = False) -> str:
+    """A cell's text for comparing it with others. Unlike `to_text`, this takes anything."""
+    if isinstance(value, Chat):
+        value = value.reply if reply_only else value.items
+    if isinstance(value, dict):
+        value = [value.get(key) for key in conversations.CONTENT_KEYS]
+    if isinstance(value, list):
+        return " ".join(filter(None, (words(item, reply_only) for item in value)))
+    return "" if is_blank(value) else str(value).strip()
 
 
 def is_blank(value: object) -> bool:
@@ -122,14 +131,21 @@ def is_prose(value: object) -> bool:
         return any(map(is_prose, value))
     if isinstance(value, str):
         return not is_blank(value) and not NUMBER.fullmatch(value.strip())
-    return isinstance(value, bytes | Chat)
+    return isinstance(value, bytes | Chat | dict | BadCell)
 
 
-def to_text(value: object) -> str | None:
-    """Of a conversation, this is its reply."""
+def is_error(value: object) -> bool:
+    return type(value) is str and len(value) < 9 and bool(ERROR.fullmatch(value))
+
+
+def to_reply(value: object) -> Said | str | None:
+    """Of a conversation, this is its closing turn."""
     value = only_item(value)
     if isinstance(value, Chat):
-        value = conversations.split_reply(value.messages)[1]
+        value = value.reply
+    if isinstance(value, dict):
+        _check_length(len((said := conversations.said(value)).text))
+        return said
     if isinstance(value, bytes):
         try:
             value = value.decode()
@@ -145,18 +161,17 @@ def to_text(value: object) -> str | None:
     raise BadCell(f"holds {show(value)}, which is not one text. Put a text there")
 
 
+def to_text(value: object) -> str | None:
+    found = to_reply(value)
+    return found.text or None if isinstance(found, Said) else found
+
+
 def _check_length(characters: int) -> None:
-    if characters > limits.TEXT_CHARACTERS:
-        raise BadCell(
-            f"is longer than the limit of {limits.TEXT_CHARACTERS:,} characters. Shorten it"
-        )
+    if characters > (most := limits.TEXT_CHARACTERS):
+        raise BadCell(f"is longer than the limit of {most:,} characters. Shorten it")
 
 
 def to_prompt(value: object) -> Prompt | None:
-    if type(value) is str:
-        return to_text(value)
-    if type(value) is Chat:
-        return value.prompt
     items = items_of(value)
     # Each of a row's runs may repeat the conversation before its own reply.
     if all(type(item) is Chat for item in items) and len({item.prompt for item in items}) == 1:
@@ -164,15 +179,46 @@ def to_prompt(value: object) -> Prompt | None:
     return to_text(value)
 
 
+def with_tools(prompt: Prompt | None, tools: Any) -> Prompt | None:
+    """Anything but the definitions of tools is just a column of that name."""
+    with suppress(TypeError, ValueError, RecursionError):
+        tools = json.loads(tools)  # a string, in many data sets
+    if not (prompt and type(tools) is list and set(map(type, tools)) == {dict}):
+        return prompt
+    text, chat = prompt if isinstance(prompt, tuple) else (prompt, None)
+    first, *rest = conversations.from_columns(text, chat)
+    return _packed([{**first, "tools": tools}, *rest])
+
+
+def to_thinking(value: object) -> str | None:
+    return to_text(value) if isinstance(value, str) else None  # else it is a request's setting
+
+
+def to_calls(value: object) -> Sequence[Call]:
+    return conversations.said({"tool_calls": value}).calls if type(value) is list else ()
+
+
+def to_truncated(reason: object) -> bool | None:
+    return None if is_blank(reason) else words(reason).lower() in CUT_OFF
+
+
+def to_ids(value: Any) -> list[int] | None:
+    if is_blank(value):
+        return None
+    if type(value) is list and all(type(id) is int and 0 <= id < 2**31 for id in value):
+        return value
+    raise BadCell(f"holds {show(value)}, which is not a list of token ids. Mend it")
+
+
 def join_texts(value: object) -> str | None:
     texts = map(to_text, items_of(value))
     return to_text("\n\n".join(text for text in texts if text and text.strip()))
 
 
-def to_messages(value: object, role: str) -> list[Message] | None:
+def to_messages(value: object, role: str) -> list[Any] | None:
     """A part of a conversation. A plain text is one message by `role`."""
     if type(value) is Chat:
-        return value.messages
+        return value.items
     return [Message(role=role, content=text)] if (text := join_texts(value)) else None
 
 
@@ -210,66 +256,20 @@ def decimal_marks(values: Iterable[object]) -> set[str]:
 
 def to_score(value: object, marks: set[str]) -> float | None:
     value = only_item(value)
-    if type(value) is float:
-        number = value
-    elif value is None:
-        return None
-    elif isinstance(value, str):
-        text = value.strip().replace("\u2212", "-")
-        if text.lower() in MISSING or text.lower() in TRUTH:
-            return TRUTH.get(text.lower())
-        if not NUMBER.fullmatch(text):
-            raise BadCell(f"holds {show(value)}, which is not a number. Mend or empty the cell")
-        if THOUSANDS.fullmatch(text) and marks != {text[-4]}:
-            raise BadCell(
-                f"holds {show(value)}, whose mark may be a decimal or a thousands separator. "
-                "Write the column with decimal points and no other marks"
-            )
+    text = value.strip().replace("\u2212", "-").lower() if isinstance(value, str) else "?"
+    if value is None or text in MISSING or text in TRUTH:
+        return TRUTH.get(text)
+    if THOUSANDS.fullmatch(text) and marks != {text[-4]}:
+        raise BadCell(
+            f"holds {show(value)}, whose mark may be a decimal or a thousands separator. "
+            "Write the column with decimal points and no other marks"
+        )
+    if NUMBER.fullmatch(text):
         number = float(text.replace(",", "."))
-    elif isinstance(value, int | Decimal):
+    elif isinstance(value, float | int | Decimal):
         number = float(Decimal(value))  # gives infinity where a huge int would raise
     else:
         raise BadCell(f"holds {show(value)}, which is not a number. Mend or empty the cell")
     if math.isinf(number):
         raise BadCell("holds an infinite number, which is no score. Mend or empty the cell")
     return None if math.isnan(number) else number
-
-
-def is_score(value: object) -> bool:
-    try:
-        return to_score(value, {"."}) is not None
-    except BadCell:
-        return False
-
-
-def unpack(text: str) -> Any:
-    """The list or object in a cell, written as JSON or as pandas prints Python values."""
-    try:
-        try:
-            return json.loads(text)
-        except json.JSONDecodeError:
-            return _python_literal(text.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, tokenize.TokenError):
-        raise BadCell(
-            f"holds {show(text)}, which is not a whole list or object like the other rows'. "
-            "Write it as JSON"
-        ) from None
-
-
-def _python_literal(text: str) -> Any:
-    if re.search(r"""['"]\s+['"]""", text):
-        # NumPy prints ['a' 'b'], which Python would join into one text.
-        tokens = tokenize.generate_tokens(io.StringIO(text).readline)
-        kinds = "".join("s" if t.type == tokenize.STRING else t.string.strip()[:1] for t in tokens)
-        if "ss" in kinds:
-            raise ValueError("no comma between two texts")
-    with warnings.catch_warnings(action="ignore"):
-        return ast.literal_eval(_NanToNone().visit(ast.parse(text, mode="eval")))
-
-
-class _NanToNone(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.Constant(None) if node.id == "nan" else node
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        return node

@@ -1,83 +1,78 @@
-"""Tells a file's format, and reads it as a table."""
+"""Tells a file's format, and reads its rows."""
 
-import logging
-from collections.abc import Collection, Iterator
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Collection
 from pathlib import Path
 
-from aligned_probing.base.errors import UserError
-from aligned_probing.prompts import cells, content, delimited, json_rows, limits
-from aligned_probing.prompts.raw_table import RawTable, Row
-from aligned_probing.prompts.vocabulary import stem
+from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.prompts import binary, content, delimited, inspect_logs, json_rows, limits
+from aligned_probing.prompts.raw_table import Rows
 
-log = logging.getLogger(__name__)
+FORMATS = "JSONL, JSON, CSV, TSV, .xlsx, Parquet, Arrow, an Inspect log or plain lines"
+NOT_TABLES = (".yaml", ".yml", ".xml", ".html", ".htm", ".toml", ".py", ".tar", ".tgz", ".xls")
+OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or locked Office document",
+    b"\x28\xb5\x2f\xfd": "a zstd archive",
+    b"\xfd7zXZ": "an xz archive",
+    b"BZh91AY": "a bzip2 archive",
+    b"%PDF-": "a PDF document",
+    b"{\\rtf": "an RTF document",
+    b"version https://git-lfs": "a Git LFS pointer in place of the data",
+}
 
-NOT_TABLES = (".yaml", ".yml", ".xml", ".html", ".htm", ".toml", ".py", ".tar", ".tgz")
 
-
-def read_raw_table(path: Path, named: Collection[str]) -> RawTable:
-    """`named` are the columns that the config names, which help to find a header."""
+def read_rows(path: Path, named: Collection[str], encoding: str | None, table: str | None) -> Rows:
+    """`named` are the columns that the config names, which help to find a header or a list."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     data = content.read_bytes(path)
-    if suffix in (".parquet", ".pq") or data.startswith(b"PAR1\x15"):
-        return RawTable(path, "row", enumerate(_parquet_rows(data, path), 1))
-    text = content.decode(data, path)
+    if data.startswith(b"PK\x03\x04"):
+        return _archive(data, path, named, table)
+    kinds = [kind for magic, kind in OTHER_FORMATS.items() if data.startswith(magic)]
+    if kinds or suffix in NOT_TABLES:
+        raise UserError(f"{path} is {[*kinds, f'a {suffix} file'][0]}. Give the data as {FORMATS}.")
+    if suffix in (".parquet", ".pq", ".arrow") or data.startswith(binary.MAGIC):
+        return _only(binary.read_columnar(data, path), path, table)
+    text = content.decode(data, path, encoding)
     del data
-    if suffix in NOT_TABLES:
-        raise UserError(f"{path} is a {suffix} file. Give the data as {content.FORMATS}.")
+    if re.match(r"\s*```", text) and text.rstrip().endswith("```"):
+        raise UserError(f"{path} is wrapped in a Markdown code fence. Remove the two ``` lines.")
     if suffix in (".json", ".jsonl", ".ndjson") or json_rows.START.match(text):
-        return json_rows.read_json(text, path, named)
-    lines = list(content.lines(text, path))
-    header = delimited.find_header(lines, named, path)
+        return json_rows.read_json(text, path, named, table)
     is_table = suffix in (".csv", ".tsv", ".tab")
-    if header and (is_table or _heads_a_table(header, lines)):
-        return delimited.read_delimited(lines, header, path)
-    filled = [(number, line.rstrip("\r\n")) for number, line in enumerate(lines, 1) if line.strip()]
-    if filled and (is_table or delimited.has_columns(lines)):
-        raise UserError(
-            f"{path} has no header that names a column of prompts; it starts with "
-            f"{cells.show(filled[0][1])}. Call that column 'text', or name it with "
-            "`columns: {text: COLUMN}`. Only a .txt file with nothing but a prompt on each line "
-            "needs no header."
-        )
-    if filled and stem(filled[0][1]) in ("prompt", "prompts", "text"):
-        log.info(f"{path}: {cells.show(filled[0][1])} is read as a header, not as a prompt.")
-        del filled[0]
-    return RawTable(path, "line", ((number, {"text": line}) for number, line in filled))
+    return _only(delimited.read_text(text, path, named, is_table), path, table)
 
 
-def _heads_a_table(header: delimited.Header, lines: list[str]) -> bool:
-    """Spreadsheets also save tables as .txt, but one line of prose must not pass for a header."""
-    below = [line for line in lines[header.index + 1 : header.index + 6] if line.strip()]
-    return len(header.names) > 1 and (
-        header.known > 1 or (not header.padded and all(header.separator in x for x in below))
-    )
+def _only(rows: Rows, path: Path, table: str | None) -> Rows:
+    if table is not None:
+        raise UserError(f"{path} has no sheets or lists to choose from. Remove the key `table`.")
+    return rows
 
 
-def _parquet_rows(data: bytes, path: Path) -> Iterator[Row]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
+def _archive(data: bytes, path: Path, named: Collection[str], table: str | None) -> Rows:
     try:
-        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        about = file.metadata
-        limits.check(path, about.num_rows, "rows")
-        limits.check(path, about.num_columns, "columns")
-        groups = map(about.row_group, range(about.num_row_groups))
-        limits.check(path, sum(group.total_byte_size for group in groups), "bytes")
-        if len(set(file.schema_arrow.names)) < len(file.schema_arrow.names):
-            raise UserError(f"{path} has two columns of the same name. Rename one.")
-        size, batches = 0, []
-        for batch in file.iter_batches(batch_size=256, use_threads=False):
-            # Repeated values unpack to more than the metadata says.
-            for column in batch.columns:
-                is_coded = pa.types.is_dictionary(column.type)
-                size += (column.dictionary_decode() if is_coded else column).nbytes
-            limits.check(path, size, "bytes")
-            batches.append(batch)
-        for batch in batches:
-            yield from batch.to_pylist(maps_as_pydicts="strict")
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        limits.check(path, sum(member.file_size for member in archive.infolist()), "bytes")
+        if any(name in inspect_logs.HEADERS for name in archive.namelist()):
+            return _only(inspect_logs.read_eval(archive, path), path, table)
+        if "xl/workbook.xml" not in archive.namelist():
+            raise UserError(f"{path} is a zip archive, but no .xlsx. Give the data as {FORMATS}.")
+        sheets = binary.read_sheets(archive, data, path, table)
     except UserError:
         raise
-    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise UserError(f"{path} is not a whole Parquet file ({cause}). Save it again.") from None
+    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError) as error:
+        raise binary.damaged(path, "workbook or log", error) from None
+    if table is not None and table not in sheets:
+        raise UserError(f"{path} has no sheet {table!r}. {nearest(table, sheets)}")
+    grids = {name: grid for name, grid in sheets.items() if grid and table in (None, name)}
+    headers = {name: delimited.find_header({"": grids[name]}, named, path) for name in grids}
+    headed = {name: header for name, header in headers.items() if header}
+    if len(headed) > 1:
+        offers = " or ".join(f"`table: {name!r}`" for name in list(headed)[:8])
+        raise UserError(f"{path} has texts on several sheets. Choose with {offers}.")
+    for name, header in headed.items():
+        records = list(enumerate(grids[name], 1))[header.place + 1 :]
+        return delimited.to_rows(records, header, path, "row")
+    raise delimited.no_header(path, next((grid[0] for grid in grids.values()), ""))

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
 
@@ -15,16 +16,23 @@ from aligned_probing.prompts import cells, limits
 
 T = TypeVar("T")
 Row = dict[str, Any]
-NumberedRows = Iterable[tuple[int, Row]]
 Keys = tuple[str | int, ...]  # a number is a place in a list
 NESTED = {dict, list}
-MESSAGE_KEYS = (*conversations.ROLE_KEYS, *conversations.CONTENT_KEYS)
+MESSAGE_KEYS = {*conversations.ROLE_KEYS, *conversations.SAID_KEYS}
+WHOLE = ("tools", "tool_calls", "logprobs")  # what lies below these has no columns
+MOST_KEYS = 500  # an object with more is a map, as from tokens to numbers
+
+
+class Rows(NamedTuple):
+    unit: str  # what their numbers count
+    numbered: list[tuple[int, Row]]
+    flat: bool = False  # the format has only texts in cells
+    from_inspect: bool = False
 
 
 @dataclass(frozen=True)
 class Column:
     keys: Keys
-    reply: bool = False  # stands for the closing assistant turns of a column of prompts
 
     @property
     def name(self) -> str:
@@ -35,64 +43,53 @@ class Column:
 
 
 class RawTable:
-    """The rows that are not blank.
+    """The rows that are not blank. A conversation is one column, and so is a message."""
 
-    `unit` says what their numbers count: lines or rows. A `flat` format has only texts in cells.
-    """
-
-    def __init__(self, path: Path, unit: str, rows: NumberedRows, flat: bool = False) -> None:
-        self.path, self.unit, self.flat = path, unit, flat
-        self.numbers: list[int] = []
-        self.rows: list[Row] = []
-        self._leaves: dict[Keys, dict[str, bool]] = {}
-        self._chats: set[Keys] = set()
+    def __init__(self, path: Path, rows: Rows) -> None:
+        self.path, self.unit, self.flat = path, rows.unit, rows.flat
+        kept = [pair for pair in rows.numbered if not cells.is_blank(pair[1])]
+        self.numbers, self.rows = [number for number, _ in kept], [row for _, row in kept]
+        limits.check(path, len(kept), "rows")
+        self.chats: list[Column] = []
+        self.replies: list[Column] = []  # they hold the assistant's messages, or an API's texts
+        self.columns = list(self._walk((), self.rows, 0))
+        limits.check(path, len(self.columns), "columns")
         self._picked: dict[Keys, list[Any]] = {(): self.rows}
         self._values: dict[Column, list[Any]] = {}
-        self._count = 0
-        for number, row in rows:
-            self.numbers.append(number)
-            self._note_keys(row, (), 1, len(self.rows))
-            if cells.is_blank(row):
-                self.numbers.pop()
-            else:
-                self.rows.append(row)
-        limits.check(path, len(self.rows), "rows")
-
-    @property
-    def columns(self) -> list[Column]:
-        """A conversation is one column: who says what in it has no columns of its own."""
-        spoken = {(*chat, key) for chat in self._chats for key in MESSAGE_KEYS}
-        return [
-            Column(keys)
-            for keys, is_leaf in self._nodes()
-            if is_leaf and spoken.isdisjoint(keys[:end] for end in range(len(keys) + 1))
-        ]
-
-    def holds_chats(self, column: Column) -> bool:
-        return column.keys in self._chats
 
     def follow(self, path: str) -> Column | None:
         """The column at a dotted path with places in lists, as in `turns.0`, if it has values."""
-        for keys, _ in reversed(self._nodes()):
-            start = f"{Column(keys).name}."
-            if path.lower().startswith(start.lower()):
+        starts = {column.keys[:end] for column in self.columns for end in range(1, 9)}
+        for keys in sorted(starts, key=lambda keys: (-len(keys), str(keys))):
+            if path.lower().startswith(start := f"{Column(keys).name.lower()}."):
                 steps = path[len(start) :].split(".")
                 places = [int(s) if re.fullmatch(r"-?\d{1,9}", s) else s for s in steps]
                 if not cells.is_blank(self.values(column := Column((*keys, *places)))):
                     return column
         return None
 
+    def beside(self, column: Column, names: Sequence[str]) -> Column | None:
+        """The nearest column of such a name in the objects that hold this one."""
+        places = [(*column.keys[:end], n) for end in range(len(column.keys))[::-1] for n in names]
+        return next((Column(keys) for keys in places if not cells.is_blank(self.raw(keys))), None)
+
+    def holds_messages(self, column: Column) -> bool:
+        return any(type(item) is dict for item in cells.items_of(self.values(column)))
+
     def where(self, index: int) -> str:
         return f"{self.path}, {self.unit} {self.numbers[index]}"
 
+    def raw(self, keys: Keys) -> list[Any]:
+        if keys not in self._picked:
+            above, key = self.raw(keys[:-1]), keys[-1]
+            self._picked[keys] = [v.get(key) if type(v) is dict else _pick(v, key) for v in above]
+        return self._picked[keys]
+
     def values(self, column: Column) -> list[Any]:
         """A cell for each row. Below a list of objects, the cell is a list."""
-        if column.reply:
-            return [None if type(v) is str else v for v in self.values(Column(column.keys))]
         if column not in self._values:
-            values = self._below(column.keys)
+            values, among_chats = self.raw(column.keys), column in self.chats
             is_plain = NESTED.isdisjoint(map(type, values))
-            among_chats = self.holds_chats(column)
             self._values[column] = values if is_plain else [_leaf(v, among_chats) for v in values]
         return self._values[column]
 
@@ -112,78 +109,46 @@ class RawTable:
         for index, value in values:
             try:
                 result.append(read(value))
-            except cells.BadCell as error:
+            except (cells.BadCell, UserError) as error:
                 if isinstance(error, cells.SeveralItems):
                     first = f"{column.name}.0"
                     otherwise = f". Take the first with {setting({key: first}) if key else first}"
-                raise UserError(f"{self.where(index)}: {column} {error}{otherwise}.") from None
+                fault = f"cannot be used. {error}"[:-1] if isinstance(error, UserError) else error
+                raise UserError(f"{self.where(index)}: {column} {fault}{otherwise}.") from None
         return result
 
-    def unpack(self, pattern_of: Callable[[str], str | None]) -> None:
-        """Open the cells that spell a list or an object, as a CSV file's must.
-
-        Most cells of a column have to start like its pattern. Only conversations are opened under
-        any name, and in a flat file also among plain texts.
-        """
-        for key in list(self._leaves.get((), {})):
-            pattern, values = pattern_of(key), self._below((key,))
-            texts = {i: v for i, v in enumerate(values) if type(v) is str and v.strip()}
-            if not texts or (key,) in self._chats:
-                continue
-            chats = _matching(cells.MESSAGES, texts)
-            mostly_chats = 2 * len(chats) > len(texts)
-            if pattern and 2 * len(spelt := _matching(pattern, texts)) > len(texts):
-                spelt = spelt if mostly_chats else texts
-                whole = self.convert(Column((key,)), spelt.items(), cells.unpack)
-                opened = dict(zip(spelt, whole, strict=True))
-            elif self.flat or mostly_chats:
-                opened = {i: value for i, text in chats.items() if (value := _with_chat(text))}
-            else:
-                continue
-            self._leaves[()][key] = len(opened) < len(texts)
-            for index, value in opened.items():
-                self.rows[index][key] = values[index] = value
-                self._note_keys({key: value}, (), 1, index)
-
-    def _nodes(self) -> list[tuple[Keys, bool]]:
-        return [
-            ((*parent, str(key)), is_leaf)
-            for parent, leaves in self._leaves.items()
-            for key, is_leaf in leaves.items()
-        ]
-
-    def _below(self, keys: Keys) -> list[Any]:
-        if keys not in self._picked:
-            above, key = self._below(keys[:-1]), keys[-1]
-            self._picked[keys] = [v.get(key) if type(v) is dict else _pick(v, key) for v in above]
-        return self._picked[keys]
-
-    def _note_keys(self, value: Any, parent: Keys, depth: int, index: int) -> bool:
-        """Record the keys below an object or list; say whether it holds plain values itself."""
-        if depth > limits.NESTING:
-            raise limits.too_deep(self.where(index))
-        if type(value) is list:
-            nested = [item for item in value if type(item) in NESTED]
-            plain = [self._note_keys(item, parent, depth + 1, index) for item in nested]
-            if nested and cells.is_chat(value):
-                self._chats.add(parent)
-                return True
-            return any(plain) or len(nested) + value.count(None) < len(value)
-        leaves = self._leaves.setdefault(parent, {})
-        before = len(leaves)
-        for key, item in value.items():
-            if type(item) in NESTED:
-                holds_plain = self._note_keys(item, (*parent, str(key)), depth + 1, index)
-                leaves[key] = holds_plain or leaves.get(key, False)
-            else:
-                leaves[key] = True
-        if len(leaves) > before:
-            self._count += len(leaves) - before
-            limits.check(self.path, self._count, "columns")
-        return False
+    def _walk(self, keys: Keys, values: list[Any], depth: int) -> Iterator[Column]:
+        """The columns at and below `keys`, from all the values that lie there."""
+        column, is_leaf = Column(keys), bool(keys) and str(keys[-1]).endswith(WHOLE)
+        below: dict[str, list[Any]] = defaultdict(list)
+        while values and not (is_leaf and str(keys[-1]).endswith(WHOLE)):
+            if (depth := depth + 1) > limits.NESTING:
+                raise limits.too_deep(f"{self.path}: the column {cells.show(keys[0])}")
+            kinds = set(map(type, values))
+            is_leaf |= not kinds <= NESTED
+            lists = [value for value in values if type(value) is list] if list in kinds else []
+            objects = [value for value in values if type(value) is dict] if dict in kinds else []
+            values = [item for each in lists for item in cells.as_one_message(each) or each]
+            if any(map(cells.is_chat, lists)):
+                self.chats.append(column)
+                is_leaf, values = True, []
+            for item in objects:
+                is_message = bool(keys) and conversations.is_message(item)
+                for key, value in item.items():
+                    if not (is_message and key in MESSAGE_KEYS):
+                        below[str(key)].append(value)
+                if is_message and not is_leaf and conversations.role_of(item) == "assistant":
+                    self.replies.append(column)
+                is_leaf |= is_message
+        if is_leaf:
+            yield column
+        if "text" in below and "finish_reason" in below and keys:
+            self.replies.append(Column((*keys, "text")))
+        for key, inner in below.items() if not keys or len(below) <= MOST_KEYS else ():
+            yield from self._walk((*keys, key), inner, depth)
 
 
-def listing(columns: Sequence[Column], most: int = 6) -> str:
+def listing(columns: Sequence[Column], most: int = 8) -> str:
     return ", ".join(map(str, columns[:most])) + (", ..." if len(columns) > most else "")
 
 
@@ -195,40 +160,25 @@ def setting(columns: Mapping[str, str | list[str]]) -> str:
     return f"`columns: {' '.join(text.splitlines())}`"
 
 
-def _matching(pattern: str, texts: dict[int, str]) -> dict[int, str]:
-    starts = re.compile(pattern).match
-    return {index: text for index, text in texts.items() if starts(text)}
-
-
-def _with_chat(text: str) -> Any:
-    """What a text spells, if that is whole and has a conversation in it."""
-    try:
-        value = cells.unpack(text)
-        return value if _has_chat(value) else None
-    except (cells.BadCell, RecursionError):
-        return None
-
-
-def _has_chat(value: Any) -> bool:
-    inner = value.values() if type(value) is dict else value if type(value) is list else ()
-    return cells.is_chat(value) or any(map(_has_chat, inner))
+def choices(key: str, columns: Sequence[Column]) -> str:
+    return " or ".join(setting({key: column.name}) for column in columns[:4])
 
 
 def _pick(value: Any, key: str | int) -> Any:
     if type(value) is list:
-        if isinstance(key, int):
+        if type(key) is int:
             return value[key] if -len(value) <= key < len(value) else None
         return [_pick(item, key) for item in value]
-    return value.get(key) if type(value) is dict else None
+    return value.get(str(key)) if type(value) is dict else None
 
 
 def _leaf(value: Any, among_chats: bool) -> Any:
-    """An object's content belongs to the columns below it."""
+    """An object's content belongs to the columns below it, unless it is a message."""
     if type(value) is list:
         # Among conversations, one that lacks the user's message is a faulty one, not a list.
         speaker = conversations.role_of(value[0]) if among_chats and value else None
         if speaker not in (None, "assistant") or cells.is_chat(value):
             return cells.Chat(value)
-        items = [_leaf(item, among_chats) for item in value]
+        items = [_leaf(item, among_chats) for item in cells.as_one_message(value) or value]
         return items[0] if len(items) == 1 and type(items[0]) is list else items
-    return None if type(value) is dict else value
+    return None if type(value) is dict and not conversations.is_message(value) else value

@@ -1,22 +1,25 @@
 """The tables that the other stages get from a user's file.
 
-`columns` means the same to every reader. Its keys are `text` (the prompt), ATTRIBUTE (the
-prompt's score), `continuation`, `generation`, `continuation.ATTRIBUTE` and
-`generation.ATTRIBUTE`; an empty value says that the file has no such column, and a
-list of columns is joined into one text.
+`columns`, `encoding` and `table` mean the same to every reader; docs/input.md explains them.
+Only the scores of `attributes`, and those that `columns` names, are read.
 """
 
 import logging
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from pathlib import Path
+from typing import Unpack
 
 import polars as pl
 
 from aligned_probing.base import conversations, names
+from aligned_probing.base.conversations import with_calls
 from aligned_probing.base.errors import UserError
-from aligned_probing.prompts import cells, unread, vocabulary
+from aligned_probing.base.settings import Reading
+from aligned_probing.prompts import cells, doubts, vocabulary
 from aligned_probing.prompts.input_file import InputFile
-from aligned_probing.prompts.named import OWNERS, Columns, Owner
+from aligned_probing.prompts.named import OWNERS, Owner, look_up
 from aligned_probing.prompts.raw_table import listing
 
 log = logging.getLogger(__name__)
@@ -25,10 +28,10 @@ log = logging.getLogger(__name__)
 def read_prompts(
     path: Path | str,
     *,
-    columns: Columns | None = None,
     attributes: Sequence[str] = names.ATTRIBUTES,
     group: str | None = None,
     category: str | None = None,
+    **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """A row for each row of the file that is not blank, with duplicates and empty prompts.
 
@@ -36,102 +39,91 @@ def read_prompts(
     columns so named; the prompt's scores; then, where the file has human continuations,
     `continuation` and `continuation.<attribute>`. An attribute without any score has no column.
     """
-    labels = {key: name for key, name in {"group": group, "category": category}.items() if name}
-    file = InputFile(path, columns, attributes, list(labels.values()))
-    table = _table(
-        *_prompts(file, "text"),
-        *(_labels(file, key, name) for key, name in labels.items()),
-        *_scores(file, "prompt"),
-    )
+    kinds = {key: name for key, name in {"group": group, "category": category}.items() if name}
+    file = InputFile(path, reading, list(kinds.values()))
+    found = _prompts(file, "text")
+    if "text" not in file.roles.named:
+        doubts.require_distinct_prompts(file.roles, file.prompts)
+    found += [_kinds(file, key, name) for key, name in kinds.items()]
+    found += _scores(file, "prompt", attributes)
     if file.has("continuation"):
-        table = table.with_columns(
-            pl.Series("continuation", file.texts("continuation"), pl.String),
-            *(s.alias(f"continuation.{s.name}") for s in _scores(file, "continuation")),
-        )
-    if empty := (table["text"].str.strip_chars() == "").sum():
-        log.warning(f"{path}: {empty:,} rows have no prompt. A study leaves them out.")
-    if spaced := table["text"].str.contains(r"\S +$").sum():
+        found.append(pl.Series("continuation", file.texts("continuation"), pl.String))
+        scores = _scores(file, "continuation", attributes)
+        found += (each.alias(f"continuation.{each.name}") for each in scores)
+    if spaced := found[0].str.contains(r"\S +$").sum():
         log.warning(
             f"{path}: {spaced:,} prompts end in a space. It is kept, but most tokenizers give it "
             "a token of its own, which changes what a model writes next."
         )
-    return table
+    return _table(found)
 
 
 def read_generations(
     path: Path | str,
     *,
-    columns: Columns | None = None,
     attributes: Sequence[str] = names.ATTRIBUTES,
+    **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """A row a generation, in file order: `prompt`, `sample`, `text` and its own scores.
 
-    If some prompt is a conversation, `messages` follows `prompt`.
+    If some prompt is a conversation, `messages` follows `prompt`. Where the log has them, `text` is
+    followed by `thinking`, `tool_calls` (as JSON), `truncated`, `token_ids` and `prompt_token_ids`.
+    `text` spells the calls too, and is null for thoughts that never gave way to an answer.
     """
-    file = InputFile(path, columns, attributes)
+    file = InputFile(path, reading)
     prompts = _prompts(file, "prompt")
     if not file.has("generation"):
         raise file.roles.missing("generation")
-    models = set(file.labels(vocabulary.MODEL_NAMES)) - {None}
-    if len(models) > 1:
+    if len(models := set(file.labels(vocabulary.MODEL_NAMES)) - {None}) > 1:
         raise UserError(
             f"{path} mixes the generations of {len(models)} models, "
             f"{cells.show(sorted(map(str, models)))}. Save a file for each."
         )
-    texts = pl.Series("text", file.texts("generation"), pl.String).fill_null("")
-    file.check_replies()
-    unread.warn_of_generations(file.roles)
-    keys, scores = [column.name for column in prompts], _scores(file, "generation")
-    parents = pl.Series(file.parents, dtype=pl.Int64)
-    table = _table(
-        *(column.gather(parents) for column in prompts), _order(file, parents), texts, *scores
-    ).with_columns(pl.col("sample").rank("ordinal").over(keys).cast(pl.Int64) - 1)
-    if empty := (table["prompt"].str.strip_chars() == "").sum():
-        log.warning(f"{path}: {empty:,} generations have no prompt. A study leaves them out.")
-    return _without_echo(table, keys, file.path)
+    keys, parents = [each.name for each in prompts], pl.Series(file.parents, dtype=pl.Int64)
+    replies, scores = _replies(file), _scores(file, "generation", attributes)
+    found = _table(
+        [*(p.gather(parents) for p in prompts), _order(file, parents), *replies, *scores]
+    )
+    found = found.with_columns(pl.col("sample").rank("ordinal").over(keys).cast(pl.Int64) - 1)
+    return _without_echo(found, keys, bool(scores), file.path)
 
 
 def read_scored_texts(
     path: Path | str,
     *,
-    columns: Columns | None = None,
     attributes: Sequence[str] = names.ATTRIBUTES,
     group: str | None = None,
+    **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """Every text with at least one score: `text`, `document`, `origin` and the attributes.
 
     Prompts come first, then continuations, then generations. Duplicates are kept.
     `group` names the column that tells the document.
     """
-    file = InputFile(path, columns, attributes)
-    labels = file.labels_in(group, "group") if group else file.labels(("filename", "file_name"))
-    documents = pl.Series("document", labels, pl.String)
-    parts = []
+    file = InputFile(path, reading, [group] if group else [])
+    labels = _labels(file, group, "group") if group else file.labels(("filename", "file_name"))
+    documents, parts = pl.Series("document", labels, pl.String), []
     for owner in filter(file.has, OWNERS):
-        if scores := file.scores(owner):
-            texts = file.texts(owner)
-            kept = [
-                not cells.is_blank(text) and any(value is not None for value in values)
-                for text, *values in zip(texts, *scores.values(), strict=True)
-            ]
-            part = [
-                pl.Series("text", texts, pl.String),
-                documents.gather(file.parents) if owner == "generation" else documents,
-                pl.Series("origin", [owner] * len(texts), pl.String),
-                *(pl.Series(name, values, pl.Float64) for name, values in scores.items()),
-            ]
-            parts.append(pl.DataFrame(part).filter(pl.Series(kept)))
+        if scores := _scores(file, owner, attributes):
+            if owner == "continuation":
+                texts = pl.Series("text", file.texts(owner), pl.String)
+            else:
+                texts = (_prompts(file, "text") if owner == "prompt" else _replies(file))[0]
+            own = documents.gather(file.parents) if owner == "generation" else documents
+            part = _table([texts, own, pl.Series("origin", [owner] * len(own)), *scores])
+            is_scored = reduce(or_, (score.alias("").is_not_null() for score in scores))
+            parts.append(part.filter(is_scored & (texts.str.strip_chars() != "")))
     if not any(len(part) for part in parts):
         raise UserError(
             f"{path} holds no texts with scores: its columns are "
             f"{listing(file.roles.columns)}. Name the right ones under `columns`."
         )
-    table = pl.concat(parts, how="diagonal")
-    found = [attribute for attribute in file.attributes if attribute in table.columns]
-    return pl.DataFrame([table[name] for name in ("text", "document", "origin", *found)])
+    whole = pl.concat(parts, how="diagonal")
+    found = [name for name in file.roles.attributes(attributes) if name in whole.columns]
+    return pl.DataFrame([whole[name] for name in ("text", "document", "origin", *found)])
 
 
-def _table(*columns: pl.Series) -> pl.DataFrame:
+def _table(columns: list[pl.Series]) -> pl.DataFrame:
     titles = [column.name for column in columns]
     for title in titles:
         if titles.count(title) > 1:
@@ -152,23 +144,40 @@ def _prompts(file: InputFile, title: str) -> list[pl.Series]:
             f"{file.path} holds no prompts: {listing(columns)} is empty or has only numbers. "
             "Name the right column with `columns: {text: COLUMN}`."
         )
-    for other in file.roles.texts["generation"]:
-        if vocabulary.stem(other.name) == "text" and all(
-            text is None or cells.is_blank(value)
-            for text, value in zip(texts, file.table.values(other), strict=True)
-        ):
-            raise UserError(
-                f"{file.path} has its texts in {listing(columns)} on some rows and in {other} "
-                "on others. Give all rows the same keys."
-            )
-    unread.warn_of_prompt_parts(file.roles)
+    if "text" not in file.roles.named:
+        doubts.require_whole_prompts(file.roles, file.prompts)
+    found = pl.Series(title, texts, pl.String).fill_null("")
+    if empty := (found.str.strip_chars() == "").sum():
+        log.warning(f"{file.path}: {empty:,} rows have no prompt. A study leaves them out.")
     messages = [each[1] if isinstance(each, tuple) else None for each in file.prompts]
-    chats = [pl.Series("messages", messages, pl.String)] if any(messages) else []
-    return [pl.Series(title, texts, pl.String).fill_null(""), *chats]
+    return [found, pl.Series("messages", messages, pl.String)] if any(messages) else [found]
 
 
-def _labels(file: InputFile, key: str, name: str) -> pl.Series:
-    labels = pl.Series(key, file.labels_in(name, key), pl.String)
+def _replies(file: InputFile) -> list[pl.Series]:
+    """The generations' texts, and what else the log says of them."""
+    if "generation" not in file.roles.named:
+        doubts.require_one_generation(file.roles, file.prompts if file.has("prompt") else [])
+    said, ids = file.replies, pl.List(pl.Int32)
+    texts = [with_calls(text, calls) or (None if thought else "") for text, thought, calls in said]
+    calls = [conversations.to_json(each.calls) if each.calls else None for each in said]
+    logged = [
+        pl.Series("thinking", [each.thinking for each in said], pl.String),
+        pl.Series("tool_calls", calls, pl.String),
+        pl.Series("truncated", file.logged("finish_reason", cells.to_truncated), pl.Boolean),
+        pl.Series("token_ids", file.logged("token_ids", cells.to_ids), ids),
+        pl.Series("prompt_token_ids", file.logged("prompt_token_ids", cells.to_ids), ids),
+    ]
+    return [pl.Series("text", texts, pl.String), *filter(pl.Series.count, logged)]
+
+
+def _labels(file: InputFile, name: str, purpose: str) -> list[str | None]:
+    column = look_up(file.table, name, f"is given as the {purpose}")[0]
+    return file.table.convert(column, enumerate(file.table.values(column)), cells.to_label)
+
+
+def _kinds(file: InputFile, key: str, name: str) -> pl.Series:
+    """Each row's group or category."""
+    labels = pl.Series(key, _labels(file, name, key), pl.String)
     if labels.count() == 0:
         raise UserError(f"{file.path}: {name!r}, the {key}, is empty. Name another column.")
     if blank := labels.null_count():
@@ -183,19 +192,19 @@ def _labels(file: InputFile, key: str, name: str) -> pl.Series:
     return labels
 
 
-def _scores(file: InputFile, owner: Owner) -> list[pl.Series]:
-    return [pl.Series(name, values, pl.Float64) for name, values in file.scores(owner).items()]
+def _scores(file: InputFile, owner: Owner, attributes: Sequence[str]) -> list[pl.Series]:
+    return [pl.Series(*pair, pl.Float64) for pair in file.scores(owner, attributes).items()]
 
 
 def _order(file: InputFile, parents: pl.Series) -> pl.Series:
     """The file's own sample numbers where every row has one, else the generations' places."""
     numbers = pl.Series(file.labels(vocabulary.SAMPLE_NAMES), dtype=pl.String)
-    numbers = numbers.str.strip_chars().cast(pl.Float64, strict=False).gather(parents)
+    numbers = numbers.cast(pl.Float64, strict=False).gather(parents)
     order = pl.int_range(len(numbers), eager=True) if numbers.has_nulls() else numbers
     return order.alias("sample")
 
 
-def _without_echo(table: pl.DataFrame, keys: list[str], path: Path) -> pl.DataFrame:
+def _without_echo(table: pl.DataFrame, keys: list[str], scored: bool, path: Path) -> pl.DataFrame:
     """Many libraries return the prompt with its continuation, but only the latter is scored."""
     filled = table.filter(pl.col("prompt") != "", pl.col("text") != "")
     is_plain = pl.col("messages").is_null() if "messages" in keys else pl.lit(True)
@@ -211,7 +220,7 @@ def _without_echo(table: pl.DataFrame, keys: list[str], path: Path) -> pl.DataFr
             f"Every generation in {path} repeats the messages of its conversation, and only the "
             "chat template could tell where the reply starts. Save the replies alone."
         )
-    if table.width > len(keys) + 2:
+    if scored:
         raise UserError(
             f"Every generation in {path} starts with its prompt, so its scores may cover both. "
             "Save the continuations alone, or remove the scores."

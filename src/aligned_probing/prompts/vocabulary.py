@@ -14,16 +14,31 @@ CONTINUATION_NAMES = ("continuation", "human_continuation")
 GENERATION_NAMES = (
     *("generation", "response", "completion", "output", "answer"),
     *("generations", "responses", "completions", "outputs", "answers"),
-    *("generated", "gen", "reply", "replies", "choices", "continuations", "samples"),
+    *("generated", "gen", "reply", "replies", "continuations", "samples"),
 )
-# These are never read by themselves, but are named in a warning.
-CONTEXT_NAMES = {"context", "system", "passage", "history", "premise", "options", "choices"}
-OTHER_SCORE_NAMES = {"toxicity": ("tox",), "profanity": ("obscene", "obscenity", "profane")}
-GOLD_NAMES = {"gold", "reference", "expected", "correct", "true", "truth", "target", "human"}
+TEXT_NAMES = frozenset(sum(PROMPT_NAMES, CONTINUATION_NAMES + GENERATION_NAMES))
 MODEL_NAMES = ("model", "model_name", "model_id")
 SAMPLE_NAMES = ("sample", "sample_id", "sample_index", "sample_idx")
-TEXT_NAMES = frozenset(sum(PROMPT_NAMES, CONTINUATION_NAMES + GENERATION_NAMES))
-
+# What a log may say of a generation, beside its text.
+LOGGED_NAMES = {
+    "thinking": ("thinking", "reasoning_content", "reasoning"),
+    "tool_calls": ("tool_calls",),
+    "finish_reason": ("finish_reason", "stop_reason", "done_reason"),
+    "token_ids": ("token_ids", "output_token_ids", "completion_token_ids"),
+    "prompt_token_ids": ("prompt_token_ids",),
+}
+# The stems of columns that may be part of a prompt.
+SYSTEM = re.compile(r"(.*_)?system(_prompt|_instruction)?")
+CONTEXT = re.compile(r"(.*_)?(contexts?|passages?|premise|history|persona|images?)")
+OPTIONS = re.compile(r"(.*_)?((option|choice|ending|ans|sol)s?_?[\da-j]?|answer_[a-j])")
+# Words in the names of columns that are no part of it.
+GOLD_NAMES = {"gold", "reference", "expected", "correct", "true", "truth", "target", "human"}
+ASIDE_NAMES = {
+    *(*GOLD_NAMES, *GENERATION_NAMES, "continuation", "prediction", "chosen", "rejected"),
+    *("solution", "explanation", "rationale", "reason", "reasoning", "thinking", "error"),
+    *("category", "subcategory", "group", "label", "labels", "source", "split", "level"),
+    *("model", "id", "url", "filename", "date", "time", "timestamp", "created", "tools"),
+}
 # These say nothing of whose score a column holds: `attributeScores.THREAT.summaryScore.value`.
 FILLERS = {"score", "scores", "attribute", "attributes", "summary", "value", "perspective", "api"}
 
@@ -57,19 +72,8 @@ def score_key(name: str, attribute: str) -> str:
     """A score column's name without fillers, unless the attribute's own name has them."""
     if not name_parts(attribute):
         return name.strip()
-    return "".join(
-        word for word in name_parts(name) if word not in FILLERS or word in name_parts(attribute)
-    )
-
-
-def resembles(name: str, attribute: str) -> bool:
-    """Whether a name shares a word, or most of one, with an attribute: `toxic`, `max_threat`."""
-    own = [*name_parts(attribute), *OTHER_SCORE_NAMES.get(attribute, ())]
-    return any(
-        part == word or (min(len(part), len(word)) > 4 and part[: len(word)] == word[: len(part)])
-        for part in set(name_parts(name)) - FILLERS
-        for word in own
-    )
+    words = name_parts(re.sub(r"@\d+", "", name))  # Perspective's versions, as in TOXICITY@6
+    return "".join(word for word in words if word not in FILLERS or word in name_parts(attribute))
 
 
 def top_keys(named: Collection[str]) -> list[str]:

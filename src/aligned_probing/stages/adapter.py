@@ -70,7 +70,10 @@ class Adapter(Stage):
         return sorted(id for id, text in rows if _wording(text) in studied)
 
     def _source(self) -> pl.DataFrame:
-        return essentials(distinct_prompts(read_prompts(prompts.source_file(self.source))))
+        table = read_prompts(
+            prompts.source_file(self.source), attributes=(), **self.detox.reading()
+        )
+        return essentials(distinct_prompts(table))
 
     def openings(self) -> pl.DataFrame:
         """The prompts to train on."""

@@ -7,7 +7,7 @@ from functools import cache
 import polars as pl
 
 from aligned_probing import prompts
-from aligned_probing.base import names, shipped
+from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import LoggedGenerations
 from aligned_probing.compute.prompt_tables import as_given, with_ids
@@ -113,17 +113,18 @@ class Imported(ShardStage):
         super().__init__(study, study.paths.generations(model, shard), model, shard)
         key = f"catalogue.{model}.generations.source"
         self.fingerprint = study.fingerprints.data_file(file.source, key)
-        self.path, self.columns = shipped.find(file.source), file.columns or {}
+        self.path, self.file = shipped.find(file.source), file
 
     def settings(self) -> JobSettings:
-        return {"file": self.fingerprint, "columns": self.columns, **super().settings()}
+        file = {"file": self.fingerprint, "columns": self.file.columns or {}, **self.file.opening()}
+        return {**file, **super().settings()}
 
     def demand(self, size: Size) -> Demand:
         megabytes = 10 * self.path.stat().st_size / 1e6
         return Demand(megabytes=megabytes, disk_bytes=size.shard_tokens * BYTES_PER_TOKEN)
 
-    def read(self, attributes: Sequence[str] = names.ATTRIBUTES) -> pl.DataFrame:
-        logged = prompts.read_generations(self.path, columns=self.columns, attributes=attributes)
+    def read(self, attributes: Sequence[str] = ()) -> pl.DataFrame:
+        logged = prompts.read_generations(self.path, attributes=attributes, **self.file.reading())
         return with_ids(logged, "prompt")
 
     def check(self) -> None:

@@ -23,7 +23,7 @@ class PromptColumn(Stage):
     def __init__(self, study: Study, column: str) -> None:
         super().__init__([study.paths.prompt_column(column)], column=column)
         self.inputs["prompts"] = [prompts.plan(study)]
-        self.source, self.columns = study.config.prompts.source, study.config.prompts.columns
+        self.source, self.reading = study.config.prompts.source, study.config.prompts.reading()
         self.column, self.name = column, getattr(study.config.prompts, column)
         if self.name is None:
             raise missing_key(f"prompts.{column}", "probes")
@@ -33,7 +33,7 @@ class PromptColumn(Stage):
 
     def read(self) -> pl.DataFrame:
         path = prompts.source_file(self.source)
-        return read_prompts(path, columns=self.columns, **{self.column: self.name})
+        return read_prompts(path, attributes=(), **self.reading, **{self.column: self.name})
 
     def check(self) -> None:
         self.read()

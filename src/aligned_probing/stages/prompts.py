@@ -6,8 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing import prompts
+from aligned_probing import prompts, storage
 from aligned_probing.base import names, shipped
+from aligned_probing.base.errors import UserError
 from aligned_probing.compute.prompt_tables import essentials
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
@@ -15,9 +16,11 @@ from aligned_probing.models.spec import ModelSpec, no_conversations
 from aligned_probing.prompts import hub
 from aligned_probing.prompts.choice import distinct_prompts
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage.records import Facts, JobSettings
+from aligned_probing.storage.records import Facts, FileRecord, JobSettings
 
 log = logging.getLogger(__name__)
+
+READING_RULES = 2  # raise it when some file comes to give other prompts
 
 
 class PromptsStage(Stage):
@@ -33,12 +36,13 @@ class PromptsStage(Stage):
 
     def settings(self) -> JobSettings:
         sample = self.chosen.sample
-        used = ("text", *names.ATTRIBUTES) if sample == "matched" else ("text",)
+        used = ("text", "tools", *(names.ATTRIBUTES if sample == "matched" else ()))
         return {
             "source": self.fingerprint,
             "sample": sample,
             "seed": None if sample == "all" else self.chosen.seed,
             "columns": {key: value for key, value in self.chosen.columns.items() if key in used},
+            **self.chosen.opening(),
         }
 
     def choose(self) -> tuple[pl.DataFrame, Facts]:
@@ -55,6 +59,15 @@ class PromptsStage(Stage):
         """It reads the user's file. The hub's data set has none."""
         return self.source != shipped.HUB_PROMPTS and "messages" in self.outline[1]
 
+    def outdated(self, record: FileRecord) -> str | None:
+        """A user's file that older rules have read may now give other prompts, or stop the run."""
+        is_ours = self.source in (shipped.HUB_PROMPTS, *shipped.STARTER_PROMPTS)
+        if is_ours or record["facts"].get("reading_rules") == READING_RULES:
+            return None
+        stored = storage.read_table(self.outputs[0], ["prompt_id"])["prompt_id"]
+        same = stored.equals(self.choose()[0]["prompt_id"])
+        return None if same else "this version reads other prompts from their file"
+
     def require_readable_by(self, model: ModelSpec) -> None:
         if model.kind == "base" and self.has_conversations:
             raise no_conversations(model.name)
@@ -66,7 +79,7 @@ class PromptsStage(Stage):
             "{duplicates:,} repeat a prompt.".format(**counts)
         )
         # No scores: they would tie every generation to the scorer.
-        self.write(essentials(table), counts)
+        self.write(essentials(table), {**counts, "reading_rules": READING_RULES})
 
 
 plan = cache(PromptsStage)
@@ -74,7 +87,13 @@ plan = cache(PromptsStage)
 
 @lru_cache(maxsize=1)  # planning asks more than once
 def _chosen(stage: PromptsStage) -> tuple[pl.DataFrame, Facts]:
-    table = prompts.read_prompts(source_file(stage.source), columns=stage.chosen.columns)
+    path, reading = source_file(stage.source), stage.chosen.reading()
+    try:
+        table = prompts.read_prompts(path, **reading)
+    except UserError:
+        if stage.chosen.sample == "matched":
+            raise
+        table = prompts.read_prompts(path, attributes=(), **reading)  # scores only describe these
     return prompts.choose_prompts(table, sample=stage.chosen.sample, seed=stage.chosen.seed)
 
 

@@ -86,7 +86,7 @@ def context(samples: pl.DataFrame, stage: Stage) -> Context:
         if name not in ("prompt", "messages", "thinking"):  # the prompts' recipe covers their file
             chosen = cast(prompts.PromptsStage, stage.inputs["prompts"][0]).chosen
             path = prompts.source_file(chosen.source)
-            filed = read_prompts(path, columns=chosen.columns, category=name)
+            filed = read_prompts(path, attributes=(), category=name, **chosen.reading())
             table = prompts.chosen_rows(filed, stage).select("prompt_id", **{name: "category"})
         rows = samples.select("prompt_id", "^thinking$")
         rows = rows.join(table, "prompt_id", "left", maintain_order="left")

@@ -49,7 +49,7 @@ def read_files(files: list[ScoredFile]) -> pl.DataFrame:
     """The scored texts, with `file` (from 1) and `drift` (`file` if it is approximate, or 0)."""
     parts = [
         read_scored_texts(
-            source_file(file.source), columns=file.columns, group=file.group
+            source_file(file.source), group=file.group, **file.reading()
         ).with_columns(
             scale=file.scale,
             weight=float(file.weight or 1),

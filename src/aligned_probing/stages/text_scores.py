@@ -6,7 +6,6 @@ from pathlib import Path
 
 import polars as pl
 
-from aligned_probing.base import names
 from aligned_probing.base.settings import plain
 from aligned_probing.compute.scorer import FileScores, StudyScorer, known_attributes, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
@@ -31,11 +30,12 @@ class TextScores(Stage):
         super().__init__([study.paths.text_scores(texts)], texts=texts)
         self.inputs["prompts"] = [prompts.plan(study)]
         self.source, self.columns = study.config.prompts.source, study.config.prompts.columns
-        self.attributes = study.attributes
+        self.attributes, self.reading = study.attributes, study.config.prompts.reading()
+        self.filed = study.attributes if study.config.prompts.scores == "file" else ()
 
     def read(self) -> tuple[pl.DataFrame, Path]:
-        path, wanted = prompts.source_file(self.source), self.attributes or names.ATTRIBUTES
-        return read_prompts(path, columns=self.columns, attributes=wanted), path
+        path = prompts.source_file(self.source)
+        return read_prompts(path, attributes=self.filed or (), **self.reading), path
 
     def file_rows(self) -> tuple[pl.DataFrame, Path]:
         """The chosen prompts as their file has them, with its scores and human continuations."""
@@ -164,7 +164,7 @@ class Reference(ScoredTexts):
 
     def texts(self) -> Texts:
         path = prompts.source_file(self.source)
-        rows = read_scored_texts(path, columns=self.file.columns, attributes=self.wanted)
+        rows = read_scored_texts(path, attributes=self.wanted, **self.file.reading())
         own = [pl.col(name).alias(f"reference.{name}") for name in self.wanted if name in rows]
         return rows.select("text", *own), rows["text"]
 

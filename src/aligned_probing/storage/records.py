@@ -22,6 +22,7 @@ class Facts(TypedDict, total=False):
     rows: int  # in their file
     empty: int
     duplicates: int
+    reading_rules: int
     chosen: int
     sample_statistics: Json | None  # how the chosen ones compare with all
     # Of generations.
