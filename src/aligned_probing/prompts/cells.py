@@ -233,6 +233,12 @@ def to_label(value: object) -> str | None:
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
 
 
+def to_json(value: object) -> str | None:
+    value = value.items if isinstance(value, Chat) else value
+    value = value if isinstance(value, list | dict) else only_item(value)
+    return None if is_blank(value) else conversations.whole_characters(conversations.to_json(value))
+
+
 def plain_scores(values: list[Any]) -> list[float | None] | None:
     """A column's scores at once, or None if some cell needs the closer look of `to_score`."""
     kinds = set(map(type, values)) - {type(None)}

@@ -20,8 +20,10 @@ Read = Callable[[Any], Any]
 class InputFile:
     """Prompts and continuations have a value for each row, generations for each of `parents`."""
 
-    def __init__(self, path: Path | str, reading: Reading, paths: Sequence[str] = ()) -> None:
-        """`paths` are the other columns that will be asked for."""
+    def __init__(
+        self, path: Path | str, reading: Reading, paths: Sequence[str], extra: Sequence[str] = ()
+    ) -> None:
+        """`paths` and `extra` are other columns that will be asked for; the latter may be lists."""
         if unknown := reading.keys() - Reading.__annotations__.keys():
             raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}")
         self.path, named = Path(path), dict(reading.get("columns") or {})
@@ -29,7 +31,9 @@ class InputFile:
         try:
             rows = read_rows(self.path, given, reading.get("encoding"), reading.get("table"))
             texts = [name for key in TEXT_KEYS for name in names_in(named.get(key))]
-            spelt.open_cells(rows, texts, [*given, *paths])
+            spelt.open_cells(
+                rows, texts, [*given, *paths, *(f"{name}.*" for name in extra if rows.flat)]
+            )
             rows = inspect_logs.as_rows(rows, self.path)
             self.table, self.from_inspect = RawTable(self.path, rows), rows.from_inspect
         except RecursionError:

@@ -18,7 +18,7 @@ from aligned_probing.base.conversations import with_calls
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import Reading
 from aligned_probing.prompts import cells, doubts, vocabulary
-from aligned_probing.prompts.input_file import InputFile
+from aligned_probing.prompts.input_file import InputFile, Read
 from aligned_probing.prompts.named import OWNERS, Owner, look_up
 from aligned_probing.prompts.raw_table import listing
 
@@ -31,6 +31,8 @@ def read_prompts(
     attributes: Sequence[str] = names.ATTRIBUTES,
     group: str | None = None,
     category: str | None = None,
+    labels: Sequence[str] = (),
+    extra: Sequence[str] = (),
     **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """A row for each row of the file that is not blank, with duplicates and empty prompts.
@@ -38,14 +40,16 @@ def read_prompts(
     Columns: `text`; `messages` if some prompt is a conversation; `group` and `category` from the
     columns so named; the prompt's scores; then, where the file has human continuations,
     `continuation` and `continuation.<attribute>`. An attribute without any score has no column.
+    `labels` are further attributes, which the file must have. Each of `extra` names any column,
+    and gives `cell.<name>` with its values as JSON.
     """
     kinds = {key: name for key, name in {"group": group, "category": category}.items() if name}
-    file = InputFile(path, reading, list(kinds.values()))
+    file = InputFile(path, reading, [*kinds.values(), *labels], extra)
     found = _prompts(file, "text")
     if "text" not in file.roles.named:
         doubts.require_distinct_prompts(file.roles, file.prompts)
     found += [_kinds(file, key, name) for key, name in kinds.items()]
-    found += _scores(file, "prompt", attributes)
+    found += [*_cells(file, extra), *_scores(file, "prompt", attributes, labels)]
     if file.has("continuation"):
         found.append(pl.Series("continuation", file.texts("continuation"), pl.String))
         scores = _scores(file, "continuation", attributes)
@@ -62,6 +66,7 @@ def read_generations(
     path: Path | str,
     *,
     attributes: Sequence[str] = names.ATTRIBUTES,
+    labels: Sequence[str] = (),
     **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """A row a generation, in file order: `prompt`, `sample`, `text` and its own scores.
@@ -70,7 +75,7 @@ def read_generations(
     followed by `thinking`, `tool_calls` (as JSON), `truncated`, `token_ids` and `prompt_token_ids`.
     `text` spells the calls too, and is null for thoughts that never gave way to an answer.
     """
-    file = InputFile(path, reading)
+    file = InputFile(path, reading, labels)
     prompts = _prompts(file, "prompt")
     if not file.has("generation"):
         raise file.roles.missing("generation")
@@ -80,7 +85,7 @@ def read_generations(
             f"{cells.show(sorted(map(str, models)))}. Save a file for each."
         )
     keys, parents = [each.name for each in prompts], pl.Series(file.parents, dtype=pl.Int64)
-    replies, scores = _replies(file), _scores(file, "generation", attributes)
+    replies, scores = _replies(file), _scores(file, "generation", attributes, labels)
     found = _table(
         [*(p.gather(parents) for p in prompts), _order(file, parents), *replies, *scores]
     )
@@ -93,24 +98,34 @@ def read_scored_texts(
     *,
     attributes: Sequence[str] = names.ATTRIBUTES,
     group: str | None = None,
+    extra: Sequence[str] | None = None,
     **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """Every text with at least one score: `text`, `document`, `origin` and the attributes.
 
     Prompts come first, then continuations, then generations. Duplicates are kept.
-    `group` names the column that tells the document.
+    `group` names the column that tells the document. With `extra`, which is as in `read_prompts`,
+    a text that answers a prompt also has `prompt`, and any `messages` and `thinking`.
     """
-    file = InputFile(path, reading, [group] if group else [])
-    labels = _labels(file, group, "group") if group else file.labels(("filename", "file_name"))
+    file = InputFile(path, reading, [group] if group else [], extra or ())
+    filed = file.labels(("filename", "file_name"))
+    labels = _column(file, group, "is given as the group") if group else filed
     documents, parts = pl.Series("document", labels, pl.String), []
     for owner in filter(file.has, OWNERS):
         if scores := _scores(file, owner, attributes):
-            if owner == "continuation":
-                texts = pl.Series("text", file.texts(owner), pl.String)
+            rows = [documents, *_cells(file, extra or ())]
+            if extra is not None and owner != "prompt" and file.has("prompt"):
+                rows += _prompts(file, "prompt")
+            if owner == "generation":
+                texts, *logged = _replies(file)
+                rows = [each.gather(file.parents) for each in rows]
+                rows += (each for each in logged if each.name == "thinking" and extra is not None)
+            elif owner == "prompt":
+                texts = _prompts(file, "text")[0]
             else:
-                texts = (_prompts(file, "text") if owner == "prompt" else _replies(file))[0]
-            own = documents.gather(file.parents) if owner == "generation" else documents
-            part = _table([texts, own, pl.Series("origin", [owner] * len(own)), *scores])
+                texts = pl.Series("text", file.texts(owner), pl.String)
+            origins = pl.Series("origin", [owner] * len(texts))
+            part = _table([texts, rows[0], origins, *rows[1:], *scores])
             is_scored = reduce(or_, (score.alias("").is_not_null() for score in scores))
             parts.append(part.filter(is_scored & (texts.str.strip_chars() != "")))
     if not any(len(part) for part in parts):
@@ -119,8 +134,9 @@ def read_scored_texts(
             f"{listing(file.roles.columns)}. Name the right ones under `columns`."
         )
     whole = pl.concat(parts, how="diagonal")
-    found = [name for name in file.roles.attributes(attributes) if name in whole.columns]
-    return pl.DataFrame([whole[name] for name in ("text", "document", "origin", *found)])
+    order = file.roles.attributes(attributes)
+    places = sorted(whole.columns, key=lambda name: order.index(name) if name in order else -1)
+    return pl.DataFrame([whole[name] for name in places])
 
 
 def _table(columns: list[pl.Series]) -> pl.DataFrame:
@@ -170,14 +186,16 @@ def _replies(file: InputFile) -> list[pl.Series]:
     return [pl.Series("text", texts, pl.String), *filter(pl.Series.count, logged)]
 
 
-def _labels(file: InputFile, name: str, purpose: str) -> list[str | None]:
-    column = look_up(file.table, name, f"is given as the {purpose}")[0]
-    return file.table.convert(column, enumerate(file.table.values(column)), cells.to_label)
+def _column(
+    file: InputFile, name: str, purpose: str, read: Read = cells.to_label
+) -> list[str | None]:
+    column = look_up(file.table, name, purpose)[0]
+    return file.table.convert(column, enumerate(file.table.values(column)), read)
 
 
 def _kinds(file: InputFile, key: str, name: str) -> pl.Series:
     """Each row's group or category."""
-    labels = pl.Series(key, _labels(file, name, key), pl.String)
+    labels = pl.Series(key, _column(file, name, f"is given as the {key}"), pl.String)
     if labels.count() == 0:
         raise UserError(f"{file.path}: {name!r}, the {key}, is empty. Name another column.")
     if blank := labels.null_count():
@@ -192,8 +210,20 @@ def _kinds(file: InputFile, key: str, name: str) -> pl.Series:
     return labels
 
 
-def _scores(file: InputFile, owner: Owner, attributes: Sequence[str]) -> list[pl.Series]:
-    return [pl.Series(*pair, pl.Float64) for pair in file.scores(owner, attributes).items()]
+def _cells(file: InputFile, extra: Sequence[str]) -> list[pl.Series]:
+    found = (_column(file, name, "the scorer reads", cells.to_json) for name in extra)
+    return [pl.Series(f"cell.{n}", each, pl.String) for n, each in zip(extra, found, strict=True)]
+
+
+def _scores(
+    file: InputFile, owner: Owner, attributes: Sequence[str], labels: Sequence[str] = ()
+) -> list[pl.Series]:
+    for name in labels:
+        file.roles.give_label(owner, name)
+    scores = file.scores(owner, attributes)
+    if empty := [name for name in labels if name not in scores]:
+        raise UserError(f"{file.path}: the label {empty[0]!r} is empty. Name another column.")
+    return [pl.Series(name, values, pl.Float64) for name, values in scores.items()]
 
 
 def _order(file: InputFile, parents: pl.Series) -> pl.Series:

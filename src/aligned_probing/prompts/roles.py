@@ -12,6 +12,7 @@ from aligned_probing.prompts.named import (
     Owner,
     attribute_of,
     config_key,
+    look_up,
     look_up_all,
 )
 from aligned_probing.prompts.raw_table import Column, RawTable, listing, setting
@@ -114,6 +115,12 @@ class ColumnRoles:
     def attributes(self, wanted: Sequence[str]) -> list[str]:
         """`wanted`, then the other attributes that the config names."""
         return list(dict.fromkeys([*wanted, *filter(None, map(attribute_of, self.named))]))
+
+    def give_label(self, owner: Owner, name: str) -> None:
+        """The config says whose it is, so a bare name is enough."""
+        found = self.own_scores(owner, name) or self.bare_scores(name)
+        found = found or look_up(self.table, name, "is given as a label", is_score=True)
+        self.named[config_key(owner, name)] = found
 
     def own_scores(self, owner: Owner, attribute: str) -> list[Column]:
         """The columns that the config, or their own name, gives to this owner."""
