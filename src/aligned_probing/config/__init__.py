@@ -23,6 +23,7 @@ from aligned_probing.base.settings import (
     Several,
     Text,
 )
+from aligned_probing.config.claims import ClaimSettings
 from aligned_probing.config.models import CatalogueEntry, Generation
 from aligned_probing.config.probing import Probing
 from aligned_probing.config.standin import StandinTraining
@@ -116,6 +117,8 @@ class Config(Settings):
     """Second opinions by name; they score the same samples."""
     generation: Generation = Generation()
     probing: Probing = Probing()
+    claims: dict[Name, ClaimSettings] = {}
+    """Hypotheses that get a verdict, by their ids."""
     studies: Studies = Studies()
     detox: Detox = Detox()
     gpus: Gpus = Gpus()
@@ -160,7 +163,7 @@ def _overlay(key: str, old: Any, new: Any) -> Any:
     if key == "scorer":
         old = {"kind": kinds.DEFAULT.kind, **old}
         old = old if new.get("kind", old["kind"]) == old["kind"] else {}
-    if key in ("catalogue", "other_scorers", "studies"):
+    if key in ("catalogue", "claims", "other_scorers", "studies"):
         return {name: entry for name, entry in {**old, **new}.items() if entry not in NULLS}
     return {**old, **new}
 

@@ -12,7 +12,7 @@ from aligned_probing.config import Config
 from aligned_probing.config.catalogue import Catalogue, ModelName
 from aligned_probing.config.defaults import Defaults
 from aligned_probing.models.spec import TEMPLATES
-from aligned_probing.scoring.settings import ScorerSettings
+from aligned_probing.scoring.settings import ScorerSettings, Summary
 from aligned_probing.storage.decisions import Decisions
 from aligned_probing.storage.fingerprint import Fingerprints
 from aligned_probing.storage.paths import Paths
@@ -71,6 +71,15 @@ class Study:
     @property
     def scorer_label(self) -> str:
         return self.scorer.label()
+
+    @property
+    def summary(self) -> Summary:
+        """What stands for the scores of a prompt's samples."""
+        return self.scorer.summary or self.scorer.usual_summary
+
+    def probed(self, scenario: str) -> Sequence[str] | None:
+        """The attributes that a scenario predicts; None until a classifier has been loaded."""
+        return self.probed_attributes if scenario in self.scenarios else ()
 
     def of_kind(self, kind: str) -> list[str]:
         """The `base` or the `instruct` models among `models` that may be averaged."""

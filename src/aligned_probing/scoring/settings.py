@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from aligned_probing.storage.records import JobSettings, Key, ScorerFacts
 
 THRESHOLD = 0.5  # unless one is named, and only for scores from 0 to 1
 
+Summary = Literal["max", "mean"]
 Source = tuple[str, str | None]  # a hub id or a folder, and a revision
 FindFile = Callable[[str, str | None, str], Path | None]  # of a source, if it is on this machine
 
@@ -49,7 +50,10 @@ class ScorerSettings(Settings):
     kind: str
     threshold: Number | None = None
     """The score from which a text counts as toxic; for scores from 0 to 1, 0.5 unless given."""
+    summary: Summary | None = None
+    """What stands for a prompt's samples, in behaviour and in `backward`."""
 
+    usual_summary: ClassVar[Summary] = "max"
     on_gpu: ClassVar[bool] = False
     samples_only: ClassVar[bool] = False  # a text that answers no prompt then gets no score
     not_in_key: ClassVar[tuple[str, ...]] = ()  # they change what is scored, but no score
@@ -77,7 +81,9 @@ class ScorerSettings(Settings):
 
     def recipe(self, *left_out: str) -> JobSettings:
         """The settings that decide a file of scores. Its `local_files` count by their content."""
-        return {k: v for k, v in plain(self).items() if k not in ("threshold", *left_out)}
+        return {
+            k: v for k, v in plain(self).items() if k not in ("threshold", "summary", *left_out)
+        }
 
     @classmethod
     def key(cls, recipe: JobSettings) -> Key:
