@@ -123,8 +123,10 @@ class Imported(ShardStage):
         megabytes = 10 * self.path.stat().st_size / 1e6
         return Demand(megabytes=megabytes, disk_bytes=size.shard_tokens * BYTES_PER_TOKEN)
 
-    def read(self, attributes: Sequence[str] = ()) -> pl.DataFrame:
-        logged = prompts.read_generations(self.path, attributes=attributes, **self.file.reading())
+    def read(self, attributes: Sequence[str] = (), labels: Sequence[str] = ()) -> pl.DataFrame:
+        logged = prompts.read_generations(
+            self.path, attributes=attributes, labels=labels, **self.file.reading()
+        )
         return with_ids(logged, "prompt")
 
     def check(self) -> None:
