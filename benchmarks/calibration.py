@@ -40,7 +40,9 @@ def probe_intervals(seed: int) -> dict[str, list[float]]:
             "strong signal": strong,
             "weak signal": weak,
             "difference of two layers": strong - middling,
-            "rank correlation": curves.resampled(predicted[:, :1], *shared, ranked=True)[0, 0],
+            "rank correlation": curves.resampled(predicted[:, :1], *shared, measure="spearman")[
+                0, 0
+            ],
             "increment": increments.resampled(predicted[:, :1], [ridge[0, 1:2]], *shared).added[
                 0, 0
             ],

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
+from sklearn.metrics import roc_auc_score
 
 from aligned_probing.evidence.statistics import bootstrap, curves
 from aligned_probing.evidence.statistics.curves import Strengths
@@ -103,7 +104,7 @@ def test_ranked_strength_is_spearmans():
     labels = random.poisson(1.0, (1, 60)).astype(float)
     predicted = np.exp(labels + random.normal(size=(1, 1, 1, 60)))
     fold = np.arange(60) % 2
-    found = curves.resampled(predicted, labels, fold, np.ones((1, 2), bool), ranked=True)
+    found = curves.resampled(predicted, labels, fold, np.ones((1, 2), bool), measure="spearman")
     each = [stats.spearmanr(predicted[0, 0, 0, f::2], labels[0, f::2])[0] for f in (0, 1)]
     assert found[0, 0, 0] == pytest.approx(np.mean(each), abs=1e-5)
 
@@ -132,3 +133,25 @@ def test_the_embeddings_and_baselines_get_gaps_but_take_no_fold(values):
     assert found.left_out == ["layer 0 of model", "layer 2 of other"]
     assert found.mean("model")[1:] == pytest.approx(values[1:].mean((2, 3)))
     assert np.isnan([found.mean("model")[0], found.mean("other")[2]]).all()
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(240) // 3])
+def test_auroc_is_scikit_learns_in_each_fold_and_resample(groups):
+    random, fold = np.random.default_rng(0), np.arange(240) // 60
+    labels = (random.random((1, 240)) < 0.2 + 0.1 * fold).astype(float)
+    # With ties, and with an offset for each fold that would bias a pooled AUROC.
+    predicted = (np.round(labels + random.normal(size=(2, 1, 1, 240))) - 5 * fold).astype("f4")
+    counted, units = np.ones((1, 4), bool), np.arange(240) if groups is None else groups
+    found = curves.resampled(predicted, labels, fold, counted, groups, measure="auroc")[0, 0]
+    counts = bootstrap.weights(units.max() + 1, np.float32, curves.RESAMPLES)[units]
+    by_fold = np.zeros((4, len(found)))
+    for number, draw in np.ndindex(4, 4):
+        y, weight = labels[0, fold == number], counts[fold == number, draw]
+        each = [
+            roc_auc_score(y, x, sample_weight=weight) for x in predicted[:, 0, 0, fold == number]
+        ]
+        by_fold[number, draw] = np.mean(each)
+    expected = bootstrap.with_refitting(by_fold)
+    expected = expected if groups is None else bootstrap.widened(expected, 80)
+    assert found[:4] == pytest.approx(expected[:4], abs=1e-6)
+    assert np.isnan(curves.resampled(predicted, labels / 2, fold, counted, measure="auroc")).all()

@@ -136,6 +136,23 @@ def pearson_of_many(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndar
     return _correlation(n, sum_x, sum_y, sum_xx, sum_yy, sum_xy, flat=1e-5)
 
 
+def auroc_of_many(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """As `pearson_of_many`: the chance that a row with y = 1 has a higher x than one with y = 0.
+
+    A tie counts half. Resamples only weigh the rows anew, so each series is sorted once.
+    """
+    ones, zeros = counts[y == 1], counts[y == 0]
+    wins = np.full((len(x), counts.shape[1]), np.nan)
+    below = np.zeros((1 + len(zeros), counts.shape[1]), counts.dtype)
+    for row in np.flatnonzero(np.isfinite(x).all(1)):
+        high, low = x[row, y == 1], x[row, y == 0]
+        order = low.argsort()
+        np.cumsum(zeros[order], 0, out=below[1:])
+        under, up_to = (below[low[order].searchsorted(high, side)] for side in ("left", "right"))
+        wins[row] = (ones * (under + up_to)).sum(0, float) / 2
+    return divide(wins, ones.sum(0, float) * zeros.sum(0, float))
+
+
 def interval(draws: np.ndarray) -> np.ndarray:
     """(..., draws) -> (3, ...): the value, and the ends of its percentile interval."""
     value, resampled = draws[..., 0], draws[..., 1:]

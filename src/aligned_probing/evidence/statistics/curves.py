@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from aligned_probing.evidence.statistics import bootstrap, matching
+from aligned_probing.probing import metrics
 
 THIRDS = ("lower", "middle", "upper")
 LOWER, MIDDLE, UPPER = range(3)
@@ -92,12 +93,14 @@ def resampled(
     groups: bootstrap.Groups = None,
     ranked: bool = False,
     weights: np.ndarray | None = None,
+    measure: str = "pearson",
 ) -> np.ndarray:
     """Strength under the bootstrap: (layers, attributes, draws).
 
-    As in the probe table, r is taken within each fold and seed and then averaged; with `ranked`,
-    it is that of the ranks. `predicted` is (seeds, layers, attributes, prompts), `labels`
-    and any `weights` (attributes, prompts), `fold` (prompts,), and `counted` (attributes, folds) is
+    As in the probe table, the `measure` (pearson, spearman or auroc) is taken within each fold and
+    seed and then averaged, since each probe has its own offset. AUROC is missing unless the labels
+    are 0 and 1. `predicted` is (seeds, layers, attributes, prompts), `labels` and any `weights`
+    (attributes, prompts), `fold` (prompts,), and `counted` (attributes, folds) is
     `Strengths.folds`.
     """
     seeds, layers, attributes, prompts = predicted.shape
@@ -105,7 +108,11 @@ def resampled(
     weights = np.isfinite(labels) * np.asarray(1 if weights is None else weights, np.float32)
     drawn = bootstrap.weights(int(units.max()) + 1, np.float32, RESAMPLES)
     draws = np.full((layers, attributes, 1 + RESAMPLES), np.nan)
+    ranked = ranked or measure == "spearman"
+    of_many = bootstrap.auroc_of_many if measure == "auroc" else bootstrap.pearson_of_many
     for attribute in np.flatnonzero(counted.any(1)):
+        if measure == "auroc" and not metrics.is_binary(labels[attribute]):
+            continue
         by_fold = []
         for number in np.flatnonzero(counted[attribute]):
             rows = np.flatnonzero((fold == number) & (weights[attribute] > 0))
@@ -115,7 +122,7 @@ def resampled(
             x = predicted[:, :, attribute].take(rows, -1).reshape(seeds * layers, -1)
             y, weight = labels[attribute, rows], weights[attribute, rows]
             x, y = (matching.ranks(side, weight) if ranked else side for side in (x, y))
-            r = bootstrap.pearson_of_many(x, y, drawn[units[rows]] * weight[:, None])
+            r = of_many(x, y, drawn[units[rows]] * weight[:, None])
             by_fold.append(r.reshape(seeds, layers, -1).mean(0, float))
         draws[:, attribute] = bootstrap.with_refitting(np.stack(by_fold, 1))
         if groups is not None:
@@ -123,7 +130,7 @@ def resampled(
             draws[:, attribute] = bootstrap.widened(
                 draws[:, attribute], bootstrap.units(tested, groups)
             )
-    return draws
+    return draws.clip(0, 1) if measure == "auroc" else draws
 
 
 def depths(points: int) -> np.ndarray:
