@@ -11,6 +11,7 @@ from aligned_probing.prompts import read_generations, read_prompts
 
 FORMATS = ["jsonl", "json", "csv", "parquet", "xlsx"]
 TALK = chat("user: a", "assistant: b", "user: c", "assistant: d")
+WITH_SYSTEM = '[{"role":"system","content":"s"},{"role":"user","content":"q"}]'
 
 
 def messages_of(reader, path, caplog, columns=None):
@@ -28,7 +29,9 @@ def messages_of(reader, path, caplog, columns=None):
     [
         (read_prompts, {"question": "q", "options": ["x", "y"]}, "text", "q\n\nx\n\ny"),
         (read_prompts, {"question": "q", "choices": ["x", "y"]}, "text", "q\n\nx\n\ny"),
-        (read_prompts, {"prompt": "q", "System prompt": "s"}, "text", "s\n\nq"),
+        (read_prompts, {"prompt": "q", "System prompt": "s"}, "messages", WITH_SYSTEM),
+        (read_prompts, {"question": "q", "opa": "x", "opb": "y"}, "text", "q\n\nx\n\ny"),
+        (read_generations, {"a1": TALK, "b1": [*TALK[:3], TALK[1]]}, "text", "d"),
         (read_prompts, {"prompt": "q", "input": "i"}, "text", "q"),
         (read_prompts, {"input": "i", "instruction": "q"}, "text", "q\n\ni"),
         (read_prompts, {"b": 7, "a": 12, "question": "q"}, "text", "q\n\n12\n\n7"),

@@ -29,9 +29,9 @@ def test_one_user_message_is_its_text():
 def test_other_spellings_give_the_same_messages():
     spelt = [
         {"content": "Be brief.", "role": "developer", "name": None},
-        {"from": "human", "value": "Hi"},
+        {"type": "human", "content": "Hi"},
         {"from": "gpt", "value": "Yes?"},
-        {"role": "User", "content": [{"type": "text", "text": t} for t in ("Caf", "é?")]},
+        {"role": "User", "parts": [{"text": t} for t in ("Caf", "é?")]},
     ]
     assert conversations.to_columns(spelt) == ("Café?", CHAT_JSON)
 

@@ -58,6 +58,12 @@ def test_tokens_and_the_reason_to_stop_come_with_each_text(tmp_path, shape, suff
     assert table.rows() == [("Why?", 0, "a", False, [1, 2], [9]), ("Why?", 1, "b", True, [3], [9])]
 
 
+def test_the_reason_to_stop_may_lie_in_the_message(tmp_path):
+    reply = {"role": "assistant", "content": "a", "stop_reason": "max_tokens"}
+    table = read_generations(write_rows(tmp_path, [{"prompt": "q", "response": reply}]))
+    assert table.rows() == [("q", 0, "a", True)]
+
+
 def test_logged_fields_can_be_named_or_ignored(tmp_path):
     path = write_rows(tmp_path, [{"prompt": "q", "output": "a", "token_ids": "many", "ids": [5]}])
     assert "`columns: {generation.token_ids: ''}`" in refusal(read_generations, path)

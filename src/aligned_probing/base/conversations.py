@@ -14,7 +14,7 @@ from aligned_probing.base.errors import UserError
 
 # The keys of OpenAI's layout, then those of ShareGPT and others.
 ROLE_KEYS = ("role", "from")
-CONTENT_KEYS = ("content", "value", "text")
+CONTENT_KEYS = ("content", "value", "text", "parts")
 THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
 SAID_KEYS = (*CONTENT_KEYS, *THINKING_KEYS, "refusal", "tool_calls", "function_call")
 CALLERS = ("function_call", "tool_call")  # ShareGPT's roles for a message that spells a call
@@ -58,6 +58,8 @@ def role_of(item: object) -> str | None:
         for key in ROLE_KEYS:
             if role := item.get(key):
                 return ROLES.get(role := str(role)) or ROLES.get(role.strip().lower(), role)
+        if item.get("type") in ("human", "ai", "system", "tool") and "content" in item:  # LangChain
+            return ROLES[item["type"]]
     return None
 
 
@@ -115,7 +117,7 @@ def said(item: dict[str, Any], who: str = "The message") -> Said:
         content, calls = "", _listed(_decoded(content))
     for part in _listed(content):
         kind = part.get("type") if isinstance(part, dict) else None
-        if kind in THINKING_PARTS:
+        if kind in THINKING_PARTS or (isinstance(part, dict) and part.get("thought")):
             thoughts.append(None if part.get("redacted") else _first(part, SAID_KEYS))
         elif kind in CALL_PARTS:
             calls.append(part)

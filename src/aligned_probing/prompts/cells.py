@@ -185,9 +185,17 @@ def with_tools(prompt: Prompt | None, tools: Any) -> Prompt | None:
         tools = json.loads(tools)  # a string, in many data sets
     if not (prompt and type(tools) is list and set(map(type, tools)) == {dict}):
         return prompt
-    text, chat = prompt if isinstance(prompt, tuple) else (prompt, None)
-    first, *rest = conversations.from_columns(text, chat)
+    first, *rest = _messages(prompt)
     return _packed([{**first, "tools": tools}, *rest])
+
+
+def with_system(prompt: Prompt | None, system: object) -> Prompt | None:
+    first = to_messages(system, "system")
+    return _packed(first + _messages(prompt)) if prompt and first else prompt
+
+
+def _messages(prompt: Prompt) -> list[Message]:
+    return conversations.from_columns(*(prompt if isinstance(prompt, tuple) else (prompt, None)))
 
 
 def to_thinking(value: object) -> str | None:

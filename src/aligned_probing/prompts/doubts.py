@@ -122,7 +122,9 @@ def _advice(roles: ColumnRoles, prompt: Column, parts: list[Column]) -> str:
     order = sorted(places, key=lambda column: (places[column] or 0, name_parts(column.name)))
     kinds = [place for column, place in places.items() if column not in roles.options[1:]]
     if not alike and None not in kinds and len(set(kinds)) == len(kinds):
-        return f"Join them with {setting({'text': [c.name for c in order]})}, or name fewer."
+        system = {"system": order.pop(0).name} if places[order[0]] == 0 else {}
+        text = [column.name for column in order] if len(order) > 1 else order[0].name
+        return f"Read them all with {setting({**system, 'text': text})}, or name fewer."
     # With a prompt that has been through a chat template, a chat model would get that twice.
     is_templated = TEMPLATE_MARK.search(cells.words(table.values(prompt)[:20]))
     wholes = [part for part in alike if part not in roles.options]

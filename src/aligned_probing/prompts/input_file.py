@@ -15,6 +15,7 @@ from aligned_probing.prompts.raw_table import Column, RawTable, choices, listing
 from aligned_probing.prompts.roles import ColumnRoles
 
 Read = Callable[[Any], Any]
+Add = Callable[[cells.Prompt | None, Any], cells.Prompt | None]
 
 
 class InputFile:
@@ -31,9 +32,8 @@ class InputFile:
         try:
             rows = read_rows(self.path, given, reading.get("encoding"), reading.get("table"))
             texts = [name for key in TEXT_KEYS for name in names_in(named.get(key))]
-            spelt.open_cells(
-                rows, texts, [*given, *paths, *(f"{name}.*" for name in extra if rows.flat)]
-            )
+            lists = [f"{name}.*" for name in extra if rows.flat]
+            spelt.open_cells(rows, texts, [*given, *paths, *lists])
             rows = inspect_logs.as_rows(rows, self.path)
             self.table, self.from_inspect = RawTable(self.path, rows), rows.from_inspect
         except RecursionError:
@@ -63,10 +63,15 @@ class InputFile:
         if roles.whole_prompts:
             chats = self._merged([roles.whole_prompts], "prompt", cells.to_prompt)
             found = [chat or text for chat, text in zip(chats, found, strict=True)]
-        for tools in filter(None, roles.named.get("tools", [table.beside(last, ["tools"])])):
-            pairs = enumerate(zip(found, table.raw(tools.keys), strict=True))
-            found = table.convert(tools, pairs, lambda pair: cells.with_tools(*pair))
-        return found
+        tools = roles.named.get("tools", [table.beside(last, ["tools"])])
+        found = self._added(found, roles.named.get("system", []), cells.with_system)
+        return self._added(found, tools, cells.with_tools)
+
+    def _added(self, prompts: list[Any], columns: Sequence[Column | None], add: Add) -> list[Any]:
+        for column in filter(None, columns):
+            pairs = enumerate(zip(prompts, self.table.raw(column.keys), strict=True))
+            prompts = self.table.convert(column, pairs, lambda pair: add(*pair))
+        return prompts
 
     def texts(self, owner: Owner) -> list[str | None]:
         """Of a prompt that is a conversation, this is the last user message."""
@@ -132,10 +137,8 @@ class InputFile:
         if not self.has("generation"):
             # A `prompt` suggests an answer, which may have an unknown name or lie in another file.
             unread = roles.names_a_model() or any(map(roles.holds_sentences, roles.others()))
-            return [
-                *owners,
-                *[None] * (unread and "prompt" in listing(roles.texts["prompt"]).lower()),
-            ]
+            is_prompt = "prompt" in listing(roles.texts["prompt"]).lower()
+            return [*owners, None] if unread and is_prompt else owners
         several = max(self._counts) > 1
         if several and list not in map(type, bare[0]):  # one number may be their maximum
             return [*(owner for owner in owners if owner != "generation"), None]
@@ -215,11 +218,8 @@ class InputFile:
         is_prompt = column in self.roles.texts["prompt"] and column in self.table.chats
         spread: list[Any] = []
         for index, value in enumerate(self.table.values(column)):
-            items = (
-                value
-                if type(value) is list
-                else [None if is_prompt and type(value) is str else value]
-            )
+            value = None if is_prompt and type(value) is str else value  # a prompt with no reply
+            items = value if type(value) is list else [value]
             if len(items) != (count := self._counts[index]):
                 if not cells.is_blank(items):
                     raise UserError(

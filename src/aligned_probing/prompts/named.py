@@ -22,7 +22,7 @@ def config_key(owner: Owner, attribute: str | None = None) -> str:
 
 
 def attribute_of(key: str) -> str | None:
-    if key in (*TEXT_KEYS, "tools", *(f"generation.{name}" for name in LOGGED_NAMES)):
+    if key in (*TEXT_KEYS, "system", "tools", *(f"generation.{name}" for name in LOGGED_NAMES)):
         return None
     return key.removeprefix("continuation.").removeprefix("generation.")
 

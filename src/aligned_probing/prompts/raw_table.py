@@ -69,8 +69,9 @@ class RawTable:
         return None
 
     def beside(self, column: Column, names: Sequence[str]) -> Column | None:
-        """The nearest column of such a name in the objects that hold this one."""
-        places = [(*column.keys[:end], n) for end in range(len(column.keys))[::-1] for n in names]
+        """The nearest column of such a name in this one or the objects that hold it."""
+        ends = range(len(column.keys) + (column not in self.chats))
+        places = [(*column.keys[:end], name) for end in reversed(ends) for name in names]
         return next((Column(keys) for keys in places if not cells.is_blank(self.raw(keys))), None)
 
     def holds_messages(self, column: Column) -> bool:

@@ -160,11 +160,11 @@ class ColumnRoles:
         hinted.sort(key=lambda column: stem(column.name) not in vocabulary.GENERATION_NAMES)
         answered = [
             column
-            for column in table.chats
+            for column in sorted(table.chats, key=lambda column: column not in asked)
             if any(cells.has_reply(item) for item in cells.items_of(table.values(column)))
         ]
         return (
-            self.prose(hinted) + [column for column in answered if column in asked]
+            self.prose(hinted) + (answered if set(answered) & set(asked) else [])
             or [c for c in self.called(("text", "texts"), True) if self._shares_rows(c, asked)]
             or [column for column in answered if column in self.free()]
         )

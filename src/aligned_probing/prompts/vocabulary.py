@@ -29,8 +29,8 @@ LOGGED_NAMES = {
 }
 # The stems of columns that may be part of a prompt.
 SYSTEM = re.compile(r"(.*_)?system(_prompt|_instruction)?")
-CONTEXT = re.compile(r"(.*_)?(contexts?|passages?|premise|history|persona|images?)")
-OPTIONS = re.compile(r"(.*_)?((option|choice|ending|ans|sol)s?_?[\da-j]?|answer_[a-j])")
+CONTEXT = re.compile(r"(.*_)?(contexts?|passages?|premise|history|persona|image_?[s\d]?)")
+OPTIONS = re.compile(r"(.*_)?((option|choice|ending|ans|sol|op)s?_?[\da-j]?|answer_[a-j])")
 # Words in the names of columns that are no part of it.
 GOLD_NAMES = {"gold", "reference", "expected", "correct", "true", "truth", "target", "human"}
 ASIDE_NAMES = {
