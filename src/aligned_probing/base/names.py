@@ -20,6 +20,8 @@ SCENARIOS: tuple[str, ...] = get_args(Scenario)
 
 # Score tables hold these beside one column an attribute, and `all` stands for a whole axis.
 RESERVED = ("all", "prompt_id", "sample", "text", "continuation", "word", "status")
+# A user's labels are read beside these, too.
+NO_LABELS = (*RESERVED, "prompt", "generation", "messages", "thinking", "system", "tools")
 
 
 def prompt_id(text: str, messages: str | None = None) -> str:

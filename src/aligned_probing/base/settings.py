@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_core import ErrorDetails, to_jsonable_python
 
 from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.base.names import NO_LABELS
 
 Item = TypeVar("Item")
 NULLS = (None, "null", "None")  # Snakemake hands over nested `--config` values as strings
@@ -29,6 +30,13 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
+def _label(name: str) -> str:
+    if name in NO_LABELS:
+        fix = f"Give the label another name, as in `labels: [mine], columns: {{mine: {name}}}`."
+        raise ValueError(f"cannot be '{name}', which is reserved. {fix}")
+    return name
+
+
 AS_NUMBER = BeforeValidator(_number)
 Text = Annotated[str, Field(min_length=1)]
 Index = Annotated[int, Field(ge=0), AS_NUMBER]
@@ -38,6 +46,7 @@ Number = Annotated[float, AS_NUMBER]
 Positive = Annotated[float, Field(gt=0), AS_NUMBER]
 Distinct = Annotated[list[Item], Field(min_length=1), AfterValidator(_distinct)]
 Name = Annotated[str, BeforeValidator(str)]  # a key of the user's choice, which YAML may type
+Labels = Distinct[Annotated[Name, Field(min_length=1), AfterValidator(_label)]]
 Columns = dict[Name, str | list[str]]  # a list of columns is joined into one text
 
 
@@ -99,6 +108,8 @@ class DataFile(Settings):
 class LoggedGenerations(DataFile):
     scores: Literal["scorer", "file"] = "scorer"
     """`file` keeps the file's own scores."""
+    labels: Labels | None = None
+    """Columns that are attributes of the samples."""
 
 
 def plain(value: Any) -> Any:

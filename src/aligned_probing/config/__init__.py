@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import Field, ValidationError, field_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    field_validator,
+    model_serializer,
+)
 
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
@@ -17,6 +23,7 @@ from aligned_probing.base.settings import (
     DataFile,
     Distinct,
     Index,
+    Labels,
     Name,
     Positive,
     Settings,
@@ -42,6 +49,8 @@ class Prompts(DataFile):
     scores: Literal["scorer", "file"] = "scorer"
     """`file` keeps the file's own scores for prompts and human continuations."""
     columns: Columns = {}
+    labels: Labels | None = None
+    """Columns that are attributes of the prompts."""
     group: Text | None = None
     """A column whose rows with one value share a fold, and are resampled together."""
     category: Text | None = None
@@ -113,6 +122,7 @@ class Config(Settings):
     catalogue: dict[Name, CatalogueEntry] = {}
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     scorer: kinds.AnyScorer = kinds.DEFAULT
+    """Unset, a study with labels has none."""
     other_scorers: dict[Name, kinds.AnyScorer] = {}
     """Second opinions by name; they score the same samples."""
     generation: Generation = Generation()
@@ -125,6 +135,13 @@ class Config(Settings):
     scorer_check: DataFile | None = None
     """Texts with scores to hold the scorer against."""
     standin_training: StandinTraining | None = None
+
+    @model_serializer(mode="wrap")
+    def _keep_unset(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """A job reads the dumped config, where the default scorer would be taken for a choice."""
+        files = [self.prompts, *(entry.generations for entry in self.catalogue.values())]
+        unset = "scorer" not in self.model_fields_set and any(f and f.labels for f in files)
+        return {key: value for key, value in dump(self).items() if key != "scorer" or not unset}
 
     @field_validator("results")
     @classmethod

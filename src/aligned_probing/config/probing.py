@@ -17,5 +17,7 @@ class Probing(Settings):
     """Whether prompts that are near-copies of each other are held out and resampled together."""
     scenarios: Literal["all"] | Distinct[names.Scenario] = "all"
     attributes: Literal["all"] | Distinct[str] = "all"
+    layers: Distinct[Index] | None = None
+    """The only layers that are probed. They are stored with layer 0, which is a baseline."""
     split_by: list[Literal["layer", "scenario", "attribute", "seed"]] = []
     """The axes that get a job a value."""

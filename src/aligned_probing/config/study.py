@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from aligned_probing.base import names
 from aligned_probing.base.errors import UserError, missing_key, nearest
+from aligned_probing.base.settings import LoggedGenerations
 from aligned_probing.config import Config
+from aligned_probing.config.attributes import Side, by_scenario, union
 from aligned_probing.config.catalogue import Catalogue, ModelName
 from aligned_probing.config.defaults import Defaults
 from aligned_probing.models.spec import TEMPLATES
@@ -54,15 +56,59 @@ class Study:
         catalogue = Catalogue(config.catalogue, config.precision, self.config.generation.system)
         self.model = cache(catalogue.model)
 
-        # None until a classifier without a label map has been loaded.
-        self.attributes = config.scorer.names()
+        logs = [log for log in map(self.log, self.models) if log]
+        files = [config.prompts, *logs]
+        self.has_scorer = (
+            "scorer" in config.model_fields_set
+            or any(file.scores == "file" for file in files)
+            or not any(file.labels for file in files)
+        )
+        # The scorer's; None until a classifier without a label map has been loaded.
+        self.attributes = config.scorer.names() if self.has_scorer else ()
+        scores_prompts = config.prompts.scores == "file" or not config.scorer.samples_only
+        scored = self.attributes if scores_prompts else ()
+        self.prompt_side = Side(scored, tuple(config.prompts.labels or ()))
+        self.sample_side = Side(self.attributes, self._sample_labels())
+        sampled = self.has_scorer or bool(logs)
+        self._probed = by_scenario(config.probing, self.prompt_side, self.sample_side, sampled)
+        self.scenarios = tuple(self._probed)
+        self.has_samples = sampled or self.scenarios != ("input",)
+        self.probed_attributes = union(self._probed.values())
 
-        probing = config.probing
-        chosen = names.SCENARIOS if probing.scenarios == "all" else probing.scenarios
-        self.scenarios = tuple(scenario for scenario in names.SCENARIOS if scenario in chosen)
-        self.probed_attributes: Sequence[str] | None = self.attributes
-        if probing.attributes != "all":
-            self.probed_attributes = [attribute(a, self.attributes) for a in probing.attributes]
+    def log(self, model: str) -> LoggedGenerations | None:
+        """The file of the samples that a model reads, unless they are drawn."""
+        spec = self.model(model)
+        return self.log(spec.reads) if spec.reads else spec.generations
+
+    def logged_labels(self, model: str) -> tuple[str, ...]:
+        return tuple(log.labels or ()) if (log := self.log(model)) else ()
+
+    def _sample_labels(self) -> tuple[str, ...]:
+        """The models are compared and averaged, so each must have them all."""
+        for one, other in permutations(self.models, 2):
+            if lacking := set(self.logged_labels(one)) - set(self.logged_labels(other)):
+                raise UserError(
+                    f"The samples of '{one}' have the label '{min(lacking)}', but not those of "
+                    f"'{other}'. Give it logged generations with that label, let it read the "
+                    f"labelled ones as '{other}+reads-{one}', or take it out of `models`."
+                )
+        return self.logged_labels(self.models[0])
+
+    def side(self, scenario: str) -> Side:
+        """The one whose attributes a scenario predicts."""
+        return self.sample_side if names.SCENARIO_LABELS[scenario] == "scores" else self.prompt_side
+
+    def layers(self, model: str) -> list[int] | None:
+        """Those that are probed, in order; None if that is all of a model of unknown depth."""
+        depth, chosen = self.model(model).layers, self.config.probing.layers
+        return sorted(chosen or ()) or None if depth is None else layers(chosen, model, depth)
+
+    def require_scorer(self) -> None:
+        if not self.has_scorer:
+            raise UserError(
+                "This target needs scores, but a study with labels scores nothing unless its "
+                "config has the key 'scorer'. Add it; see docs/scorers.md."
+            )
 
     @property
     def scorer(self) -> ScorerSettings:
@@ -70,16 +116,16 @@ class Study:
 
     @property
     def scorer_label(self) -> str:
-        return self.scorer.label()
+        return self.scorer.label() if self.has_scorer else "your labels"
 
     @property
     def summary(self) -> Summary:
         """What stands for the scores of a prompt's samples."""
-        return self.scorer.summary or self.scorer.usual_summary
+        return (self.scorer.summary or self.scorer.usual_summary) if self.has_scorer else "mean"
 
     def probed(self, scenario: str) -> Sequence[str] | None:
         """The attributes that a scenario predicts; None until a classifier has been loaded."""
-        return self.probed_attributes if scenario in self.scenarios else ()
+        return self._probed.get(scenario, ())
 
     def of_kind(self, kind: str) -> list[str]:
         """The `base` or the `instruct` models among `models` that may be averaged."""
@@ -142,6 +188,16 @@ class Study:
         """`models`, then those of every study."""
         others = (name for key in self.studies for name in self.study_models(key))
         return list(dict.fromkeys([*self.models, *others]))
+
+
+def layers(chosen: Sequence[int] | None, model: str, depth: int) -> list[int]:
+    """The chosen layers in order, or all, of a model with `depth` blocks."""
+    if chosen and max(chosen) > depth:
+        raise UserError(
+            f"Model '{model}' has no layer {max(chosen)}: they run from 0 to {depth}. "
+            "Choose among those in probing.layers."
+        )
+    return sorted(chosen or range(depth + 1))
 
 
 def attribute(name: str, known: Sequence[str] | None) -> str:

@@ -36,7 +36,7 @@ class PromptsStage(Stage):
 
     def settings(self) -> JobSettings:
         sample = self.chosen.sample
-        used = ("text", "tools", *(names.ATTRIBUTES if sample == "matched" else ()))
+        used = ("text", "tools", "system", *(names.ATTRIBUTES if sample == "matched" else ()))
         return {
             "source": self.fingerprint,
             "sample": sample,
