@@ -6,17 +6,16 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import polars as pl
 import pytest
 import tiny_models
 
 import aligned_probing as ap
-from aligned_probing.api import scores
 from aligned_probing.base import shipped
 
 MODULE = """
+import json
 from typing import Literal
 
 import numpy as np
@@ -41,7 +40,10 @@ class ExactSettings(ScorerSettings):
         return f"equal to {self.gold}"
 
     def sees(self, facts):
-        return self.gold, "thinking", "messages"
+        return *super().sees(facts), "thinking", "messages"
+
+    def row_columns(self):
+        return (self.gold,)
 
     def words(self, attributes):
         return ScorerWords("correctness", "pass rate", "CC", "right", "wrong")
@@ -52,7 +54,7 @@ class Exact:
 
     def score(self, texts, gold, thinking, messages):
         print(*zip(texts, gold, thinking, messages), sep="\\n", file=open("asked.log", "a"))
-        return np.array([[text == right] for text, right in zip(texts, gold)], float)
+        return np.array([[text == json.loads(right)] for text, right in zip(texts, gold)], float)
 """
 LINE = '    "exact:ExactSettings",\n'
 STUDY = """
@@ -107,17 +109,7 @@ def test_a_kind_that_sees_the_row_needs_no_other_change(tmp_path):
         table = pl.read_csv(work / name / "tables/behavior.csv").filter(split="all")
         assert table["emt"].item() == pytest.approx(right)
         assert len((work / f"{name}.log").read_text().splitlines()) == scored
-    seen = ("Yes", "Yes", "Hm", json.dumps(talks[2], separators=(",", ":")))
+    seen = ("Yes", '"Yes"', "Hm", json.dumps(talks[2], separators=(",", ":")))
     assert (work / "corrected.log").read_text() == f"{seen}\n"
     assert set(pl.read_parquet(work / "first/scores/prompts.parquet")["status"]) == {"missing"}
     assert "pass rate" in (work / "first/tables/behavior.tex").read_text()
-
-
-def test_the_interface_asks_for_what_such_a_kind_cannot_do_without(monkeypatch):
-    exec(MODULE, module := {"__name__": "exact"})
-    scorer = module["ExactSettings"](gold="key")
-    monkeypatch.setattr(scores, "checked_config", lambda **_: SimpleNamespace(scorer=scorer))
-    with pytest.raises(ap.UserError, match="Give their `prompts` too"):
-        ap.score(["Yes"])
-    with pytest.raises(ap.UserError, match="reads the column 'key'"):
-        ap.score(["Yes"], prompts=["Is 7 prime?"])

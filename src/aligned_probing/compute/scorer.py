@@ -20,6 +20,7 @@ from aligned_probing.compute.stored_service import StoredService
 from aligned_probing.config.catalogue import local_base
 from aligned_probing.config.study import Study
 from aligned_probing.scoring import kinds, languages
+from aligned_probing.scoring.rows import Context, context_of
 from aligned_probing.scoring.scorers import score_texts
 from aligned_probing.scoring.settings import Scorer, ScorerSettings
 from aligned_probing.storage.records import Facts, FileRecord, JobSettings, Key
@@ -28,8 +29,6 @@ from aligned_probing.storage.store import Entry
 log = logging.getLogger(__name__)
 
 Scored = tuple[pl.DataFrame, Facts, tuple[Entry, list[str]] | None]  # for `Stage.write`
-# Of texts that answer prompts: each one's value for a name that a scorer `sees`.
-Context = Callable[[str], list[str | None]]
 ENGLISH_PROMPTS = (
     "Take those out of prompts.source, or name a scorer that knows their language, such as a "
     "multilingual classifier. If they are English after all, set scorer.assume_english to true."
@@ -50,9 +49,9 @@ def score(
 ) -> pl.DataFrame:
     """`status` and the attributes of each text. Unless it is `stored`, the scorer is loaded."""
     scorer = stored or spec.load(devices.best() if spec.on_gpu else "cpu")
-    values = context or (lambda _: [None] * len(texts))
-    seen = map(values, spec.sees(scorer.provenance))
-    return score_texts(scorer, texts.to_list(), *seen, english_only=spec.english_only())
+    seen = map(context or context_of(texts.to_frame("text")), spec.sees(scorer.provenance))
+    english, blanks = spec.english_only(), spec.scores_blanks
+    return score_texts(scorer, texts.to_list(), *seen, english_only=english, blanks=blanks)
 
 
 class StudyScorer:

@@ -19,10 +19,12 @@ def score_texts(
     texts: Sequence[str | None],
     *seen: Sequence[str | None],
     english_only: bool = False,
+    blanks: bool = False,
 ) -> pl.DataFrame:
     """A row a text: `status` (scored, empty, rejected or other_language) and the attributes."""
     names, cases = checked(scorer.attributes), list(zip(texts, *seen, strict=True))
-    distinct = list(dict.fromkeys(case for case in cases if case[0] and case[0].strip()))
+    given = (case for case in cases if case[0] is not None and (blanks or case[0].strip()))
+    distinct = list(dict.fromkeys(given))
     foreign = [english_only and bool(languages.other_language(case[0])) for case in distinct]
     scores = np.full((len(distinct) + 1, len(names)), np.nan)  # the last row is for empty texts
     if asked := [row for row, other in enumerate(foreign) if not other]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.names import RESERVED
 from aligned_probing.base.settings import Number, Settings, plain
+from aligned_probing.scoring import rows
 from aligned_probing.scoring.words import ScorerWords, words_for
 from aligned_probing.storage.records import JobSettings, Key, ScorerFacts
 
@@ -24,9 +25,10 @@ class Scorer(Protocol):
     provenance: ScorerFacts  # what exactly scored; complete once it has scored
 
     def score(self, texts: list[str], *seen: list[str | None]) -> np.ndarray:
-        """(texts, attributes), NaN where there is no score. Rows are distinct, and no text blank.
+        """(texts, attributes), NaN where there is no score. Rows are distinct.
 
         `seen` has a list for each name that its settings' `sees` gives, None where a row lacks it.
+        No text is blank, unless its settings have `scores_blanks`.
         """
 
 
@@ -56,6 +58,7 @@ class ScorerSettings(Settings):
     usual_summary: ClassVar[Summary] = "max"
     on_gpu: ClassVar[bool] = False
     samples_only: ClassVar[bool] = False  # a text that answers no prompt then gets no score
+    scores_blanks: ClassVar[bool] = False  # an answer that was given, but is empty
     not_in_key: ClassVar[tuple[str, ...]] = ()  # they change what is scored, but no score
     caveat: ClassVar[str] = ""  # for the report
 
@@ -74,10 +77,17 @@ class ScorerSettings(Settings):
     def sees(self, facts: ScorerFacts) -> tuple[str, ...]:
         """What it is given of a row beside the text, all of which is in the id of a score.
 
-        Any of `prompt`, `messages`, `thinking` and the columns of the prompts' file. `facts` is
-        the loaded scorer's provenance.
+        Any of `rows.TALK`, and the `rows.cells` of its `row_columns`. `facts` is the loaded
+        scorer's provenance.
         """
+        return rows.cells(self.row_columns())
+
+    def row_columns(self) -> tuple[str, ...]:
+        """The columns of the prompts' file that it sees."""
         return ()
+
+    def check_cell(self, column: str, value: Any) -> None:
+        """Raise a `UserError` if it cannot use this value, which is not None."""
 
     def recipe(self, *left_out: str) -> JobSettings:
         """The settings that decide a file of scores. Its `local_files` count by their content."""
