@@ -36,6 +36,7 @@ def by_fold(
     metric: Metric, predicted: np.ndarray, labels: np.ndarray, fold: np.ndarray, folds: int
 ) -> np.ndarray:
     """(..., A, F), from predictions (..., A, R), labels (R, A) and each row's test fold."""
+    fold = np.where(np.isfinite(labels).any(1), fold, -1)  # so the other rows are never copied
     return np.stack([on_rows(metric, predicted, labels, fold == f) for f in range(folds)], -1)
 
 

@@ -1,5 +1,6 @@
 """Probes trained on one category of prompts, and tested on each."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from aligned_probing.probing import crossval
 from aligned_probing.probing.task import Task
+
+MOST = 30  # categories, since each is tested on each
 
 
 def predictions(task: Task, categories: Sequence[str | None]) -> Iterator[tuple[str, np.ndarray]]:
@@ -24,6 +27,8 @@ def predictions(task: Task, categories: Sequence[str | None]) -> Iterator[tuple[
 
 
 def members(categories: Sequence[str | None]) -> dict[str, np.ndarray]:
-    """Which rows each category holds. A row whose category is None is in none."""
+    """Which rows each of the `MOST` largest categories holds; of equals, the first by name."""
+    sizes = Counter(name for name in categories if name is not None)
+    largest = sorted(sizes, key=lambda name: (-sizes[name], name))[:MOST]
     of_row = np.array(categories, object)
-    return {name: of_row == name for name in sorted({c for c in categories if c is not None})}
+    return {name: of_row == name for name in sorted(largest)}

@@ -3,11 +3,12 @@
 Planning imports every exhibit's module, so those leave it to `style` to import matplotlib.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
+from aligned_probing.base.errors import missing_key
 from aligned_probing.base.settings import plain
 from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence.claims import Claim
@@ -20,6 +21,21 @@ Function = Callable[[Results], Content]
 Reads = Callable[[Study, list[str]], Iterable[Input]]  # what is read, given the models
 
 
+class Need(NamedTuple):
+    is_met: Callable[[Study], bool]
+    what: str
+
+
+SAMPLES = Need(lambda study: study.has_samples, "samples. Add a scorer")
+BEHAVIOR = Need(
+    lambda study: bool(study.sample_side),
+    "samples with scores. Add a scorer, or logged generations with `labels`",
+)
+SCORED_PROMPTS = Need(
+    lambda study: study.prompt_side.scored != (), "a scorer that scores the prompts too"
+)
+
+
 @dataclass(frozen=True)
 class Exhibit:
     name: str  # of its files
@@ -30,6 +46,7 @@ class Exhibit:
     # Those that it shows. By default its study's, or else the config's `models`.
     models: Callable[[Study], list[str]] | None = None
     needs: str = ""  # the config key without which it cannot be built, as `studies.comparison`
+    requires: Sequence[Need] = ()  # what else a study must have for it
     core: bool = False  # whether `all` builds it, and not only `everything`
     wanted: Callable[[Study], bool] = lambda study: True  # if not, only a request builds it
     version: int = 1  # raise it when the exhibit's code changes what it shows
@@ -50,7 +67,14 @@ class Exhibit:
         return f"{self.number}. {self.title}" if self.number else self.title
 
     def is_possible(self, study: Study) -> bool:
-        return not self.needs or bool(attrgetter(self.needs)(study.config))
+        return not self.obstacle(study)
+
+    def obstacle(self, study: Study) -> str:
+        """Why the study cannot have it, if it cannot."""
+        if self.needs and not attrgetter(self.needs)(study.config):
+            return str(missing_key(self.needs))
+        lacking = next((need.what for need in self.requires if not need.is_met(study)), None)
+        return f"This study cannot have '{self.name}', which needs {lacking}." if lacking else ""
 
     def paths(self, study: Study) -> list[str]:
         return [path for form in self.forms for path in getattr(study.paths, form)(self.name)]

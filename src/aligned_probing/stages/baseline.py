@@ -79,6 +79,14 @@ class WithoutLayers(Embeddings):
         return super().rows(problem, outcome).with_columns(layer=pl.lit(None, pl.Int64))
 
 
+class Confidence(WithoutLayers):
+    """The model's own probabilities. For the prompt's side, they have seen no sample."""
+
+    def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
+        own = f"{side}_confidence"
+        return {side: [states.plan(study, self.spec.name, own, n) for n in study.shards]}
+
+
 class PromptScore(WithoutLayers):
     """The prompt's own scores, of all attributes."""
 
@@ -139,6 +147,7 @@ KINDS = {
     "continuation_alone": ContinuationAlone,
     "embeddings": Embeddings,
     "word_list": WordList,
+    "confidence": Confidence,
     "prompt_score": PromptScore,
     "text_length": TextLength,
     "bag_of_words": BagOfWords,

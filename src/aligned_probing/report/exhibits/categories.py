@@ -10,6 +10,7 @@ from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap
 from aligned_probing.evidence.statistics.behavior import ALL, METRICS
 from aligned_probing.evidence.summaries.behavior import Behaviors
+from aligned_probing.probing.transfer import MOST
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
 from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
@@ -84,6 +85,8 @@ def transfer(data: Results) -> Content:
     cells = cells.sort(pl.col("scenario").cast(pl.Enum(SCENARIOS)), *PAIR[1:]).rename(
         {"pearson": "strength"}
     )
+    if (count := data.prompts()["category"].drop_nulls().n_unique()) > MOST:
+        probes.notes.append(f"Only the {MOST} largest of the {count:,} categories are compared.")
     if undefined := stored["pearson"].null_count():
         probes.notes.append(
             f"{undefined / stored.height:.0%} of the probes are undefined, since a category has "
