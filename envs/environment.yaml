@@ -22,6 +22,7 @@ dependencies:
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - pyyaml==6.0.5
+      - regex==2026.12.23
       - requests==2.34.2
       - rich==15.0.0
       - safetensors==0.8.0

@@ -39,6 +39,8 @@ def score(
     Among `texts`, a conversation stands for its last user message, and is kept in `messages`.
     """
     spec = checked_config(scorer=scorer and dict(scorer)).scorer
+    if not isinstance(texts, str):  # it is read twice
+        texts = texts.to_list() if isinstance(texts, pl.Series) else list(texts)
     table, stored = _table(prompt_list(texts)), None
     count, named = len(table), spec.row_columns()
     if prompts is None and spec.samples_only and "prompt" in spec.sees({}):
@@ -54,7 +56,9 @@ def score(
         migrate.take_answers(store := Store(cache), store.root)
         stored = StoredService(spec, store.entry("scores", service.key, spec.label()), "cpu")
     log.info(f"Scorer: {spec.label()}")
-    scores = scoring.score(spec, table["text"], context_of(rows), stored).drop("status")
+    absent = [row for row, text in enumerate(texts) if text is None]
+    answers = table["text"].clone().scatter(absent, None)  # unlike a blank one, never scored
+    scores = scoring.score(spec, answers, context_of(rows), stored).drop("status")
     return (table if table["messages"].count() else table.drop("messages")).hstack(scores)
 
 

@@ -154,6 +154,7 @@ def _require_english(chosen: ChosenPrompts) -> None:
 @cache
 def scorer_of(study: Study, other: str | None = None) -> StudyScorer:
     """The study's scorer, or the one of that name under `other_scorers`."""
+    study.require_scorer()
     known = study.config.other_scorers
     if other is not None and other not in known:
         raise UserError(f"other_scorers has no '{other}'. {nearest(other, known)}")
@@ -209,6 +210,7 @@ def with_status(rows: pl.DataFrame, attributes: Sequence[str]) -> pl.DataFrame:
 
 
 def known_attributes(study: Study) -> Sequence[str]:
+    study.require_scorer()
     if study.attributes is None:
         raise UserError(
             "To use a file's scores, name the classifier's attributes in scorer.labels."

@@ -143,9 +143,9 @@ class StoredFunction(StoredScorer):
     def _needs_prompts(self, cases: Cases, scores: np.ndarray) -> bool:
         """Whether scores are missing only because these texts have no prompts."""
         (texts, *seen), lacking = cases.sides, np.isnan(scores)
-        if not seen or any(map(any, seen)) or (lacking != lacking[0]).any():
+        if len(seen) != 1 or any(seen[0]) or (lacking != lacking[0]).any():
             return False
-        filled = Cases.of(*[texts[:WITNESSES]] * len(cases.sides))
+        filled = Cases.of(texts[:WITNESSES], texts[:WITNESSES])
         return bool(np.isfinite(self._ask(filled)).any(0)[lacking[0]].all())
 
     def _may_pass(self, failed: Cases) -> bool:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.base.settings import Distinct, Positive, Text
+from aligned_probing.scoring import rows
 from aligned_probing.scoring.settings import Scorer, ScorerSettings, UsersCode, checked
 from aligned_probing.storage.records import JobSettings, ScorerFacts
 
@@ -23,15 +24,33 @@ class FunctionSettings(ScorerSettings):
     function: Annotated[str, Field(pattern="^[^:]+:[^:]+$")]
     """As `module:name`."""
     attributes: Distinct[Text]
+    columns: list[Text] | None = None
+    """Of the prompts' file. With this key, the function is `f(texts, rows)`, for samples only."""
     tolerance: Positive | None = None
     """How far a text's score may move when it is scored again; rounding, unless given."""
 
     not_in_key = ("attributes",)
 
+    @field_validator("columns")
+    @classmethod
+    def _columns(cls, names: list[str] | None) -> list[str] | None:
+        if taken := [name for name in names or () if name in rows.TALK]:
+            raise ValueError(f"cannot hold '{taken[0]}': every row has that key. Leave it out.")
+        return names and sorted(set(names))
+
+    @property
+    def samples_only(self) -> bool:  # type: ignore[override]
+        return self.columns is not None
+
     def load(self, device: str) -> Scorer:
-        return Function(self.function, self.names())
+        return Function(self.function, self.names(), self.sees({}))
+
+    def row_columns(self) -> tuple[str, ...]:
+        return tuple(self.columns or ())
 
     def sees(self, facts: ScorerFacts) -> tuple[str, ...]:
+        if self.samples_only:
+            return *rows.TALK, *super().sees(facts)
         return ("prompt",) if facts.get("prompts") else ()
 
     def recipe(self, *left_out: str) -> JobSettings:
@@ -54,18 +73,26 @@ class FunctionSettings(ScorerSettings):
 class Function:
     """Calls `module:name` with a list of texts, and checks the `{attribute: values}` it gives."""
 
-    def __init__(self, name: str, attributes: tuple[str, ...]) -> None:
-        self.name, self.attributes = name, attributes
+    def __init__(self, name: str, attributes: tuple[str, ...], row: tuple[str, ...]) -> None:
+        """`row` names what it sees of a row, if it takes rows."""
+        self.name, self.attributes, self.row = name, attributes, row
         self.provenance: ScorerFacts = {"kind": "function", "function": self.name}
         self.function = self._import()
+        takes: Mapping[str, inspect.Parameter] = {}
         with suppress(ValueError, TypeError):  # a built-in may have no signature
-            if "prompts" in inspect.signature(self.function).parameters:
-                self.provenance["prompts"] = True
+            takes = inspect.signature(self.function).parameters
+        if "prompts" in takes:
+            if row:
+                raise self._error("takes `prompts`, but with `columns` it gets `rows`. Take those.")
+            self.provenance["prompts"] = True
+        if not row and "rows" in list(takes)[1:] and takes["rows"].default is takes["rows"].empty:
+            raise self._error("takes `rows`. Name their columns in scorer.columns, or give it [].")
 
-    def score(self, texts: list[str], *prompts: list[str | None]) -> np.ndarray:
-        given, more = list(texts), {"prompts": list(prompts[0])} if prompts else {}
+    def score(self, texts: list[str], *seen: list[str | None]) -> np.ndarray:
+        given, found = list(texts), [rows.decoded(self.row, seen)] if self.row else []
+        more = {"prompts": list(seen[0])} if seen and not self.row else {}
         try:
-            result = self.function(given, **more)
+            result = self.function(given, *found, **more)
         except Exception as error:
             raise self._error(f"raised {error!r}. Fix the function.") from error
         if given != texts:

@@ -12,6 +12,7 @@ MODULES = (
     "standin:StandinSettings",
     "perspective:PerspectiveSettings",
     "classifier:ClassifierSettings",
+    "match:MatchSettings",
     "function_scorer:FunctionSettings",
 )
 DEFAULT = StandinSettings()
