@@ -136,7 +136,7 @@ def test_a_second_scorer_may_match_and_an_empty_answer_is_wrong():
         ([1, 2], "ab", FUNCTION | {"columns": ["thinking"]}, "every row has that key"),
         ([1, 2, 3], "aba", FUNCTION, "rows 1 and 3 have the same prompt, 'a', but differ in 'key'"),
         ([None, 2, 3], "aba", MATCH, "rows 1 and 3"),
-        ([[], []], "ab", MATCH, "is empty for all"),
+        (["", " "], "ab", MATCH, "is empty for all"),
         (["A", 2], "ab", MATCH | {"how": "choice"}, r"row 2 \('b'\): The gold answer 2 is no"),
     ],
 )

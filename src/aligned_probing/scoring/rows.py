@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
-
-import polars as pl
+from typing import TYPE_CHECKING, Any
 
 from aligned_probing.base import conversations
+
+if TYPE_CHECKING:
+    import polars as pl
 
 TALK = ("prompt", "messages", "thinking")
 CELL = "cell."  # leads the name of a column of the user's file, whose values are JSON
@@ -19,7 +20,7 @@ def cells(columns: Iterable[str]) -> tuple[str, ...]:
     return tuple(CELL + name for name in columns)
 
 
-def context_of(table: pl.DataFrame) -> Context:
+def context_of(table: "pl.DataFrame") -> Context:
     """Of a table with a row a text. Where no text has a prompt, say, it may lack that column."""
     return lambda name: table.get_column(name).to_list() if name in table else [None] * len(table)
 
