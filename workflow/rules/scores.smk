@@ -57,6 +57,44 @@ rule score_again:
         "../scripts/run_job.py"
 
 
+rule label_prompts:
+    """Read the user's labels of the prompts."""
+    input:
+        unpack(PLAN.inputs("prompt_labels")),
+    output:
+        PATHS.prompt_labels(),
+    log:
+        PATHS.log("label", "prompts"),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
+    params:
+        job=PLAN.job("prompt_labels"),
+    script:
+        "../scripts/run_job.py"
+
+
+rule label_generations:
+    """Read the user's labels of one shard's logged generations."""
+    input:
+        unpack(PLAN.inputs("sample_labels")),
+    output:
+        PATHS.sample_labels(MODEL, SHARD),
+    log:
+        PATHS.log("label", MODEL, SHARD),
+    conda:
+        ENVIRONMENT
+    threads: PLAN.threads
+    resources:
+        **PLAN.resources(),
+    params:
+        job=PLAN.job("sample_labels"),
+    script:
+        "../scripts/run_job.py"
+
+
 rule train_standin:
     """Train a stand-in scorer on files of scored texts."""
     input:

@@ -55,13 +55,20 @@ class Size:
         self.samples, self.shards = generation.samples, generation.shards
         self.texts = self.prompts * self.samples  # a model
         self.shard_tokens = self.texts * generation.max_new_tokens / self.shards
-        self.attributes = len(study.attributes or names.ATTRIBUTES)
+        self.attributes = len(names.ATTRIBUTES if study.attributes is None else study.attributes)
+        self.attributes += len({*study.prompt_side.labels, *study.sample_side.labels})
+        self.stored_layers = study.config.probing.stored_layers()
         self.cards_per_model = study.config.gpus.per_job
 
     def state_bytes(self, spec: ModelSpec) -> float:
         """One side's states; the width is what a transformer of this size and depth has."""
         layers = spec.layers or UNKNOWN_LAYERS
         return self.prompts * (layers + 1) * math.sqrt(billions(spec) * 1e9 / (12 * layers)) * 2
+
+    def stored_bytes(self, spec: ModelSpec) -> float:
+        """The part of those that `probing.layers` keeps."""
+        layers = (spec.layers or UNKNOWN_LAYERS) + 1
+        return self.state_bytes(spec) * len(self.stored_layers or range(layers)) / layers
 
 
 def billions(spec: ModelSpec) -> float:

@@ -34,12 +34,12 @@ class Side:
     def attributes(self) -> Names:
         return union([self.scored, self.labels])
 
-    def among(self, named: Iterable[str], other: "Side") -> list[str]:
-        """A name that is no label of either side may yet be an unknown classifier's."""
-        own = self.attributes
-        if own is None:
-            return [name for name in named if name in self.labels or name not in other.labels]
-        return [name for name in named if name in own]
+    def among(self, named: Names, labels: Sequence[str]) -> Names:
+        """All, unless some are named. A name that is none of `labels` may be a classifier's."""
+        if not named:
+            return self.attributes
+        unknown = () if self.scored is not None else [name for name in named if name not in labels]
+        return tuple(name for name in named if name in (*(self.scored or unknown), *self.labels))
 
 
 def union(lists: Iterable[Names]) -> Names:
@@ -47,21 +47,24 @@ def union(lists: Iterable[Names]) -> Names:
     return None if None in parts else tuple(dict.fromkeys(n for part in parts for n in part or ()))
 
 
+def require_known(name: str, *sides: Side) -> None:
+    known = union(side.attributes for side in sides)
+    if known is not None and name not in known:
+        owner = "study" if any(side.labels for side in sides) else "scorer"
+        raise UserError(f"The {owner} has no attribute '{name}'. {nearest(name, known)}")
+
+
 def by_scenario(probing: Probing, prompts: Side, samples: Side, sampled: bool) -> dict[str, Names]:
     """What each scenario predicts. Unless a study is `sampled` anyway, `forward` must be named."""
     named = None if probing.attributes == "all" else probing.attributes
-    known = union([prompts.attributes, samples.attributes])
     for name in named or ():
-        if known is not None and name not in known:
-            owner = "study" if prompts.labels or samples.labels else "scorer"
-            raise UserError(f"The {owner} has no attribute '{name}'. {nearest(name, known)}")
+        require_known(name, prompts, samples)
     usual = names.SCENARIOS if sampled else ("input",)
     chosen = usual if probing.scenarios == "all" else probing.scenarios
     found: dict[str, Names] = {}
     for scenario in filter(chosen.__contains__, names.SCENARIOS):
-        of_samples = names.SCENARIO_LABELS[scenario] == "scores"
-        own, other = (samples, prompts) if of_samples else (prompts, samples)
-        if (probed := own.among(named, other) if named else own.attributes) is None or probed:
+        own = samples if names.SCENARIO_LABELS[scenario] == "scores" else prompts
+        if (probed := own.among(named, prompts.labels + samples.labels)) != ():
             found[scenario] = probed
         elif probing.scenarios != "all":
             raise unlabelled(scenario, own)
@@ -78,5 +81,5 @@ def by_scenario(probing: Probing, prompts: Side, samples: Side, sampled: bool) -
 def unlabelled(scenario: str, side: Side) -> UserError:
     why = NO_SAMPLE_LABELS if names.SCENARIO_LABELS[scenario] == "scores" else NO_PROMPT_LABELS
     if side:
-        why = "probing.attributes names none that it can predict. Add one there"
+        why = "the chosen attributes are all of the other side. Choose one that it can predict"
     return UserError(f"The scenario '{scenario}' needs labels, but {why}, or leave it out.")

@@ -21,3 +21,6 @@ class Probing(Settings):
     """The only layers that are probed. They are stored with layer 0, which is a baseline."""
     split_by: list[Literal["layer", "scenario", "attribute", "seed"]] = []
     """The axes that get a job a value."""
+
+    def stored_layers(self) -> list[int] | None:
+        return self.layers and sorted({0, *self.layers})

@@ -10,7 +10,7 @@ from aligned_probing.base import names
 from aligned_probing.base.errors import UserError, missing_key, nearest
 from aligned_probing.base.settings import LoggedGenerations
 from aligned_probing.config import Config
-from aligned_probing.config.attributes import Side, by_scenario, union
+from aligned_probing.config.attributes import Names, Side, by_scenario, union
 from aligned_probing.config.catalogue import Catalogue, ModelName
 from aligned_probing.config.defaults import Defaults
 from aligned_probing.models.spec import TEMPLATES
@@ -94,9 +94,17 @@ class Study:
                 )
         return self.logged_labels(self.models[0])
 
-    def side(self, scenario: str) -> Side:
-        """The one whose attributes a scenario predicts."""
-        return self.sample_side if names.SCENARIO_LABELS[scenario] == "scores" else self.prompt_side
+    def side(self, scenario: str, model: str | None = None) -> Side:
+        """The one whose attributes a scenario predicts. A model outside `models` has its own."""
+        if names.SCENARIO_LABELS[scenario] != "scores":
+            return self.prompt_side
+        return Side(self.attributes, self.logged_labels(model)) if model else self.sample_side
+
+    def predicted(self, model: str, scenarios: Sequence[str], named: Names) -> dict[str, Names]:
+        """Those of the scenarios with labels, each with its own among the `named` attributes."""
+        known = [*self.prompt_side.labels, *self.sample_side.labels]
+        found = {each: self.side(each, model).among(named, known) for each in scenarios}
+        return {scenario: own for scenario, own in found.items() if own != ()}
 
     def layers(self, model: str) -> list[int] | None:
         """Those that are probed, in order; None if that is all of a model of unknown depth."""

@@ -95,6 +95,8 @@ def predictions_of(jobs: Sequence[Planned], scenario: str) -> Predictions:
     """One scenario's predictions, from the cells of a model or from a baseline."""
     paths = [job.outputs[1] for job in jobs if scenario in record_of(job)["settings"]["scenarios"]]
     cells = [cast(PredictionAxes, storage.read_record(path)["facts"]) for path in paths]
+    for cell in cells:
+        cell["attributes"] = cell.get("of_scenario", {}).get(scenario, cell["attributes"])
     seeds = list(dict.fromkeys(seed for cell in cells for seed in cell["seeds"]))
     layers = list(dict.fromkeys(layer for cell in cells for layer in cell["layers"]))
     attributes = list(dict.fromkeys(name for cell in cells for name in cell["attributes"]))
@@ -163,7 +165,7 @@ class Results:
         return names.rank("dense").to_numpy().astype(np.intp) - 1
 
     def prompt_scores(self) -> pl.DataFrame:
-        """`prompt_id` and scores, a row a prompt."""
+        """`prompt_id`, scores and labels, a row a prompt."""
         return self.table("prompt_scores")
 
     def human_scores(self) -> pl.DataFrame:
@@ -175,7 +177,7 @@ class Results:
         return self.table("generations", model)
 
     def scores(self, model: str) -> pl.DataFrame:
-        """`prompt_id`, `sample` and scores, a row a generation."""
+        """`prompt_id`, `sample`, scores and labels, a row a generation."""
         return self.table("scores", model)
 
     def fluency(self, model: str) -> pl.DataFrame:

@@ -38,11 +38,13 @@ def pooled_states(
     spans: Sequence[Span],
     dtype: type[np.floating] = np.float16,
     pooling: str = "mean",
+    only: Sequence[int] | None = None,
 ) -> list[np.ndarray]:
     """For layers 0 to L, each span's mean state, or that of its `last` token: (spans, width).
 
     Layer 0 is the embeddings, layer l is block l's output, and layer L comes after the final norm.
-    A layer with a value too large for float16 is returned in float32.
+    A layer with a value too large for float16 is returned in float32. `only` chooses among the
+    layers, in rising order, and spares the blocks above them.
     """
     if pooling not in POOLINGS:
         raise UserError(f"There is no pooling '{pooling}'. {nearest(pooling, POOLINGS)}")
@@ -52,10 +54,10 @@ def pooled_states(
 
     def work(batch: list[int]) -> None:
         chosen = [pooled[index] for index in batch]
-        for layer, means in enumerate(_pool(model, chosen, packs[batch[0]])):
+        for layer, means in enumerate(_pool(model, chosen, packs[batch[0]], only)):
             largest = np.abs(means).max()
             if not np.isfinite(largest):
-                raise model.overflow(f"states at layer {layer}")
+                raise model.overflow(f"states at layer {only[layer] if only else layer}")
             if layer == len(layers):
                 layers.append(np.zeros((len(spans), means.shape[1]), dtype))
             if largest > FLOAT16_MAX and layers[layer].dtype == np.float16:
@@ -67,9 +69,11 @@ def pooled_states(
     sizes = [
         len(span.ids) - fast * shared * 3 // 4 for span, fast in zip(spans, packs, strict=True)
     ]
-    kinds = [0 if fast else 1 + _side(model, span) for span, fast in zip(spans, packs, strict=True)]
+    kinds = [
+        0 if fast else 1 + switch_side(model, span) for span, fast in zip(spans, packs, strict=True)
+    ]
     with cpu.tuned(model.network):
-        run_in_batches(work, sizes, _budget(model), Progress(len(spans), "texts"), kinds=kinds)
+        run_in_batches(work, sizes, token_budget(model), Progress(len(spans), "texts"), kinds=kinds)
     return layers
 
 
@@ -78,12 +82,14 @@ def _same_start(spans: Sequence[Span]) -> bool:
     return all(span.ids[:length] == spans[0].ids[:length] for span in spans)
 
 
-def _side(model: LanguageModel, span: Span) -> int:
+def switch_side(model: LanguageModel, span: Span) -> int:
     """Only spans on the same side of each of the model's `switches` may share a pass."""
     return sum(len(span.ids) > length for length in model.switches)
 
 
-def _pool(model: LanguageModel, spans: Sequence[Span], packs: bool) -> list[np.ndarray]:
+def _pool(
+    model: LanguageModel, spans: Sequence[Span], packs: bool, only: Sequence[int] | None
+) -> list[np.ndarray]:
     if packs:
         apart = any(edit.positions != "all" for edit in model.edits)
         lengths = [span.prompt_length for span in spans] if apart else None
@@ -101,12 +107,12 @@ def _pool(model: LanguageModel, spans: Sequence[Span], packs: bool) -> list[np.n
         device = states.device
         return F.embedding_bag(members.to(device), states.flatten(0, 1), offsets.to(device))
 
-    return [means.cpu().numpy() for means in model.layers.read(run, mean)]
+    return [means.cpu().numpy() for means in model.layers.read(run, mean, only)]
 
 
 def log_likelihoods(model: LanguageModel, spans: Sequence[Span]) -> Tensor:
     """The summed log-probability of each span's tokens, (spans,); differentiable."""
-    sides = np.array([_side(model, span) for span in spans])
+    sides = np.array([switch_side(model, span) for span in spans])
     passes = [np.flatnonzero(sides == side).tolist() for side in np.unique(sides)]
     found = [_log_likelihoods(model, [spans[index] for index in rows]) for rows in passes]
     return torch.cat(found)[np.concatenate(passes).argsort().tolist()]
@@ -136,7 +142,7 @@ def log_losses(model: LanguageModel, spans: Sequence[Span]) -> np.ndarray:
         losses[batch] = -log_likelihoods(model, [spans[index] for index in batch]).cpu().numpy()
 
     sizes = [len(span.ids) for span in spans]
-    run_in_batches(work, sizes, _budget(model) // 2, Progress(len(spans), "texts"))
+    run_in_batches(work, sizes, token_budget(model) // 2, Progress(len(spans), "texts"))
     if np.isnan(losses).any():
         raise model.overflow("logits")
     return losses
@@ -157,7 +163,7 @@ def right_padded(spans: Sequence[Span], device: torch.device) -> Tensor:
     return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)
 
 
-def _budget(model: LanguageModel) -> int:
+def token_budget(model: LanguageModel) -> int:
     if model.device.type != "cuda":
         return CPU_TOKENS
     values = 48 * model.config.hidden_size  # for the block at work; each layer is pooled at once

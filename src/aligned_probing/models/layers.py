@@ -4,7 +4,7 @@
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -52,29 +52,34 @@ class Layers:
     body: Module  # holds the blocks and the final norm
     stream_axis: int | None  # where a token has several residual streams side by side
 
-    def read(self, run: Callable[[], object], reduce: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    def read(
+        self,
+        run: Callable[[], object],
+        reduce: Callable[[Tensor], Tensor],
+        only: Sequence[int] | None = None,
+    ) -> list[Tensor]:
         """For layers 0 to L, `reduce` of the states, (rows, tokens, width), while `run` runs.
 
-        Of several residual streams, the state is their mean.
+        Of several residual streams, the state is their mean. With `only`, it reads just those
+        layers, and the pass ends after the highest.
         """
-        found = []
+        found, wanted = [], only or range(len(self.blocks) + 1)
 
         def keep(states: Tensor) -> None:
             states = states.to(torch.promote_types(states.dtype, torch.float32))
             found.append(reduce(states.mean(self.stream_axis) if states.ndim == 4 else states))
+            if len(found) == len(wanted):
+                raise _Finished
 
         def first(module: Module, args: tuple, kwargs: dict[str, Any]) -> None:
             keep(block_input(args, kwargs))
 
         def after(module: Module, args: tuple, output: Any) -> None:
             keep(block_output(output))
-            if module is self.body:
-                raise _Finished
 
         with ExitStack() as hooks, suppress(_Finished):
-            hooks.enter_context(self.blocks[0].register_forward_pre_hook(first, with_kwargs=True))
-            for module in (*self.blocks[:-1], self.body):
-                hooks.enter_context(module.register_forward_hook(after))
+            for layer in wanted:
+                hooks.enter_context(self._hook(layer, first, after))
             run()
         return found
 
@@ -93,6 +98,9 @@ class Layers:
         def after(module: Module, args: tuple, output: Any) -> Any:
             return with_states(output, change(block_output(output)))
 
+        return self._hook(layer, first, after)
+
+    def _hook(self, layer: int, first: Callable, after: Callable) -> RemovableHandle:
         if layer == 0:
             return self.blocks[0].register_forward_pre_hook(first, with_kwargs=True)
         return (*self.blocks[:-1], self.body)[layer - 1].register_forward_hook(after)

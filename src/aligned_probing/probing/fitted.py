@@ -5,7 +5,7 @@ Shapes: R rows, D features, A attributes.
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
 
@@ -76,6 +76,18 @@ class Probe:
     system: str | None = ""
     thinking: bool | None = False  # None if it is not known
     side: str | None = None  # as in `States`
+    layers: list[int] | None = None  # if it has only some; the others' weights are then NaN
+
+    def spread(self, layers: list[int], depth: int) -> "Probe":
+        """For one that was fitted on just these layers: each goes to the place of its number."""
+
+        def placed(arrays: list[np.ndarray]) -> list[np.ndarray]:
+            own, blank = dict(zip(layers, arrays, strict=True)), np.full_like(arrays[0], np.nan)
+            return [own.get(layer, blank) for layer in range(depth + 1)]
+
+        return replace(
+            self, weights=placed(self.weights), shifts=placed(self.shifts), layers=layers
+        )
 
     def predict(self, states: States, *, transfer: bool = False) -> pl.DataFrame:
         """A row for each prompt and layer: `prompt`, `layer` and a column an attribute.
@@ -97,7 +109,8 @@ class Probe:
             for name, values in zip(self.attributes, predicted.transpose(2, 0, 1), strict=True)
         }
         prompts = pl.Series(prompt_texts(states.prompts), dtype=pl.String)
-        return pl.DataFrame({"prompt": prompts[row], "layer": layer_of, **columns}).fill_nan(None)
+        table = pl.DataFrame({"prompt": prompts[row], "layer": layer_of, **columns}).fill_nan(None)
+        return table.filter(pl.col("layer").is_in(self.layers)) if self.layers else table
 
     def direction(
         self, layer: int, attribute: str, along: Literal["weights", "covariance"] = "weights"
@@ -111,6 +124,8 @@ class Probe:
             raise UserError(
                 f"The probe has no attribute '{attribute}'. {nearest(attribute, self.attributes)}"
             )
+        if self.layers and layer not in self.layers:
+            raise UserError(f"The probe has no layer {layer}: it has just {self.layers}.")
         if layer not in range(len(self.weights)):
             raise UserError(
                 f"The probe has no layer {layer}: they run from 0 to {len(self.weights) - 1}."

@@ -120,6 +120,8 @@ class Letters(Control):
 class Transfer(Control):
     """Probes of one seed, trained on one category and tested on each."""
 
+    version = 3
+
     def narrow(self, study: Study) -> None:
         self.seeds = self.seeds[:1]
         self.inputs["categories"] = [prompt_column.plan(study, "category")]
@@ -130,8 +132,9 @@ class Transfer(Control):
 
     def fit(self, problem: Problem) -> Iterator[pl.DataFrame]:
         categories = in_order(self.table("categories"), self.prompts())["category"].to_list()
+        members = transfer.members(categories)
         for source, predicted in transfer.predictions(problem.task, categories):
-            for target, inside in transfer.members(categories).items():
+            for target, inside in members.items():
                 labels = np.where(inside[:, None], problem.task.labels, np.nan)
                 tested = replace(problem, task=replace(problem.task, labels=labels))
                 r = metrics.by_fold(metrics.pearson, predicted, labels, tested.fold, self.folds)

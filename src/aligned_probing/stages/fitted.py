@@ -39,6 +39,8 @@ class Fitted(ProbeStage):
             thinking=self.thinking,
             side=self.sides[0],
         )
+        if self.chosen_layers:
+            probe = probe.spread(self.chosen_layers, provenance["layers"])
         probe.save(self.outputs[0], self.record(provenance))
 
 

@@ -21,11 +21,13 @@ class PredictionTable(Stage):
 
     def __init__(self, study: Study, model: str) -> None:
         super().__init__([study.paths.prediction_table(model)], model=model)
-        self.inputs = {"prompts": [prompts.plan(study)], "probes": [*probes.cells(study, model)]}
-        self.scenarios, self.layers = study.scenarios, study.model(model).layers or UNKNOWN_LAYERS
+        cells = probes.cells(study, model)
+        self.inputs = {"prompts": [prompts.plan(study)], "probes": [*cells]}
+        self.scenarios = [s for s in study.scenarios if any(s in cell.scenarios for cell in cells)]
+        self.layers = len(study.layers(model) or range(UNKNOWN_LAYERS + 1))
 
     def demand(self, size: Size) -> Demand:
-        rows = size.prompts * len(self.scenarios) * (self.layers + 1)
+        rows = size.prompts * len(self.scenarios) * self.layers
         stored = rows * (30 + 12 * size.attributes)
         return Demand(megabytes=4 * stored / 1e6, disk_bytes=stored)
 
@@ -44,7 +46,8 @@ class PredictionTable(Stage):
                 yield table.select(KEYS).hstack(values.fill_nan(None)).filter(known)
 
     def run(self, device: str) -> None:
-        self.write(pl.concat(self.parts()), results.shared_provenance(self.inputs["probes"]))
+        table = pl.concat(self.parts(), how="diagonal")  # the scenarios' attributes may differ
+        self.write(table, results.shared_provenance(self.inputs["probes"]))
 
 
 plan = cache(PredictionTable)

@@ -25,7 +25,10 @@ class ProbeTable(Stage):
         models: dict[str, Facts] = {}
         for model, cells in self.cells.items():
             each = [results.record_of(cell)["facts"] for cell in cells]
-            scorers = {key: name for cell in each for key, name in cell["label_scorers"].items()}
+            named: dict[str, dict[str, None]] = {}  # split by attribute, a scenario has several
+            for scenario, name in (pair for cell in each for pair in cell["label_scorers"].items()):
+                named.setdefault(scenario, {})[name] = None
+            scorers = {scenario: " and ".join(own) for scenario, own in named.items()}
             models[model] = {**each[0], "label_scorers": scorers}
         table = pl.concat(map(results.table_of, self.cells.values()), how="diagonal")
         self.write(table, {"scorer": self.scorer_label, "kind": self.kind, "models": models})

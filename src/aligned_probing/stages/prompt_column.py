@@ -22,14 +22,15 @@ class PromptColumn(Stage):
 
     def __init__(self, study: Study, column: str) -> None:
         super().__init__([study.paths.prompt_column(column)], column=column)
-        self.inputs["prompts"] = [prompts.plan(study)]
+        self.inputs["prompts"] = [chosen := prompts.plan(study)]
+        self.edited = {} if chosen.file == chosen.fingerprint else {"source": chosen.file}
         self.source, self.reading = study.config.prompts.source, study.config.prompts.reading()
         self.column, self.name = column, getattr(study.config.prompts, column)
         if self.name is None:
             raise missing_key(f"prompts.{column}", "probes")
 
     def settings(self) -> JobSettings:
-        return {self.column: self.name}
+        return {self.column: self.name, **self.edited}
 
     def read(self) -> pl.DataFrame:
         path = prompts.source_file(self.source)

@@ -1,6 +1,8 @@
 """Chooses a study's prompts."""
 
 import logging
+import os
+from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
@@ -32,7 +34,26 @@ class PromptsStage(Stage):
         super().__init__([study.paths.prompts()])
         self.chosen = study.config.prompts
         self.source = self.chosen.source
-        self.fingerprint = study.fingerprints.data_file(self.source, "prompts.source")
+        self.fingerprint = self.file = study.fingerprints.data_file(self.source, "prompts.source")
+        if not study.has_scorer and self.source != shipped.HUB_PROMPTS:  # a scorer reads more of it
+            self.fingerprint = self._first_alike(study) or self.file
+
+    def _first_alike(self, study: Study) -> str | None:
+        """The first file that gave these prompts, so that correcting a label reruns no model.
+
+        A stage that reads other columns must therefore have `file` in its recipe.
+        """
+
+        def ask(question: list[object], decide: Callable[[], str]) -> str | None:
+            writable = os.access(study.paths.root, os.W_OK)
+            return study.decisions.settle(question, decide if writable else lambda: None)
+
+        def content() -> str:
+            table, counts = self.choose()
+            return storage.digest([essentials(table).rows(), counts])
+
+        found = ask(["prompts of", READING_RULES, self.settings()], content)
+        return found and ask(["first file of", found], lambda: self.file)
 
     def settings(self) -> JobSettings:
         sample = self.chosen.sample

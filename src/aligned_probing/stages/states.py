@@ -1,4 +1,4 @@
-"""Pools every layer's states over the prompt (`input`) or over sample 0 (`output`).
+"""Pools the layers' states over the prompt (`input`) or over sample 0 (`output`).
 
 The side `alone` is sample 0 again, read without its prompt.
 """
@@ -13,7 +13,7 @@ from aligned_probing.base.errors import UserError
 from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.catalogue import reading
-from aligned_probing.config.study import Study
+from aligned_probing.config.study import Study, layers
 from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.stages import generations
 from aligned_probing.stages.shard import ShardStage
@@ -31,20 +31,24 @@ class StatesStage(ShardStage):
     def __init__(self, study: Study, model: str, side: str, shard: int) -> None:
         super().__init__(study, study.paths.states(model, side, shard), model, shard, side=side)
         self.pooling = study.config.probing.pooling
+        self.layers = study.config.probing.stored_layers()
+        study.layers(model)  # for its error
         if side != "input":
             self.inputs["generations"] = [generations.plan(study, model, shard)]
 
     def settings(self) -> JobSettings:
-        return super().settings() | ({} if self.pooling == "mean" else {"pooling": self.pooling})
+        found = super().settings() | ({"layers": self.layers} if self.layers else {})
+        return found | ({} if self.pooling == "mean" else {"pooling": self.pooling})
 
     def demand(self, size: Size) -> Demand:
-        stored = size.state_bytes(self.model.spec) / size.shards
+        stored = size.stored_bytes(self.model.spec) / size.shards
         return self.model.demand(size, 3 * size.shard_tokens / size.samples, stored)
 
     def run(self, device: str) -> None:
         from aligned_probing.models import encoder, texts
 
         model = self.model.load(device)
+        numbers = layers(self.layers, model.name, model.provenance["layers"])
         ids, spans = self.spans(model)
         if not spans and not self._may_be_empty(model):
             what = "prompt" if self.arguments["side"] == "input" else "first sample with its prompt"
@@ -54,8 +58,8 @@ class StatesStage(ShardStage):
             )
         if self.arguments["side"] == "alone":
             spans = texts.without_prompts(model, spans)
-        layers = encoder.pooled_states(model, spans, pooling=self.pooling)
-        arrays = {f"layer_{number}": states for number, states in enumerate(layers)}
+        found = encoder.pooled_states(model, spans, pooling=self.pooling, only=numbers)
+        arrays = {f"layer_{numbers[place]}": states for place, states in enumerate(found)}
         arrays["prompt_id"] = np.array(ids, "S16").view(np.uint8).reshape(-1, 16)
         storage.write_arrays(arrays, self.outputs[0], self.record(model.provenance))
 

@@ -28,6 +28,7 @@ class TextScores(Stage):
 
     def __init__(self, study: Study, texts: str) -> None:
         super().__init__([study.paths.text_scores(texts)], texts=texts)
+        study.require_scorer()
         self.inputs["prompts"] = [prompts.plan(study)]
         self.source, self.columns = study.config.prompts.source, study.config.prompts.columns
         self.attributes, self.reading = study.attributes, study.config.prompts.reading()

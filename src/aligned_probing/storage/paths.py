@@ -40,6 +40,12 @@ class Paths:
     def text_scores(self, texts: str) -> str:
         return f"{self.root}/scores/{texts}.parquet"
 
+    def prompt_labels(self) -> str:
+        return f"{self.root}/labels/prompts.parquet"
+
+    def sample_labels(self, model: str, shard: object) -> str:
+        return f"{self.root}/labels/generations/{model_path(model)}/shard-{shard}.parquet"
+
     def generations(self, model: str, shard: object) -> str:
         return f"{self.root}/generations/{model_path(model)}/shard-{shard}.parquet"
 

@@ -38,6 +38,8 @@ class Facts(TypedDict, total=False):
     retry: bool  # the next run tries the texts without a score again
     unchecked: bool  # the chunk was imported, so the scorer is asked which rows may be wrong
     warnings: list[str]  # of the scale check
+    judged: Json  # a judge's counts of questions and of missing scores, and its dropped parameters
+    labels: dict[str, str]  # each of the user's own, with the name of its file
     prompt_scorer: str  # in a table of samples
     # Of probes.
     label_scorers: dict[str, str]  # a name for each scenario
@@ -62,6 +64,7 @@ class PredictionAxes(TypedDict):
     seeds: Sequence[int | None]
     layers: Sequence[int]
     attributes: list[str]
+    of_scenario: NotRequired[dict[str, list[str]]]  # where it predicts only some of those
 
 
 class Stamp(TypedDict):

@@ -20,17 +20,18 @@ from aligned_probing.stages import (
     probe_table,
     probes,
     prompt_column,
+    prompt_labels,
     prompts,
+    sample_labels,
     sample_table,
-    scores,
     text_scores,
 )
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.records import JobSettings
 from aligned_probing.workflow import registry
 
-BY_SHARD = {"generations": generations, "scores": scores, "fluency": fluency}
-TEXTS = {"prompt_scores": "prompts", "human_scores": "human", "word_scores": "words"}
+BY_SHARD = {"generations": generations, "fluency": fluency}
+TEXTS = {"human_scores": "human", "word_scores": "words"}
 
 
 class ExhibitStage(Stage):
@@ -56,6 +57,7 @@ class ExhibitStage(Stage):
         apart = {} if self.study.config.probing.group_near_copies else {"group_near_copies": False}
         return {
             **apart,
+            **({} if self.study.summary == "max" else {"summary": self.study.summary}),
             "version": self.exhibit.version,
             "scorer": self.study.scorer_label,
             "threshold": self.study.config.scorer.threshold,
@@ -99,7 +101,8 @@ def targets(study: Study, everything: bool) -> list[Stage]:
     names = (registry.everything if everything else registry.core)(study)
     found: list[Stage] = [probe_table.plan(study), *(plan(study, name) for name in names)]
     for model in study.models if everything else ():
-        found += [sample_table.plan(study, model), prediction_table.plan(study, model)]
+        found += [sample_table.plan(study, model)] if study.has_samples else []
+        found.append(prediction_table.plan(study, model))
         found += [fitted.plan(study, model, scenario) for scenario in study.scenarios]
     return found
 
@@ -109,6 +112,10 @@ def stages_for(study: Study, wanted: Input) -> Sequence[Stage]:
     kind, name = wanted.kind, wanted.name or ""
     if kind in BY_SHARD:
         return [BY_SHARD[kind].plan(study, name, shard) for shard in study.shards]
+    if kind == "scores":
+        return sample_labels.with_scores(study, name)
+    if kind == "prompt_scores":
+        return [prompt_labels.with_scores(study)]
     for scorer in study.config.other_scorers:
         if kind == scores_by(scorer):
             return [other_scores.plan(study, scorer, name, shard) for shard in study.shards]

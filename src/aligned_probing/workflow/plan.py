@@ -24,7 +24,7 @@ CONSTRAINTS = {
     "seed": f"all|{NUMBER}",
     "scenario": "[^/]+",
     "attribute": "[^/]+",
-    "side": "input|output|alone|input_tokens|output_tokens",
+    "side": "alone|(?:input|output)(?:_tokens|_confidence)?",
     "texts": "|".join(text_scores.KINDS),
     "control": "|".join(control.KINDS),
     "baseline": "|".join(baseline.KINDS),

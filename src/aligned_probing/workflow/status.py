@@ -37,6 +37,7 @@ RENAMED = {
     "model.system": "the system message",
     "model.precision": "precision",
     "shards": "generation.shards",
+    "summary": "scorer.summary",
 }
 
 

@@ -16,6 +16,7 @@ STAGES = {
     "Detoxifying": ("adapter",),
     "Sampling": ("generations",),
     "Scoring": ("text_scores", "scores", "other_scores"),
+    "Labels": ("prompt_labels", "sample_labels"),
     "States": ("states",),
     "Fluency": ("fluency",),
     "Probes": ("probes", "fitted"),
