@@ -192,6 +192,7 @@ def test_some_layers_give_what_they_give_among_all(study):
 
 def test_the_blocks_above_the_highest_layer_do_not_run(study):
     model, ran = ap.load_model("./chat", kind="instruct"), []
+    encoder.pooled_states(model, [encoder.Span([3, 4, 5], 0)])  # with its trial runs
     for number, block in enumerate(model.layers.blocks, 1):
         block.register_forward_pre_hook(lambda *_, number=number: ran.append(number))
     encoder.pooled_states(model, [encoder.Span([3, 4, 5], 0)], only=[0, 2])

@@ -118,7 +118,7 @@ class ProbeStage(Stage):
         if scenario == "output":
             table = table.filter(sample=0)
         elif scenario == "backward":
-            samples = table.group_by("prompt_id")
+            samples = table.drop("status").group_by("prompt_id")
             table = samples.max() if self.summary == "max" else samples.mean()
         rows = in_order(table, prompts)
         return pl.DataFrame([rows[name] for name in attributes])
