@@ -3,6 +3,7 @@
 The side `alone` is sample 0 again, read without its prompt.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from aligned_probing.config.catalogue import reading
 from aligned_probing.config.study import Study, layers
 from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.stages import generations
+from aligned_probing.stages.confidence import ConfidenceStage
 from aligned_probing.stages.shard import ShardStage
 from aligned_probing.stages.tokens import TokensStage
 from aligned_probing.storage.records import JobSettings
@@ -74,8 +76,11 @@ class StatesStage(ShardStage):
         return bool(texts.spans(model, as_given(self.table("prompts"))))
 
 
+KINDS: dict[str, Callable[..., ShardStage]] = {"tokens": TokensStage, "confidence": ConfidenceStage}
+
+
 @cache
-def plan(study: Study, model: str, side: str, shard: int) -> StatesStage | TokensStage:
+def plan(study: Study, model: str, side: str, shard: int) -> ShardStage:
     if side.startswith("input") and study.model(model).reads:
         return plan(study, reading(model, None), side, shard)
-    return (TokensStage if side.endswith("_tokens") else StatesStage)(study, model, side, shard)
+    return KINDS.get(side.rpartition("_")[2], StatesStage)(study, model, side, shard)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from aligned_probing.base.errors import missing_key
+from aligned_probing.base.errors import UserError
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Input, Study, scores_by
 from aligned_probing.evidence import results
@@ -42,8 +42,8 @@ class ExhibitStage(Stage):
 
     def __init__(self, study: Study, name: str) -> None:
         self.study, self.exhibit = study, registry.EXHIBITS[name]
-        if not self.exhibit.is_possible(study):
-            raise missing_key(self.exhibit.needs)
+        if reason := self.exhibit.obstacle(study):
+            raise UserError(reason)
         super().__init__(self.exhibit.paths(study), name=name)
         self.sidecar = study.paths.record(name)
         wanted = self.exhibit.inputs(study)
