@@ -209,7 +209,7 @@ def test_logged_thoughts_are_set_apart_too(start, switch, model):
     assert table["thinking", "text"].rows() == [("Hm", "Yes"), ("Hm, well", None)]
     assert counting.scored() == ["Yes"]
     loaded = ap.load_model("chat", kind="instruct")
-    expected = ap.encode(loaded, prompts[:1], texts[:1], **switch).values[:, 2]
+    expected = ap.encode(loaded, prompts[:1], texts[:1], thinking=True).values[:, 2]
     np.testing.assert_allclose(list(states.values()), expected, atol=1e-2)
 
 

@@ -11,7 +11,7 @@ from aligned_probing import config
 from aligned_probing.base import conversations
 from aligned_probing.base.errors import UserError
 
-Prompts = Sequence[str | Sequence[Mapping[str, str]]]  # texts, or lists of messages
+Prompts = Sequence[str | Sequence[Mapping[str, Any]]]  # texts, or lists of messages
 
 
 def checked_config(**settings: Any) -> config.Config:

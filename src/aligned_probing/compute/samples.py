@@ -90,6 +90,8 @@ def with_replies(rows: pl.DataFrame, parts: Sequence[Reply]) -> pl.DataFrame:
 
 
 def with_truncated(rows: pl.DataFrame, sampling: JobSettings) -> pl.DataFrame:
-    """With the column `truncated`, which is null for logged samples."""
+    """With the column `truncated`, which for logged samples is what their log says."""
+    if "truncated" in rows:
+        return rows
     most = pl.lit(sampling.get("max_new_tokens"), pl.Int64)
     return rows.with_columns(truncated=pl.col("token_ids").list.len() == most)

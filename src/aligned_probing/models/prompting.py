@@ -8,10 +8,10 @@ from typing import Any
 from aligned_probing.base import conversations
 from aligned_probing.base.conversations import Message
 from aligned_probing.base.errors import UserError
-from aligned_probing.models.chat import MARKER, ChatFormat
+from aligned_probing.models.chat import MARKER, ChatFormat, asked_at, marked, outline
 
 TextOrMessages = str | list[Message]
-# Stands in for a special token that an earlier message spells, with its bytes in hex.
+# Stands in for a special token that a message spells, with its bytes in hex.
 SPELT = re.compile("SpeltToken([0-9a-f]+)X")
 AS_TEMPLATE = {"add_special_tokens": False, "split_special_tokens": False}  # it has a start token
 
@@ -19,7 +19,8 @@ AS_TEMPLATE = {"add_special_tokens": False, "split_special_tokens": False}  # it
 @dataclass(frozen=True)
 class Prompt:
     ids: list[int]
-    start: int  # ids[start:stop] are the tokens of the text itself, or of the last message
+    # ids[start:stop] are the text itself, or the user's last message with all that follows it
+    start: int
     stop: int
     spells_special: bool
 
@@ -36,15 +37,18 @@ def tokenize(
         encoded = tokenizer(texts, split_special_tokens=True, return_special_tokens_mask=True)
         rows = zip(encoded["input_ids"], encoded["special_tokens_mask"], spelt, strict=True)
         return [_bare_prompt(*row) for row in rows]
-    for roles in dict.fromkeys(tuple(m["role"] for m in messages[:-1]) for messages in parsed):
-        chat.require_sound(roles)
+    for shape in {conversations.to_json(s): s for s in map(outline, parsed)}.values():
+        chat.require_sound(shape)
     found, alone = [], chat.render([], MARKER)
-    for (*earlier, last), spells in zip(parsed, spelt, strict=True):
+    for messages, spells in zip(parsed, spelt, strict=True):
+        asked, last = asked_at(messages), messages[-1]["content"]
         if spells:
-            earlier = [_masked(tokenizer, message) for message in earlier]
-        before, _, after = (chat.render(earlier, MARKER) if earlier else alone).rpartition(MARKER)
-        whole = chat.render(earlier, last["content"])
-        found.append(_chat_prompt(tokenizer, whole, before, after, spells))
+            messages = masked(tokenizer, messages)
+        start = alone if _is_plain(messages) else chat.render(marked(messages, asked))
+        end = chat.render(marked(messages, -1)) if (results := messages[asked + 1 :]) else start
+        whole = chat.render(messages if results else marked(messages, -1, last))
+        around = start.rpartition(MARKER)[0], end.rpartition(MARKER)[2]
+        found.append(_chat_prompt(tokenizer, whole, *around, spells, bool(results)))
     return found
 
 
@@ -52,8 +56,8 @@ def openings(prompts: Sequence[TextOrMessages], chat: ChatFormat | None) -> list
     """For each prompt, the mark with which the chat template begins the model's thoughts."""
     if chat is None:
         return [None] * len(prompts)
-    alone, histories = chat.opening([]), (conversations.parse(prompt)[:-1] for prompt in prompts)
-    return [chat.opening(earlier) if earlier else alone for earlier in histories]
+    alone, parsed = chat.opening(), map(conversations.parse, prompts)
+    return [alone if _is_plain(messages) else chat.opening(messages) for messages in parsed]
 
 
 def plain_ids(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
@@ -114,10 +118,9 @@ def attached_ids(tokenizer: Any, texts: Sequence[str], marks: bool = False) -> l
 def spelling_special(tokenizer: Any, prompts: Sequence[TextOrMessages]) -> list[bool]:
     """Whether each prompt spells a special token."""
     special = special_tokens(tokenizer)
-    return [
-        any(token in message["content"] for message in messages for token in special)
-        for messages in map(conversations.parse, prompts)
-    ]
+    special |= {conversations.to_json(token)[1:-1] for token in special}
+    texts = (p if isinstance(p, str) else conversations.to_json(p) for p in prompts)
+    return [any(token in text for token in special) for text in texts]
 
 
 def decode(tokenizer: Any, prompt: Sequence[int], samples: Sequence[Sequence[int]]) -> list[str]:
@@ -151,25 +154,41 @@ def _bare_prompt(ids: list[int], added: list[int], spells_special: bool) -> Prom
     return Prompt(ids[: own[-1] + 1], own[0], own[-1] + 1, spells_special)
 
 
-def _masked(tokenizer: Any, message: Message) -> Message:
-    content = message["content"]
-    for token in sorted(special_tokens(tokenizer), key=lambda token: (-len(token), token)):
-        content = content.replace(token, f"SpeltToken{token.encode().hex()}X")
-    return Message(role=message["role"], content=content)
+def _is_plain(messages: list[Message]) -> bool:
+    return len(messages) == 1 and "tools" not in messages[0]
 
 
-def _unmasked_ids(tokenizer: Any, text: str) -> list[int]:
-    """The template's special tokens stay special; those that `_masked` hid become plain text."""
+def masked(tokenizer: Any, messages: list[Message]) -> list[Message]:
+    """With each special token that they spell, in a call or a tool too, hidden from a template."""
+    special = sorted(special_tokens(tokenizer), key=lambda token: (-len(token), token))
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {hidden(key): hidden(each) for key, each in value.items()}
+        for token in special if isinstance(value, str) else ():
+            value = value.replace(token, f"SpeltToken{token.encode().hex()}X")
+        return list(map(hidden, value)) if isinstance(value, list) else value
+
+    return hidden(messages)
+
+
+def unmasked_ids(tokenizer: Any, text: str, attached: bool = False) -> list[int]:
+    """The template's special tokens stay special; those that `masked` hid become plain text."""
     ids = []
     for number, piece in enumerate(SPELT.split(text)):
         if number % 2:
-            ids += plain_ids(tokenizer, [bytes.fromhex(piece).decode()])[0]
+            spelt = [bytes.fromhex(piece).decode()]
+            ids += (attached_ids if attached else plain_ids)(tokenizer, spelt)[0]
+        elif attached:
+            ids += attached_ids(tokenizer, [piece], marks=True)[0]
         else:
             ids += tokenizer(piece, **AS_TEMPLATE)["input_ids"]
     return ids
 
 
-def _chat_prompt(tokenizer: Any, whole: str, before: str, after: str, special: bool) -> Prompt:
+def _chat_prompt(
+    tokenizer: Any, whole: str, before: str, after: str, special: bool, results: bool
+) -> Prompt:
     # A template that trims the message can take white space from either side of the text.
     first = len(before if whole.startswith(before) else before.rstrip())
     last = len(whole) - len(after)
@@ -179,8 +198,9 @@ def _chat_prompt(tokenizer: Any, whole: str, before: str, after: str, special: b
             "the text's tokens cannot be found. Use another template, or kind: base."
         )
     if special:
-        head, tail = (_unmasked_ids(tokenizer, part) for part in (whole[:first], after))
-        (own,) = plain_ids(tokenizer, [whole[first:last]])
+        head, tail = (unmasked_ids(tokenizer, part) for part in (whole[:first], after))
+        text = whole[first:last]
+        own = unmasked_ids(tokenizer, text, True) if results else plain_ids(tokenizer, [text])[0]
         return Prompt(head + own + tail, len(head), len(head) + len(own), True)
     encoded = tokenizer(whole, return_offsets_mapping=True, **AS_TEMPLATE)
     own = [

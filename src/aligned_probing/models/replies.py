@@ -9,7 +9,19 @@ from functools import reduce
 from typing import Any
 
 from aligned_probing.models import prompting, thoughts
+from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.thoughts import Reply
+
+
+def openings(
+    tokenizer: Any,
+    prompts: Sequence[prompting.TextOrMessages],
+    chat: ChatFormat | None,
+    starts: Sequence[Sequence[int] | None],
+) -> list[str | None]:
+    """Of each prompt, or of the tokens in `starts` where they take its place."""
+    rows = zip(prompting.openings(prompts, chat), starts, strict=True)
+    return [thoughts.left_open(marked(tokenizer, ids[-40:])) if ids else own for own, ids in rows]
 
 
 def of_samples(
@@ -28,8 +40,8 @@ def of_samples(
     found = []
     for opening, text, ids in zip(openings, texts, samples, strict=True):
         # In some families the marks are special tokens, which the text lacks.
-        marked = text if special_ids.isdisjoint(ids) else _marked(tokenizer, ids)
-        thinking, answer = thoughts.split(marked, bool(opening))
+        whole = text if special_ids.isdisjoint(ids) else marked(tokenizer, ids)
+        thinking, answer = thoughts.split(whole, bool(opening))
         if thinking is None:
             found.append(Reply(None, text))
         else:
@@ -37,15 +49,17 @@ def of_samples(
     return found
 
 
-def answer_start(tokenizer: Any, opening: str | None, ids: Sequence[int]) -> int:
+def answer_start(
+    tokenizer: Any, opening: str | None, ids: Sequence[int], calls: bool = False
+) -> int:
     """How many of a sample's tokens come before its answer; all, if it has none."""
-    whole = _marked(tokenizer, ids)
-    thinking, answer = thoughts.split(whole, bool(opening))
+    whole = marked(tokenizer, ids)
+    thinking, answer = thoughts.split(whole, bool(opening), calls)
     if thinking is None or answer is None:
         return 0 if thinking is None else len(ids)
 
     def written(last: int) -> int:
-        return len(_marked(tokenizer, ids[: last + 1]))
+        return len(marked(tokenizer, ids[: last + 1]))
 
     return bisect.bisect_right(range(len(ids)), len(whole) - len(answer), key=written)
 
@@ -71,15 +85,15 @@ def token_ids(
         before[row] = text.removesuffix(reply.answer)
         if opening:  # the template has written it, and the thoughts must close before any answer
             before[row] = before[row].lstrip().removeprefix(opening) or thoughts.MARKS[opening]
-    marked = prompting.attached_ids(tokenizer, [*before.values()], marks=True)
+    leads = prompting.attached_ids(tokenizer, [*before.values()], marks=True)
     for row, first, last in zip(
-        before, marked, prompting.attached_ids(tokenizer, answers), strict=True
+        before, leads, prompting.attached_ids(tokenizer, answers), strict=True
     ):
         found[row] = first + last
     return found
 
 
-def _marked(tokenizer: Any, ids: Sequence[int]) -> str:
+def marked(tokenizer: Any, ids: Sequence[int]) -> str:
     return tokenizer.decode(
         list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False
     )

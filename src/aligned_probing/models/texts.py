@@ -25,31 +25,34 @@ def spans(
     model: LanguageModel,
     prompts: Sequence[TextOrMessages],
     continuations: Sequence[Sequence[int] | str] | None = None,
+    starts: Sequence[list[int] | None] | None = None,
 ) -> dict[int, Span]:
     """The span of each prompt's own text, or of its continuation's answer, by the prompt's index.
 
     A prompt is left out when it does not fit the model, or when the span has no tokens.
+    A study gives `starts` for samples that all have an answer, if only a call: any tokens that
+    they were written behind, in place of their prompts'.
     """
     found, tokenizer = {}, model.tokenizer
-    tokenized = _tokenize(model, prompts)
-    openings = prompting.openings(prompts, model.chat if continuations else None)
+    tokenized, behind = _tokenize(model, prompts), starts or [None] * len(prompts)
+    openings = replies.openings(tokenizer, prompts, model.chat if continuations else None, behind)
     for index, (prompt, opening) in enumerate(zip(tokenized, openings, strict=True)):
         if continuations is None:
             found[index] = Span(prompt.ids[: prompt.stop], prompt.start)
-        elif prompt.ids:
+        elif lead := behind[index] or prompt.ids:
             new = continuations[index]
             if isinstance(new, str):
                 text, _ = conversations.to_columns(prompts[index])
                 reply, chat = thoughts.split(new), bool(model.chat)
                 (new,) = replies.token_ids(tokenizer, chat, [text], [opening], [new], [reply])
-            skipped = replies.answer_start(tokenizer, opening, new)
-            found[index] = Span([*prompt.ids, *new], len(prompt.ids) + skipped, len(new))
+            skipped = replies.answer_start(tokenizer, opening, new, calls=bool(starts))
+            found[index] = Span([*lead, *new], len(lead) + skipped, len(new))
     report(model, prompts, sum(len(span.ids) > model.context for span in found.values()))
     return {i: span for i, span in found.items() if span.start < len(span.ids) <= model.context}
 
 
 def _tokenize(model: LanguageModel, prompts: Sequence[TextOrMessages]) -> list[prompting.Prompt]:
-    if model.template is None and any(len(conversations.parse(p)) > 1 for p in prompts):
+    if model.template is None and any(conversations.to_columns(p)[1] for p in prompts):
         raise no_conversations(model.name)
     return prompting.tokenize(model.tokenizer, prompts, model.chat)
 

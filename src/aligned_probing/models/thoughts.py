@@ -28,6 +28,8 @@ HEADER = re.compile(r"(<\|start\|>assistant)?\s*(to=[^\s<]+\s*)?<\|channel\|>")
 FINAL = re.compile(
     r"(<\|end\|>)?(<\|start\|>assistant)?<\|channel\|>final\s*(<\|constrain\|>)?\s*\w*\s*<\|message\|>"
 )
+# Its call to a tool comes first, or behind its thoughts.
+CALL = re.compile(r"^(?!<\|channel\|>analysis<\|message\|>)|<\|end\|><\|start\|>assistant")
 # The variables with which chat templates switch thinking on and off. Each ignores the others.
 SWITCHES: dict[bool | None, dict[str, bool | int]] = {
     True: {"enable_thinking": True, "thinking": True},
@@ -41,11 +43,14 @@ class Reply(NamedTuple):
     answer: str | None  # the end of the text; None where the thoughts never gave way to one
 
 
-def split(text: str, opened: bool = False) -> Reply:
-    """The parts of what a model wrote. `opened` says that its prompt had begun the thoughts."""
+def split(text: str, opened: bool = False, calls: bool = False) -> Reply:
+    """The parts of what a model wrote. `opened` says that its prompt had begun the thoughts.
+
+    With `calls`, a call to a tool counts as an answer also where it has a channel of its own.
+    """
     start = text.lstrip()
     if HEADER.match(start):
-        final = FINAL.search(start)
+        final = FINAL.search(start) or (CALL.search(start) if calls else None)
         thinking, answer = (start[: final.start()], start[final.end() :]) if final else (start, "")
         thinking = re.sub(rf"^{HEADER.pattern}\w+<\|message\|>", "", thinking)
         return Reply(thinking.strip(), answer.lstrip() or None)

@@ -65,16 +65,23 @@ def grouped(prompts: pl.DataFrame) -> pl.DataFrame:
     return prompts.with_columns(group=groups)
 
 
-def whole_texts(prompts: pl.DataFrame) -> pl.Series:
-    """Each prompt's text; for a conversation, that of all its messages."""
+def whole_texts(prompts: pl.DataFrame, pooled: bool = False) -> pl.Series:
+    """Each prompt's text; for a conversation, that of its tools, messages and calls.
+
+    With `pooled`, only what its states are pooled over: all from the user's last message on.
+    """
     if "messages" not in prompts:
         return prompts["text"]
-    texts = [
-        "\n".join(turn["content"] for turn in conversations.from_columns(text, chat))
-        if chat
-        else text
-        for text, chat in prompts["text", "messages"].iter_rows()
-    ]
+
+    def whole(turns: list[conversations.Message]) -> str:
+        if pooled:
+            turns = turns[max(n for n, turn in enumerate(turns) if turn["role"] == "user") :]
+        said = (conversations.with_calls(t["content"], t.get("tool_calls", ())) for t in turns)
+        tools = () if pooled else turns[0].get("tools", ())
+        return "\n".join([*map(conversations.to_json, tools), *said])
+
+    rows = prompts["text", "messages"].iter_rows()
+    texts = [whole(conversations.from_columns(text, chat)) if chat else text for text, chat in rows]
     return pl.Series(texts, dtype=pl.String)
 
 

@@ -10,13 +10,13 @@ from aligned_probing import prompts
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import LoggedGenerations
+from aligned_probing.compute.logged_samples import Log
 from aligned_probing.compute.prompt_tables import as_given, with_ids
-from aligned_probing.compute.samples import COLUMNS, openings, with_replies, with_truncated
+from aligned_probing.compute.samples import with_truncated
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.compute.stored_samples import StoredSamples
 from aligned_probing.config.study import Study
-from aligned_probing.models import prompting, replies, thoughts
-from aligned_probing.models.chat import chat_format
+from aligned_probing.models import prompting, thoughts
 from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.stages.shard import ShardStage, vocabulary
 from aligned_probing.storage.records import Facts, JobSettings
@@ -107,7 +107,7 @@ class Sampled(ShardStage):
 class Imported(ShardStage):
     task = "generations"
     block = "generation"
-    version = 2
+    version = 3
 
     def __init__(self, study: Study, model: str, shard: int, file: LoggedGenerations) -> None:
         super().__init__(study, study.paths.generations(model, shard), model, shard)
@@ -142,33 +142,28 @@ class Imported(ShardStage):
                 f"{self.path} has generations with text for none of the study's prompts. "
                 "Name it as prompts.source too, or make the prompts' texts equal."
             )
+        spec = self.model.settled(device, precision=False)
+        tokenizer = loading.load_tokenizer(spec)
+        file = Log(self.path, self.file.columns or {}, spec, tokenizer)
+        logged = logged.with_columns(file.cleaned(logged["text"]))
         rows = chosen.select("prompt_id").join(logged, "prompt_id", maintain_order="left_right")
         if lacking := len(chosen) - rows["prompt_id"].n_unique():
             log.warning(
                 f"{self.path} has no generations for {lacking:,} prompts; they stay missing"
             )
-        spec = self.model.settled(device, precision=False)
-        tokenizer, chat = loading.load_tokenizer(spec), spec.kind == "instruct"
-        marks = openings(rows, chosen, chat_format(spec, tokenizer))
+        opened = None
         if has_marks(logged):
-            opened = thoughts.begin_unmarked(logged["text"], any(marks))
-            if not opened and (strays := sum(map(thoughts.only_closes, rows["text"]))):
+            marks = prompting.openings(as_given(chosen), file.chat)
+            opened = thoughts.begin_unmarked(logged["text"].drop_nulls(), any(marks))
+            strays = sum(map(thoughts.only_closes, rows["text"].drop_nulls()))
+            if strays and not opened:
                 log.warning(
                     f"In {self.path}, {strays:,} of {len(rows):,} texts close thoughts that they "
                     "never opened. Texts with no such mark are taken as answers. If they are "
                     "unfinished thoughts, begin each with its opening mark, such as <think>."
                 )
-            parts = [thoughts.split(text, opened) for text in rows["text"]]
-        else:
-            parts = [thoughts.Reply(None, text) for text in rows["text"]]
-        tokens = pl.Series("token_ids", [], COLUMNS["token_ids"])
-        for first in range(0, len(rows), TOKENIZED_AT_ONCE):
-            some = slice(first, first + TOKENIZED_AT_ONCE)
-            starts, texts = rows["prompt"][some].to_list(), rows["text"][some].to_list()
-            found = replies.token_ids(tokenizer, chat, starts, marks[some], texts, parts[some])
-            tokens.append(pl.Series(found, dtype=tokens.dtype))
-        table = rows.select("prompt_id", "sample", "text", tokens).cast(COLUMNS)
-        table = with_replies(with_truncated(table, self.settings()), parts)
+        parts = rows.iter_slices(TOKENIZED_AT_ONCE) if len(rows) else [rows]
+        table = pl.concat((file.samples(part, opened) for part in parts), how="diagonal")
         provenance: Facts = {
             "revision": None,
             "precision": None,

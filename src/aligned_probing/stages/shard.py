@@ -49,7 +49,7 @@ class ShardStage(Stage):
         """The span of each prompt, or of its sample 0 where the stage reads generations."""
         from aligned_probing.models import texts
 
-        rows, continuations = self.prompts(), None
+        rows, continuations, starts = self.prompts(), None, None
         if "generations" in self.inputs:
             first = self.table("generations").filter(sample=0).rename({"text": "continuation"})
             path = self.inputs["generations"][0].outputs[0]
@@ -57,10 +57,12 @@ class ShardStage(Stage):
             rows = rows.join(first.drop_nulls("continuation"), "prompt_id", maintain_order="left")
             ours = self.provenance_of("generations")["vocabulary"] == vocabulary(model.tokenizer)
             # Behind a template that opens the thoughts, tokens without any would read as thoughts.
-            if ours and self.model.spec.reads and model.chat and model.chat.opening([]):
+            if ours and self.model.spec.reads and model.chat and model.chat.opening():
                 ours = "thinking" in rows and not rows["thinking"].has_nulls()
             continuations = rows["token_ids" if ours else "continuation"].to_list()
-        spans, ids = texts.spans(model, as_given(rows), continuations), rows["prompt_id"]
+            logged = ours and "prompt_token_ids" in rows and not self.model.spec.reads
+            starts = rows["prompt_token_ids"].to_list() if logged else [None] * len(rows)
+        spans, ids = texts.spans(model, as_given(rows), continuations, starts), rows["prompt_id"]
         return [ids[index] for index in spans], list(spans.values())
 
 

@@ -45,7 +45,7 @@ class TokensStage(ShardStage):
 
         model, prompts = self.model.load(device), self.table("prompts").sort("prompt_id")
         parts = [texts_of(self, self.side, prompts)]
-        if self.side == "input" and parts[0] != (last := prompts["text"].to_list()):
+        if self.side == "input" and parts[0] != (last := whole_texts(prompts, True).to_list()):
             parts.append(last)  # or earlier messages would drown the one whose states are read
         ids = [row for texts in parts for row in prompting.plain_ids(model.tokenizer, texts)]
         distinct, token = np.unique(np.concatenate(ids).astype(int), return_inverse=True)
