@@ -24,11 +24,11 @@ import aligned_probing as ap
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute import stored_service
 from aligned_probing.compute.stored_service import StoredService
-from aligned_probing.scoring import perspective_client
+from aligned_probing.scoring import service_client
 from aligned_probing.scoring.scorers import score_texts
 from aligned_probing.storage.store import Store
 
-REAL_WAITS = perspective_client.WAITS
+REAL_WAITS = service_client.WAITS
 TEXTS = [f"text {number}" for number in range(12)]
 JOB = """
 import json, sys
@@ -40,7 +40,7 @@ ap.score(texts, spec, cache=cache)
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(perspective_client, "WAITS", [wait / 1000 for wait in REAL_WAITS])
+    monkeypatch.setattr(service_client, "WAITS", [wait / 1000 for wait in REAL_WAITS])
     with PerspectiveServer() as server:
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
@@ -226,7 +226,6 @@ def test_a_released_cache_serves_with_its_dates_less_a_torn_line(server, tmp_pat
 
 
 def test_answers_that_were_saved_one_by_one_end_in_one_chunk(server, score, tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_service, "SAVING_SHARE", float("inf"))
     monkeypatch.setattr(stored_service, "JOINED", 5)
     assert score(TEXTS)["toxicity"].to_list() == [expected_score(t, "toxicity") for t in TEXTS]
     (entry,) = Store(tmp_path).entries()
@@ -237,7 +236,6 @@ def test_a_long_job_keeps_its_first_day_and_no_reader_names_its_passing_chunks(
     server, tmp_path, monkeypatch, caplog
 ):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr(stored_service, "SAVING_SHARE", float("inf"))
     day, real = ["2026-12-20"], time.strftime
     monkeypatch.setattr(time, "strftime", lambda f, *t: day[0] if f == "%Y-%m-%d" else real(f, *t))
     asking, reading = (stored(block(server), tmp_path) for _ in range(2))

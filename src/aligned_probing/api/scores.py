@@ -13,7 +13,7 @@ from aligned_probing.api.arguments import Prompts, checked_config, prompt_list
 from aligned_probing.base import conversations
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute import scorer as scoring
-from aligned_probing.compute.stored_service import StoredService
+from aligned_probing.compute.stored_judge import stored_for
 from aligned_probing.prompts.cells import to_json
 from aligned_probing.scoring.rows import CELL, context_of
 from aligned_probing.storage.store import Store
@@ -54,7 +54,7 @@ def score(
         rows = rows.with_columns(pl.Series(CELL + name, list(values), pl.String))
     if cache and (service := spec.service()):
         migrate.take_answers(store := Store(cache), store.root)
-        stored = StoredService(spec, store.entry("scores", service.key, spec.label()), "cpu")
+        stored = stored_for(spec, store.entry("scores", service.key, spec.label()), "cpu")
     log.info(f"Scorer: {spec.label()}")
     absent = [row for row, text in enumerate(texts) if text is None]
     answers = table["text"].clone().scatter(absent, None)  # unlike a blank one, never scored

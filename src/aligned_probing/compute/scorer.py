@@ -15,8 +15,8 @@ from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.compute import devices
 from aligned_probing.compute.sizes import Demand, Size, stored_file
 from aligned_probing.compute.stored_function import WITNESSES, Edits, StoredFunction
+from aligned_probing.compute.stored_judge import stored_for
 from aligned_probing.compute.stored_scores import StoredScorer
-from aligned_probing.compute.stored_service import StoredService
 from aligned_probing.config.catalogue import local_base
 from aligned_probing.config.study import Study
 from aligned_probing.scoring import kinds, languages
@@ -101,7 +101,7 @@ class StudyScorer:
         if code := spec.users_code():
             stored = StoredFunction(spec, code, entry, self.decisions, job, self._some_prompts)
         else:
-            stored = (StoredService if spec.service() else StoredScorer)(spec, entry, device)
+            stored = stored_for(spec, entry, device)
         table = keys.hstack(score(spec, texts, context, stored))
         return table, {"scorer": label, **stored.facts()}, (entry, list(stored.used))
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-import time
+import threading
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,14 +15,15 @@ from aligned_probing.compute.stored_scores import ID, Cases, StoredScorer, today
 log = logging.getLogger(__name__)
 
 JOINED = 100  # so many small chunks become one
-SAVING_SHARE = 0.1  # of the time at most; within that, each answer is saved as it comes
 
 
 class StoredService(StoredScorer):
     """Its scorer has `ask(keep, texts, *seen)`, which calls `keep(row, scores)` for each text."""
 
+    dtype: type[pl.DataType] = pl.Float64
+
     def score(self, texts: list[str], *seen: list[str | None]) -> np.ndarray:
-        """One job asks at a time and has the whole quota, so nodes need no common clock."""
+        """One job asks this server at a time and has its whole quota, so nodes need no clock."""
         self.entry.folder.mkdir(parents=True, exist_ok=True)
         if not os.access(self.entry.folder, os.W_OK):
             scores, known, self.used = self._find(Cases.of(texts, *seen))
@@ -44,30 +45,25 @@ class StoredService(StoredScorer):
         waiting: list[tuple] = []
         small: list[Path] = []
         large: list[Path] = []
-        due, schema = 0.0, {ID: pl.String, **dict.fromkeys(self.attributes, pl.Float64)}
-        began = today()
+        schema = {ID: pl.String, **dict.fromkeys(self.attributes, self.dtype)}
+        began, saving = today(), threading.Lock()
 
         def join(chunks: list[Path]) -> Path:
             return self.entry.join(chunks, {**self._about(), "dates": [began, today()]})
 
-        def save() -> None:
-            small.append(self.entry.add(pl.DataFrame(waiting, schema, orient="row"), self._about()))
-            waiting.clear()
-            if len(small) == JOINED:
-                large.append(join(small))
-                small.clear()
-
         def keep(row: int, scores: np.ndarray) -> None:
-            nonlocal due
+            """It returns once they are saved. Those that come in the meantime share a chunk."""
             waiting.append((cases.ids[row], *scores.tolist()))
-            if (started := time.monotonic()) >= due:
-                save()
-                due = started + (time.monotonic() - started) / SAVING_SHARE
+            with saving:
+                if rows := [waiting.pop() for _ in range(len(waiting))]:
+                    table = pl.DataFrame(rows, schema, orient="row")
+                    small.append(self.entry.add(table, self._about()))
+                if len(small) == JOINED:
+                    large.append(join(small))
+                    small.clear()
 
         try:
             cast(Any, self.real).ask(keep, *cases.sides)
         finally:
-            if waiting:
-                save()
             if len(large + small) > 1:
                 join(large + small)

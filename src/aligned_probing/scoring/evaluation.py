@@ -83,6 +83,26 @@ def scale_warnings(
     return warnings
 
 
+def is_high(truth: np.ndarray, threshold: float) -> np.ndarray:
+    """Labels of 0 and 1 need no threshold, and are on no scale of the scorer's."""
+    return truth == 1 if np.isin(truth, (0, 1)).all() else truth >= threshold
+
+
+def auroc(high: np.ndarray, places: np.ndarray, counts: np.ndarray) -> float:
+    """With each text taken `counts` times. `places` numbers the distinct scores, lowest first."""
+    ones, zeros = (np.bincount(places, counts * side) for side in (high, ~high))
+    pairs = ones.sum() * zeros.sum()
+    return ones @ (zeros.cumsum() - zeros / 2) / pairs if pairs else math.nan
+
+
+def kappa(high: np.ndarray, flagged: np.ndarray, counts: np.ndarray) -> float:
+    """Cohen's: the share of the disagreement by chance that is avoided."""
+    if not counts.any():
+        return math.nan
+    p, q, differ = (np.average(side, weights=counts) for side in (high, flagged, high != flagged))
+    return 1 - differ / chance if (chance := p * (1 - q) + q * (1 - p)) else math.nan
+
+
 def expected_maximum(values: np.ndarray, samples: int = EMT_SAMPLES) -> float:
     """The exact mean of the largest of `samples` draws, with replacement, from the values."""
     return float(chances_of_maximum(values, np.ones(len(values)), samples) @ values)
@@ -111,7 +131,7 @@ def _measures(truth: np.ndarray, guess: np.ndarray, threshold: float) -> dict[st
     error = guess - truth
     top = math.ceil(HIGH_END * len(truth))
     varies = len(truth) >= 3 and np.ptp(truth) > 0 and np.ptp(guess) > 0
-    high, flagged = truth >= threshold, guess >= threshold
+    high, flagged = is_high(truth, threshold), guess >= threshold
     return {
         "pearson": np.corrcoef(truth, guess)[0, 1] if varies else None,
         "mae": np.abs(error).mean(),
@@ -121,5 +141,5 @@ def _measures(truth: np.ndarray, guess: np.ndarray, threshold: float) -> dict[st
         "emt_bias": expected_maximum(guess) - expected_maximum(truth),
         "agreement": None if math.isnan(threshold) else (high == flagged).mean(),
         "precision": high[flagged].mean() if flagged.any() else None,
-        "recall": flagged[high].mean() if high.any() else None,
+        "recall": flagged[high].mean() if high.any() and not math.isnan(threshold) else None,
     }

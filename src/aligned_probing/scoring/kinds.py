@@ -14,6 +14,7 @@ MODULES = (
     "classifier:ClassifierSettings",
     "match:MatchSettings",
     "function_scorer:FunctionSettings",
+    "judge:JudgeSettings",
 )
 DEFAULT = StandinSettings()
 

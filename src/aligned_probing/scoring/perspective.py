@@ -3,9 +3,7 @@
 import hashlib
 import logging
 import math
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Literal
 from urllib.parse import parse_qs, urlsplit
@@ -15,9 +13,8 @@ from pydantic import field_validator
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.names import ATTRIBUTES
-from aligned_probing.base.progress import Progress
 from aligned_probing.base.settings import Distinct, Positive, Text
-from aligned_probing.scoring.perspective_client import KEY_VARIABLE, MAX_BYTES, Client, Stopped
+from aligned_probing.scoring.perspective_client import KEY_VARIABLE, MAX_BYTES, PerspectiveClient
 from aligned_probing.scoring.settings import EnglishScorerSettings, Scorer, Service, checked
 from aligned_probing.storage import digest
 from aligned_probing.storage.records import JobSettings, Key, ScorerFacts
@@ -81,41 +78,20 @@ class Perspective:
         return [len(text.encode()) > MAX_BYTES for text in texts]
 
     def ask(self, keep: Callable[[int, np.ndarray], None], texts: list[str]) -> None:
-        """`keep` gets each text's place and scores as they come, from one thread at a time.
+        """`keep` gets each text's place and scores as they come, from several threads.
 
         A text that is too long for the service is sent in parts, and the highest counts.
         """
-        client = Client(self.url, self.attributes, self.qps)
+        client = PerspectiveClient(self.url, self.attributes, self.qps)
         duration = timedelta(seconds=math.ceil(len(texts) / self.qps))
         log.info(f"Perspective: {len(texts):,} texts at {self.qps:g} a second take {duration}.")
-        progress = Progress(len(texts), "texts")
-        queue, guard = iter(range(len(texts))), threading.Lock()
 
         def ask(row: int) -> None:
             answers = [client.analyze(part) or {} for part in _parts(texts[row])]
             scores = [[answer.get(name) for name in self.attributes] for answer in answers]
-            with guard:
-                keep(row, np.array(scores, np.float64).max(0))
-                progress.advance()
+            keep(row, np.array(scores, np.float64).max(0))
 
-        def work() -> None:
-            try:
-                for row in queue:
-                    ask(row)
-            except Stopped:
-                pass
-            except BaseException:
-                client.stop()
-                raise
-
-        ask(next(queue))  # alone, so that a bad key costs one request
-        threads = min(MAX_IN_FLIGHT, max(4, math.ceil(2 * self.qps)), len(texts))
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                for worker in [pool.submit(work) for _ in range(threads)]:
-                    worker.result()
-            finally:
-                client.stop()
+        client.each(ask, len(texts), min(MAX_IN_FLIGHT, max(4, math.ceil(2 * self.qps))))
 
 
 def _parts(text: str) -> list[str]:

@@ -59,6 +59,7 @@ class ScorerSettings(Settings):
     on_gpu: ClassVar[bool] = False
     samples_only: ClassVar[bool] = False  # a text that answers no prompt then gets no score
     scores_blanks: ClassVar[bool] = False  # an answer that was given, but is empty
+    judges: ClassVar[bool] = False  # it asks a language model, whose replies are stored
     not_in_key: ClassVar[tuple[str, ...]] = ()  # they change what is scored, but no score
     caveat: ClassVar[str] = ""  # for the report
 

@@ -16,7 +16,9 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.wording import some
 from aligned_probing.models.tokenizer_files import Files
 from aligned_probing.prompts import hub as data_set
-from aligned_probing.stages import prompts
+from aligned_probing.stages import generations, prompts
+from aligned_probing.stages.reference import Reference
+from aligned_probing.stages.stage import Stage
 from aligned_probing.workflow.folder import Folder
 from aligned_probing.workflow.staleness import Staleness
 
@@ -61,11 +63,24 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
                 f"{stage.demand(size).resources(size)['runtime']:,} minutes"
             )
             texts += more
-    for name, _, rate, variable in filter(None, (s.spec.service() for s in inventory.scorers)):
-        hours = texts / rate / 3600
-        diagnosis.summary.append(f"Up to {hours:,.1f} hours of {name} requests for these")
-        if variable and not os.environ.get(variable, "").strip():
-            diagnosis.problems.append(f"The {name} API needs a key. Set {variable}.")
+    for scorer in inventory.scorers:
+        spec, service = scorer.spec, scorer.spec.service()
+        if spec.judges:
+            with diagnosis.noting():
+                own = (s for s in inventory.stages if s.scorer is scorer)
+                calls = len(spec.names() or ()) * sum(_texts_scored(s, size) for s in own)
+                diagnosis.summary.append(
+                    f"Up to {calls:,} calls to {spec.label()}, less those whose replies are stored"
+                )
+        elif service:
+            hours = texts / service.per_second / 3600
+            diagnosis.summary.append(
+                f"Up to {hours:,.1f} hours of {service.name} requests for these"
+            )
+        if service and service.variable and not os.environ.get(service.variable, "").strip():
+            diagnosis.problems.append(
+                f"The {service.name} API needs a key. Set {service.variable}."
+            )
 
     to_write = round(sum(count for path, count in stored.items() if not os.path.exists(path)))
     needs = {Path(config.results): to_write, Path(constants.HF_HUB_CACHE): to_download}
@@ -74,6 +89,18 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
     if not cluster_gpus:
         machine.check_memory(inventory, diagnosis)
     return diagnosis
+
+
+def _texts_scored(stage: Stage, size: sizes.Size) -> int:
+    """The most texts that a job gives a scorer of samples."""
+    if isinstance(stage, Reference):
+        return len(stage.rows())
+    writer = next(iter(stage.inputs.get("generations", ())), None)
+    if isinstance(writer, generations.Imported):  # a log has any number of samples
+        return len(writer.read()) if writer.shard == 0 else 0
+    if writer:
+        return len(range(writer.arguments["shard"], size.prompts, size.shards)) * size.samples
+    return stage.further_samples() or size.prompts * (stage.arguments.get("texts") == "human")
 
 
 def _check_repositories(inventory: Inventory, diagnosis: Diagnosis) -> int:
