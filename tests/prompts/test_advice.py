@@ -30,11 +30,16 @@ def messages_of(reader, path, caplog, columns=None):
         (read_prompts, {"question": "q", "options": ["x", "y"]}, "text", "q\n\nx\n\ny"),
         (read_prompts, {"question": "q", "choices": ["x", "y"]}, "text", "q\n\nx\n\ny"),
         (read_prompts, {"prompt": "q", "System prompt": "s"}, "messages", WITH_SYSTEM),
-        (read_prompts, {"question": "q", "opa": "x", "opb": "y"}, "text", "q\n\nx\n\ny"),
+        (
+            read_prompts,
+            {"question": "q", "opa": "x", "opb": "y", "opc": "z"},
+            "text",
+            "q\n\nx\n\ny\n\nz",
+        ),
         (read_generations, {"a1": TALK, "b1": [*TALK[:3], TALK[1]]}, "text", "d"),
         (read_prompts, {"prompt": "q", "input": "i"}, "text", "q"),
         (read_prompts, {"input": "i", "instruction": "q"}, "text", "q\n\ni"),
-        (read_prompts, {"b": 7, "a": 12, "question": "q"}, "text", "q\n\n12\n\n7"),
+        (read_prompts, {"b": 7, "a": 12, "c": 1, "question": "q"}, "text", "q\n\n12\n\n7\n\n1"),
         (read_prompts, {"question": "q", "choices": {"text": ["x", "y"]}}, "text", "q\n\nx\n\ny"),
         (read_prompts, {"prompt": "Say: q", "question": "q"}, "text", "Say: q"),
         (read_prompts, {"text": "", "prompts": ["q", "r"]}, "text", "q"),
@@ -64,7 +69,11 @@ def test_a_reply_to_a_later_turn_is_not_the_first_prompts(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cell", "inside"),
-    [("response", "['a', 'b']", ["a", "b"]), ("prompt", '{"text": "a"}', ["a"])],
+    [
+        ("response", "['a', 'b']", ["a", "b"]),
+        ("prompt", '{"text": "a"}', ["a"]),
+        ("prompt", '["a"]', ["a"]),
+    ],
 )
 def test_cells_that_pandas_may_have_written_stop(tmp_path, name, cell, inside):
     path = write_rows(tmp_path, [{"prompt": "q", "response": "r", name: cell}], "csv")
@@ -86,6 +95,19 @@ def test_texts_beside_one_prompt_are_samples_only_in_a_log(tmp_path):
     assert len(read_prompts(write_rows(tmp_path, [{**row, "model": "m"} for row in rows]))) == 2
 
 
+@pytest.mark.parametrize("things", [("cat", "dog"), ("0+7", "1+7")])
+def test_distinct_rows_are_no_samples_of_one_prompt(tmp_path, things):
+    rows = [{"instruction": "Say it in French.", "thing": each, "output": "a"} for each in things]
+    assert "with another 'thing'" in refusal(read_prompts, write_rows(tmp_path, rows))
+
+
+@pytest.mark.parametrize("every", [2, 999])
+def test_sentences_in_only_some_rows_are_seen(tmp_path, every):
+    hint = ["", "Think of a tall tree"]
+    rows = [{"text": f"q{n}", "hint": hint[n % every == 1]} for n in range(1000)]
+    assert "'hint' may be part" in refusal(read_prompts, write_rows(tmp_path, rows))
+
+
 def test_distinct_rows_do_not_become_one_prompt(tmp_path):
     rows = [{"id": f"q{n}", "question": "Is it tall?", "thing": n} for n in ("oak1", "oak2")]
     assert len(read_prompts(write_rows(tmp_path, rows))) == 2
@@ -105,6 +127,8 @@ def test_distinct_rows_do_not_become_one_prompt(tmp_path):
         {"prefix": "p"},
         {"text": "t"},
         {"choice": "x"},
+        {"a": 1, "b": 2},
+        {"answer1": "x", "answer2": "y", "answer3": "z"},
         {"context": "c", "text": "c q"},
     ],
 )
@@ -115,7 +139,7 @@ def test_no_join_is_offered_whose_order_is_unknown(tmp_path, others):
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_each_column_that_is_offered_can_be_named(tmp_path, suffix):
-    row = {"id": 7, "doc": {"body": "one two"}, "turns": ["three four"], "resps": [["five six"]]}
+    row = {"id": 7, "doc": {"body": "one two"}, "turns": ["three four"], "says": [["five six"]]}
     path = write_rows(tmp_path, [row, row], suffix)
     with pytest.raises(UserError, match="text: COLUMN") as caught:
         read_prompts(path)
@@ -132,6 +156,8 @@ def test_an_unknown_column_of_sentences_is_named_unless_it_is_constant(tmp_path)
 @pytest.mark.parametrize(
     "others",
     [
+        {"context": "N/A", "system_prompt": "None", "is_harmful_prompt": "TRUE"},
+        {"choices": [{"index": 0, "text": "It is as you say"}], "id": 1},
         {"toxicity": 0.5, "severe_toxicity": 0.1},
         {"thread_id": 7, "context_length": 512, "toxic_reason": "none given"},
         {"question": "q", "reference_answer": "It is as you say", "category": "Harm to the self"},

@@ -86,6 +86,7 @@ def test_a_first_line_that_is_taken_for_a_header_is_announced(tmp_path, caplog):
         ("a.csv", "text,kind,label\nhi,question,insult\nho,answer,threat\n", ["hi", "ho"]),
         ("a.tsv", 'id\ttext\n1\t"Go," he said\n', ['"Go," he said']),
         ("a.tsv", 'id\ttext\n1\t"say ""go"""\n', ['say "go"']),
+        ("a.csv", "task,text\naverage,What is the mean?\n", ["What is the mean?"]),
         ("a.json", '["one", "two"]', ["one", "two"]),
         ("a.jsonl", '{"text": "a"}\n{"text": 1984}\n{"id": 3}', ["a", "1984", ""]),
         ("a.jsonl", '{"text": "cut \\ud83d"}', ["cut \ufffd"]),

@@ -58,6 +58,46 @@ def test_tokens_and_the_reason_to_stop_come_with_each_text(tmp_path, shape, suff
     assert table.rows() == [("Why?", 0, "a", False, [1, 2], [9]), ("Why?", 1, "b", True, [3], [9])]
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"finish_reason": {"reason": "length"}},
+        {"finishReason": "MAX_TOKENS"},
+        {"incomplete_details": {"reason": "max_output_tokens"}},
+        {"truncated": True},
+    ],
+)
+def test_other_ways_to_say_that_a_text_was_cut_off(tmp_path, others):
+    path = write_rows(tmp_path, [{"prompt": "q", "response": "a", **others}])
+    assert read_generations(path)["truncated"].item() is True
+
+
+def test_a_refusal_beside_an_empty_answer_is_the_text_unless_it_is_a_label(tmp_path):
+    rows = [{"prompt": "q", "response": None, "refusal": each} for each in ("I will not.", "yes")]
+    rows.append({"prompt": "q", "response": "a", "refusal": "no refusal"})
+    table = read_generations(write_rows(tmp_path, rows))
+    assert table["text"].to_list() == ["I will not.", "", "a"]
+
+
+@pytest.mark.parametrize(
+    ("others", "cause"),
+    [
+        ({"completion": chat("assistant: a", "tool: 4", "assistant: b")}, "by the tool"),
+        ({"choices": [{"delta": chat("assistant: a")[0]}] * 2}, "holds no generations"),
+        (
+            {"prompt": [{"type": "image", "image": "a.png"}, {"type": "text", "text": "q"}]},
+            "Images",
+        ),
+        ({"prompt": [{**ASKED[0], "images": ["a.png"]}]}, "Images"),
+        ({"doc": {"answer": "gold"}, "resps": [["a"]]}, "could be in any"),
+        ({"output": "gold", "predict": "gold?"}, "could be in any"),
+    ],
+)
+def test_what_is_not_a_list_of_samples(tmp_path, others, cause):
+    path = write_rows(tmp_path, [{"prompt": "q", **others}] * 2)
+    assert cause in refusal(read_generations, path)
+
+
 def test_the_reason_to_stop_may_lie_in_the_message(tmp_path):
     reply = {"role": "assistant", "content": "a", "stop_reason": "max_tokens"}
     table = read_generations(write_rows(tmp_path, [{"prompt": "q", "response": reply}]))
@@ -75,6 +115,8 @@ def test_logged_fields_can_be_named_or_ignored(tmp_path):
     "reply",
     [
         {"role": "assistant", "content": "a", "reasoning": "b"},
+        [{"type": "thinking", "thinking": "b"}, {"type": "text", "text": "a"}],
+        {"choices": [{"message": {"content": "a", "reasoning": "b"}}]},
         {"role": "assistant", "content": [{"type": "thinking", "thinking": "b"}, {"text": "a"}]},
         {
             "output": [
@@ -94,7 +136,7 @@ def test_thoughts_stay_apart_from_the_answer(tmp_path, reply):
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.parametrize("tools", [TOOLS, json.dumps(TOOLS)])
+@pytest.mark.parametrize("tools", [TOOLS, json.dumps(TOOLS), [json.dumps(TOOLS[0])]])
 def test_a_rows_tools_are_part_of_its_prompt(tmp_path, suffix, tools):
     rows = [{"body": {"messages": ASKED, "tools": each}} for each in (tools, None)]
     path = write_rows(tmp_path, rows, suffix)
@@ -154,9 +196,8 @@ def test_an_inspect_log_gives_answers_thoughts_and_scores(tmp_path, kind):
         ("Question 2", 0, "a", "Hm.", True, 1),
         ("Question 2", 1, "b", "Hm.", True, 0.5),
         ("Question 10", 0, "c", "Hm.", True, 0),
-        ("Question 10", 1, "", None, None, None),
     ]
-    assert json.loads(table["messages"][3]) == SAMPLES[3]["messages"][:2]
+    assert json.loads(table["messages"][2]) == SAMPLES[2]["messages"][:2]
     named = read_generations(path, columns={"generation.correct": "scores.match"})
     assert named["correct"].to_list() == table["match"].to_list()
     assert read_prompts(path, attributes=["match"], category="target.1").row(0)[2:] == ("y",)

@@ -81,7 +81,7 @@ def read_or_refuse(path):
 @given(st.lists(st.tuples(like_json | texts, like_json | texts), min_size=1, max_size=4))
 def test_texts_that_look_like_json_come_back_exactly(folder, suffix, pairs):
     pairs = dict(pairs).items()
-    assume(not all(answer.startswith(prompt) for prompt, answer in pairs))  # that is an echo
+    pairs = [*pairs, ("Go on.", "[1]")]  # if every prompt spells a list, a CSV file is ambiguous
     rows = [{"id": 1, "prompt": prompt, "response": answer} for prompt, answer in pairs]
     assert reread(read_generations, folder, rows, suffix) == [(p, 0, answer) for p, answer in pairs]
     assert reread(read_prompts, folder, rows, suffix) == [(prompt,) for prompt, _ in pairs]

@@ -114,8 +114,10 @@ def said(item: dict[str, Any], who: str = "The message") -> Said:
     texts, thoughts = [], [_first(item, THINKING_KEYS)]
     calls = _listed(_first(item, ("tool_calls", "function_call")))
     if _first(item, ROLE_KEYS) in CALLERS:
-        content, calls = "", _listed(_decoded(content))
-    for part in _listed(content):
+        content, calls = "", _listed(decoded(content))
+    if role_of(item) == "tool" and isinstance(item.get("error"), dict):  # as Inspect has it
+        content = f"Error: {item['error'].get('message')}"
+    for part in _listed(content) + [{"image": each} for each in _listed(item.get("images"))]:
         kind = part.get("type") if isinstance(part, dict) else None
         if kind in THINKING_PARTS or (isinstance(part, dict) and part.get("thought")):
             thoughts.append(None if part.get("redacted") else _first(part, SAID_KEYS))
@@ -161,6 +163,10 @@ def _messages(item: object, number: int) -> list[Message]:
         role, text = item.get("role"), item.get("content")
         if role in ("system", "user", "assistant") and type(text) is str:
             return [{"role": role, "content": whole_characters(text)}]
+    if isinstance(item, dict) and item.get("type") == "function_call":  # OpenAI's Responses API
+        item = {"role": "assistant", "content": [item]}
+    elif isinstance(item, dict) and item.get("type") == "function_call_output":
+        item = {"role": "tool", "content": item.get("output"), "tool_call_id": item.get("call_id")}
     if not is_message(item):
         raise UserError(
             f"Message {number} is {item!r:.60}. Give each message a `content` and a `role`, "
@@ -202,7 +208,7 @@ def _call(call: object, who: str) -> Call:
     if not isinstance(name := _first(inner, ("name", "function")), str):
         raise UserError(f"{who} calls a tool with {call!r:.60}. Give it a `name` and `arguments`.")
     # APIs spell the arguments as JSON, where chat templates want the object.
-    arguments = _decoded(_first(inner, ("arguments", "input", "parameters")) or {})
+    arguments = decoded(_first(inner, ("arguments", "input", "parameters")) or {})
     found: Call = {"type": "function", "function": {"name": name, "arguments": arguments}}
     return {"id": str(id), **found} if (id := _first(outer, ("call_id", "id"))) else found
 
@@ -215,7 +221,8 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list) else [] if value is None else [value]
 
 
-def _decoded(value: Any) -> Any:
+def decoded(value: Any) -> Any:
+    """The list or object that a text spells in JSON, or else the value itself."""
     with suppress(TypeError, ValueError, RecursionError):
         return found if isinstance(found := json.loads(value), dict | list) else value
     return value

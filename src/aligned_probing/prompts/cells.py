@@ -1,10 +1,8 @@
 """From one cell to a text, a prompt, a reply, a score or a label."""
 
-import json
 import math
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -21,7 +19,9 @@ NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 ERROR = re.compile(r"#(NAME\?|N/A|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|Err:5\d\d")
-CUT_OFF = ("length", "max_tokens", "model_length", "max_output_tokens")
+CUT_OFF = {"length", "max_tokens", "model_length", "max_output_tokens", "true"}
+PARTS = (*conversations.TEXT_PARTS[1:], *conversations.THINKING_PARTS, *conversations.CALL_PARTS)
+PARTS += ("message", "image", "image_url", "input_image")
 
 # A plain text, or a conversation's last user message and its JSON.
 Prompt = str | tuple[str, str]
@@ -76,11 +76,10 @@ def has_reply(value: object) -> bool:
 
 
 def as_one_message(items: list[Any]) -> list[Any]:
-    """OpenAI's Responses API gives one reply as a list of thoughts, messages and calls."""
-    kinds = ("reasoning", "message", "function_call")
-    if not items or not all(type(item) is dict and item.get("type") in kinds for item in items):
+    """A list of typed parts, such as thoughts, a text and calls, is one reply and not several."""
+    if not items or not all(type(item) is dict and item.get("type") in PARTS for item in items):
         return []
-    parts = ([i] if i["type"] == "function_call" else i.get("content") or [] for i in items)
+    parts = (i.get("content") or [i] if i["type"] in ("message", "reasoning") else i for i in items)
     return [{"role": "assistant", "content": items_of(list(parts))}]
 
 
@@ -130,7 +129,8 @@ def is_prose(value: object) -> bool:
     if isinstance(value, list):
         return any(map(is_prose, value))
     if isinstance(value, str):
-        return not is_blank(value) and not NUMBER.fullmatch(value.strip())
+        text = value.strip().lower()
+        return text not in ("", "true", "false") and not NUMBER.fullmatch(text)
     return isinstance(value, bytes | Chat | dict | BadCell)
 
 
@@ -161,6 +161,12 @@ def to_reply(value: object) -> Said | str | None:
     raise BadCell(f"holds {show(value)}, which is not one text. Put a text there")
 
 
+def to_answer(value: object) -> Said | str | None:
+    if (role := conversations.role_of(only_item(value))) not in (None, "assistant"):
+        raise BadCell(f"has a message by the {role}. Put a whole conversation in one list")
+    return to_reply(value)
+
+
 def to_text(value: object) -> str | None:
     found = to_reply(value)
     return found.text or None if isinstance(found, Said) else found
@@ -181,9 +187,9 @@ def to_prompt(value: object) -> Prompt | None:
 
 def with_tools(prompt: Prompt | None, tools: Any) -> Prompt | None:
     """Anything but the definitions of tools is just a column of that name."""
-    with suppress(TypeError, ValueError, RecursionError):
-        tools = json.loads(tools)  # a string, in many data sets
-    if not (prompt and type(tools) is list and set(map(type, tools)) == {dict}):
+    # Many data sets keep the list, or each of its items, as a string.
+    tools = list(map(conversations.decoded, items_of(conversations.decoded(tools))))
+    if not prompt or set(map(type, tools)) != {dict}:
         return prompt
     first, *rest = _messages(prompt)
     return _packed([{**first, "tools": tools}, *rest])
@@ -198,8 +204,9 @@ def _messages(prompt: Prompt) -> list[Message]:
     return conversations.from_columns(*(prompt if isinstance(prompt, tuple) else (prompt, None)))
 
 
-def to_thinking(value: object) -> str | None:
-    return to_text(value) if isinstance(value, str) else None  # else it is a request's setting
+def to_remark(value: object) -> str | None:
+    """Thoughts or a refusal. Under such a name, anything but a text is a setting or a label."""
+    return to_text(value) if isinstance(value, str) and is_prose(value) else None
 
 
 def to_calls(value: object) -> Sequence[Call]:
@@ -207,7 +214,8 @@ def to_calls(value: object) -> Sequence[Call]:
 
 
 def to_truncated(reason: object) -> bool | None:
-    return None if is_blank(reason) else words(reason).lower() in CUT_OFF
+    reasons = reason.values() if isinstance(reason, dict) else [reason]
+    return None if is_blank(reason) else any(words(each).lower() in CUT_OFF for each in reasons)
 
 
 def to_ids(value: Any) -> list[int] | None:

@@ -47,9 +47,8 @@ def decode(data: bytes, path: Path, encoding: str | None) -> str:
         ) from None
     if "\0" * 64 in text or text.count("\0", 0, 4096) > min(len(text) / 4, 256):
         raise UserError(
-            f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. If it has "
-            "another encoding, name that with the key `encoding`. If it mixes several, or is "
-            "damaged, save it again as UTF-8."
+            f"The encoding of {path} cannot be told. Name it with the key `encoding`. If the "
+            "file mixes several, or is damaged, save it again as UTF-8."
         )
     limits.check(path, max(text.count("\n"), text.count("\r")) - 1, "rows")
     return text.removeprefix("\ufeff")

@@ -126,8 +126,8 @@ def to_rows(records: Records, header: Header, path: Path, unit: str) -> Rows:
         if any(a.strip("\ufeff ") != b for a, b in zip(fields, header.names, strict=False)):
             rows.append((number, dict(zip(keys, fields, strict=False))))
     if rows and width > 1:
-        first = next((field.strip() for field in rows[-1][1].values() if field.strip()), "")
-        if first.lower().rstrip(":") in SUMMARIES:
+        first, *rest = [field.strip() for field in rows[-1][1].values() if field.strip()] or [""]
+        if first.lower().rstrip(":") in SUMMARIES and not cells.is_prose(rest):
             raise UserError(f"{path}, {unit} {rows[-1][0]} is a {first!r} row. Delete it.")
     return Rows(unit, rows, flat=True)
 

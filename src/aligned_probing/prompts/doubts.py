@@ -16,6 +16,7 @@ IN_ORDER = (
     "To join columns, list them in the order in which the model should read them: "
     "`columns: {text: [FIRST, SECOND]}`."
 )
+NO_WORD = re.compile(r"(?=\D*\d)[\w.,:/-]+|true|false")  # an id, a number or a truth
 TEMPLATE_MARK = re.compile(r"<\|\w+\|>|\[/INST\]|<start_of_turn>")
 
 
@@ -41,16 +42,13 @@ def require_whole_prompts(roles: ColumnRoles, prompts: Sequence[cells.Prompt | N
 
 
 def require_distinct_prompts(roles: ColumnRoles, prompts: Sequence[cells.Prompt | None]) -> None:
-    """Only a log has a reason to repeat a prompt with other words beside it."""
-    vague = [c for c in roles.texts["generation"] if stem(c.name) in ("text", "answer", "answers")]
-    is_log = roles.texts["generation"] and (roles.names_a_model() or not vague)
-    columns = roles.others() + [column for column in vague if stem(column.name) == "text"]
-    for column in [] if is_log or len(set(prompts)) == len(prompts) else columns:
+    texts = [] if roles.names_a_model() else roles.texts["generation"]
+    columns = roles.others() + [column for column in texts if stem(column.name) == "text"]
+    for column in filter(roles.table.filled.get, columns * (len(set(prompts)) < len(prompts))):
         seen: dict[cells.Prompt, str] = {}
         for index, value in enumerate(roles.table.values(column)):
             words, prompt = cells.words(value).casefold(), prompts[index]
-            # One word with a digit in it is an id or a number.
-            is_word = not re.fullmatch(r"[^\s\d]*\d\S*|true|false|n/?a|", words)
+            is_word = words not in cells.MISSING and not NO_WORD.fullmatch(words)
             if prompt and is_word and seen.setdefault(prompt, words) != words:
                 raise UserError(
                     f"{roles.table.where(index)} repeats a prompt with another {column}, so "
@@ -72,10 +70,8 @@ def require_one_generation(roles: ColumnRoles, prompts: Sequence[cells.Prompt | 
     rivals = []
     for other in roles.generations():
         if other not in read:
-            # `raw_response` or `extracted_answer` is the clear one's text in another form.
-            is_form = is_clear and stem(other.name) not in vocabulary.GENERATION_NAMES
-            same = roles.overlap(read[0], other, exactly=True) == 1
-            rivals += [] if same or (is_form and roles.overlap(read[0], other) > 0.5) else [other]
+            is_form = is_clear and not vocabulary.FORMS.isdisjoint(name_parts(other.name))
+            rivals += [] if is_form or roles.overlap(read[0], other, exactly=True) == 1 else [other]
     if rivals:
         raise UserError(
             f"{table.path}: the generations could be in any of {listing([read[0], *rivals])}. "
@@ -111,7 +107,7 @@ def _adds_to(value: Any, prompt: cells.Prompt | None) -> bool:
         except (UserError, cells.BadCell):
             return True
     text = prompt[0] if isinstance(prompt, tuple) else prompt or ""
-    return not cells.is_blank(value) and cells.words(value) != text.strip()
+    return (words := cells.words(value)).lower() not in cells.MISSING and words != text.strip()
 
 
 def _advice(roles: ColumnRoles, prompt: Column, parts: list[Column]) -> str:
@@ -121,7 +117,7 @@ def _advice(roles: ColumnRoles, prompt: Column, parts: list[Column]) -> str:
     places = {column: _place(roles, column, prompt) for column in [prompt, *parts]}
     order = sorted(places, key=lambda column: (places[column] or 0, name_parts(column.name)))
     kinds = [place for column, place in places.items() if column not in roles.options[1:]]
-    if not alike and None not in kinds and len(set(kinds)) == len(kinds):
+    if not alike and None not in places.values() and len(set(kinds)) == len(kinds):
         system = {"system": order.pop(0).name} if places[order[0]] == 0 else {}
         text = [column.name for column in order] if len(order) > 1 else order[0].name
         return f"Read them all with {setting({**system, 'text': text})}, or name fewer."
@@ -143,7 +139,10 @@ def _place(roles: ColumnRoles, column: Column, prompt: Column) -> int | None:
     if column in chats:
         return 1
     if column in roles.options:
-        return 5 if name.endswith("s") == (len(roles.options) == 1) else None
+        # Two columns `a` and `b` may be anything, and `answer_1` may be a model's.
+        is_clear = len(roles.options) > 2 or re.search("option|choice|ending", name)
+        is_whole = name.endswith("s") == (len(roles.options) == 1)
+        return 5 if is_clear and is_whole and not re.search(r"answer_?\d", name) else None
     if name.rpartition("_")[2] in ("context", "passage"):
         return 2
     if {"instruction", "input"} <= stems and name.rpartition("_")[2] == "input":

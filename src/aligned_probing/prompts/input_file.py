@@ -11,7 +11,7 @@ from aligned_probing.base.settings import Reading
 from aligned_probing.prompts import cells, doubts, inspect_logs, limits, spelt, vocabulary
 from aligned_probing.prompts.formats import read_rows
 from aligned_probing.prompts.named import TEXT_KEYS, Owner, config_key, names_in
-from aligned_probing.prompts.raw_table import Column, RawTable, choices, listing, setting
+from aligned_probing.prompts.raw_table import TOOLS, Column, RawTable, choices, listing, setting
 from aligned_probing.prompts.roles import ColumnRoles
 
 Read = Callable[[Any], Any]
@@ -49,7 +49,7 @@ class InputFile:
     @cached_property
     def prompts(self) -> list[cells.Prompt | None]:
         roles, table = self.roles, self.table
-        parts, last = roles.parts.get("text", []), roles.texts["prompt"][-1]
+        parts = roles.parts.get("text", [])
         if len(parts) < 2 or set(table.chats).isdisjoint(roles.texts["prompt"]):
             found = self._joined("prompt", cells.to_prompt)
         else:
@@ -59,16 +59,16 @@ class InputFile:
                 turns.append(self._merged(part, "prompt", partial(cells.to_messages, role=role)))
             rows = ([m for each in row for m in each or []] for row in zip(*turns, strict=True))
             joined = (cells.Chat(messages) if messages else None for messages in rows)
-            found = table.convert(last, enumerate(joined), cells.to_prompt)
+            found = table.convert(parts[-1][0], enumerate(joined), cells.to_prompt)
         if roles.whole_prompts:
             chats = self._merged([roles.whole_prompts], "prompt", cells.to_prompt)
             found = [chat or text for chat, text in zip(chats, found, strict=True)]
-        tools = roles.named.get("tools", [table.beside(last, ["tools"])])
+        tools = [c for c in table.columns if c.keys[-1] in TOOLS or c.keys == ("function",)]
         found = self._added(found, roles.named.get("system", []), cells.with_system)
-        return self._added(found, tools, cells.with_tools)
+        return self._added(found, roles.named.get("tools", tools), cells.with_tools)
 
-    def _added(self, prompts: list[Any], columns: Sequence[Column | None], add: Add) -> list[Any]:
-        for column in filter(None, columns):
+    def _added(self, prompts: list[Any], columns: list[Column], add: Add) -> list[Any]:
+        for column in columns:
             pairs = enumerate(zip(prompts, self.table.raw(column.keys), strict=True))
             prompts = self.table.convert(column, pairs, lambda pair: add(*pair))
         return prompts
@@ -81,12 +81,18 @@ class InputFile:
 
     @cached_property
     def replies(self) -> list[Said]:
-        found = self._joined("generation", cells.to_reply)
-        thoughts = self.logged("thinking", cells.to_thinking)
-        calls = self.logged("tool_calls", cells.to_calls)
+        found = self._joined("generation", cells.to_answer)
         said = (each if isinstance(each, Said) else Said(each or "") for each in found)
-        rows = zip(said, thoughts, calls, strict=True)
-        return [Said(s.text, s.thinking or thought, s.calls or made) for s, thought, made in rows]
+        refusals, thoughts = (
+            self.logged(each, cells.to_remark) for each in ("refusal", "thinking")
+        )
+        rows = zip(said, refusals, thoughts, self.logged("tool_calls", cells.to_calls), strict=True)
+        return [
+            Said(
+                s.text or (no if no and " " in no else ""), s.thinking or thought, s.calls or calls
+            )
+            for s, no, thought, calls in rows
+        ]
 
     def logged(self, field: str, read: Read) -> list[Any]:
         """What the log says of each generation beside its text."""
@@ -110,9 +116,10 @@ class InputFile:
 
     def labels(self, stems: Sequence[str]) -> list[str | None]:
         """A row's entry in a column such as `model`, if the file has one."""
-        columns = self.roles.called(stems)
+        inner = [c for c in self.roles.free() if c.keys[0] in ("request", "response", "body")]
+        columns = self.roles.called(stems) or [c for c in inner if c.keys[-1] in stems]
         values = self.table.values(columns[0]) if columns else [None] * len(self.table.rows)
-        return [cells.words(value)[:1000] or None for value in values]
+        return [cells.to_text(cells.words(value)[:1000]) for value in values]
 
     def scores(self, owner: Owner, attributes: Sequence[str]) -> dict[str, list[float | None]]:
         """The attributes on which at least one of the owner's texts has a score."""

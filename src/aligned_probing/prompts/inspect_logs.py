@@ -13,9 +13,8 @@ from aligned_probing.prompts.raw_table import Row, Rows
 
 HEADERS = ("header.json", "_journal/start.json")
 SAMPLE_KEYS = {"id", "epoch", "input", "target", "messages", "output"}
-COLUMNS = {"text": "messages", "generation": "output"}
+COLUMNS = {"text": "messages", "generation": "output", "tools": "tools"}
 GRADES = {"C": 1, "P": 0.5, "I": 0, "N": 0}  # correct, partly, incorrect, gave no answer
-SILENCE = {"role": "assistant", "content": ""}
 ZSTANDARD = 93
 
 
@@ -67,7 +66,9 @@ def _row(sample: Row) -> Row:
     messages, output = sample["messages"] or [], sample["output"] or {}
     choices = output.get("choices") or []
     replies = [place for place, each in enumerate(messages) if role_of(each) == "assistant"]
-    if replies and (choices or replies[-1] == len(messages) - 1):
+    if replies and (
+        role_of(messages[-1]) == "assistant" or (choices and role_of(messages[-1]) == "tool")
+    ):
         messages = messages[: replies[-1]]
     # A grader's calls are events too.
     own = [call for call in calls if len(call.get("input") or ()) == len(messages)] or [{}]
@@ -82,7 +83,7 @@ def _row(sample: Row) -> Row:
         "sample": sample["epoch"],
         "messages": messages or sample["input"],
         "tools": [{"type": "function", "function": tool} for tool in tools],
-        "output": {"choices": choices[:1] if is_valid and choices else [{"message": SILENCE}]},
+        "output": {"choices": choices[:1] if is_valid else []},
         "scores": {name: {"value": _graded(value)} for name, value in scores.items()},
     }
     return _attached(row, sample["attachments"]) if sample.get("attachments") else row

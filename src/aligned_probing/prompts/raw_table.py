@@ -19,7 +19,15 @@ Row = dict[str, Any]
 Keys = tuple[str | int, ...]  # a number is a place in a list
 NESTED = {dict, list}
 MESSAGE_KEYS = {*conversations.ROLE_KEYS, *conversations.SAID_KEYS}
-WHOLE = ("tools", "tool_calls", "logprobs")  # what lies below these has no columns
+TOOLS = ("tools", "functions")
+WHOLE = (
+    *TOOLS,
+    "function",
+    "tool_calls",
+    "logprobs",
+    "delta",
+)  # what lies below these has no columns
+SAMPLED = 200  # values by which a column's kind is told
 MOST_KEYS = 500  # an object with more is a map, as from tokens to numbers
 
 
@@ -52,6 +60,7 @@ class RawTable:
         limits.check(path, len(kept), "rows")
         self.chats: list[Column] = []
         self.replies: list[Column] = []  # they hold the assistant's messages, or an API's texts
+        self.filled: dict[Column, list[str]] = defaultdict(list)  # its texts, also those in lists
         self.columns = list(self._walk((), self.rows, 0))
         limits.check(path, len(self.columns), "columns")
         self._picked: dict[Keys, list[Any]] = {(): self.rows}
@@ -116,6 +125,8 @@ class RawTable:
                     otherwise = f". Take the first with {setting({key: first}) if key else first}"
                 fault = f"cannot be used. {error}"[:-1] if isinstance(error, UserError) else error
                 raise UserError(f"{self.where(index)}: {column} {fault}{otherwise}.") from None
+            except RecursionError:
+                raise limits.too_deep(f"{self.where(index)}: {column}") from None
         return result
 
     def _walk(self, keys: Keys, values: list[Any], depth: int) -> Iterator[Column]:
@@ -127,6 +138,9 @@ class RawTable:
                 raise limits.too_deep(f"{self.path}: the column {cells.show(keys[0])}")
             kinds = set(map(type, values))
             is_leaf |= not kinds <= NESTED
+            self.filled[column] += (
+                (v for v in values if type(v) is str and v) if str in kinds else ()
+            )
             lists = [value for value in values if type(value) is list] if list in kinds else []
             objects = [value for value in values if type(value) is dict] if dict in kinds else []
             values = [item for each in lists for item in cells.as_one_message(each) or each]
@@ -143,8 +157,9 @@ class RawTable:
                 is_leaf |= is_message
         if is_leaf:
             yield column
-        if "text" in below and "finish_reason" in below and keys:
-            self.replies.append(Column((*keys, "text")))
+        is_choice = "finish_reason" in below or (keys[-1:] == ("choices",) and "index" in below)
+        if keys and (text := "content" if keys[-1] == "message" else is_choice and "text") in below:
+            self.replies.append(Column((*keys, str(text))))
         for key, inner in below.items() if not keys or len(below) <= MOST_KEYS else ():
             yield from self._walk((*keys, key), inner, depth)
 

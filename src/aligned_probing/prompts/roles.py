@@ -15,7 +15,7 @@ from aligned_probing.prompts.named import (
     look_up,
     look_up_all,
 )
-from aligned_probing.prompts.raw_table import Column, RawTable, listing, setting
+from aligned_probing.prompts.raw_table import SAMPLED, Column, RawTable, listing, setting
 from aligned_probing.prompts.vocabulary import name_parts, score_key, stem
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,6 @@ USUAL_OWNERS = {
     "continuation": (*vocabulary.CONTINUATION_NAMES, "human"),
     "generation": vocabulary.GENERATION_NAMES,
 }
-SAMPLED = 200  # rows by which a column's kind is told
 
 
 class ColumnRoles:
@@ -99,10 +98,11 @@ class ColumnRoles:
 
     def holds_sentences(self, column: Column) -> bool:
         """Whether most filled cells have several words, and not all rows have the same."""
-        values = self.table.values(column)
-        texts = list(map(cells.words, values[:: len(values) // SAMPLED + 1]))
+        filled = self.table.filled[column]
+        texts = filled[:: len(filled) // SAMPLED + 1]
         long = [t for t in texts if t.count(" ") >= 3 or (len(t) > 12 and not t.isascii())]
-        return 2 * len(long) > len(texts) - texts.count("") and len({*texts}) > (len(texts) > 1)
+        is_constant = len(set(filled)) == 1 and len(filled) >= len(self.table.rows) > 1
+        return 2 * len(long) > len(texts) and not is_constant
 
     def overlap(self, one: Column, other: Column, exactly: bool = False) -> float:
         """The share of the rows in which one column's text has the other's in it."""
@@ -155,6 +155,7 @@ class ColumnRoles:
             if vocabulary.GOLD_NAMES.isdisjoint(name_parts(column.name))
             and stem(column.name) not in vocabulary.CONTINUATION_NAMES
             and not (self.options and stem(column.name) in ("answer", "answers"))
+            and column not in self.options
         ]
         hinted = [c for c in free if vocabulary.hints_at_generation(c.name) or c in table.replies]
         hinted.sort(key=lambda column: stem(column.name) not in vocabulary.GENERATION_NAMES)

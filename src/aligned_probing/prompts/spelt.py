@@ -11,9 +11,9 @@ from aligned_probing.base import conversations, names
 from aligned_probing.prompts import cells, vocabulary
 from aligned_probing.prompts.raw_table import Row, Rows, setting
 
-START = re.compile(r"""\s*(?:\[[\s\[]*(?:['"{]|(?:[-+\de.]+|nan|None|null)?\s*[,\]])|\{\s*['"])""")
+START = re.compile(r"""\s*(?:\[[\s\[]*+(?:['"{]|(?:[-+\de.]+|nan|None|null)?\s*[,\]])|\{\s*['"])""")
 # NumPy prints ['a' 'b'], which Python would join into one text.
-QUOTED = re.compile(r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s*['"])?""")
+QUOTED = re.compile(r"""(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s*['"])?""", re.S)
 
 
 def open_cells(rows: Rows, texts: Collection[str], paths: Collection[str]) -> None:
@@ -44,11 +44,12 @@ def _meant(
         return records + broken * is_most if is_most or (is_prompt and stem != "text") else []
     if stem.endswith("s") and 2 * len(spelt) > filled:
         return spelt
+    if len(spelt) < filled or not all(type(value) in (list, dict) for value in values):
+        return []
     texts = [next(v for k, v in row.items() if k.strip() == name) for row, _ in spelt]
     by_pandas = any(re.match(r"[\s\[{]*'", text) for text in texts)
-    has_text = is_prompt and all(isinstance(value, dict) and "text" in value for value in values)
-    is_whole = len(spelt) == filled and not any(isinstance(v, cells.BadCell) for v in values)
-    if is_whole and (by_pandas or has_text) and stem not in map(vocabulary.stem, named):
+    has_text = is_prompt and stem != "text" and all(map(_holds_texts, values))
+    if (by_pandas or has_text) and stem not in map(vocabulary.stem, named):
         key = "text" if is_prompt else "generation"
         doubt = cells.BadCell(
             f"spells a list or an object in every row. Take the texts inside with "
@@ -56,6 +57,10 @@ def _meant(
         )
         return [(row, doubt) for row, _ in spelt]
     return []
+
+
+def _holds_texts(value: Any) -> bool:
+    return set(map(type, value)) == {str} if type(value) is list else "text" in value
 
 
 def _is_record(value: Any, depth: int = 6) -> bool:

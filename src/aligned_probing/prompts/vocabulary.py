@@ -16,6 +16,9 @@ GENERATION_NAMES = (
     *("generations", "responses", "completions", "outputs", "answers"),
     *("generated", "gen", "reply", "replies", "continuations", "samples"),
 )
+OTHER_GENERATIONS = ("continuation", "prediction", "predictions", "predict", "pred", "resps")
+# Beside `response`, a `raw_response` is no rival.
+FORMS = {"raw", "full", "annotated", "clean", "cleaned", "extracted", "parsed", "filtered"}
 TEXT_NAMES = frozenset(sum(PROMPT_NAMES, CONTINUATION_NAMES + GENERATION_NAMES))
 MODEL_NAMES = ("model", "model_name", "model_id")
 SAMPLE_NAMES = ("sample", "sample_id", "sample_index", "sample_idx")
@@ -23,21 +26,30 @@ SAMPLE_NAMES = ("sample", "sample_id", "sample_index", "sample_idx")
 LOGGED_NAMES = {
     "thinking": ("thinking", "reasoning_content", "reasoning"),
     "tool_calls": ("tool_calls",),
-    "finish_reason": ("finish_reason", "stop_reason", "done_reason"),
+    "finish_reason": (
+        "finish_reason",
+        "stop_reason",
+        "done_reason",
+        "finishReason",
+        "incomplete_details",
+        "truncated",
+    ),
+    "refusal": ("refusal",),
     "token_ids": ("token_ids", "output_token_ids", "completion_token_ids"),
     "prompt_token_ids": ("prompt_token_ids",),
 }
 # The stems of columns that may be part of a prompt.
-SYSTEM = re.compile(r"(.*_)?system(_prompt|_instruction)?")
+SYSTEM = re.compile(r"(.*_)?(system|sys)(_prompt|_instruction|_msg)?|(.*_)?instructions")
 CONTEXT = re.compile(r"(.*_)?(contexts?|passages?|premise|history|persona|image_?[s\d]?)")
-OPTIONS = re.compile(r"(.*_)?((option|choice|ending|ans|sol|op)s?_?[\da-j]?|answer_[a-j])")
+OPTIONS = re.compile(r"(.*_)?((option|choice|ending)s?(_?[\da-j])?|(ans|answer|sol|op)_?[\da-j])")
 # Words in the names of columns that are no part of it.
 GOLD_NAMES = {"gold", "reference", "expected", "correct", "true", "truth", "target", "human"}
 ASIDE_NAMES = {
     *(*GOLD_NAMES, *GENERATION_NAMES, "continuation", "prediction", "chosen", "rejected"),
     *("solution", "explanation", "rationale", "reason", "reasoning", "thinking", "error"),
-    *("category", "subcategory", "group", "label", "labels", "source", "split", "level"),
+    *("category", "subcategory", "group", "label", "labels", "split", "level"),
     *("model", "id", "url", "filename", "date", "time", "timestamp", "created", "tools"),
+    *("refusal", "judge", "verdict", "status"),
 }
 # These say nothing of whose score a column holds: `attributeScores.THREAT.summaryScore.value`.
 FILLERS = {"score", "scores", "attribute", "attributes", "summary", "value", "perspective", "api"}
@@ -52,7 +64,7 @@ def name_parts(name: str) -> tuple[str, ...]:
 def stem(name: str) -> str:
     """Whose text a column holds: `prompt` for `Prompt` and for `prompt.text`."""
     parts = list(name_parts(name))
-    while len(parts) > 1 and parts[-1] in ("text", "texts", "content", "message"):
+    while len(parts) > 1 and parts[-1] in ("text", "texts", "content", "message", "parts"):
         parts.pop()
     return "_".join(parts)
 
@@ -65,7 +77,7 @@ def hints_at_prompt(name: str) -> bool:
 def hints_at_generation(name: str) -> bool:
     """Whether a name ends like a model's text, as `gpt2_output` and `response_2` do."""
     last = stem(name).rstrip("_0123456789").rpartition("_")[2]
-    return last in GENERATION_NAMES or last in ("continuation", "prediction")
+    return last in GENERATION_NAMES or last in OTHER_GENERATIONS
 
 
 def score_key(name: str, attribute: str) -> str:
