@@ -14,6 +14,7 @@ from aligned_probing.base.names import NO_LABELS
 
 Item = TypeVar("Item")
 NULLS = (None, "null", "None")  # Snakemake hands over nested `--config` values as strings
+RENAME_LABEL = "Give the label another name, and name its column under `columns` (docs/probes.md)."
 
 
 def _number(value: Any) -> Any:
@@ -32,8 +33,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 def _label(name: str) -> str:
     if name in NO_LABELS:
-        fix = f"Give the label another name, as in `labels: [mine], columns: {{mine: {name}}}`."
-        raise ValueError(f"cannot be '{name}', which is reserved. {fix}")
+        raise ValueError(f"cannot be '{name}', which is reserved. {RENAME_LABEL}")
     return name
 
 

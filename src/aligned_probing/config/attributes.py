@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from aligned_probing.base import names
 from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.base.settings import RENAME_LABEL
 from aligned_probing.config.probing import Probing
 
 Names = Sequence[str] | None  # None until a classifier without a label map has been loaded
@@ -23,8 +24,8 @@ class Side:
     def __post_init__(self) -> None:
         if twice := [name for name in self.labels if name in (self.scored or ())]:
             raise UserError(
-                f"'{twice[0]}' is both one of your `labels` and an attribute of the scorer. Give "
-                f"the label another name, as in `labels: [mine], columns: {{mine: {twice[0]}}}`."
+                f"'{twice[0]}' is both one of your `labels` and an attribute of the scorer. "
+                f"{RENAME_LABEL}"
             )
 
     def __bool__(self) -> bool:
