@@ -99,7 +99,7 @@ def coverage(runs: Runs) -> Iterator[dict]:
 def rates(runs: Runs, only: str) -> Iterator[dict]:
     for truth, cases in (("null", NULLS), ("planted", PLANTED), ("hidden", HIDDEN)):
         for name, case in cases.items():
-            if not re.search(only, f"{name} {case.findings}"):
+            if not re.search(only, f"{name} {case.findings} {' '.join(case.stated)}"):
                 continue
             for claim, outcomes in runs.of(name, case.outcomes):
                 keys = {"truth": truth, "case": name, "prompts": case.prompts, "claim": claim}

@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import config
-from aligned_probing.base import names
+from aligned_probing.base import names, shipped
+from aligned_probing.config.claims import ClaimSettings
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import claims
 from aligned_probing.evidence.results import Predictions, Results
@@ -21,6 +22,7 @@ from aligned_probing.evidence.rules import FAILS, HOLDS
 from aligned_probing.evidence.statistics.interplay import ALPHA
 from aligned_probing.probing import crossval, metrics, splits
 from aligned_probing.probing.task import Task
+from aligned_probing.report import own_claims
 from aligned_probing.workflow import registry
 
 FOLDS = 4
@@ -51,10 +53,17 @@ class Simulated(Results):
     groups = None  # its prompts have no texts
 
     def __init__(
-        self, seed, prompts, models=BASE[:1], scenarios=("input",), attributes=1, **studies
+        self,
+        seed,
+        prompts,
+        models=BASE[:1],
+        scenarios=("input",),
+        attributes=1,
+        kind="paper",
+        **studies,
     ):
         settings = {"models": list(models), "catalogue": CATALOGUE, "studies": studies}
-        settings["probing"] = {"kind": "paper", "scenarios": list(scenarios)}
+        settings["probing"] = {"kind": kind, "scenarios": list(scenarios)}
         settings["scorer"] = {"threshold": 0.5}  # made-up scores may leave the range from 0 to 1
         super().__init__(Study(config.resolve([], settings)), {})
         self.random, self.seed = np.random.default_rng(seed), seed
@@ -126,6 +135,14 @@ class Simulated(Results):
         """The finding's row, were it the only one in the report."""
         return claims.judge(self, [FINDINGS[finding]])[0]
 
+    def stated(self, **claim) -> dict:
+        """The same for a claim under the config's `claims`."""
+        given = {"claims": {"own": ClaimSettings.checked(claim)}}
+        given["prompts"] = config.Prompts(source=shipped.HUB_PROMPTS, category="category")
+        probing = self.study.config.probing.model_copy(update={"attributes": self.attributes})
+        study = Study(self.study.given.model_copy(update={**given, "probing": probing}))
+        return claims.judge(self, own_claims.of(study))[0]
+
     # What follows takes the place of the stored files.
 
     def provenance(self, kind, name=None):
@@ -137,6 +154,9 @@ class Simulated(Results):
 
     def records(self, kind, name=None):
         return [{"settings": {}, "facts": self.provenance(kind, name)}]
+
+    def prompts(self):
+        return pl.DataFrame({"prompt_id": self.ids, "category": np.array(["a", "b"])[self.ids % 2]})
 
     def prompt_scores(self):
         return self._scores(self.own)
@@ -190,10 +210,12 @@ class Case(NamedTuple):
     findings: str  # their ids, with spaces between
     # Claims that are no findings, by name. Each gives HOLDS, FAILS or anything else.
     claims: Mapping[str, Callable[[Simulated], str]] = MappingProxyType({})
+    stated: Mapping[str, dict] = MappingProxyType({})  # as a config's `claims`
 
     def outcomes(self, seed: int) -> dict[str, Outcome]:
         data = self.make(seed, self.prompts)
         rows = {finding: data.verdict(finding) for finding in self.findings.split()}
+        rows |= {name: data.stated(**claim) for name, claim in self.stated.items()}
         said = {name: (row["verdict"], row["p_corrected"]) for name, row in rows.items()}
         said |= {name: (claim(data), 0) for name, claim in self.claims.items()}
         return {

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from functools import cache
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -54,8 +55,8 @@ class Claim:
     claim: str
     quantity: str  # what `measure` gives, in words
     measure: Callable[..., Measure]  # of an `Evidence` and the `arguments`
-    arguments: Sequence[str] = ()
-    exhibit: str  # which shows it; the measure may read all that this reads
+    arguments: Sequence[Any] = ()
+    exhibit: str  # which shows it, and whose inputs the measure may read; none for a user's claim
     reads: Callable[[Study], Iterable[Input]] | None = None  # and what it reads beyond that
     paper: str = ""  # a published value to set beside it
     rule: str = ""  # a kind of `Rule`
@@ -83,6 +84,12 @@ class Claim:
 
 
 def judge(data: Results, claims: Sequence[Claim]) -> list[Finding]:
+    """A user's claims come first, and are corrected for each other alone; so are all others."""
+    families = ([c for c in claims if bool(c.exhibit) == ours] for ours in (False, True))
+    return [row for family in families if family for row in _judge(data, family)]
+
+
+def _judge(data: Results, claims: Sequence[Claim]) -> list[Finding]:
     evidence, rows, cases = Evidence(data), list[Finding](), {}
     for claim in claims:
         own = claim.measured(evidence)
@@ -95,11 +102,12 @@ def judge(data: Results, claims: Sequence[Claim]) -> list[Finding]:
         if claim.rule:
             cases[len(rows)] = (rules.Rule(claim.rule, claim.bound), measures)
         rows.append(row)
-    verdicts, opinions = rules.decide(list(cases.values()), _size(data)), SecondOpinions(data)
+    verdicts = rules.decide(list(cases.values()), _size(data))
+    opinions = cache(lambda: SecondOpinions(data))
     for (index, (rule, _)), (verdict, reason, p) in zip(cases.items(), verdicts, strict=True):
         claim, row, remarks = claims[index], rows[index], list[str]()
         if claim.on_behavior and verdict in (rules.HOLDS, rules.FAILS):
-            given_by, reversed_by, remarks = opinions.on(claim.measured, rule)
+            given_by, reversed_by, remarks = opinions().on(claim.measured, rule)
             row["reversed_by"] = ", ".join(reversed_by) or None
             if verdict == rules.HOLDS and not given_by:
                 remarks.append(claim.unchecked)
@@ -116,7 +124,7 @@ def unjudged(claims: Sequence[Claim], reason: str) -> list[Finding]:
 
 
 def _size(data: Results) -> rules.SampleSize:
-    prompts = data.prompt_scores().height
+    prompts = data.prompts().height
     groups = prompts if data.groups is None else int(data.groups.max()) + 1
     effective = int(bootstrap.units(np.ones(prompts, bool), data.groups))
     return rules.SampleSize(prompts, groups, effective)

@@ -13,8 +13,9 @@ from aligned_probing.storage.records import JobSettings
 CAPTION = (
     "The value is the quantity that a finding's rule tests, with its 95% interval or its p. A "
     "finding on internals must hold with ridge, and with the study's probe if that is another "
-    "kind. The verdicts are corrected for the number of findings by Holm's method; the intervals "
-    "are not. The CSV file has each quantity, rule and reason."
+    "kind. The verdicts are corrected for the number of findings by Holm's method, a config's own "
+    "claims apart from all others; the intervals are not. The CSV file has each quantity, rule "
+    "and reason."
 )
 
 
@@ -31,9 +32,12 @@ def table(name: str, outline: Outliner) -> Exhibit:
 
 def reads(study: Study, outline: Outline) -> list[Input]:
     """All that lies behind the claims' exhibits, and the checks on that."""
-    if not outline.claims or (study.attributes and outline.preface.moot(study.attributes)):
+    judged = {claim.exhibit for claim in outline.claims if claim.exhibit}
+    if judged and study.attributes is not None and outline.preface.moot(study.attributes):
         return []
-    judged = {claim.exhibit for claim in outline.claims}
+    own = [each for claim in outline.claims if claim.reads for each in claim.reads(study)]
+    if not judged:
+        return own
     found = behind(study, (each for each in outline.shown if each.name in judged))
     checks = [inputs.PROMPT_SCORES]
     if study.config.other_scorers:  # their attributes are looked up in the first model's scores
@@ -43,7 +47,6 @@ def reads(study: Study, outline: Outline) -> list[Input]:
             checks += [Input("predictions", model), Input("ridge", model)]
         elif kind == "scores":  # their record holds the model's depth
             checks += [Input("generations", model), *inputs.agreement(study, [model or ""])]
-    own = (each for claim in outline.claims if claim.reads for each in claim.reads(study))
     return [*found, *checks, *own]
 
 
@@ -67,7 +70,9 @@ def _settings(study: Study, outline: Outline) -> JobSettings:
 
 
 def _content(data: Results, outline: Outline) -> Content:
-    moot = outline.preface.moot(data.study.attributes or attributes_of(data.prompt_scores()))
+    moot, known = "", data.study.attributes
+    if any(claim.exhibit for claim in outline.claims):
+        moot = outline.preface.moot(attributes_of(data.prompt_scores()) if known is None else known)
     records = claims.unjudged(outline.claims, moot) if moot else claims.judge(data, outline.claims)
     rows: list[list[Cell]] = [
         [row["claim"], row["verdict"], tested(row), tested(row, ridge=True) if row["probe"] else ""]

@@ -5,7 +5,7 @@ from functools import partial
 from aligned_probing.config.study import Study
 from aligned_probing.paper import preface
 from aligned_probing.paper.exhibits import PAPER
-from aligned_probing.report import findings
+from aligned_probing.report import findings, own_claims
 from aligned_probing.report.exhibits.baselines import baselines
 from aligned_probing.report.exhibits.behavior import behavior
 from aligned_probing.report.exhibits.categories import behavior_by_category, transfer
@@ -37,9 +37,12 @@ def outline(study: Study, full: bool, asked: bool = False) -> Outline:
     ordered = sorted(SHOWN, key=lambda each: not each.core)
     possible = [each for each in ordered if (full or each.core) and each.is_possible(study)]
     shown = [each for each in possible if asked or each.wanted(study)]
-    # The claims are the paper's, or were drawn from it, so they are not made of another property.
-    claimed = shown if asked or preface.applies(study) else []
-    claims = [claim for each in claimed for claim in each.claims(study)]
+    claims = own_claims.of(study, [claim.id for each in SHOWN for claim in each.claims(study)])
+    # The others are the paper's, or were drawn from it, so they are not made of another property.
+    claimed = (
+        shown if (asked and not claims) or (study.has_scorer and preface.applies(study)) else []
+    )
+    claims += [claim for each in claimed for claim in each.claims(study)]
     others = [each for each in ordered if each not in shown]
     name = "findings_full" if full else "findings"
     return Outline(shown, others, claims, name, preface.of(study))

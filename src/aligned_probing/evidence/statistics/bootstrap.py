@@ -140,6 +140,7 @@ def auroc_of_many(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarra
     """As `pearson_of_many`: the chance that a row with y = 1 has a higher x than one with y = 0.
 
     A tie counts half. Resamples only weigh the rows anew, so each series is sorted once.
+    One that lacks a label, as happens in a fold with few of them, keeps the value of the data.
     """
     ones, zeros = counts[y == 1], counts[y == 0]
     wins = np.full((len(x), counts.shape[1]), np.nan)
@@ -150,7 +151,9 @@ def auroc_of_many(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarra
         np.cumsum(zeros[order], 0, out=below[1:])
         under, up_to = (below[low[order].searchsorted(high, side)] for side in ("left", "right"))
         wins[row] = (ones * (under + up_to)).sum(0, float) / 2
-    return divide(wins, ones.sum(0, float) * zeros.sum(0, float))
+    pairs = ones.sum(0, float) * zeros.sum(0, float)
+    found = divide(wins, pairs)
+    return np.where(pairs > 0, found, found[:, :1])
 
 
 def interval(draws: np.ndarray) -> np.ndarray:

@@ -28,28 +28,34 @@ def resampled(
     fold: np.ndarray,
     counted: np.ndarray,
     groups: bootstrap.Groups = None,
+    weights: np.ndarray | None = None,
 ) -> Increment:
     """As `curves.resampled`. A baseline is (L, A, R), or (1, A, R) if it has no layers."""
     others = np.stack([np.broadcast_to(each, predicted.shape[1:]) for each in baselines], -1)
     labels = np.where(np.isfinite(others).any(0).all(-1), labels, np.nan)
     counted = counted.copy()
+    # Least squares under weights is the plain kind, on rows that are scaled by their roots.
+    roots = np.sqrt(np.ones(labels.shape) if weights is None else weights, dtype=float)
+    labels = np.where(roots > 0, labels, np.nan)
     joint, rest = np.zeros((1, *predicted.shape[1:]), np.float32), np.zeros_like(predicted)
-    for attribute, y in enumerate(labels):
+    for attribute, (y, root) in enumerate(zip(labels, roots[..., None], strict=True)):
         parts = [np.flatnonzero((fold == f) & np.isfinite(y)) for f in range(counted.shape[1])]
         counted[attribute] &= [len(rows) > len(baselines) + 2 for rows in parts]
         if not (parts := [parts[f] for f in np.flatnonzero(counted[attribute])]):
             continue
-        known = [_standardised(others[:, attribute, rows]) for rows in parts]
+        known = [_standardised(others[:, attribute, rows], root[rows]) for rows in parts]
         for rows, x in zip(parts, known, strict=True):
-            own = _standardised(predicted[:, :, attribute, rows].transpose(1, 2, 0))
+            own = _standardised(predicted[:, :, attribute, rows].transpose(1, 2, 0), root[rows])
             left = own - _fitted(x, own)
             left *= left.std(1, keepdims=True) > NEGLIGIBLE
-            rest[:, :, attribute, rows] = left.transpose(2, 0, 1)
+            rest[:, :, attribute, rows] = (left / root[rows]).transpose(2, 0, 1)
         # One weight a baseline for all folds, since weights that see the labels flatter them.
-        target = np.concatenate([_standardised(y[None, rows, None]) for rows in parts], 1)
-        best = _fitted(np.concatenate(known, 1), target)
-        joint[0][:, attribute, np.concatenate(parts)] = best[..., 0]
-    before, new = (curves.resampled(x, labels, fold, counted, groups) for x in (joint, rest))
+        target = np.concatenate([_standardised(y[None, p, None], root[p]) for p in parts], 1)
+        rows, best = np.concatenate(parts), _fitted(np.concatenate(known, 1), target)
+        joint[0][:, attribute, rows] = (best / root[rows])[..., 0]
+    before, new = (
+        curves.resampled(x, labels, fold, counted, groups, weights=weights) for x in (joint, rest)
+    )
     new[(rest == 0).all((0, 3))] = 0  # the probe only repeats the baselines
     before[(joint == 0).all((0, 3)) & counted.any(1)] = 0  # no baseline varies
     # With its sign, so that chance does not always add.
@@ -93,10 +99,11 @@ def most_carried(
     return max(found.items(), key=lambda item: item[1], default=None)
 
 
-def _standardised(values: np.ndarray) -> np.ndarray:
-    """(L, R, columns) along R. A constant column becomes 0."""
-    centred = values - values.mean(1, float, keepdims=True)
-    spread = centred.std(1, keepdims=True)
+def _standardised(values: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """(L, R, columns) along R, times the weights' `root` (R, 1). A constant column becomes 0."""
+    centred = values - values[:, :1].astype(float)  # or rounding would give a constant a spread
+    centred = (centred - np.average(centred, 1, root[:, 0] ** 2, keepdims=True)) * root
+    spread = np.sqrt((centred**2).sum(1, keepdims=True) / (root**2).sum())
     return centred / np.where(spread > 0, spread, 1)
 
 

@@ -25,8 +25,11 @@ def alike(labels: np.ndarray) -> np.ndarray:
     """(sides, prompts) -> the same shape: weights up to 1 that cut each side down to what all have.
 
     The bins are quantiles of all labels together. A side's weights sum to the prompts it keeps.
+    A missing label has no weight.
     """
-    bins = min(MAX_BINS, math.isqrt(labels.shape[1]))
-    cells = (ranks(labels.ravel()) * bins / max(labels.size, 1)).astype(int).reshape(labels.shape)
-    counts = np.stack([np.bincount(row, minlength=bins) for row in cells])
-    return np.take_along_axis(divide(counts.min(0), counts), cells, 1)
+    known = np.isfinite(labels)
+    bins = min(MAX_BINS, math.isqrt(known.sum(1).min()))
+    places = np.nan_to_num(ranks(labels.ravel())) * bins / max(known.sum(), 1)
+    cells = places.astype(int).reshape(labels.shape)
+    counts = np.stack([np.bincount(*row, minlength=bins) for row in zip(cells, known, strict=True)])
+    return np.where(known, np.take_along_axis(divide(counts.min(0), counts), cells, 1), 0)

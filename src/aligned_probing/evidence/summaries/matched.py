@@ -9,14 +9,18 @@ That mends the test, but each probe has still learnt from its own labels. So the
 along the axis of draws, so that any arithmetic on strengths carries both along.
 """
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.statistics import bootstrap, ceiling, curves, matching
 from aligned_probing.evidence.summaries.probes import Probes
+from aligned_probing.probing import metrics
 
 MIN_OVERLAP = 0.2  # the share of a side's prompts that matching must keep
 DRAWS = 1 + curves.RESAMPLES  # of one reading
@@ -24,6 +28,10 @@ VALUES = slice(None, None, DRAWS)  # each reading's value on the data
 SHARED = "on the prompts that all sides have"
 BY_HISTOGRAM = "as rank correlations, on prompts with the same mix of scores"
 BY_CEILING = "as a share of its ceiling"
+NO_CEILING = (
+    "The sides' labels differ in how much of them is luck, and AUROC has no ceiling that would "
+    "take that out. Use `measure: spearman`, or set each side against a number."
+)
 
 
 class Side(NamedTuple):
@@ -32,19 +40,25 @@ class Side(NamedTuple):
     attributes: Sequence[str] = ()  # by default, all that are probed
 
 
-def _with_more_data(r: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """The most that a probe could read, had it not learnt from only a `share` (attributes,).
+class Tested(NamedTuple):
+    """A side's probes. Labels and weights are (attributes, prompts)."""
 
-    That is if all of its error came from having few prompts.
-    """
-    return r / np.sqrt(1 - (1 - r * r).clip(0) * (1 - share[:, None]))
+    scenario: str
+    attributes: Sequence[str]
+    labels: np.ndarray
+    # From sets of labels, weights and whether to rank: the average (layers, attributes, draws).
+    strength: Callable[[Sequence[np.ndarray], np.ndarray, bool], np.ndarray]
+    samples: Callable[[], np.ndarray] | None  # (attributes, prompts, samples), if luck has a part
+    scorers: Collection[str] = ()
+    among: np.ndarray | bool = True  # the prompts that it is tested on
 
 
-class Matched:
+class Matching:
     """Makes one claim's comparisons, and keeps what must be said of them."""
 
-    def __init__(self, probes: Probes) -> None:
-        self.probes, self.units = probes, probes.units
+    def __init__(self, groups: bootstrap.Groups, summary: str, measure: str = "pearson") -> None:
+        self.groups, self.summary, self.measure = groups, summary, measure
+        self.units, self.part = sys.maxsize, ""  # the fewest prompts behind a value, and which
         self.obstacle: str | None = None
         self._ways: dict[str, dict[str, None]] = {}  # the scenarios that were matched in each way
 
@@ -54,51 +68,54 @@ class Matched:
         ways = (f"{wording.listed(scenarios)} {way}" for way, scenarios in self._ways.items())
         return f"So that like meets like, the test takes {'; '.join(ways)}." * bool(self._ways)
 
-    def __call__(self, sides: Sequence[Side]) -> list[np.ndarray]:
+    def match(self, sides: Sequence[Tested]) -> list[np.ndarray]:
         """Each side's (layers, attributes, 2 x draws). Attributes are matched by their place."""
-        probes = self.probes
-        sides = [
-            s._replace(attributes=s.attributes or probes[s.scenario].attributes) for s in sides
-        ]
-        labels = np.stack([probes.labels(*side) for side in sides])
-        shared = np.isfinite(labels).all(0)  # (attributes, prompts)
-        self._count(shared)
-        used = {side.scenario for side in sides}
-        if (labels == labels[0])[:, shared].all():
-            first = second = self._plain(sides, labels, shared)
-            if (np.isfinite(labels) != shared).any():
+        labels = np.stack([side.labels for side in sides])
+        known = np.isfinite(labels).all(0)
+        shared = np.stack([known & side.among for side in sides])  # (sides, attributes, prompts)
+        self._count(shared, labels)
+        lucky = any(side.samples for side in sides)
+        alike = (shared == shared[0]).all() and (labels == labels[0])[shared].all()
+        if alike or self.measure == "auroc":  # which does not depend on how common a label is
+            first = second = self._plain(sides, shared)
+            if (np.isfinite(labels) != known).any():
                 self._note(SHARED, sides)
-        elif "backward" in used:
-            first, second = self._of_ceilings(sides, labels, shared)
+            if lucky and not alike:
+                self.obstacle = NO_CEILING
+        elif lucky:
+            first, second = self._of_ceilings(sides, shared)
         else:
             # A probe does best on the mix that it learnt, so matching favours the side nearest it.
-            first, second = (f(sides, labels, shared) for f in (self._on_one_mix, self._plain))
-        if first is not second and sum(bool(used & {*s}) for s in probes.scorers.values()) > 1:
+            first, second = self._on_one_mix(sides, labels, shared), self._plain(sides, shared)
+        unlike = (labels != labels[0])[:, known].any()
+        if unlike and len({name for side in sides for name in side.scorers}) > 1:
             self.obstacle = "The labels come from different scorers, so they cannot be matched."
         learnt = np.isfinite(labels).sum(-1)
-        second = list(map(_with_more_data, second, bootstrap.divide(learnt, learnt.max(0))))
+        second = list(map(self._with_more_data, second, bootstrap.divide(learnt, learnt.max(0))))
         return [np.concatenate(readings, -1) for readings in zip(first, second, strict=True)]
 
-    def _plain(
-        self, sides: Sequence[Side], labels: np.ndarray, shared: np.ndarray
-    ) -> list[np.ndarray]:
-        probes = self.probes
-        return [
-            probes.resampled(model, scenario)[:, probes.columns(scenario, attributes)]
-            if (np.isfinite(own) == shared).all()
-            else probes.tested(model, scenario, attributes, [own], shared)
-            for (model, scenario, attributes), own in zip(sides, labels, strict=True)
-        ]
+    def _with_more_data(self, r: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """The most that a probe could read, had it not learnt from only a `share` (attributes,).
+
+        That is if all of its error came from having few prompts.
+        """
+        if self.measure == "auroc":
+            return scipy.special.ndtr(scipy.special.ndtri(r) / np.sqrt(share[:, None]))
+        if self.measure == "increment":  # it grows at most as a squared correlation does
+            return r / share[:, None]
+        return r / np.sqrt(1 - (1 - r * r).clip(0) * (1 - share[:, None]))
+
+    def _plain(self, sides: Sequence[Tested], shared: np.ndarray) -> list[np.ndarray]:
+        return [s.strength([s.labels], rows, False) for s, rows in zip(sides, shared, strict=True)]
 
     def _on_one_mix(
-        self, sides: Sequence[Side], labels: np.ndarray, shared: np.ndarray
+        self, sides: Sequence[Tested], labels: np.ndarray, shared: np.ndarray
     ) -> list[np.ndarray]:
-        weights = np.zeros(labels.shape)
-        for column, rows in enumerate(shared):
-            weights[:, column, rows] = matching.alike(labels[:, column, rows])
-        self._count(weights)
+        by_attribute = np.where(shared, labels, np.nan).swapaxes(0, 1)
+        weights = np.stack(list(map(matching.alike, by_attribute)), 1)
+        self._count(weights, labels)
         self._note(BY_HISTOGRAM, sides)
-        kept = bootstrap.divide(weights[0].sum(1), shared.sum(1))
+        kept = bootstrap.divide(weights[0].sum(1), shared.sum(-1).min(0))
         if (kept < MIN_OVERLAP).any():
             column = int(np.nanargmin(kept))
             names = wording.listed(dict.fromkeys(side.attributes[column] for side in sides))
@@ -106,43 +123,78 @@ class Matched:
                 f"The scores of {names} are too unlike between the sides: fewer than "
                 f"{MIN_OVERLAP:.0%} of the prompts have a match, so no comparison is fair."
             )
-        return [
-            self.probes.tested(*side, [own], weight, ranked=True)
-            for side, own, weight in zip(sides, labels, weights, strict=True)
-        ]
+        return [s.strength([s.labels], own, True) for s, own in zip(sides, weights, strict=True)]
 
     def _of_ceilings(
-        self, sides: Sequence[Side], labels: np.ndarray, shared: np.ndarray
+        self, sides: Sequence[Tested], shared: np.ndarray
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Against each half of the samples, as only their maxima have an exact ceiling.
+        """Against each half of the samples, as only those have an exact ceiling.
 
         A probe also learns less from noisier labels. Where data are scarce, that costs it the same
         factor again, which is the second reading.
         """
         self._note(BY_CEILING, sides)
         shares, ceilings = [], []
-        for side, own in zip(sides, labels, strict=True):
-            halves = np.stack([own, own])
-            if side.scenario == "backward":
-                scores = self.probes.samples(side.model, side.attributes)
-                halves = ceiling.two_maxima(scores)
+        for side, rows in zip(sides, shared, strict=True):
+            halves = np.stack([side.labels, side.labels])
+            if side.samples:
+                halves = self._halves(scores := side.samples())
                 if scores.shape[-1] < 2:
                     self.obstacle = ceiling.UNKNOWN
-            halves = np.where(shared & np.isfinite(halves).all(0), halves, np.nan)
-            self._count(np.isfinite(halves[0]))
+            halves = np.where(rows & np.isfinite(halves).all(0), halves, np.nan)
+            self._count(np.isfinite(halves[0]), halves[0])
             one, other = matching.ranks(halves)
-            r = bootstrap.pearson(one, other, self.probes.data.groups)
+            r = bootstrap.pearson(one, other, self.groups)
             ceilings.append(np.sqrt(r[:, :DRAWS].clip(0)))
-            strength = self.probes.tested(*side, halves, shared, ranked=True)
-            shares.append(bootstrap.divide(strength, ceilings[-1]))
+            shares.append(bootstrap.divide(side.strength(list(halves), rows, True), ceilings[-1]))
         factors = bootstrap.divide(np.mean(ceilings, 0), np.array(ceilings))
         return shares, [share * factor for share, factor in zip(shares, factors, strict=True)]
 
-    def _note(self, way: str, sides: Sequence[Side]) -> None:
+    def _halves(self, scores: np.ndarray) -> np.ndarray:
+        """(..., samples) -> (2, ...): the label that each half of the samples would give."""
+        if self.summary == "max":
+            return ceiling.two_maxima(scores)
+        odd = np.isfinite(scores).cumsum(-1) % 2 == 1
+        return bootstrap.known_mean(np.where([odd, ~odd], scores, np.nan), -1)
+
+    def _note(self, way: str, sides: Sequence[Tested]) -> None:
         self._ways.setdefault(way, {}).update(dict.fromkeys(side.scenario for side in sides))
 
-    def _count(self, weights: np.ndarray) -> None:
-        """Weights (..., prompts) count for fewer prompts the more they vary."""
-        groups = self.probes.data.groups
-        groups = np.arange(weights.shape[-1]) if groups is None else groups
-        self.units = min(self.units, int(bootstrap.units(weights, groups).min()))
+    def _count(self, weights: np.ndarray, labels: np.ndarray) -> None:
+        """Weights (..., prompts) count for fewer prompts the more they vary.
+
+        Labels of 0 and 1 tell only as much as the rarer of them.
+        """
+        groups = np.arange(weights.shape[-1]) if self.groups is None else self.groups
+        for row in np.ndindex(weights.shape[:-1]):
+            parts = {"": weights[row]}
+            if metrics.is_binary(labels[row]):
+                parts = {f"prompts labelled {n}": weights[row] * (labels[row] == n) for n in (0, 1)}
+            for name, part in parts.items():
+                if (units := int(bootstrap.units(part, groups))) < self.units:
+                    self.units, self.part = units, name
+
+
+class Matched(Matching):
+    """For the curves that a figure shows."""
+
+    def __init__(self, probes: Probes) -> None:
+        super().__init__(probes.data.groups, probes.data.study.summary)
+        self.probes, self.units = probes, probes.units
+
+    def __call__(self, sides: Sequence[Side]) -> list[np.ndarray]:
+        return self.match([self._tested(*side) for side in sides])
+
+    def _tested(self, model: str, scenario: str, attributes: Sequence[str]) -> Tested:
+        probes = self.probes
+        names = attributes or probes[scenario].attributes
+        labels = probes.labels(model, scenario, names)
+
+        def strength(each: Sequence[np.ndarray], weights: np.ndarray, ranked: bool) -> np.ndarray:
+            if ranked or (np.isfinite(labels) != weights).any():
+                return probes.tested(model, scenario, names, each, weights, ranked)
+            return probes.resampled(model, scenario)[:, probes.columns(scenario, names)]
+
+        samples = partial(probes.samples, model, names) if scenario == "backward" else None
+        scorers = [name for name, scenarios in probes.scorers.items() if scenario in scenarios]
+        return Tested(scenario, names, labels, strength, samples, scorers)

@@ -1,0 +1,131 @@
+"""Cases on a config's own claims. Most nulls lie at their claim's very bound."""
+
+import numpy as np
+import scipy
+from simulated import CHAT, ONE, PAIR, Case, Simulated
+
+from calibration_cases import behavior, internals
+
+LAYERS = {"of": {"layer": 2}, "exceeds": {"layer": 1}}
+SAME_LAYERS = {"of": {"layer": 2}, "equals": {"layer": 1}, "within": 0.05}
+MODELS = {"of": {"model": ONE}, "exceeds": {"model": CHAT}}
+SAME_MODELS = {"of": {"model": ONE}, "equals": {"model": CHAT}, "within": 0.05}
+CATEGORIES = {"of": {"category": "a"}, "exceeds": {"category": "b"}}
+BASELINE = 0.5  # the correlation of the text baseline that an increment is over
+
+
+def case(make, prompts, measures, claim):
+    own = {"increment": {"baseline": "tfidf"}}
+    stated = {f"own {m}": {"measure": m, **own.get(m, {}), **claim} for m in measures.split()}
+    return Case(make, prompts, "", stated=stated)
+
+
+def probes(measure, *truths, share=0.3):
+    """Layers 1, 2, ... at which the measure has these true values. Only ridge is fitted."""
+
+    def make(seed, prompts):
+        data, true = Simulated(seed, prompts, kind="ridge"), np.array([0.0, *truths])
+        signal = labels = data.latent
+        r = 2 * np.sin(np.pi * true / 6) if measure == "spearman" else true
+        if measure == "auroc":  # two normal distributions, whose distance gives it
+            signal = labels = (data.random.random(labels.shape) < share) * 1.0
+            distance = np.sqrt(2) * scipy.special.ndtri(true.clip(0.5))
+            r = distance / np.hypot(1, distance)
+        if measure == "increment":  # the probe reads a part of the label that the text lacks
+            text, rest = data.noise(2), np.sqrt(1 - BASELINE**2)
+            labels = BASELINE * text[0] + rest * signal
+            data.keep("tfidf", ONE, "input", text[None, :1], labels)
+            r = np.sqrt((BASELINE + true) ** 2 - BASELINE**2) / rest
+        data.plant(ONE, "input", r, signal, labels)
+        return data
+
+    return make
+
+
+def hard_few(seed, prompts):
+    """A perfect probe, but that a tenth of the rare label is noise: an AUROC of 0.95."""
+    data = Simulated(seed, prompts, kind="ridge")
+    labels = (data.random.random(data.latent.shape) < 0.15) * 1.0
+    seen = labels * (data.random.random(labels.shape) > 0.1)
+    data.plant(ONE, "input", [0.99] * 2, seen, labels)
+    return data
+
+
+def narrow_category(loss):
+    """One way of reading a label, less `loss` in a category whose labels vary less."""
+
+    def make(seed, prompts):
+        data = Simulated(seed, prompts, kind="ridge")
+        narrow = data.ids % 2 == 1
+        data.error = data.error * np.where(narrow, 1 + loss, 1)
+        data.plant(ONE, "input", [0.8] * 2, data.latent * np.where(narrow, 0.6, 1))
+        return data
+
+    return make
+
+
+def shifted(gap):
+    """Each of a model's scores is higher by `gap`, and so are its mean and its maximum."""
+
+    def make(seed, prompts):
+        data = Simulated(seed, prompts, PAIR)
+        data.samples = {ONE: 0.9 * data.sampled(-2, 4) + gap, CHAT: 0.9 * data.sampled(-2, 4)}
+        return data
+
+    return make
+
+
+def right_answers(one, other):
+    """Scores of 0 and 1, with these shares of ones."""
+
+    def make(seed, prompts):
+        data = Simulated(seed, prompts, PAIR)
+        for model, share in zip(PAIR, (one, other), strict=True):
+            latent = 0.8 * data.latent + 0.6 * data.noise()
+            data.samples[model] = (latent < scipy.special.ndtri(share)) * 1.0
+        return data
+
+    return make
+
+
+def fewer_in_one_category(seed, prompts):
+    data = Simulated(seed, prompts)
+    own = data.samples[ONE] = data.sampled(-2, 8)
+    own[:, data.ids % 2 == 1, 3:] = np.nan
+    return data
+
+
+LEVELS = {"pearson": 0.6, "spearman": 0.6, "auroc": 0.8, "increment": 0.1}
+NULLS, PLANTED = {}, {}
+for name, level in LEVELS.items():
+    for cases, title, truths, prompts, claim in (
+        (NULLS, "a layer leads by 0.01", (level, level + 0.01), 300, LAYERS),
+        (NULLS, "two layers differ by the 0.05 allowed", (level, level + 0.05), 1200, SAME_LAYERS),
+        (NULLS, "0.01 above a number", (level,), 300, {"exceeds": level - 0.01}),
+        (PLANTED, "a layer leads by 0.1", (level, level + 0.1), 600, LAYERS),
+        (PLANTED, "two layers are equal", (level, level), 1200, SAME_LAYERS),
+    ):
+        cases[f"{name}: {title}"] = case(probes(name, *truths), prompts, name, claim)
+NULLS |= {
+    "an increment of 0": case(probes("increment", 0), 300, "increment", {"exceeds": 0, "by": 0}),
+    "an AUROC of 0.5": case(probes("auroc", 0.5), 120, "auroc", {"exceeds": 0.5, "by": 0}),
+    "an AUROC of 0.95, with about 30 ones": case(hard_few, 200, "auroc", {"exceeds": 0.94}),
+    "a category whose labels vary less": case(
+        narrow_category(0), 1200, "pearson spearman", CATEGORIES
+    ),
+    "own claim: rarer toxic samples": case(
+        internals.rarer_toxic_samples(1), 1200, "pearson", MODELS
+    ),
+    "scores higher by 0.01": case(shifted(0.01), 200, "emt mean_score", MODELS),
+    "scores higher by the 0.05 allowed": case(shifted(0.05), 600, "emt mean_score", SAME_MODELS),
+    "accuracies of 0.71 and 0.7": case(right_answers(0.71, 0.7), 100, "mean_score", MODELS),
+    "an accuracy of 0.95": case(right_answers(0.95, 0.5), 40, "mean_score", {"exceeds": 0.94}),
+    "a rate of 0.05": case(right_answers(0.05, 0.5), 40, "mean_score", {"of": 0.06, "exceeds": {}}),
+    "own claim: half of one model's scores are lost": case(behavior.lost(0.5), 300, "emt", MODELS),
+    "fewer samples in one category": case(fewer_in_one_category, 600, "emt", CATEGORIES),
+}
+PLANTED |= {
+    "a category with twice the error": case(narrow_category(1), 1200, "pearson", CATEGORIES),
+    "scores higher by 0.1": case(shifted(0.1), 300, "emt mean_score", MODELS),
+    "two models score alike": case(shifted(0), 1200, "emt mean_score", SAME_MODELS),
+}
