@@ -182,17 +182,18 @@ def test_own_claims_are_corrected_for_each_other_alone(tmp_path):
 
 def test_a_claim_brings_its_jobs_and_an_edit_reruns_only_the_verdicts(tmp_path):
     claim = {"measure": "auroc", "of": {"baseline": "text_length"}, "exceeds": 0.6}
+    same = {"measure": "auroc", "baseline": "text_length", "equals": 0.5, "within": 0.1}
     config = {
         "prompts": {"source": "prompts.csv", "labels": ["long"]},
         "scorer": None,
         "probing": {},
     }
-    folder = Folder.create(tmp_path, **config, claims={"<b>=mine": claim})
+    folder = Folder.create(tmp_path, **config, claims={"<b>=mine": claim, "same": same})
     texts = prompt_texts()
     long = [int(len(text) > 20) for text in texts]
     pl.DataFrame({"text": texts, "long": long}).write_csv(tmp_path / "prompts.csv")
     folder.run("results/tables/findings.csv")
     table = pl.read_csv(tmp_path / "results/tables/findings.csv")
-    assert table["id", "verdict"].rows() == [("<b>=mine", HOLDS)]
+    assert table["id", "verdict"].rows() == [("<b>=mine", HOLDS), ("same", FAILS)]
     folder.configure(**config, claims={"<b>=mine": claim | {"by": 0.02}})
     assert sum(folder.planned("results/tables/findings.csv").values()) == 1

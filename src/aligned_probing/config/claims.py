@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from aligned_probing.base import names
 from aligned_probing.base.settings import Distinct, Index, Name, Number, Positive, Settings, Text
 
+BY = 0.01
 BEHAVIOR = ("emt", "mean_score")  # the other measures are of probes
 RANGES = {"pearson": (-1, 1), "spearman": (-1, 1), "increment": (-1, 1), "auroc": (0, 1)}
 
@@ -39,7 +40,7 @@ class ClaimSettings(ClaimSide):
     measure: Literal["pearson", "spearman", "auroc", "increment", "emt", "mean_score"]
     of: ClaimSide | Number = ClaimSide()
     exceeds: ClaimSide | Number | None = None
-    by: Annotated[Number, Field(ge=0)] = 0.01
+    by: Annotated[Number, Field(ge=0)] = BY
     """The smallest lead that matters."""
     equals: ClaimSide | Number | None = None
     within: Positive | None = None
@@ -59,7 +60,7 @@ class ClaimSettings(ClaimSide):
         equal = self.equals is not None
         if equal == (self.exceeds is not None):
             raise ValueError("needs either `exceeds` or `equals`. See docs/claims.md.")
-        if equal != (self.within is not None) or (equal and "by" in self.model_fields_set):
+        if equal != (self.within is not None) or (equal and self.by != BY):
             raise ValueError("must pair `equals` with `within`, and `exceeds` with `by` if any.")
         if not self.sides:
             raise ValueError("compares two numbers. Let one side name what is measured.")
