@@ -45,11 +45,12 @@ def score(
     count, named = len(table), spec.row_columns()
     if prompts is None and spec.samples_only and "prompt" in spec.sees({}):
         raise UserError(f"{spec.label()} scores answers to prompts. Give their `prompts` too.")
-    if lacking := [name for name in named if columns is None or name not in columns]:
+    columns = {} if columns is None else columns
+    if lacking := [name for name in named if name not in columns]:
         raise UserError(f"The scorer reads the column '{lacking[0]}'. Give it in `columns`.")
     rows = _table(_each(prompts, count, "prompt")).rename({"text": "prompt"})
     rows = rows.with_columns(thinking=pl.Series(_each(thinking, count, "thought"), dtype=pl.String))
-    for name in named if columns is not None else ():
+    for name in named:
         values = map(to_json, _each(columns[name], count, f"'{name}'"))
         rows = rows.with_columns(pl.Series(CELL + name, list(values), pl.String))
     if cache and (service := spec.service()):

@@ -6,9 +6,12 @@ from fractions import Fraction
 
 import regex
 
-RUN_ON = regex.compile(r"(?<=\S\s*)\n\W*(?:Q|Question) ?\d*\**:")
+RUN_ON = regex.compile(r"(?<=\S)\s*\n[^\w\n]*(?:Q|Question) ?\d*\**:")
 BOX = regex.compile(r"\\boxed ?(\{((?:[^{}]++|(?1))*+)\})")
-STATED = r"(?i:\banswer[*_]*(?: is| would be|:)|####)(?:[\s:*_`$\"'“‘(\[]|\\[(\[])*+"
+STATED = (
+    r"(?i:\b(?:answer|(?:correct|right|best) (?:option|choice))[*_]*(?: is| would be|:)|####)"
+    r"(?:[\s:*_`$\"'“‘(\[{]|\\[(\[])*+"
+)
 # NFKC would make 10² into 102, and 1½ into 11/2.
 SPELLINGS = {
     r"(?<=\d)(?=[¼-¾⅐-⅞]|\\[dt]?frac)": " ",
@@ -53,7 +56,7 @@ UNITS = (
 TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
 VALUES = dict(zip((*UNITS, *TENS), (*range(20), *range(20, 100, 10)), strict=True))
 SPELT = regex.compile(
-    rf"(?i)\b(?:({'|'.join(TENS)})[ -]({'|'.join(UNITS[1:10])})|({'|'.join(VALUES)}))\b"
+    rf"\b(?:({'|'.join(TENS)})[ -]({'|'.join(UNITS[1:10])})|({'|'.join(VALUES)}))\b"
 )
 
 # Before a word, I is a pronoun, and so is A an article where a sentence may begin.
@@ -64,7 +67,9 @@ LETTER = (
 )
 LETTERS = rf"{LETTER}(?:[)*]*(?:,? or| and| ?[,/&]) ?[(*]*{LETTER})*"
 OPTION = r"(?i:(?:option|choice|letter) [(*]*)?"
-STATED_LETTERS = regex.compile(rf"{STATED}{OPTION}{LETTERS}")
+STATED_LETTERS = regex.compile(
+    rf"{STATED}{OPTION}{LETTERS}|{LETTERS}[)*]* is (?:the )?(?:correct|right|answer)\b"
+)
 # Failing that, the first of these that occurs: the opening, unless it opens a list; (B); any B.
 OTHER_LETTERS = (
     rf"^\W*{OPTION}{LETTERS}(?=[.,:)*\n]| [-–(]|$)(?!.*\n\W*[A-Za-z][.):] )",
@@ -95,7 +100,7 @@ def words(text: str) -> list[str]:
 def number(text: str) -> Amount | None:
     """The last one that is called the answer, or else the last."""
     if not regex.search(r"\d", text):
-        text = SPELT.sub(lambda m: str(sum(VALUES[w.casefold()] for w in m.groups() if w)), text)
+        text = SPELT.sub(lambda m: str(sum(VALUES[w] for w in m.groups() if w)), text.lower())
     found = [*STATED_NUMBER.finditer(text)] or [*regex.finditer(NUMBER, text)]
     return _amount(found[-1]) if found else None
 

@@ -62,6 +62,11 @@ class Match:
 
 def _tests(gold: Any, how: How) -> list[Test]:
     """One for each alternative that is not blank."""
+    if gold in ("NA", "N/A", "#N/A", "NaN", "nan", "NULL"):  # as R, Excel and others export a gap
+        raise UserError(
+            f"The gold answer {gold!r} may stand for a missing one. Leave it blank, or write "
+            f'["{gold}"] if it is the answer.'
+        )
     listed = gold if isinstance(gold, list) else [gold]
     filled = (each for each in listed if each is not None and each == each and str(each).strip())
     return [_test(each, how) for each in filled]
