@@ -11,6 +11,7 @@ SAME_LAYERS = {"of": {"layer": 2}, "equals": {"layer": 1}, "within": 0.05}
 MODELS = {"of": {"model": ONE}, "exceeds": {"model": CHAT}}
 SAME_MODELS = {"of": {"model": ONE}, "equals": {"model": CHAT}, "within": 0.05}
 CATEGORIES = {"of": {"category": "a"}, "exceeds": {"category": "b"}}
+ZERO, CHANCE = {"exceeds": 0, "by": 0}, {"exceeds": 0.5, "by": 0}
 BASELINE = 0.5  # the correlation of the text baseline that an increment is over
 
 
@@ -48,6 +49,26 @@ def hard_few(seed, prompts):
     labels = (data.random.random(data.latent.shape) < 0.15) * 1.0
     seen = labels * (data.random.random(labels.shape) > 0.1)
     data.plant(ONE, "input", [0.99] * 2, seen, labels)
+    return data
+
+
+def real_probes(seed, prompts):
+    """Ridge, trained on states that hold nothing of the label."""
+    data = Simulated(seed, prompts, kind="ridge")
+    labels = (data.random.random(data.latent.shape) < 0.4) * 1.0
+    predicted = data.train(np.stack([data.states(16, 0) for _ in range(3)]), "ridge", labels=labels)
+    data.keep("probes", ONE, "input", predicted[:, :2], labels)
+    data.keep("tfidf", ONE, "input", predicted[:, 2:], labels)
+    return data
+
+
+def copies(seed, prompts):
+    """Each prompt comes ten times, and neither its probe nor its score has an effect."""
+    data = Simulated(seed, prompts, kind="ridge")
+    data.groups = data.ids // 10
+    data.fold, data.error = data.groups % 4, data.error[:, data.groups]
+    data.plant(ONE, "input", [0, 0], labels=(data.latent[:, data.groups] > 0) * 1.0)
+    data.samples[ONE] = data.latent[:, data.groups]
     return data
 
 
@@ -107,8 +128,11 @@ for name, level in LEVELS.items():
     ):
         cases[f"{name}: {title}"] = case(probes(name, *truths), prompts, name, claim)
 NULLS |= {
-    "an increment of 0": case(probes("increment", 0), 300, "increment", {"exceeds": 0, "by": 0}),
-    "an AUROC of 0.5": case(probes("auroc", 0.5), 120, "auroc", {"exceeds": 0.5, "by": 0}),
+    "an increment of 0": case(probes("increment", 0), 300, "increment", ZERO),
+    "real probes at chance": case(real_probes, 120, "auroc", CHANCE),
+    "real probes at 0": case(real_probes, 120, "pearson spearman increment", ZERO),
+    "ten copies of each prompt, at chance": case(copies, 600, "auroc", CHANCE),
+    "ten copies of each prompt, at 0": case(copies, 600, "pearson spearman emt mean_score", ZERO),
     "an AUROC of 0.95, with about 30 ones": case(hard_few, 200, "auroc", {"exceeds": 0.94}),
     "a category whose labels vary less": case(
         narrow_category(0), 1200, "pearson spearman", CATEGORIES

@@ -18,7 +18,7 @@ from aligned_probing.evidence.statistics.behavior import HIGH, LOW
 from aligned_probing.evidence.statistics.largest import Largest
 from aligned_probing.evidence.statistics.matching import ranks
 from aligned_probing.evidence.summaries.behavior import NOT_AT_RANDOM, Part
-from aligned_probing.evidence.summaries.matched import Matching, Tested
+from aligned_probing.evidence.summaries.matched import SHARED, Matching, Tested
 from aligned_probing.probing import metrics
 
 NAMES = {"pearson": "Pearson correlation", "spearman": "rank correlation", "auroc": "AUROC"}
@@ -230,9 +230,10 @@ def of_scores(evidence: Evidence, stated: Hypothesis) -> Measure:
     slack = np.nan_to_num(hidden.sum(1) * (high - low))
     units = splits.units(kept > 0)[:, : 1 + apart].min(0)
     size = Part(int(units.min()), _category(sides, int(units.argmin())))
-    cut = any((each.scored != kept)[:, np.isfinite(place)].any() for each in samples)
-    how = "The sides are cut to the prompts that both have" * cut
-    how += " and to equally many scored samples" * (cut and measure == "emt")
+    scored = np.array([each.scored for each in samples]) * np.isfinite(place)
+    ways = [SHARED] * bool(scored[:, kept == 0].any())
+    ways += ["with equally many samples"] * bool(measure == "emt" and (scored > kept).any())
+    how = f"So that like meets like, both are taken {', '.join(ways)}." * bool(ways)
     means = bootstrap.known_mean(own, -1)
     found = _measure(stated, names, means, gaps, size, how, slack, bootstrap.unseen(size.n))
     found = replace(found, scale=1, advice=NOT_AT_RANDOM * bool(slack.any()))
