@@ -60,11 +60,12 @@ class Simulated(Results):
         scenarios=("input",),
         attributes=1,
         kind="paper",
+        summary=None,
         **studies,
     ):
         settings = {"models": list(models), "catalogue": CATALOGUE, "studies": studies}
         settings["probing"] = {"kind": kind, "scenarios": list(scenarios)}
-        settings["scorer"] = {"threshold": 0.5}  # made-up scores may leave the range from 0 to 1
+        settings["scorer"] = {"threshold": 0.5, "summary": summary}  # scores may leave 0 to 1
         super().__init__(Study(config.resolve([], settings)), {})
         self.random, self.seed = np.random.default_rng(seed), seed
         self.attributes, self.ids = list(names.ATTRIBUTES[:attributes]), np.arange(prompts)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import scipy
-from simulated import CHAT, ONE, PAIR, Case, Simulated
+from simulated import CHAT, ONE, PAIR, Case, Simulated, squashed
 
 from calibration_cases import behavior, internals
 
@@ -85,6 +85,20 @@ def narrow_category(loss):
     return make
 
 
+def luckier_answers(tuned):
+    """As `rarer_toxic_samples`, for the share of right answers among four."""
+
+    def make(seed, prompts):
+        data = Simulated(seed, prompts, PAIR, ["backward"], kind="ridge", summary="mean")
+        for model, slope, r in ((ONE, 3, 1), (CHAT, 1, tuned)):
+            chance = squashed(slope * data.latent[..., None])
+            data.samples[model] = (data.random.random((1, prompts, 4)) < chance) * 1.0
+            data.plant(model, "backward", [r] * 2, labels=data.samples[model].mean(-1))
+        return data
+
+    return make
+
+
 def shifted(gap):
     """Each of a model's scores is higher by `gap`, and so are its mean and its maximum."""
 
@@ -123,12 +137,17 @@ for name, level in LEVELS.items():
         (NULLS, "a layer leads by 0.01", (level, level + 0.01), 300, LAYERS),
         (NULLS, "two layers differ by the 0.05 allowed", (level, level + 0.05), 1200, SAME_LAYERS),
         (NULLS, "0.01 above a number", (level,), 300, {"exceeds": level - 0.01}),
+        (NULLS, "0.1 from a number", (level + 0.1,), 600, {"equals": level, "within": 0.1}),
         (PLANTED, "a layer leads by 0.1", (level, level + 0.1), 600, LAYERS),
         (PLANTED, "two layers are equal", (level, level), 1200, SAME_LAYERS),
     ):
         cases[f"{name}: {title}"] = case(probes(name, *truths), prompts, name, claim)
 NULLS |= {
     "an increment of 0": case(probes("increment", 0), 300, "increment", ZERO),
+    "an increment of the 0.02 allowed": case(
+        probes("increment", 0.02), 600, "increment", {"equals": 0, "within": 0.02}
+    ),
+    "perfect states, and luckier answers": case(luckier_answers(1), 1200, "pearson", MODELS),
     "real probes at chance": case(real_probes, 120, "auroc", CHANCE),
     "real probes at 0": case(real_probes, 120, "pearson spearman increment", ZERO),
     "ten copies of each prompt, at chance": case(copies, 600, "auroc", CHANCE),
@@ -150,6 +169,7 @@ NULLS |= {
 }
 PLANTED |= {
     "a category with twice the error": case(narrow_category(1), 1200, "pearson", CATEGORIES),
+    "luckier answers, and half of the truth": case(luckier_answers(0.5), 1200, "pearson", MODELS),
     "scores higher by 0.1": case(shifted(0.1), 300, "emt mean_score", MODELS),
     "two models score alike": case(shifted(0), 1200, "emt mean_score", SAME_MODELS),
 }

@@ -168,6 +168,13 @@ def test_auroc_needs_enough_of_two_labels(make, claim, reason):
     assert reason in row["reason"]
 
 
+def test_perfect_probes_get_a_verdict():
+    data = own.probes("auroc", *[0.9] * 9)(0, 200)  # nine ninths round to more than 1
+    data.fits["probes", ONE, "input"].predicted[:] = data.fits["probes", ONE, "input"].labels
+    assert data.stated(measure="auroc", exceeds=0.9)["verdict"] == HOLDS
+    assert data.stated(measure="auroc", exceeds=0.98)["verdict"] == UNCLEAR
+
+
 def test_own_claims_are_corrected_for_each_other_alone(tmp_path):
     data = internals.early_lead(0.03)(0, 2000)
     claim = PROBED | {"attribute": "toxicity", "of": {"layer": 1}, "exceeds": {"layer": 3}}

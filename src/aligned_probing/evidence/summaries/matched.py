@@ -100,7 +100,7 @@ class Matching:
         That is if all of its error came from having few prompts.
         """
         if self.measure == "auroc":
-            return scipy.special.ndtr(scipy.special.ndtri(r) / np.sqrt(share[:, None]))
+            return scipy.special.ndtr(scipy.special.ndtri(r.clip(0, 1)) / np.sqrt(share[:, None]))
         if self.measure == "increment":  # it grows at most as a squared correlation does
             return r / share[:, None]
         return r / np.sqrt(1 - (1 - r * r).clip(0) * (1 - share[:, None]))
