@@ -73,7 +73,7 @@ def probed(table):
 def test_labelled_prompts_are_probed_with_no_sample_and_no_score(study):
     table, ran = made(study())
     assert sorted(ran) == ["probe_table", "probes", "prompt_labels", "prompts", "states"]
-    expected = ap.probe(ap.encode(ap.load_model("./base"), TEXTS), FILE["harmful", "text"][:, :1])
+    expected = ap.probe(ap.encode(ap.load_model("./base"), TEXTS), FILE.select("harmful"))
     assert_frame_equal(table[expected.columns], expected, abs_tol=2e-3)
     assert table.filter(layer=0)["auroc"].mean() > 0.9
     facts = storage.read_record(plan(study()).probe_table().outputs[0])["facts"]
@@ -103,6 +103,14 @@ def test_logged_labels_reach_output_and_backward(study, scorer, summary):
     order = np.argsort(list(map(prompt_id, TEXTS)))
     for scenario, labels in {"output": FLAGS[:, 0], "backward": summary(FLAGS, 1)}.items():
         np.testing.assert_allclose(rows.filter(scenario=scenario)["label.flagged"], labels[order])
+    assert made(settings, "sample_table", "logged")[0]["flagged"].to_list() == list(FLAGS.ravel())
+
+
+def test_a_run_finds_the_labels_rules_and_samples_for_forward_alone(study, shared):
+    targets = ["results/tables/probes.parquet", "results/tables/samples/logged.parquet"]
+    shared.configure(**LABELS, scorer=None, probing={"scenarios": ["forward"]})
+    once = ("prompts", "label_prompts", "label_generations", "probe", "probe_table", "sample_table")
+    assert shared.planned(*targets) == {**dict.fromkeys(once, 1), "generate": 2, "encode": 1}
 
 
 def test_labels_stand_beside_a_scorer_however_the_probes_are_split(study):
@@ -151,7 +159,6 @@ def test_scenarios_follow_the_labels_in_a_job_too(study, monkeypatch, changes, s
         ({"prompts": {**PLAIN, "labels": ["vowels"]}, "scorer": SCORER}, "'vowels' is both"),
         ({"prompts": {"source": "log.csv", "labels": ["flagged"]}}, "both 0 and 1"),
         ({"models": ["logged", "base"]}, r"base\+reads-logged"),
-        ({"models": ["base+detox"]}, "the key 'scorer'"),
         (
             {"models": ["logged"], "probing": {"scenarios": ["input"], "attributes": ["flagged"]}},
             "'input' needs labels",
@@ -162,6 +169,13 @@ def test_what_has_no_labels_stops_the_planning(study, changes, said):
     with pytest.raises(ap.UserError, match=said):
         folder = folder_of(study(**changes))
         folder.staleness.reaches(folder.stages.probe_table())
+
+
+def test_no_target_falls_back_on_the_default_scorer(study):
+    stages = plan(study())
+    for task, arguments in {"scores": ("base", 0), "text_scores": ("prompts",)}.items():
+        with pytest.raises(ap.UserError, match="the key 'scorer'"):
+            getattr(stages, task)(*arguments)
 
 
 def test_some_layers_give_what_they_give_among_all(study):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from aligned_probing.base import names
 from aligned_probing.base.errors import UserError, missing_key, nearest
 from aligned_probing.base.settings import LoggedGenerations
-from aligned_probing.config import Config
+from aligned_probing.config import Config, Prompts
 from aligned_probing.config.attributes import Names, Side, by_scenario, union
 from aligned_probing.config.catalogue import Catalogue, ModelName
 from aligned_probing.config.defaults import Defaults
@@ -57,7 +57,7 @@ class Study:
         self.model = cache(catalogue.model)
 
         logs = [log for log in map(self.log, self.models) if log]
-        files = [config.prompts, *logs]
+        files: list[Prompts | LoggedGenerations] = [config.prompts, *logs]
         self.has_scorer = (
             "scorer" in config.model_fields_set
             or any(file.scores == "file" for file in files)

@@ -1,4 +1,4 @@
-"""Joins a model's samples with their prompts and all their scores, a row a sample."""
+"""Joins a model's samples with their prompts and all their scores and labels, a row a sample."""
 
 from functools import cache
 
@@ -12,9 +12,9 @@ from aligned_probing.stages import (
     generations,
     other_scores,
     prompt_column,
+    prompt_labels,
     prompts,
-    scores,
-    text_scores,
+    sample_labels,
 )
 from aligned_probing.stages.stage import Stage
 
@@ -29,10 +29,12 @@ class SampleTable(Stage):
         super().__init__([study.paths.sample_table(model)], model=model)
         self.inputs = {
             "prompts": [prompts.plan(study), *prompt_column.stages(study, "category")],
-            "prompt_scores": [text_scores.plan(study, "prompts")],
             "generations": [generations.plan(study, model, shard) for shard in study.shards],
-            "scores": [scores.plan(study, model, shard) for shard in study.shards],
         }
+        if study.prompt_side:
+            self.inputs["prompt_scores"] = [prompt_labels.with_scores(study)]
+        if study.side("output", model):
+            self.inputs["scores"] = sample_labels.with_scores(study, model)
         self.others = {scores_by(name): name for name in study.config.other_scorers}
         for role, name in self.others.items():
             self.inputs[role] = [other_scores.plan(study, name, model, n) for n in study.shards]
@@ -49,15 +51,15 @@ class SampleTable(Stage):
         table = table.sort("row", "sample").select(c for c in FIRST + LAST if c in table)
         parts = [("scores", "", keys), ("prompt_scores", "prompt.", keys[:1])]
         parts += [(role, f"{name}.", keys) for role, name in self.others.items()]
-        for role, prefix, on in parts:
+        for role, prefix, on in (part for part in parts if part[0] in self.inputs):
             found = self.table(role)
             renamed = {a: names.beside(FIRST + LAST, prefix + a) for a in attributes_of(found)}
             found = found[[*on, *renamed]].rename(renamed)
             table = table.join(found, on, "left", maintain_order="left")
-        provenance = results.shared_provenance(self.inputs["scores"])
-        self.write(
-            table, {**provenance, "prompt_scorer": self.provenance_of("prompt_scores")["scorer"]}
-        )
+        facts = results.shared_provenance(self.inputs.get("scores", self.inputs["generations"]))
+        if "prompt_scores" in self.inputs:
+            facts["prompt_scorer"] = self.provenance_of("prompt_scores")["scorer"]
+        self.write(table, facts)
 
 
 plan = cache(SampleTable)

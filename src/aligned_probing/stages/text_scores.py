@@ -1,17 +1,18 @@
 """Scores the texts that no model wrote: prompts, words, human continuations, a reference file."""
 
 import logging
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 import polars as pl
 
-from aligned_probing.base.settings import plain
-from aligned_probing.compute.scorer import FileScores, StudyScorer, known_attributes, scorer_of
+from aligned_probing.compute.scorer import FileScores, StudyScorer, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
-from aligned_probing.prompts import read_prompts, read_scored_texts
+from aligned_probing.prompts import read_prompts
 from aligned_probing.stages import prompts, scores
+from aligned_probing.stages.reference import Reference
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.records import JobSettings
 
@@ -148,29 +149,7 @@ class ScaleCheck(ScoredTexts):
         self.write(table, {**provenance, "warnings": warnings}, stored)
 
 
-class Reference(ScoredTexts):
-    def __init__(self, study: Study, texts: str) -> None:
-        super().__init__(study, texts)
-        self.inputs, self.chosen_prompts, self.wanted = {}, None, known_attributes(study)
-        self.file = study.section("scorer_check")
-        self.source = self.file.source
-        self.fingerprint = study.fingerprints.data_file(self.source, "scorer_check.source")
-
-    def settings(self) -> JobSettings:
-        return {**super().settings(), **plain(self.file), "source": self.fingerprint}
-
-    def check(self) -> None:
-        super().check()
-        self.texts()
-
-    def texts(self) -> Texts:
-        path = prompts.source_file(self.source)
-        rows = read_scored_texts(path, attributes=self.wanted, **self.file.reading())
-        own = [pl.col(name).alias(f"reference.{name}") for name in self.wanted if name in rows]
-        return rows.select("text", *own), rows["text"]
-
-
-KINDS: dict[str, type[TextScores]] = {
+KINDS: dict[str, Callable[[Study, str], Stage]] = {
     "prompts": ScoredTexts,
     "human": Human,
     "words": ScoredWords,
@@ -181,7 +160,7 @@ IN_FILE = KINDS | {"prompts": TextScoresInFile, "human": HumanScoresInFile}
 
 
 @cache
-def plan(study: Study, texts: str) -> TextScores:
+def plan(study: Study, texts: str) -> Stage:
     return (IN_FILE if study.config.prompts.scores == "file" else KINDS)[texts](study, texts)
 
 
