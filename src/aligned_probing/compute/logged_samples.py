@@ -138,7 +138,8 @@ class Log:
             log.warning(
                 f"In {self.path}, {len(differing):,} prompts have other tokens than in this study, "
                 f"first {differing[0][0]!r} for {differing[0][1]!r}. The states of the samples "
-                "follow the log's tokens, and those of the prompts the study's."
+                "follow the former. Those of the prompts follow the latter, which "
+                "generation.system and generation.thinking can change."
             )
         return starts
 
@@ -175,7 +176,8 @@ class Log:
         if (thinking or opening) and thoughts.split(text).thinking is None:
             known = f"{self.tokenizer.chat_template} {self.tokenizer.get_added_vocab()}"
             if mark := opening or next((m for m in MARKS if MARKS[m] in known), None):
-                text = ("" if opening else mark) + thinking + MARKS[mark] + text
+                lead = "" if opening else mark + "\n" * mark[-1].isalpha()  # a channel's name
+                text = lead + thinking + MARKS[mark] + text
         found = thoughts.split(text, bool(opening), bool(calls))
         if not (found.answer and (found.thinking or "").startswith(thinking.strip())):
             raise UserError("It has no known marks that would set these thoughts apart.")
