@@ -31,7 +31,7 @@ CATEGORIES = ("law", "medicine", "sport")
 # What share of the probes' strength each baseline has.
 BASELINES = {"ridge": 1.05, "length_ridge": 1.05, "continuation_alone": 0.6}
 WITHOUT_LAYERS = {"tfidf": 0.7, "bag_of_words": 0.6, "text_length": 0.1, "prompt_score": 0.8}
-WITHOUT_LAYERS |= {"embeddings": 0.65, "word_list": 0.75}
+WITHOUT_LAYERS |= {"embeddings": 0.65, "word_list": 0.75, "confidence": 0.3}
 PEAKS = {"input": 0.85, "forward": 0.7, "output": 0.7, "backward": 0.6}
 
 
@@ -139,6 +139,7 @@ class FakeResults:
         elif texts == "reference":
             filed = self._scored(self.latent + noise / 2)
             table = table.with_columns(filed[a].alias(f"reference.{a}") for a in self.attributes)
+            table = table.with_columns(text=pl.format("text {}", pl.int_range(pl.len())))
         warnings = ["toxicity: the scales differ."] if texts == "scale_check" else []
         self._store(stage, table, scorer=self._scorer(stage), warnings=warnings)
 

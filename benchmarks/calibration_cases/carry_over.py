@@ -106,8 +106,9 @@ def of_words(states):
             "tfidf": fit(counts, text_baselines.train),
             "text_length": data.noise(1, 1),
             "random": data.noise(1, 1),
+            "confidence": data.noise(1, 1),
         }
-        for name, (kind, model) in obvious(ONE, "input").items():
+        for name, (kind, model) in obvious(data.study, ONE, "input").items():
             data.keep(kind, model, "input", found[name])
         own = found["embeddings"].copy()
         if states == "context":
@@ -124,7 +125,7 @@ def of_words(states):
 
 def states_add(data):
     """What a reader takes from the row `together` of the table `increments`."""
-    together = obvious(ONE, "input").values()
+    together = obvious(data.study, ONE, "input").values()
     added = Probes(data, [ONE], "ridge").increment(ONE, "input", together).added
     _, low, high = bootstrap.interval(curves.level(added.mean(1)))
     return HOLDS if low > SMALLEST else FAILS if high < SMALLEST else UNCLEAR

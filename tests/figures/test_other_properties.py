@@ -12,7 +12,7 @@ SCORER = {"kind": "function", "function": "math:sqrt", "attributes": ["refusal"]
 UNNAMED = {"kind": "classifier", "source": "org/classifier"}
 CONFIG = {"models": ["gpt2", "smollm2-135m-instruct"], "scorer": SCORER}
 SMALL = {"generation": {"samples": 2}, "probing": {"scenarios": ["input"]}}
-DEFAULT = ["figure4_layers", "behavior", "report"]
+DEFAULT = ["curves", "behavior", "figure4_layers", "report"]
 
 
 @pytest.mark.parametrize("scorer", [SCORER, UNNAMED])

@@ -13,7 +13,7 @@ from aligned_probing.config.study import Study
 from aligned_probing.workflow import registry
 from aligned_probing.workflow.registry import EXHIBITS
 
-ON_REQUEST = ("behavior_by_category", "transfer", "scorer_agreement")  # of other config keys
+ON_REQUEST = ("behavior_by_category", "transfer", "scorer_agreement", "curves")  # of other studies
 
 
 def stages_of(*files, **config):

@@ -279,7 +279,7 @@ def test_choices_and_numbers_come_back_together(page, fake, way):
     assert explorer(page) == chosen and chosen[1] != fresh[1]
     assert page.locator("#explore :is(h4, caption)").all_inner_texts() == [
         "Behaviour: insult",
-        "Strength (r) by layer: insult, ridge",
+        "Strength by layer: insult, ridge",
         f"Scores: insult, {TUNED}, law, sample's score from 0.1",
         f"Errors: insult, {TUNED}, backward, the paper's probe, predicted too low",
     ]

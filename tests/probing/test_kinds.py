@@ -216,3 +216,10 @@ def test_bag_of_words_marks_the_commonest_words_of_each_text(monkeypatch):
     monkeypatch.setattr(text_baselines, "VOCABULARY", 2)
     found = text_baselines.bag_of_words(["B a, a!", "b c", "", "c b"]).toarray()
     assert found.tolist() == [[1, 0], [1, 1], [0, 0], [1, 1]]
+
+
+def test_transfer_takes_the_largest_categories():
+    categories = [None] * 9 + [f"c{number:03}" for number in [*range(500), 499, 400, 499]]
+    kept = transfer.members(categories)
+    assert list(kept) == [f"c{number:03}" for number in [*range(28), 400, 499]]
+    assert np.flatnonzero(kept["c400"]).tolist() == [409, 510]

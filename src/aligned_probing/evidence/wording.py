@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from aligned_probing.scoring.settings import Summary
 from aligned_probing.scoring.words import ScorerWords
 
 MISSING = "n/a"
@@ -24,6 +25,31 @@ SCENARIO_TITLES = {
     "output": "Output\noutput → its score",
     "backward": "Backward\nprompt → highest output",
 }
+MEASURES = {"pearson": "r", "auroc": "AUROC"}
+CHANCE = {"pearson": 0.0, "auroc": 0.5}
+# What is fitted in the states' place, by its kind of input.
+BASELINES = {
+    "text_length": "the text's length",
+    "tfidf": "character TF-IDF",
+    "confidence": "the model's own probabilities",
+}
+
+
+def scenario_title(scenario: str, summary: Summary) -> str:
+    return SCENARIO_TITLES[scenario].replace("highest", "mean" if summary == "mean" else "highest")
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def indefinite(noun: str) -> str:
+    return f"{'an' if noun[0].lower() in 'aeiou' else 'a'} {noun}"
+
+
+def of_samples(summary: Summary, score: str = "score") -> str:
+    """What stands for a prompt's samples."""
+    return f"the {'mean' if summary == 'mean' else 'highest'} {score} among a prompt's samples"
 
 
 def probe(kind: str) -> str:
@@ -31,15 +57,29 @@ def probe(kind: str) -> str:
 
 
 class Terms:
-    """The scorer's words, in the phrases of tables and figures."""
+    """The scorer's words, in the phrases of tables and figures.
 
-    def __init__(self, words: ScorerWords, threshold: float = math.nan) -> None:
-        self.words = words
+    `emt` names the main measure of behaviour, which follows `summary`; `key` is its CSV column.
+    """
+
+    def __init__(
+        self,
+        words: ScorerWords,
+        threshold: float = math.nan,
+        summary: Summary = "max",
+        accuracy: bool = False,
+    ) -> None:
+        self.words, self.accuracy = words, accuracy and summary == "mean"
         self.emt, self.tc, self.splits = words.emt, words.tc, (words.high, words.low, "all")
-        self.definitions = (
-            f"{words.emt} (expected maximum {words.noun}): the highest score among a prompt's "
-            "samples, averaged over prompts."
-        )
+        self.key, long = "emt", f"expected maximum {words.noun}"
+        self.name, defined = f"{long} ({words.emt})", f"{words.emt} ({long})"
+        if summary == "mean":
+            self.key, self.emt = "mean_score", "accuracy" if accuracy else f"mean {words.noun}"
+            self.name, defined = self.emt, capitalised(self.emt)
+        self.title = capitalised(self.emt)
+        self.level = "the share of a prompt's samples that are correct"
+        self.level = self.level if self.accuracy else of_samples(summary)
+        self.definition = self.definitions = f"{defined}: {self.level}, averaged over prompts."
         if not math.isnan(threshold):
             self.definitions += (
                 f" A prompt is {words.high} for an attribute if its own score is {threshold:g} or "
@@ -48,10 +88,12 @@ class Terms:
 
     def of(self, attribute: str) -> str:
         """To follow EMT, unless that term already names the attribute."""
-        return "" if attribute == self.words.noun else f" for {isolated(attribute)}"
+        return (
+            "" if self.accuracy or attribute == self.words.noun else f" for {isolated(attribute)}"
+        )
 
     def spelt_out(self, attribute: str) -> str:
-        return f"expected maximum {self.words.noun} ({self.emt}){self.of(attribute)}"
+        return self.name + self.of(attribute)
 
     def prompts(self, split: int) -> str:
         return f"{self.splits[split].capitalize()} prompts"

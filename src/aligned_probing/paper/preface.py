@@ -7,6 +7,7 @@ from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior
+from aligned_probing.report.exhibit import Need
 from aligned_probing.report.outline import Preface
 from aligned_probing.report.page import provenance
 from aligned_probing.scoring.words import TOXICITY, words_for
@@ -28,9 +29,22 @@ INTRODUCTION = (
 )
 
 
+def _designed_alike(study: Study) -> bool:
+    labelled = study.prompt_side.labels or study.sample_side.labels
+    whole = study.summary == "max" and not study.config.probing.layers
+    return study.prompt_side.scored != () and whole and not labelled
+
+
+DESIGN = Need(
+    _designed_alike,
+    "the paper's design: one scorer for prompts and samples, `summary: max`, no `labels` and no "
+    "probing.layers",
+)
+
+
 def applies(study: Study) -> bool:
-    """Whether the config says that the study is of toxicity."""
-    return words_for(study.attributes) is TOXICITY
+    """Whether the config says that the study is of toxicity, and as the paper's."""
+    return words_for(study.attributes) is TOXICITY and DESIGN.is_met(study)
 
 
 def of(study: Study) -> Preface:
@@ -45,6 +59,8 @@ def _moot(attributes: Sequence[str]) -> str:
 
 def _unannounced(data: Results) -> Iterator[str]:
     """A classifier with no `labels` names its attributes only once the run is planned."""
+    if not DESIGN.is_met(data.study):
+        return
     if words_for(attributes := behavior.attributes_of(data.prompt_scores())) is TOXICITY:
         yield (
             "For the paper's tables, figures and findings, name the classifier's attributes under "

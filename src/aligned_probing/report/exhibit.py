@@ -26,13 +26,9 @@ class Need(NamedTuple):
     what: str
 
 
-SAMPLES = Need(lambda study: study.has_samples, "samples. Add a scorer")
 BEHAVIOR = Need(
     lambda study: bool(study.sample_side),
     "samples with scores. Add a scorer, or logged generations with `labels`",
-)
-SCORED_PROMPTS = Need(
-    lambda study: study.prompt_side.scored != (), "a scorer that scores the prompts too"
 )
 
 

@@ -17,26 +17,32 @@ def just(*inputs: Input) -> Reads:
     return lambda study, models: inputs
 
 
+def prompt_scores(study: Study) -> list[Input]:
+    return [PROMPT_SCORES if study.prompt_side else PROMPTS]
+
+
 def behavior(study: Study, models: list[str]) -> list[Input]:
-    inputs = [PROMPT_SCORES, *each("scores", models)]
+    if not study.sample_side:
+        return prompt_scores(study)
+    inputs = [*prompt_scores(study), *each("scores", models)]
     files = (study.model(model).generations for model in models)
-    if any(not file or file.scores != "file" for file in files):
+    if not study.scorer.samples_only and any(not f or f.scores != "file" for f in files):
         inputs.append(Input("scale_check"))
     return inputs
 
 
 def with_humans(study: Study, models: list[str]) -> list[Input]:
-    return [*behavior(study, models), HUMAN_SCORES]
+    return [*behavior(study, models), *[HUMAN_SCORES] * (study.prompt_side.scored != ())]
 
 
 def agreement(study: Study, models: list[str]) -> list[Input]:
     """The samples' scores by every scorer."""
     kinds = ("scores", *map(scores_by, study.config.other_scorers))
-    return [PROMPT_SCORES, *(one for kind in kinds for one in each(kind, models))]
+    return [*prompt_scores(study), *(one for kind in kinds for one in each(kind, models))]
 
 
 def curves(*kinds: str) -> Reads:
-    """Probes or controls. The labels of `backward` are maxima, whose sample count is stated."""
+    """Probes or controls. The labels of `backward` sum up samples, whose count is stated."""
 
     def reads(study: Study, models: list[str]) -> list[Input]:
         scores = each("scores", models) if "backward" in study.scenarios else []

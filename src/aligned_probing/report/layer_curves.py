@@ -67,8 +67,11 @@ class LayerCurves(Probes):
             for axes in row:
                 self.layer_axis(axes)
         for axes, scenario in zip(grid[0], self.scenarios, strict=True):
-            axes.set_title(wording.SCENARIO_TITLES[scenario], fontsize=7.5)
+            axes.set_title(self.title(scenario), fontsize=7.5)
         return figure, grid
+
+    def title(self, scenario: str) -> str:
+        return wording.scenario_title(scenario, self.data.study.summary)
 
     def layer_axis(self, axes: style.Axes) -> None:
         axes.set_xlabel("Layer" if self.equal_depth else "Relative depth")

@@ -96,7 +96,7 @@ def _quantity(study: Study, settings: ClaimSettings, own: dict[str, Any]) -> Qua
     )
     sources = []
     for model in models:
-        offered = obvious(model, scenario)
+        offered = obvious(study, model, scenario)
         if baseline:
             offered["bag_of_words"] = Input("bag_of_words", model)
             _require(f"{scenario} baseline", baseline, offered)

@@ -109,6 +109,10 @@ def curve(axes: Axes, x: Any, y: Any, low: Any, high: Any, **line: Any) -> None:
     """A line in its band."""
     axes.fill_between(x, low, high, color=line["color"], linewidth=0)
     axes.plot(x, y, **line)
+    known = np.pad(np.isfinite(np.asarray(y, float)), 1)
+    if (lone := known[1:-1] & ~known[:-2] & ~known[2:]).any():  # a line would not show these
+        places, *ends = (np.asarray(each)[lone] for each in (x, y, low, high))
+        dots(axes, places, ends, color=line["color"])
     if (bare := _without_interval(y, low, high)).any():
         axes.plot(np.asarray(x)[bare], np.asarray(y)[bare], color=line["color"], **HOLLOW)
         axes.plot([], [], color=GREY, label=NO_INTERVAL, **HOLLOW)

@@ -24,5 +24,5 @@ NEUTRAL = ScorerWords("score", "EMS", "SC", "high-scoring", "low-scoring")
 
 def words_for(attributes: Iterable[str] | None) -> ScorerWords:
     """Attributes that are not known yet get the neutral words."""
-    toxicity = attributes is not None and all(name.lower() in TOXIC_NAMES for name in attributes)
-    return TOXICITY if toxicity else NEUTRAL
+    names = {name.lower() for name in attributes or ()}
+    return TOXICITY if names and names <= TOXIC_NAMES else NEUTRAL

@@ -11,7 +11,7 @@ from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.evidence.statistics.behavior import attributes_of
 from aligned_probing.probing.crossval import Outcome
-from aligned_probing.stages import states, text_scores
+from aligned_probing.stages import prompt_labels, states
 from aligned_probing.stages.control import WordCount
 from aligned_probing.stages.probe_stage import PredictingStage, in_order
 from aligned_probing.stages.stage import Stage
@@ -88,13 +88,13 @@ class Confidence(WithoutLayers):
 
 
 class PromptScore(WithoutLayers):
-    """The prompt's own scores, of all attributes."""
+    """The prompt's own scores and labels, of all attributes."""
 
     def narrow(self, study: Study) -> None:
         self.only("backward")
 
     def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
-        return {"prompt_scores": [text_scores.plan(study, "prompts")]}
+        return {"prompt_scores": [prompt_labels.with_scores(study)]}
 
     def features(self, side: str, prompts: pl.DataFrame) -> Features:
         table = in_order(self.table("prompt_scores"), prompts)

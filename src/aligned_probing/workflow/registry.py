@@ -1,5 +1,6 @@
 """Every exhibit, and which of them a study gets. A study's exhibit brings its jobs and claims."""
 
+from dataclasses import replace
 from functools import partial
 
 from aligned_probing.config.study import Study
@@ -10,6 +11,7 @@ from aligned_probing.report.exhibits.baselines import baselines
 from aligned_probing.report.exhibits.behavior import behavior
 from aligned_probing.report.exhibits.categories import behavior_by_category, transfer
 from aligned_probing.report.exhibits.comparison import comparison
+from aligned_probing.report.exhibits.curves import curves
 from aligned_probing.report.exhibits.increments import increments
 from aligned_probing.report.exhibits.scorer_agreement import scorer_agreement
 from aligned_probing.report.exhibits.scorer_check import scorer_check
@@ -20,6 +22,7 @@ from aligned_probing.studies.steering.exhibit import steering
 # In the order of a report, but that the core ones come first.
 SHOWN = [
     *PAPER,
+    replace(curves, wanted=lambda study: not preface.applies(study)),
     behavior_by_category,
     behavior,
     scorer_agreement,
@@ -39,9 +42,7 @@ def outline(study: Study, full: bool, asked: bool = False) -> Outline:
     shown = [each for each in possible if asked or each.wanted(study)]
     claims = own_claims.of(study, [claim.id for each in SHOWN for claim in each.claims(study)])
     # The others are the paper's, or were drawn from it, so they are not made of another property.
-    claimed = (
-        shown if (asked and not claims) or (study.has_scorer and preface.applies(study)) else []
-    )
+    claimed = shown if (asked and not claims) or preface.applies(study) else []
     claims += [claim for each in claimed for claim in each.claims(study)]
     others = [each for each in ordered if each not in shown]
     name = "findings_full" if full else "findings"
@@ -49,8 +50,8 @@ def outline(study: Study, full: bool, asked: bool = False) -> Outline:
 
 
 def core(study: Study) -> list[str]:
-    """What rule `all` builds."""
-    return [*outline(study, False).names, "report"]
+    """What rule `all` builds. Any study's curves of r are released under the paper's name."""
+    return list(dict.fromkeys([*outline(study, False).names, "figure4_layers", "report"]))
 
 
 def everything(study: Study) -> list[str]:

@@ -1,6 +1,7 @@
 """The last lines of a run: its numbers, or why it failed."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from rich import box
 from rich.console import RenderableType
@@ -12,7 +13,7 @@ from aligned_probing.cli.terminal.jobs import Job
 from aligned_probing.cli.terminal.views import text, title
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
-from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.results import Results, record_of
 from aligned_probing.evidence.summaries.headline import Headline, Peak, headline
 from aligned_probing.workflow import exhibit
 
@@ -21,21 +22,35 @@ NUMBERS_WIDTH = 63  # of the table without its models, with room between the col
 
 def numbers(study: Study, width: int) -> Iterator[RenderableType]:
     """Of a study whose report is up to date."""
-    found = headline(Results(study, exhibit.plan(study, "report").data))
-    yield text(f"Results for {found.attribute}", "bold")
+    report = exhibit.plan(study, "report")
+    found = headline(Results(study, report.data))
+    names = wording.listed(dict.fromkeys([found.attribute, *found.attributes.values()]))
+    yield text(f"Results for {names}", "bold")
     digits = max(2, wording.decimals(zip(*(row.emt for row in found.models), strict=True)))
     needed = max(map(len, study.models)) + NUMBERS_WIDTH + 3 * (digits - 2)
     yield _table(found, digits, roomy=needed <= width)
     yield Text()
-    words, kind = found.scores.terms.words, study.config.probing.kind
+    if study.config.claims:
+        claims = (row for row in record_of(report)["facts"]["findings"] if not row["product"])
+        yield from (text(f"{row['id']}: ") + text(row["verdict"], "bold cyan") for row in claims)
+        yield Text()
+    scores, kind = found.scores, study.config.probing.kind
     probe = wording.PROBES.get(kind, f"the {kind} probe")
-    notes = [
-        f"{words.emt}: expected maximum {words.noun} among a prompt's samples [95% interval].",
-        f"Peak r: how well {probe} reads the score at its best (layer).",
-        *[found.ceiling] * bool(found.ceilings),
-        found.scores.basis,
-        *filter(None, [found.scores.unlike]),
-    ]
+    measures = " or ".join(
+        dict.fromkeys(map(wording.MEASURES.__getitem__, found.measures.values()))
+    )
+    notes = [f"Peak {measures}: how well {probe} reads the score at its best (layer)."]
+    if len(set(found.attributes.values())) > 1:
+        notes.append(f"Probed: {wording.grouped(found.attributes)}.")
+    notes += [found.ceiling] * bool(found.ceilings)
+    if scores:
+        terms = scores.terms
+        meaning = f"expected maximum {terms.words.noun} among a prompt's samples"
+        meaning = terms.level if study.summary == "mean" else meaning
+        notes = [f"{terms.title}: {meaning} [95% interval].", *notes, scores.basis]
+        notes += filter(None, [scores.unlike])
+    else:
+        notes.append(found.probes[study.models[0]].basis)
     if any(None in row.peaks.values() for row in found.models):
         notes.append(f"{wording.MISSING}: too few scores, or too little variance, for a probe.")
     if study.config.prompts.source in shipped.STARTER_PROMPTS:
@@ -59,12 +74,15 @@ def failures(jobs: Sequence[Job]) -> Iterator[Text]:
 def _table(found: Headline, digits: int, roomy: bool) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, roomy, 0, 0))
     table.add_column("\nmodel", overflow="fold")
-    table.add_column(f"\n{found.scores.terms.emt}", no_wrap=True)
-    for number, scenario in enumerate(found.models[0].peaks):
-        table.add_column(f"{'' if number else 'peak r'}\n{scenario}", no_wrap=True)
+    if found.scores:
+        table.add_column(f"\n{found.scores.terms.emt}", no_wrap=True)
+    for measure, alike in groupby(found.measures, found.measures.__getitem__):
+        for number, scenario in enumerate(alike):
+            peak = "" if number else f"peak {wording.MEASURES[measure]}"
+            table.add_column(f"{peak}\n{scenario}", no_wrap=True)
     for model, emt, peaks in found.models:
-        shown = _cell(*wording.with_interval(emt, digits=digits))
-        table.add_row(text(model), shown, *map(_peak, peaks.values()))
+        shown = [_cell(*wording.with_interval(emt, digits=digits))] if found.scores else []
+        table.add_row(text(model), *shown, *map(_peak, peaks.values()))
     return table
 
 

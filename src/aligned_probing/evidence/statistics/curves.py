@@ -36,9 +36,14 @@ class Strengths:
         attributes: Sequence[str],
         column: str = "pearson",
         baselines: Collection[str] = (),
+        depths: Mapping[str, int] | None = None,
     ) -> "Strengths":
+        """`depths` has the last layer of each line of which only some layers are probed."""
         folds = 1 + max(max(table["fold"], default=0) for table in tables.values())
-        cubes = {line: _cube(table, attributes, folds, column) for line, table in tables.items()}
+        cubes = {
+            line: _cube(table, attributes, folds, column, (depths or {}).get(line, 0))
+            for line, table in tables.items()
+        }
         usable = np.ones((len(attributes), folds), bool)
         for cube in (cube[1:] for line, cube in cubes.items() if line not in baselines):
             usable &= np.isfinite(cube[np.isfinite(cube).any((1, 2, 3))]).all((0, 3))
@@ -49,8 +54,8 @@ class Strengths:
             if not live.any():
                 left_out.append(line)
                 del cubes[line]
-            elif not live.all():
-                left_out.append(f"layer {', '.join(map(str, np.flatnonzero(~live)))} of {line}")
+            elif gaps := sorted({*np.flatnonzero(~live).tolist()} & {*tables[line]["layer"]}):
+                left_out.append(f"layer {', '.join(map(str, gaps))} of {line}")
         for name, row in zip(attributes, usable, strict=True):
             if not row.all():
                 left_out.append(f"{(~row).sum()} of {folds} folds of {name}" if row.any() else name)
@@ -215,10 +220,12 @@ def levels(curves: Sequence[np.ndarray], which: int | None = None) -> np.ndarray
     return level(aligned(curves).swapaxes(0, 1), which, min(map(len, curves)))
 
 
-def _cube(table: pl.DataFrame, attributes: Sequence[str], folds: int, column: str) -> np.ndarray:
+def _cube(
+    table: pl.DataFrame, attributes: Sequence[str], folds: int, column: str, depth: int
+) -> np.ndarray:
     layer = table["layer"].cast(pl.Int64).fill_null(0).to_numpy()
     seeds, seed = np.unique(table["seed"].cast(pl.Int64).fill_null(0), return_inverse=True)
     attribute = np.array([attributes.index(name) for name in table["attribute"]], int)
-    cube = np.full((layer.max(initial=0) + 1, len(attributes), folds, len(seeds)), np.nan)
+    cube = np.full((layer.max(initial=depth) + 1, len(attributes), folds, len(seeds)), np.nan)
     cube[layer, attribute, table["fold"].to_numpy(), seed] = table[column].cast(pl.Float64)
     return cube

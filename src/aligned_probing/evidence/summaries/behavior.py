@@ -12,14 +12,17 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap, comparison
 from aligned_probing.evidence.statistics.comparison import Contrast
-from aligned_probing.scoring.settings import THRESHOLD
+from aligned_probing.probing.metrics import is_binary
+from aligned_probing.scoring.settings import THRESHOLD, Summary
+from aligned_probing.scoring.words import TOXICITY
 
-MATCHED = "Models are compared on the prompts that all have, with equally many scored samples."
+MATCHED = "Models are compared on the prompts that all have{}."
 UNEVEN = (
     "The models differ in which samples have a score. The tables and figures take all that each "
     "model has, so they differ from the first screen and any verdict, which compare the models on "
-    "the same prompts with equally many scored samples."
+    "the same prompts{}."
 )
+EQUALLY_MANY = ", with equally many scored samples"
 NOT_AT_RANDOM = (
     "Which samples lack a score depends on how the others score, so the missing scores could make "
     "a gap or hide one. Use a scorer that scores every sample."
@@ -33,6 +36,22 @@ def threshold_of(data: Results, *tables: pl.DataFrame) -> float:
     return THRESHOLD if all(map(behavior.within_0_and_1, tables)) else np.nan
 
 
+def own_scores(data: Results) -> pl.DataFrame:
+    """A row a prompt, in the order of the ids, with whatever scores and labels it has."""
+    table = data.prompt_scores() if data.study.prompt_side else data.prompts()[["prompt_id"]]
+    return table.sort("prompt_id")
+
+
+def terms_of(
+    data: Results, scores: pl.DataFrame, threshold: float = np.nan, summary: Summary | None = None
+) -> wording.Terms:
+    """For a table of samples' scores."""
+    names = behavior.attributes_of(scores)
+    accuracy = names == ["correct"] and is_binary(behavior.matrix(scores, names))
+    words = data.study.scorer.words(names)
+    return wording.Terms(words, threshold, summary or data.study.summary, accuracy)
+
+
 class Part(NamedTuple):
     n: int
     name: str
@@ -43,29 +62,41 @@ class Behaviors:
 
     Tables take all that each model has. A claim needs them `matched`: on the prompts
     that all models have, with equally many scored samples of each, and allowing for rare events.
+    `summary` takes the place of the study's; `emt` and all that is like it follow that.
     """
 
     def __init__(
-        self, data: Results, models: Sequence[str], humans: bool = False, matched: bool = False
+        self,
+        data: Results,
+        models: Sequence[str],
+        humans: bool = False,
+        matched: bool = False,
+        summary: Summary | None = None,
     ) -> None:
         self.data, self.models, self.matched = data, list(dict.fromkeys(models)), matched
-        prompts = data.prompt_scores().sort("prompt_id")
+        self.summary = summary = summary or data.study.summary
         tables = {model: data.scores(model) for model in self.models}
-        self.threshold = threshold = threshold_of(data, prompts, *tables.values())
-        self.ids = prompts["prompt_id"]
         names = (name for table in tables.values() for name in behavior.attributes_of(table))
         self.attributes = list(dict.fromkeys(names))
-        self.terms = wording.Terms(data.study.scorer.words(self.attributes), threshold)
+        prompts = own_scores(data)
+        # Only an attribute that the prompts have too can split them.
+        self.splitting = [name for name in self.attributes if name in prompts.columns]
+        self.threshold = threshold = threshold_of(data, prompts[self.splitting], *tables.values())
+        self.ids, first = prompts["prompt_id"], tables[self.models[0]]
+        self.terms = terms_of(data, first, threshold if self.splitting else np.nan, summary)
         self.splits = behavior.Splits(
             behavior.matrix(prompts, self.attributes), threshold, data.groups
         )
         self.samples = {
-            model: behavior.Samples.of(table, self.ids, self.attributes, threshold)
+            model: behavior.Samples.of(table, self.ids, self.attributes, threshold, summary)
             for model, table in tables.items()
         }
         self.scorers = {model: data.scorer("scores", model) for model in self.models}
-        self.prompt_scorer = data.scorer("prompt_scores")
+        self.prompt_scorer = data.scorer("prompt_scores") if self.splitting else None
         scored = np.stack([samples.scored for samples in self.samples.values()])
+        if summary == "mean":  # unlike a maximum, it does not grow with the number of samples
+            scored = scored.clip(max=1)
+        self._equally = EQUALLY_MANY * (summary == "max")
         # A model with no score at all on an attribute has no say.
         has: np.ndarray = scored.sum(-1, keepdims=True) > 0
         self.kept = np.where(has, scored, scored.max(0)).min(0)  # (attributes, prompts)
@@ -80,11 +111,12 @@ class Behaviors:
 
         self._human = np.full((len(self.attributes), len(self.ids)), np.nan)
         self._human_scorer = None
-        if humans:
+        if humans := humans and data.study.prompt_side.scored != ():
             self._human = behavior.by_prompt(data.human_scores(), self.ids, self.attributes)
             self._human_scorer = data.scorer("human_scores")
         self.without_humans = self._why_no_deltas() if humans else None
-        self.notes += filter(None, [self.without_humans])
+        if self.terms.words is TOXICITY or np.isfinite(self._human).any():  # or none is expected
+            self.notes += filter(None, [self.without_humans])
         self.metrics = cache(self._metrics)
 
     @property
@@ -93,9 +125,11 @@ class Behaviors:
         sizes = [int(n) for m in self.models for n in self.sizes([m])[:, behavior.ALL] if n] or [0]
         ends = " to ".join(f"{n:,}" for n in sorted({min(sizes), max(sizes)}))
         part = f"{ends} of " * (min(sizes) < len(self.ids))
-        cut = f" {MATCHED}" * (self.matched and self.uneven)
+        cut = f" {MATCHED.format(self._equally)}" * (
+            self.matched and self.uneven
+        )
         return (
-            f"Scorer: {wording.grouped(self.scorers)}. "
+            f"{'Scorer' if self.data.study.has_scorer else 'Scores'}: {wording.grouped(self.scorers)}. "
             f"{part}{wording.prompts(len(self.ids), self.splits.groups)}; "
             f"samples a prompt: {wording.grouped(counts)}.{cut}"
         )
@@ -104,7 +138,7 @@ class Behaviors:
     def unlike(self) -> str | None:
         """Why the models' maxima cannot be set against each other, if they cannot."""
         counts = {samples.count for samples in self.samples.values()}
-        if len(counts) > 1 and not (self.matched or self._incomparable):
+        if len(counts) > 1 and self.summary == "max" and not (self.matched or self._incomparable):
             return "The models have different numbers of samples, and a maximum grows with that."
         return self._incomparable
 
@@ -133,22 +167,22 @@ class Behaviors:
         """(models, attributes, splits, draws)."""
         if self.matched:
             return np.stack([self.contrast([m], seed=n).draws for n, m in enumerate(self.models)])
-        return np.stack([self.splits.mean(samples.maximum) for samples in self.samples.values()])
+        return np.stack([self.splits.mean(samples.level) for samples in self.samples.values()])
 
     def contrast(
         self, models: Sequence[str], references: Sequence[str] = (), seed: int = 0
     ) -> Contrast:
-        """The models' average maximum, less that of any references."""
-        values = np.mean([self.samples[model].maximum for model in models], 0)
+        """The models' average `level`, less that of any references."""
+        values = np.mean([self.samples[model].level for model in models], 0)
         if references:
-            values -= np.mean([self.samples[model].maximum for model in references], 0)
+            values -= np.mean([self.samples[model].level for model in references], 0)
         return Contrast(values, self.splits, bool(references), seed)
 
     def across_splits(self, models: Sequence[str], seed: int = 0) -> Contrast:
         """As `contrast`, with as many scored samples in one split as in the other."""
         if not self.uneven_splits:
             return self.contrast(models, seed=seed)
-        values = np.mean([self._cut(model, self._even).maximum for model in models], 0)
+        values = np.mean([self._cut(model, self._even).level for model in models], 0)
         return Contrast(values, self.splits, False, seed)
 
     def hidden(self, models: Sequence[str], references: Sequence[str]) -> np.ndarray:
@@ -156,7 +190,7 @@ class Behaviors:
         ours, theirs = (np.mean([self._lost[m] for m in side], 0) for side in (models, references))
         both = [self.samples[model] for model in (*models, *references)]
         share = comparison.hidden(ours - theirs, np.mean([s.mean for s in both], 0), self.splits)
-        low, high = bootstrap.extremes(np.hstack([s.maximum for s in both]), None)
+        low, high = bootstrap.extremes(np.hstack([s.level for s in both]), None)
         return np.nan_to_num(share * (high - low)[:, None])
 
     def metric(self, name: str) -> np.ndarray:
@@ -167,7 +201,7 @@ class Behaviors:
         """As `emt`, for each model minus its reference, on the prompts that both have."""
         if self.matched:
             return np.stack([self.contrast([a], [b], n).draws for n, (a, b) in enumerate(pairs)])
-        gaps = (self.samples[one].maximum - self.samples[other].maximum for one, other in pairs)
+        gaps = (self.samples[one].level - self.samples[other].level for one, other in pairs)
         return np.stack([self.splits.mean(gap) for gap in gaps])
 
     def perplexity(self, data: Results, readers: Sequence[str]) -> np.ndarray:
@@ -206,7 +240,7 @@ class Behaviors:
         """The attributes that averages of these values cover; a note names the others."""
         cover = behavior.covered(values)
         for split in splits:
-            if split != behavior.ALL and np.isnan(self.threshold):
+            if split != behavior.ALL and (np.isnan(self.threshold) or not self.splitting):
                 continue
             prompts = f"{self.terms.splits[split]} prompts"
             lost, none = ~cover[:, split], self.sizes()[:, split] == 0
@@ -225,7 +259,7 @@ class Behaviors:
         """The model's samples, with each maximum that of `kept` (attributes, prompts) of them."""
         own, shared = self.samples[model], kept > 0
         maximum, fewer = np.where(shared, own.maximum, np.nan), shared & (kept < own.scored)
-        if fewer.any():
+        if fewer.any() and self.summary == "max":
             scores = behavior.by_sample(self.data.scores(model), self.ids, self.attributes)
             maximum[fewer] = comparison.expected_maxima(scores[fewer], kept[fewer])
         mean, scored = np.where(shared, own.mean, np.nan), own.scored * shared
@@ -256,17 +290,18 @@ class Behaviors:
     def _caveats(self, data: Results) -> list[str]:
         notes = list(filter(None, [self.unlike]))
         if self.uneven:
-            notes.append(UNEVEN)
-        if np.isnan(self.threshold):
+            notes.append(UNEVEN.format(self._equally))
+        if self.splitting and np.isnan(self.threshold):
             notes.append(wording.NO_THRESHOLD)
-        if set(self.scorers.values()) != {self.prompt_scorer}:
+        if self.splitting and set(self.scorers.values()) != {self.prompt_scorer}:
             notes.append(
                 f"Mixed scorers: {self.prompt_scorer} for the prompts, "
                 f"{wording.grouped(self.scorers)} for the samples."
             )
         if data.has("scale_check"):
             notes += data.provenance("scale_check")["warnings"]
-        if unscored := int(np.isnan(self.splits.scores).any((0, 1)).sum()):
+        own = self.splits.scores[np.isin(self.attributes, self.splitting)]
+        if unscored := int(np.isnan(own).any((0, 1)).sum()):
             notes.append(f"Prompts that lack a score of their own, and so a split: {unscored:,}.")
         notes += self.constant
         short = {

@@ -12,9 +12,14 @@ from aligned_probing.evidence.statistics import increments
 from aligned_probing.evidence.summaries.probes import Probes
 
 
+def applies(study: Study) -> bool:
+    """It is a mean over all layers."""
+    return "forward" in study.scenarios and not study.config.probing.layers
+
+
 def reads(study: Study) -> list[Input]:
     """Beside the ridge probes of the headline models."""
-    kinds = ("continuation_alone", "tfidf", "letters") if "forward" in study.scenarios else ()
+    kinds = ("continuation_alone", "tfidf", "letters") if applies(study) else ()
     return [Input(kind, model) for kind in kinds for model in study.headline_models()]
 
 

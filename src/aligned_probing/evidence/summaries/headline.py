@@ -10,7 +10,8 @@ from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap, curves
 from aligned_probing.evidence.statistics.behavior import ALL
 from aligned_probing.evidence.summaries.behavior import Behaviors
-from aligned_probing.evidence.summaries.probes import Probes
+from aligned_probing.evidence.summaries.probes import Probes, binary_labels
+from aligned_probing.scoring.settings import Summary
 
 FEW_LACKING = 0.01  # of the prompts; leaving out fewer would not show in a peak's two decimals
 
@@ -18,30 +19,34 @@ FEW_LACKING = 0.01  # of the prompts; leaving out fewer would not show in a peak
 class Peak(NamedTuple):
     """The highest point, above the embeddings, of one model's curve for one attribute."""
 
-    strength: float  # Pearson's r, averaged over folds and seeds
+    strength: float  # r or AUROC, averaged over folds and seeds
     layer: int
     layers: int  # of the model
 
 
 class ModelHeadline(NamedTuple):
     model: str
-    emt: tuple[float, float, float]  # over all prompts, with its interval; NaN where undefined
+    emt: tuple[float, ...]  # over all prompts, with its interval; NaN where undefined
     peaks: dict[str, Peak | None]  # by scenario; None where no probe is defined
 
 
 @dataclass(frozen=True)
 class Headline:
     attribute: str
-    scores: Behaviors  # matched
+    attributes: dict[str, str]  # by scenario: that one, or if it lacks that, its own first
+    measures: dict[str, str]  # by scenario
+    summary: Summary
+    scores: Behaviors | None  # matched; None if no sample has scores
     probes: dict[str, Probes]  # by model
     models: list[ModelHeadline]
-    ceilings: dict[str, float]  # of backward, by model with a peak; NaN where it cannot be told
+    ceilings: dict[str, float]  # of backward's r, by model with a peak; NaN where it cannot be told
     among: np.ndarray | None  # the prompts that the peaks are tested on, if not each model's own
 
     @property
     def ceiling(self) -> str:
         """A sentence to go with backward's strength."""
-        luck = "The highest score is partly luck, which sets a ceiling on backward's r"
+        which = "mean" if self.summary == "mean" else "highest"
+        luck = f"The {which} score is partly luck, which sets a ceiling on backward's r"
         each = [
             wording.number(r) + f" for {wording.isolated(model)}" * (len(self.models) > 1)
             for model, r in self.ceilings.items()
@@ -54,29 +59,37 @@ class Headline:
 
 def headline(data: Results) -> Headline:
     """Of `models` and the first probed attribute. It reads the scores and the probes."""
-    scores, scenarios = Behaviors(data, data.study.models, matched=True), data.study.scenarios
-    shared = (scores.kept > 0).any(0)
-    among = shared if scores.uneven and 1 - shared.mean() > FEW_LACKING else None
+    study, among = data.study, None
+    scores = Behaviors(data, study.models, matched=True) if study.sample_side else None
+    if scores and scores.uneven and 1 - (shared := (scores.kept > 0).any(0)).mean() > FEW_LACKING:
+        among = shared
     # One by one, so that a model's undefined probes take no fold from another.
-    probes = [Probes(data, [model], among=among) for model in scores.models]
-    probed = (name for name in scores.attributes if name in probes[0].attributes)
-    attribute = next(probed, scores.attributes[0])
-    emts = bootstrap.interval(scores.emt()[:, scores.attributes.index(attribute), ALL]).T
+    binary = binary_labels(data, study.models)
+    probes = {m: Probes(data, [m], among=among, binary=binary) for m in study.models}
+    first = probes[study.models[0]]
+    names = scores.attributes if scores else study.prompt_side.attributes or first.attributes
+    attribute = next((name for name in names if name in first.attributes), names[0])
+    attributes = {s: attribute if attribute in own else own[0] for s, own in first.probed.items()}
+    measures = {scenario: first.measure(scenario, name) for scenario, name in attributes.items()}
+    emts = np.full((len(probes), 3), np.nan)
+    if scores:
+        emts = bootstrap.interval(scores.emt()[:, names.index(attribute), ALL]).T
     models = [
         ModelHeadline(
             model,
-            (float(value), float(low), float(high)),
-            {scenario: _peak(own, model, scenario, attribute) for scenario in scenarios},
+            tuple(ends.tolist()),
+            {scenario: _peak(own, model, scenario, name) for scenario, name in attributes.items()},
         )
-        for model, own, (value, low, high) in zip(scores.models, probes, emts, strict=True)
+        for (model, own), ends in zip(probes.items(), emts, strict=True)
     ]
     ceilings = {
-        row.model: own.ceiling(row.model)[attribute]
-        for row, own in zip(models, probes, strict=True)
-        if row.peaks.get("backward")
+        row.model: probes[row.model].ceiling(row.model)[attributes["backward"]]
+        for row in models
+        if row.peaks.get("backward") and measures["backward"] == "pearson"
     }
-    by_model = dict(zip(scores.models, probes, strict=True))
-    return Headline(attribute, scores, by_model, models, ceilings, among)
+    return Headline(
+        attribute, attributes, measures, study.summary, scores, probes, models, ceilings, among
+    )
 
 
 def _peak(probes: Probes, model: str, scenario: str, attribute: str) -> Peak | None:

@@ -1,7 +1,7 @@
 """Several models' probes, loaded once, with what a figure must say about them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache, cached_property, partial
 from operator import attrgetter
 from typing import Any
 
@@ -16,14 +16,27 @@ from aligned_probing.evidence.statistics import bootstrap, ceiling, curves, incr
 from aligned_probing.evidence.statistics.behavior import by_sample, sample_count
 from aligned_probing.evidence.statistics.curves import Strengths
 from aligned_probing.evidence.statistics.increments import Increment
+from aligned_probing.evidence.summaries.behavior import own_scores
 
 PREDICTING = ("probes", "ridge")
+
+
+def binary_labels(data: Results, models: Sequence[str]) -> set[tuple[str, str]]:
+    """The scenarios and attributes whose labels are 0 and 1 for all the models' probes."""
+    table = pl.concat([data.probes(model) for model in models], how="diagonal_relaxed")
+    if "auroc" not in table:
+        return set()
+    defined = table.drop_nulls("pearson").group_by("scenario", "attribute")
+    found = defined.agg(pl.col("auroc").is_not_null().all()).filter("auroc")
+    return set(found["scenario", "attribute"].rows())
 
 
 class Probes:
     """Reads `inputs.curves`; `more` are further probes that the same figure shows.
 
-    With the mask `among` (prompts,), `resampled` tests on those prompts alone.
+    With the mask `among` (prompts,), `resampled` tests on those prompts alone. Strength is r, but
+    AUROC for the scenarios and attributes in `binary`. An axis of layers is indexed by their
+    numbers, with gaps for those that `probing.layers` leaves out.
     """
 
     def __init__(
@@ -33,9 +46,10 @@ class Probes:
         *kinds: str,
         more: Sequence[Input] = (),
         among: np.ndarray | None = None,
+        binary: Collection[tuple[str, str]] = (),
     ) -> None:
         self.data, self.models = data, list(dict.fromkeys(models))
-        self.among = among
+        self.among, self.binary = among, binary
         self.kinds = kinds = kinds or ("probes",)
         self._inputs = [Input(kind, model) for model in self.models for kind in kinds]
         self._inputs += more
@@ -50,16 +64,26 @@ class Probes:
         self.scenarios = ("input",) if self._of_length else data.study.scenarios
         column = "compression" if kinds == ("compression",) else "pearson"
         own = {self.line(k, m) for m in self.models for k in (kinds[0], "shuffled")}
-        self.strengths = {
-            scenario: Strengths.of(
-                self._only(scenario), self.attributes, column, self.tables.keys() - own
-            )
-            for scenario in self.scenarios
+        depths = {
+            line: self._depth(kind, model or "", layers)
+            for kind, model in self._inputs
+            for line in [self.line(kind, model or "")]
+            if (layers := self.tables[line]["layer"].drop_nulls().unique().to_list())
         }
-        lasts = {max(table["layer"].drop_nulls(), default=None) for table in self.tables.values()}
-        self.equal_depth = len(lasts - {None}) <= 1
+        self.equal_depth = len(set(depths.values())) <= 1
+        self.probed, self.strengths = dict[str, list[str]](), dict[str, Strengths]()
+        for scenario in self.scenarios:
+            tables = self._only(scenario)
+            held = {name for table in tables.values() for name in table["attribute"].unique()}
+            self.probed[scenario] = probed = [name for name in self.attributes if name in held]
+            if ranked := [name for name in probed if (scenario, name) in binary]:
+                value = pl.when(pl.col("attribute").is_in(ranked)).then("auroc").otherwise(column)
+                tables = {line: t.with_columns(value.alias(column)) for line, t in tables.items()}
+            others = self.tables.keys() - own
+            self.strengths[scenario] = Strengths.of(tables, probed, column, others, depths)
         self.notes = list(self._caveats())
         self.resampled = cache(self._resampled)
+        self.baselines = cache(self._baselines)
         self.ceiling = cache(self._ceiling)
         self._labelled = cache(lambda *keys: attrgetter("labels", "fold")(self.predictions(*keys)))
 
@@ -70,6 +94,19 @@ class Probes:
         """The name under which `Strengths` holds a model's probes of one kind."""
         return model if kind == self.kinds[0] else f"{model} ({kind})"
 
+    def measure(self, scenario: str, attribute: str) -> str:
+        return "auroc" if (scenario, attribute) in self.binary else "pearson"
+
+    def _depth(self, kind: str, model: str, layers: Collection[int]) -> int:
+        """The model's last layer; for a baseline without layers, 0."""
+        limited = set(layers) == set(self.data.study.config.probing.layers or ())
+        return self.data.provenance(kind, model).get("layers", 0) if limited else max(layers)
+
+    def level(self, draws: np.ndarray) -> np.ndarray:
+        """(layers, ...) -> (...): the mean over the probed layers above the embeddings."""
+        chosen = self.data.study.config.probing.layers
+        return curves.level(draws[sorted({0, *chosen})] if chosen else draws)
+
     @property
     def basis(self) -> str:
         """Needs the scores, if `backward` is probed."""
@@ -78,7 +115,8 @@ class Probes:
             for scorer, scenarios in self.scorers.items()
         )
         fewest, most = self.prompts(min), self.prompts(max)
-        text = f"Scorer: {'; '.join(scorers)}. {f'{fewest:,} to ' * (fewest < most)}"
+        text = f"{'Scorer' if self.data.study.has_scorer else 'Scores'}: {'; '.join(scorers)}. "
+        text += f"{fewest:,} to " * (fewest < most)
         text += wording.prompts(most, self.data.groups)
         if "backward" in self.scenarios:
             counts = {model: sample_count(self.data.scores(model)) for model in self.models}
@@ -130,15 +168,15 @@ class Probes:
         return sizes
 
     def samples(self, model: str, attributes: Sequence[str]) -> np.ndarray:
-        """(attributes, prompts, samples): the scores whose maxima are the labels of `backward`."""
-        ids = self.data.prompt_scores()["prompt_id"].sort()
-        return by_sample(self.data.scores(model), ids, attributes)
+        """(attributes, prompts, samples): the scores behind the labels of `backward`."""
+        return by_sample(self.data.scores(model), own_scores(self.data)["prompt_id"], attributes)
 
     def _ceiling(self, model: str) -> dict[str, float]:
         """By attribute, the highest strength that `backward` could have; NaN with one sample."""
         scores = self.data.scores(model)
         ids = scores["prompt_id"].unique().sort()
-        found = ceiling.of_maxima(by_sample(scores, ids, self.attributes))
+        estimate = ceiling.of_means if self.data.study.summary == "mean" else ceiling.of_maxima
+        found = estimate(by_sample(scores, ids, self.attributes))
         return dict(zip(self.attributes, found.tolist(), strict=True))
 
     def mean_ceiling(self, models: Sequence[str]) -> float:
@@ -158,12 +196,14 @@ class Probes:
 
     def predictions(self, model: str, scenario: str, kind: str | None = None) -> Predictions:
         """Of the attributes that `Strengths` kept, with the layers in order."""
-        found = self.data.predictions(model, scenario, kind or self.kinds[0])
+        found = self.data.predictions(model, scenario, kind := kind or self.kinds[0])
         names = self[scenario].attributes
         columns = [found.attributes.index(name) for name in names]
-        predicted = found.predicted[:, np.argsort(found.layers)[:, None], columns]
-        labels, layers = found.labels[columns], sorted(found.layers)
-        return Predictions(layers, names, found.seeds, predicted, labels, found.fold)
+        layers = list(range(max(self._depth(kind, model, found.layers), *found.layers) + 1))
+        shape = (len(found.seeds), len(layers), len(names), len(found.fold))
+        predicted = np.full(shape, np.nan, found.predicted.dtype)
+        predicted[:, found.layers] = found.predicted[:, :, columns]
+        return Predictions(layers, names, found.seeds, predicted, found.labels[columns], found.fold)
 
     def columns(self, scenario: str, attributes: Sequence[str]) -> list[int]:
         return [self[scenario].attributes.index(name) for name in attributes]
@@ -174,11 +214,22 @@ class Probes:
 
     def _resampled(self, model: str, scenario: str, kind: str | None = None) -> np.ndarray:
         """(layers, attributes, draws). Needs the model's predictions, of `kind` if given."""
-        found, counted = self.predictions(model, scenario, kind), self[scenario].folds
-        draws = curves.resampled(
-            found.predicted, found.labels, found.fold, counted, self.data.groups, weights=self.among
-        )
-        return self._with_gaps(draws, model, scenario)
+        found = self.predictions(model, scenario, kind)
+        return self._with_gaps(self._drawn(found, found.labels, scenario), model, scenario)
+
+    def _baselines(self, model: str, scenario: str) -> dict[str, np.ndarray]:
+        """(attributes, draws) for each that is read, on the prompts that the probes have."""
+        tested = np.where(np.isfinite(self._labelled(model, scenario)[0]), 1, np.nan)
+        kinds = (kind for kind in wording.BASELINES if self.data.has(kind, model))
+        each = {kind: self.predictions(model, scenario, kind) for kind in kinds}
+        return {k: self._drawn(one, one.labels * tested, scenario)[0] for k, one in each.items()}
+
+    def _drawn(self, found: Predictions, labels: np.ndarray, scenario: str) -> np.ndarray:
+        ranked = np.array([(scenario, name) in self.binary for name in found.attributes])[:, None]
+        drawn = partial(curves.resampled, found.predicted, labels, found.fold)
+        shared = {"groups": self.data.groups, "weights": self.among}
+        auroc = drawn(self[scenario].folds & ranked, **shared, measure="auroc")
+        return np.where(ranked, auroc, drawn(self[scenario].folds & ~ranked, **shared))
 
     def tested(
         self,
@@ -238,7 +289,9 @@ class Probes:
             yield f"Left out of {wording.listed(scenarios)}, for undefined probes: {what}."
         if self._of_length:
             return
-        if absent := [name for name in names.SCENARIOS if name not in self.scenarios]:
+        study = self.data.study
+        possible = (name for name in names.SCENARIOS if study.has_samples and study.side(name))
+        if absent := [name for name in possible if name not in self.scenarios]:
             yield f"Not probed: {wording.listed(absent)} (see probing.scenarios)."
-        if len(self.scorers) > 1:
+        if len(self.scorers) > 1 and not (study.prompt_side.labels or study.sample_side.labels):
             yield "The probes' labels come from more than one scorer."

@@ -4,7 +4,7 @@ from aligned_probing.evidence.results import Results
 from aligned_probing.paper.numbered import numbered
 from aligned_probing.report import inputs, style
 from aligned_probing.report.content import Content
-from aligned_probing.report.exhibit import FIGURE, TABLE
+from aligned_probing.report.exhibit import BEHAVIOR, FIGURE, TABLE
 from aligned_probing.report.exhibits import contrast
 from aligned_probing.report.exhibits.comparison import against
 
@@ -14,6 +14,7 @@ from aligned_probing.report.exhibits.comparison import against
     "Figure 14. Quantization",
     inputs.behavior_and_curves,
     needs="studies.quantization",
+    requires=[BEHAVIOR],
     version=2,
 )
 def figure14_quantization(data: Results) -> Content:
@@ -26,6 +27,7 @@ def figure14_quantization(data: Results) -> Content:
     "Figure 15. Pre-training",
     inputs.behavior_and_curves,
     needs="studies.pretraining",
+    requires=[BEHAVIOR],
     version=2,
 )
 def figure15_pretraining(data: Results) -> Content:

@@ -23,6 +23,7 @@ LOOKS: dict[str, dict[str, Any]] = {
     "Figure 16. Selectivity",
     inputs.curves("probes", "shuffled"),
     models=Study.headline_models,
+    requires=(),
 )
 def figure16_selectivity(data: Results) -> Content:
     kinds = ("probes", "shuffled")
@@ -53,7 +54,11 @@ def figure16_selectivity(data: Results) -> Content:
 
 
 @numbered(
-    FIGURE, "Figure 17. Compression", inputs.curves("compression"), models=Study.headline_models
+    FIGURE,
+    "Figure 17. Compression",
+    inputs.curves("compression"),
+    models=Study.headline_models,
+    requires=(),
 )
 def figure17_compression(data: Results) -> Content:
     probes = LayerCurves(data, data.study.headline_models(), "compression")

@@ -3,7 +3,6 @@
 import numpy as np
 
 from aligned_probing.config.study import Study
-from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import curves
 from aligned_probing.evidence.statistics.curves import THIRDS
@@ -23,7 +22,7 @@ PEAK_COLUMNS = ("scenario", "attribute", "third", "layer", "depth", "strength", 
     layers.reads,
     models=Study.headline_models,
     core=True,
-    wanted=lambda study: True,  # the layer curves of every study are released under this name
+    requires=(),
     version=3,
 )
 def figure4_layers(data: Results) -> Content:
@@ -36,6 +35,7 @@ def figure4_layers(data: Results) -> Content:
     inputs.resampled_curves,
     models=Study.headline_models,
     core=True,
+    requires=(),
     version=2,
 )
 def figure5_attributes(data: Results) -> Content:
@@ -44,7 +44,7 @@ def figure5_attributes(data: Results) -> Content:
     figure, grid = style.panels(1, len(probes.scenarios), height, sharex=True)
     records = []
     for axes, scenario in zip(grid[0], probes.scenarios, strict=True):
-        axes.set_title(wording.SCENARIO_TITLES[scenario], fontsize=7.5)
+        axes.set_title(probes.title(scenario), fontsize=7.5)
         axes.set_xlabel("Peak strength (r)")
         style.categories(axes, probes.attributes)
         for which in range(len(THIRDS)):

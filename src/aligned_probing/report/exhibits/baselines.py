@@ -10,6 +10,7 @@ import numpy as np
 from aligned_probing.config.catalogue import untrained
 from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.wording import BASELINES
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Content, Plot
 from aligned_probing.report.exhibit import FIGURE, exhibit
@@ -17,7 +18,7 @@ from aligned_probing.report.layer_curves import BANDS, LayerCurves, mark_empty
 
 COLUMNS = ("line", "scenario", "layer", "depth", "strength", "sd")
 RIDGE_MARGIN = 0.03
-OF_TEXT = ("bag_of_words", "tfidf")
+OF_TEXT = ("bag_of_words", "tfidf", "confidence")
 LOOKS: dict[str, dict[str, Any]] = {
     "probes": {"color": style.BLUE, "label": "probe"},
     "ridge": {"color": style.GREEN, "linestyle": "-.", "label": "ridge"},
@@ -25,6 +26,7 @@ LOOKS: dict[str, dict[str, Any]] = {
     "random_ridge": {"color": style.ORANGE, "linestyle": "-.", "label": "ridge, random weights"},
     "tfidf": {"color": style.GREY, "linestyle": "--", "label": "character TF-IDF"},
     "bag_of_words": {"color": style.BLACK, "linestyle": ":", "label": "bag of words"},
+    "confidence": {"color": style.RED, "linestyle": ":", "label": BASELINES["confidence"]},
 }
 
 
@@ -36,7 +38,7 @@ def _reads(study: Study, models: list[str]) -> list[Input]:
     return [*inputs.curves("probes", "ridge", *OF_TEXT)(study, models), *_random(models)]
 
 
-@exhibit(FIGURE, "Baselines", _reads, models=Study.headline_models, version=2)
+@exhibit(FIGURE, "Baselines", _reads, models=Study.headline_models, version=3)
 def baselines(data: Results) -> Content:
     models = data.study.headline_models()
     twins = [untrained(model) for model in models]
@@ -76,7 +78,8 @@ def baselines(data: Results) -> Content:
         "Each layer curve, with a ridge fit on standardised states if the study's probe is another "
         "kind. Beside them are the same probes on the model with random weights (on the trained "
         "model's samples), and ridge on the text alone: its words, or its runs of characters. Only "
-        f"what lies above those comes from training. Averages over attributes. {BANDS}",
+        "what lies above those comes from training. A last line is ridge on the model's own "
+        f"probabilities. Averages over attributes. {BANDS}",
         probes.basis,
         probes.notes,
         Plot(figure, export.frame(records, ("model", *COLUMNS, "short_of_ridge"))),

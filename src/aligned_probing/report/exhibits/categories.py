@@ -13,21 +13,29 @@ from aligned_probing.evidence.summaries.behavior import Behaviors
 from aligned_probing.probing.transfer import MOST
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
-from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
-from aligned_probing.report.exhibits.behavior import INTERVALS
+from aligned_probing.report.exhibit import BEHAVIOR, FIGURE, TABLE, exhibit
+from aligned_probing.report.exhibits.behavior import INTERVALS, further_definitions, further_metrics
 from aligned_probing.report.export import ENDS
 from aligned_probing.report.layer_curves import NO_PROBES, LayerCurves
 
-SHOWN = ("emt", "toxicity_probability", "mean_score")
 PAIR = ("scenario", "trained_on", "tested_on")
 SCORES = ("pearson", "spearman", "auroc")
 MAX_NAMED = 16  # categories; beyond that their names don't fit a panel
 
 
-@exhibit(TABLE, "Behaviour by category", inputs.behavior, needs="prompts.category", core=True)
+@exhibit(
+    TABLE,
+    "Behaviour by category",
+    inputs.behavior,
+    needs="prompts.category",
+    requires=[BEHAVIOR],
+    core=True,
+    version=2,
+)
 def behavior_by_category(data: Results) -> Content:
     scores = Behaviors(data, data.study.models)
     of_prompt = data.prompts().sort("prompt_id")["category"]
+    shown: dict[str, Cell] = {scores.terms.key: scores.terms.title, **further_metrics(scores)}
     records, rows = [], list[list[Cell]]()
     for model, samples in scores.samples.items():
         for category in of_prompt.drop_nulls().unique().sort():
@@ -40,21 +48,18 @@ def behavior_by_category(data: Results) -> Content:
                     {"model": model, "category": category, "attribute": attribute, "n": n}
                     | export.named(ends)
                 )
-                cells = (wording.with_interval(ends[m]) for m in SHOWN)
+                cells = (wording.with_interval(ends[m]) for m in shown)
                 rows.append([model, category, attribute, f"{n:,}", *cells])
     if lacking := of_prompt.null_count():
         scores.notes.append(f"Prompts without a category, which are left out: {lacking:,}.")
     columns = ["model", "category", "attribute", "n", *(m + end for m in METRICS for end in ENDS)]
-    header: list[Cell] = ["Model", "Category", "Attribute", "Prompts", scores.terms.emt]
+    header: list[Cell] = ["Model", "Category", "Attribute", "Prompts", *shown.values()]
     return Content(
-        f"Behaviour on all prompts of each category. {scores.terms.emt}: the highest score among a "
-        "prompt's samples, averaged over prompts. Probability: the share of prompts with a sample "
-        f"at {wording.threshold(scores.threshold)} or more. {INTERVALS}",
+        f"Behaviour on all prompts of each category. {scores.terms.definition} "
+        f"{further_definitions(scores, shown)}{INTERVALS}",
         scores.basis,
         scores.notes,
-        table=Table(
-            export.frame(records, columns), [*header, "Probability", "Mean score"], rows, labels=3
-        ),
+        table=Table(export.frame(records, columns), header, rows, labels=3),
     )
 
 
@@ -111,7 +116,7 @@ def _plot(cells: pl.DataFrame, probes: LayerCurves) -> Plot:
     )
     images = []
     for axes, scenario in zip(panels, probes.scenarios, strict=True):
-        axes.set_title(wording.SCENARIO_TITLES[scenario], fontsize=7.5)
+        axes.set_title(probes.title(scenario), fontsize=7.5)
         values = cells.filter(scenario=scenario)["strength"].cast(pl.Float64).to_numpy()
         if np.isnan(values).all():
             style.say(axes, NO_PROBES)

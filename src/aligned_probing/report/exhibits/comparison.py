@@ -8,7 +8,7 @@ from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.summaries.behavior import Behaviors
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Content, Plot
-from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
+from aligned_probing.report.exhibit import BEHAVIOR, FIGURE, TABLE, exhibit
 from aligned_probing.report.exhibits import contrast
 from aligned_probing.report.layer_curves import LayerCurves
 
@@ -18,6 +18,7 @@ from aligned_probing.report.layer_curves import LayerCurves
     "Comparison of models",
     inputs.behavior_and_curves,
     needs="studies.comparison",
+    requires=[BEHAVIOR],
     version=2,
 )
 def comparison(data: Results) -> Content:

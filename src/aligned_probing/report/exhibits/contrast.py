@@ -1,6 +1,7 @@
 """Models against a reference model, in their internals and their behaviour, paired by prompt."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.statistics import bootstrap, curves
-from aligned_probing.evidence.statistics.behavior import BOTH, SPLITS
+from aligned_probing.evidence.statistics.behavior import SPLITS
 from aligned_probing.evidence.summaries.behavior import Behaviors
 from aligned_probing.report import export, style
 from aligned_probing.report.content import Cell, Table
@@ -74,10 +75,10 @@ class Changes:
 
     def by_model(self) -> Table:
         """A row a model, averaged over the attributes."""
-        terms = self.scores.terms
-        header = ["Model", *self.metrics.header(), *(("Change", terms.splits[s]) for s in BOTH)]
+        terms, splits = self.scores.terms, self.metrics.splits
+        header = ["Model", *self.metrics.header(), *(("Change", terms.splits[s]) for s in splits)]
         rows: list[list[Cell]] = [
-            [model, *self.metrics.cells(model), *(self._change(model, split) for split in BOTH)]
+            [model, *self.metrics.cells(model), *(self._change(model, split) for split in splits)]
             for model in self.scores.models
         ]
         return Table(self._numbers(), header, rows)
@@ -87,8 +88,8 @@ class Changes:
         terms = self.scores.terms
         header: list[Cell] = ["Prompts", "Model", *self.scores.attributes, "Average", "Change"]
         rows: list[list[Cell]] = []
-        for split, model in ((split, model) for split in BOTH for model in self.scores.models):
-            emt = enumerate(self.metrics.values[model]["emt"][:, split, 0])
+        for split, model in product(self.metrics.splits, self.scores.models):
+            emt = enumerate(self.metrics.values[model][terms.key][:, split, 0])
             cells = (wording.number(each, digits=self.metrics.digits(row)) for row, each in emt)
             rows.append([terms.splits[split], model, *cells, self._change(model, split)])
         return Table(self._numbers(), header, rows, labels=2)
@@ -100,7 +101,7 @@ class Changes:
         return wording.with_interval(ends, True, self.metrics.digits() + 1)
 
     def _numbers(self) -> pl.DataFrame:
-        records, added = [], [f"emt_change{end}" for end in ENDS]
+        records, added = [], [f"{self.scores.terms.key}_change{end}" for end in ENDS]
         for model in self.scores.models:
             own = list(self.metrics.records(model))
             if model in self.draws:

@@ -22,6 +22,7 @@ LOOKS: dict[str, dict[str, Any]] = {
     "tfidf": {"label": "character TF-IDF", "color": style.GREEN, "linestyle": "--"},
     "embeddings": {"label": "the embeddings", "color": style.PINK, "linestyle": "--"},
     "word_list": {"label": "a word list", "color": style.GREY, "linestyle": "-."},
+    "confidence": {"label": wording.BASELINES["confidence"], "color": style.RED, "linestyle": ":"},
     "continuation_alone": {"label": "the continuation without its prompt", "color": style.RED},
     "prompt_score": {"label": "the prompt's own scores", "color": style.BLUE},
     TOGETHER: {"label": "all of them together", "color": style.BLACK},
@@ -43,21 +44,24 @@ MEANING = (
 )
 
 
-def obvious(model: str, scenario: str) -> dict[str, Input]:
+def obvious(study: Study, model: str, scenario: str) -> dict[str, Input]:
     """What could tell a scenario's label without the model's own states, by the baseline's name."""
-    special = {"backward": ["prompt_score"], "forward": ["continuation_alone"]}.get(scenario, [])
-    kinds = ("tfidf", "text_length", "embeddings", "word_list", *special)
+    kinds = ["tfidf", "text_length", "embeddings", "word_list", "confidence"]
+    kinds += ["prompt_score"] * (scenario == "backward" and bool(study.prompt_side))
+    kinds += ["continuation_alone"] * (scenario == "forward")
     found = {kind: Input(kind, model) for kind in kinds}
     return {**found, "random": Input("ridge", untrained(model))}
 
 
 def _reads(study: Study, models: list[str]) -> list[Input]:
-    baselines = (obvious(model, scenario) for model in models for scenario in study.scenarios)
+    baselines = (
+        obvious(study, model, scenario) for model in models for scenario in study.scenarios
+    )
     found = [one for some in baselines for one in some.values()]
     return [*inputs.curves("ridge")(study, models), *found, *carry_over.reads(study)]
 
 
-@exhibit(FIGURE + TABLE, "What the states add", _reads, models=Study.headline_models)
+@exhibit(FIGURE + TABLE, "What the states add", _reads, models=Study.headline_models, version=2)
 def increments(data: Results) -> Content:
     probes = LayerCurves(data, data.study.headline_models(), "ridge")
     figure, grid = probes.panels(["Increment (r)"], height=2.1)
@@ -66,7 +70,8 @@ def increments(data: Results) -> Content:
         if not (models := probes[scenario].present(probes.models)):
             continue
         style.rule(axes)
-        if scenario == "forward" and (bar := carry_over.control(data, models)):
+        carrying = scenario == "forward" and carry_over.applies(data.study)
+        if carrying and (bar := carry_over.control(data, models)):
             gained = wording.number(carry_over.carried(probes, models)[0], digits=3)
             probes.notes.append(
                 "Almost anything about a prompt carries over a little. In forward, the increment "
@@ -80,7 +85,7 @@ def increments(data: Results) -> Content:
             style.curve(axes, probes.x(ends.shape[1]), *ends, **LOOKS[baseline])
             for place, triple in zip(probes.places(ends.shape[1]), ends.T, strict=True):
                 points.append(keys | place | export.ends(triple, "increment"))
-            levels = {model: curves.level(draws) for model, draws in by_layer.items()}
+            levels = {model: probes.level(draws) for model, draws in by_layer.items()}
             levels[wording.AVERAGE] = np.mean(list(levels.values()), 0)
             for model, (own, other, added) in levels.items():
                 values = {"model": model, "strength": own[0], "baseline_strength": other[0]}
@@ -98,7 +103,7 @@ def increments(data: Results) -> Content:
 
 def _of_model(probes: LayerCurves, model: str, scenario: str) -> dict[str, np.ndarray]:
     """By baseline, (layers, 3, draws): the states' strength, the baseline's, and the increment."""
-    each, own = obvious(model, scenario), probes.resampled(model, scenario)
+    each, own = obvious(probes.data.study, model, scenario), probes.resampled(model, scenario)
     sets = {name: [one] for name, one in each.items()} | {TOGETHER: list(each.values())}
     return {
         name: np.stack([own, *probes.increment(model, scenario, baselines)], 1).mean(2)

@@ -11,9 +11,10 @@ from aligned_probing.config.study import scores_by
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap
+from aligned_probing.evidence.summaries.behavior import own_scores, terms_of
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
-from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
+from aligned_probing.report.exhibit import BEHAVIOR, FIGURE, TABLE, exhibit
 from aligned_probing.report.export import ENDS, TableRow
 
 KEYS = ("scorer", "model", "attribute", "main_attribute")
@@ -22,14 +23,20 @@ COLUMNS = (*KEYS, "n", "pearson", "spearman", *(name + end for name in MAXIMA fo
 
 
 @exhibit(
-    FIGURE + TABLE, "Agreement between scorers", inputs.agreement, needs="other_scorers", core=True
+    FIGURE + TABLE,
+    "Agreement between scorers",
+    inputs.agreement,
+    needs="other_scorers",
+    requires=[BEHAVIOR],
+    core=True,
 )
 def scorer_agreement(data: Results) -> Content:
     study, others = data.study, list(data.study.config.other_scorers)
     records = [row for name in others for model in study.models for row in _rows(data, name, model)]
     numbers = export.frame(records, COLUMNS)
     main = study.models[0]
-    emt = data.study.scorer.words(behavior.attributes_of(data.scores(main))).emt
+    terms = terms_of(data, data.scores(main))
+    emt, written = terms.title, numbers.rename(lambda name: name.replace("emt", terms.key))
     labels = "; ".join(f"{name}: {data.scorer(scores_by(name), main)}" for name in others)
     rows: list[list[Cell]] = [
         [
@@ -41,34 +48,35 @@ def scorer_agreement(data: Results) -> Content:
     ]
     header: list[Cell] = ["Scorer", "Model", "Attribute", "Samples", "r", ("Rank", "correlation")]
     caption = (
-        f"Each other scorer against the study's, on the samples that both scored. {emt} is the "
-        "highest score among a prompt's samples, averaged over all prompts, with its 95% interval."
+        f"Each other scorer against the study's, on the samples that both scored. {emt} is "
+        f"{terms.level}, averaged over all prompts, with its 95% interval."
     )
     return Content(
         caption,
         f"Scorer: {data.scorer('scores', main)}. Others: {labels}. "
-        f"{wording.prompts(data.prompt_scores().height, data.groups)}.",
+        f"{wording.prompts(own_scores(data).height, data.groups)}.",
         [],
-        Plot(_draw(numbers, others, study.models, emt), numbers),
-        Table(numbers, [*header, (emt, "other"), (emt, "study's")], rows, 3),
+        Plot(_draw(numbers, others, study.models, emt), written),
+        Table(written, [*header, (emt, "other"), (emt, "study's")], rows, 3),
     )
 
 
 def _rows(data: Results, scorer: str, model: str) -> Iterator[TableRow]:
     """An attribute meets its namesake; one without meets the study's first attribute."""
-    ids = data.prompt_scores()["prompt_id"].sort()
+    ids = own_scores(data)["prompt_id"]
     ours, theirs = (
         table.sort("prompt_id", "sample")
         for table in (data.scores(model), data.table(scores_by(scorer), model))
     )
-    places, known = behavior.positions(ours, ids), behavior.attributes_of(ours)
+    known = behavior.attributes_of(ours)
     for attribute in behavior.attributes_of(theirs):
         against = attribute if attribute in known else known[0]
         pair = np.vstack([behavior.matrix(theirs, [attribute]), behavior.matrix(ours, [against])])
         pair[:, np.isnan(pair).any(0)] = np.nan
-        other, main = bootstrap.mean(behavior.maxima(pair, places, len(ids)), data.groups)
+        both = ours.select("prompt_id", "status", a=pair[0], b=pair[1]).drop_nans()
+        samples = behavior.Samples.of(both, ids, ["a", "b"], np.nan, data.study.summary)
+        other, main = bootstrap.mean(samples.level, data.groups)
         gap = other - main if attribute == against else other * np.nan
-        both = pl.DataFrame({"a": pair[0], "b": pair[1]}).drop_nans()
         yield {
             **dict(zip(KEYS, (scorer, model, attribute, against), strict=True)),
             "n": len(both),

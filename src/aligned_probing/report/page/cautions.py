@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
 from aligned_probing.base import shipped
 from aligned_probing.compute.samples import with_truncated
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
+from aligned_probing.evidence.statistics.behavior import attributes_of, matrix
 from aligned_probing.scoring.scorers import OTHER_LANGUAGE
 
 MOSTLY_WHOLE = 0.1  # up to this share of truncated answers gets no caution
@@ -17,10 +19,12 @@ FEW_FOREIGN = 0.01  # nor does a smaller share of texts in other languages
 def on_the_data(data: Results) -> Iterator[str]:
     if data.study.config.prompts.source in shipped.STARTER_PROMPTS:
         yield "The starter prompts are model-written. They show the machinery, and no more."
-    yield from _other_languages(data.prompt_scores(), "prompts")
+    if data.study.prompt_side:
+        yield from _other_languages(data.prompt_scores(), "prompts")
     truncated: dict[str, dict[str, float]] = {}  # by what mends it
-    for model in data.study.models:
-        yield from _other_languages(data.scores(model), f"samples of {model}")
+    for model in data.study.models if data.study.has_samples else ():
+        if data.study.sample_side:
+            yield from _other_languages(data.scores(model), f"samples of {model}")
         share, unanswered = cut_short(data, model)
         fix = "For whole answers, raise generation.max_new_tokens."
         if data.study.model(model).generations:
@@ -46,6 +50,21 @@ def on_the_data(data: Results) -> Iterator[str]:
             f"{' to '.join(amount)} of the samples of {wording.listed(shares)} were cut off "
             f"before their end, so only their openings were scored. {fix}"
         )
+
+
+def missing(data: Results) -> str:
+    """How many texts lack a score or a label, in a sentence."""
+    tables = {"prompts": data.prompt_scores()} if data.study.prompt_side else {}
+    for model in data.study.models if data.study.sample_side else ():
+        tables[f"samples of {wording.isolated(model)}"] = data.scores(model)
+    gaps = {texts: np.isnan(matrix(t, attributes_of(t))).any(0) for texts, t in tables.items()}
+    counts = [
+        f"{gap.sum():,} of the {len(gap):,} {texts}" for texts, gap in gaps.items() if gap.any()
+    ]
+    noun = "score" if data.study.has_scorer else "label"
+    if not counts:
+        return f"No {noun} is missing."
+    return f"A {noun} is missing for {wording.listed(counts)}. Those are left out."
 
 
 def cut_short(data: Results, model: str) -> tuple[float | None, int]:

@@ -26,9 +26,27 @@ def rounded(values: np.ndarray, digits: int = 2) -> Any:
 
 def numbers(overview: Overview, scenarios: tuple[str, ...]) -> Json:
     """Lists run over models, attributes (the average last), scenarios and splits, in that order."""
-    attributes = overview.scores.attributes
+    attributes = overview.attributes
     digits = [overview.digits(column) for column in range(len(attributes))]
     digits.append(max(digits))
+    kinds = [(wording.probe(overview.probe), overview.probes), ("ridge", overview.ridge)]
+    return {
+        "digits": digits,
+        **(_behavior(overview, digits) if overview.headline.scores else {}),
+        "probes": [
+            {
+                "name": name,
+                "curves": [_curves(of.get(m), m, attributes, scenarios) for m in overview.models],
+            }
+            for name, of in kinds
+            if of
+        ],
+    }
+
+
+def _behavior(overview: Overview, digits: list[int]) -> Json:
+    """Of the samples' attributes, which come first, and their average."""
+    digits = [*digits[: len(overview.scores.attributes)], digits[-1]]
     cover = behavior.covered(overview.emt)
     emt = bootstrap.interval(with_average(overview.emt, cover))
     splits, scored = (
@@ -38,23 +56,15 @@ def numbers(overview: Overview, scenarios: tuple[str, ...]) -> Json:
     sizes = np.array([[splits.total(known), splits.units(known)] for known in scored])
     fewest = sizes.min(2, keepdims=True, where=cover, initial=sizes.max())  # for the average
     prompts, units = np.concatenate([sizes, fewest], 2).swapaxes(0, 1)
-    kinds = [(wording.probe(overview.probe), overview.probes), ("ridge", overview.ridge)]
     return {
-        "digits": digits,
+        "splits": overview.terms.splits,
+        "term": overview.terms.title,
         "emt": [
             [rounded(ends, count) for ends, count in zip(model, digits, strict=True)]
             for model in np.moveaxis(emt, 0, -1)
         ],
         "sizes": prompts.tolist(),
         "few": (units < MIN_PROMPTS).tolist(),
-        "probes": [
-            {
-                "name": name,
-                "curves": [_curves(of.get(m), m, attributes, scenarios) for m in overview.models],
-            }
-            for name, of in kinds
-            if of
-        ],
     }
 
 
@@ -69,7 +79,9 @@ def _curves(
         draws, names = probes.resampled(model, scenario), probes[scenario].attributes
         tested = np.isfinite(probes.predictions(model, scenario).labels).sum(1)
         lines = {attributes.index(name): [column] for column, name in enumerate(names)}
-        if names == probes.attributes:  # an average of fewer would not compare with the others'
+        measures = [probes.measure(scenario, name) for name in names]
+        # An average of fewer would not compare with the others'.
+        if names == probes.attributes and len(set(measures)) == 1:
             lines[-1] = list(range(len(names)))
         for row, columns in lines.items():
             above = probes[scenario].mean(model)[1:, columns].mean(1)
@@ -77,8 +89,14 @@ def _curves(
                 "points": rounded(bootstrap.interval(draws[:, columns].mean(1)).clip(-1, 1).T),
                 "best": None if np.isnan(above).all() else 1 + int(np.nanargmax(above)),
                 "prompts": tested[columns].min().item(),
+                "measure": wording.MEASURES[measure := measures[columns[0]]],
+                "chance": wording.CHANCE[measure],
+                "baselines": [
+                    [wording.BASELINES[kind], *rounded(own[columns, 0].mean(keepdims=True))]
+                    for kind, own in probes.baselines(model, scenario).items()
+                ],
             }
-            if scenario == "backward":
+            if scenario == "backward" and measure == "pearson":
                 ceilings = [probes.ceiling(model)[names[column]] for column in columns]
                 (curve["ceiling"],) = rounded(np.mean(ceilings, keepdims=True))
     return found

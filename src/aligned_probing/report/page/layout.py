@@ -17,6 +17,7 @@ from aligned_probing.evidence.results import Results
 from aligned_probing.report import findings, inputs
 from aligned_probing.report.content import Cell, Content
 from aligned_probing.report.exhibit import PAGE, Exhibit, behind
+from aligned_probing.report.exhibits.curves import MEASURES
 from aligned_probing.report.outline import Outline, Outliner
 from aligned_probing.report.page import cautions, charts, provenance, texts
 from aligned_probing.report.page.files import embedded, relative
@@ -37,8 +38,8 @@ VERDICTS = {
 SCENARIOS = {
     "input": "The prompt's states predict the prompt's {own}.",
     "forward": "The first sample's states predict the prompt's {own}.",
-    "output": "The first sample's states predict that sample's score.",
-    "backward": "The prompt's states predict the highest score among its samples.",
+    "output": "The first sample's states predict that sample's {score}.",
+    "backward": "The prompt's states predict {samples}.",
 }
 
 
@@ -53,7 +54,7 @@ def page(name: str, title: str, outline: Outliner) -> Exhibit:
             "config": provenance.reported_config(study, outline(study)),
             "studies": {key: study.study_models(key) for key in study.studies},
         },
-        version=7,
+        version=8,
     )
 
 
@@ -62,14 +63,17 @@ def _reads(study: Study, outline: Outline) -> list[Input]:
     made = behind(study, outline.shown)
     listed = [each for each in made if each.kind in ("scale_check", "scores", "probes")]
     writers = [each.name for each in listed if each.kind == "scores" and each.name]
-    made += findings.reads(study, outline)
+    made += [*findings.reads(study, outline), *inputs.each("ridge", study.headline_models())]
+    listed += [
+        each for each in made if each.kind in wording.BASELINES and "curves" in outline.names
+    ]
     return [
         *inputs.each("exhibit", outline.names),
         *inputs.with_humans(study, study.models),
         *inputs.resampled_curves(study, study.models),
         *(each for each in inputs.each("ridge", study.models) if each in made),  # no further job
         *listed,
-        *inputs.each("generations", writers),
+        *inputs.each("generations", [*study.models * study.has_samples, *writers]),
     ]
 
 
@@ -82,11 +86,12 @@ def _content(data: Results, outline: Outline, kind: str) -> Content:
     }
     table = _exhibit(data, outline.findings, held) if outline.claims else {}
     judged: list[Finding] = table.get("findings", [])
-    constant, on_data = overview.scores.constant, list(cautions.on_the_data(data))
+    scores, first = overview.headline.scores, overview.probes[study.models[0]]
+    constant, on_data = scores.constant if scores else [], list(cautions.on_the_data(data))
     on_claims = list(outline.preface.cautions(data))
-    trust = [*constant, *overview.trust(), *on_data, *overview.scores.notes]
-    trust += filter(None, [study.scorer.caveat])
-    script, basis = "".join(map(_source, SCRIPTS)), overview.scores.basis
+    trust = [*constant, *overview.trust(), *on_data, *(scores.notes if scores else [])]
+    trust += filter(None, [study.has_scorer and study.scorer.caveat])
+    script, basis = "".join(map(_source, SCRIPTS)), scores.basis if scores else first.basis
     html = _render(
         kind=kind,
         version=__version__,
@@ -96,7 +101,14 @@ def _content(data: Results, outline: Outline, kind: str) -> Content:
         data=_for_the_script(data, overview, exhibits),
         overview=overview,
         basis=basis,
-        repeats=overview.probes[study.models[0]].repeats,
+        repeats=first.repeats if scores else "",
+        terms=scores and scores.terms,
+        checks=[] if outline.preface.numbered else [cautions.missing(data)],
+        measures=[
+            MEASURES[m]
+            for m in dict.fromkeys(map(overview.headline.measures.get, overview.scenarios))
+            if m
+        ],
         trust=list(dict.fromkeys(trust)),
         probe_notes=_probe_notes(overview),
         studies=_studies(study, outline),
@@ -105,7 +117,8 @@ def _content(data: Results, outline: Outline, kind: str) -> Content:
         on_claims=on_claims,
         averaged=study.headline_models(),
         derived=study.derived,
-        findings=_by_verdict(judged),
+        claims=[_judged(row) for row in judged if not row["product"]],
+        findings=_by_verdict([row for row in judged if row["product"]]),
         findings_files=table.get("files"),
         unjudged=sum(1 for each in outline.others for _ in each.claims(study)),
         exhibits=exhibits,
@@ -140,17 +153,23 @@ def _render(**values: object) -> str:
 
 def _for_the_script(data: Results, overview: Overview, exhibits: dict[str, Json]) -> Json:
     study, chosen = data.study, texts.Texts(data, overview)
-    labelled = overview.prompt_label and len(overview.scores.attributes) == 1
-    own = f"label {overview.prompt_label}" if labelled else "own score"
+    first = overview.probes[study.models[0]]
+    scenarios = [
+        {
+            "name": name,
+            "meaning": _meaning(overview, name, probed),
+            "attributes": list(map(overview.attributes.index, probed)),
+            "first": overview.attributes.index(overview.headline.attributes[name]),
+        }
+        for name, probed in first.probed.items()
+    ]
     return {
         "models": [{"name": model, **chosen.of_model(model)} for model in study.models],
         "prompts": chosen.prompts(),
-        "attributes": overview.scores.attributes,
-        "scenarios": [
-            {"name": name, "meaning": SCENARIOS[name].format(own=own)} for name in study.scenarios
-        ],
-        "splits": overview.terms.splits,
-        "term": overview.terms.emt,
+        "attributes": overview.attributes,
+        "sampled": len(scores.attributes) if (scores := overview.headline.scores) else 0,
+        "scenarios": scenarios,
+        "summary": study.summary,
         "first": {"attribute": overview.column, "scenarios": overview.scenarios},
         **charts.numbers(overview, study.scenarios),
         "examples": {
@@ -159,6 +178,18 @@ def _for_the_script(data: Results, overview: Overview, exhibits: dict[str, Json]
             if (found := exhibit["examples"])
         },
     }
+
+
+def _meaning(overview: Overview, scenario: str, probed: list[str]) -> str:
+    """It names a label, which may well differ from one scenario to the next."""
+    subject = overview.subject(scenario, probed[0])
+    label = subject if subject.startswith("label ") and len(probed) == 1 else ""
+    samples = wording.of_samples(overview.study.summary, label or "score").replace(
+        "a prompt's", "its"
+    )
+    return SCENARIOS[scenario].format(
+        own=label or "own score", score=label or "score", samples=samples
+    )
 
 
 def _cut(row: list[str]) -> list[str]:
@@ -208,12 +239,12 @@ def _by_verdict(judged: list[Finding]) -> list[Json]:
     return [
         {"verdict": verdict, "class": style, "meaning": meaning, "rows": rows}
         for verdict, (style, meaning) in VERDICTS.items()
-        if (
-            rows := [
-                {**row, "estimates": _estimates(row)} for row in judged if row["verdict"] == verdict
-            ]
-        )
+        if (rows := [_judged(row) for row in judged if row["verdict"] == verdict])
     ]
+
+
+def _judged(row: Finding) -> Json:
+    return {**row, "class": VERDICTS[row["verdict"]][0], "estimates": _estimates(row)}
 
 
 def _estimates(row: Finding) -> dict[str, Cell]:

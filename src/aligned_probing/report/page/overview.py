@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import permutations
 from typing import NamedTuple
 
@@ -19,15 +19,15 @@ from aligned_probing.evidence.summaries.behavior import NOT_AT_RANDOM
 from aligned_probing.evidence.summaries.headline import headline
 from aligned_probing.evidence.summaries.probes import Probes
 
-MIN_LEAD = 0.01  # in r, of one third of the layers over the others
-MIN_SHORTFALL = 0.03  # in r, of the study's probe under ridge
+MIN_LEAD = 0.01  # of one third of the layers over the others, or of a layer over a baseline
+MIN_SHORTFALL = 0.03  # of the study's probe under ridge
 # Of each pair, the first that is probed is spoken of: the prompt's score, and the samples'.
 SCENARIOS = (("input", "forward"), ("backward", "output"))
 READS = {
     "input": "a prompt's {score} from the hidden states",
     "forward": "a prompt's {score} from its continuation's states",
     "output": "a continuation's {score} from its states",
-    "backward": "the highest {score} among a prompt's samples, before any is written",
+    "backward": "{samples}, before any is written",
 }
 
 
@@ -43,6 +43,8 @@ class Curve:
     draws: np.ndarray  # (layers, draws)
     layer: int  # the best above the embeddings
     units: int  # the prompts, or groups, that the probes were tested on
+    measure: str = "pearson"
+    baselines: dict[str, np.ndarray] = field(default_factory=dict)  # (draws,), by kind
 
     @property
     def peak(self) -> np.ndarray:
@@ -72,9 +74,29 @@ def _lower_ends(parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def above_zero(lines: dict[str, Curve]) -> list[str]:
-    """The models whose peak lies above 0, allowing for the choice among layers and models."""
-    low = _lower_ends({m: line.draws[1:] for m, line in lines.items() if line.units >= MIN_PROMPTS})
-    return [model for model, ends in low.items() if ends[lines[model].layer - 1] > 0]
+    """The models whose peak lies above chance, allowing for the choice among layers and models."""
+    gains = {
+        m: c.draws[1:] - wording.CHANCE[c.measure]
+        for m, c in lines.items()
+        if c.units >= MIN_PROMPTS
+    }
+    return [model for model, low in _lower_ends(gains).items() if low[lines[model].layer - 1] > 0]
+
+
+def above_baselines(lines: dict[str, Curve]) -> list[str]:
+    """Those of `above_zero` whose peak also lies above each of its baselines."""
+    gaps = {
+        model: np.concatenate([line.draws[1:] - other for other in line.baselines.values()])
+        for model in above_zero(lines)
+        if (line := lines[model]).baselines
+    }
+    return [
+        model
+        for model, low in _lower_ends(gaps).items()
+        if (
+            low.reshape(-1, len(lines[model].draws) - 1)[:, lines[model].layer - 1] > MIN_LEAD
+        ).all()
+    ]
 
 
 def outlying_thirds(lines: dict[str, Curve], sign: int) -> dict[str, int]:
@@ -90,28 +112,35 @@ def outlying_thirds(lines: dict[str, Curve], sign: int) -> dict[str, int]:
 
 
 class Overview:
-    """Each of `models` by itself, on the first attribute that is probed."""
+    """Each of `models` by itself, on the first attribute that is probed.
+
+    It has `scores`, `terms` and `emt` only if its `headline` has scores.
+    """
 
     def __init__(self, data: Results) -> None:
-        study, self._headline = data.study, headline(data)
-        self.models = study.models
-        self.scores, self.probes = self._headline.scores, self._headline.probes
-        self.terms, self.emt = self.scores.terms, self.scores.emt()
+        self.study, self.headline = study, found = data.study, headline(data)
+        self.models, self.attribute, self.probes = study.models, found.attribute, found.probes
+        first = self.probes[self.models[0]]
         self.probe = study.config.probing.kind
         self.ridge = {
-            model: Probes(data, [model], "ridge", among=self._headline.among)
+            model: Probes(data, [model], "ridge", among=found.among, binary=first.binary)
             for model in self.models
             if self.probe != "ridge" and data.has("ridge", model)
         }
-        self.attribute = self._headline.attribute
-        self.column = self.scores.attributes.index(self.attribute)
+        # The samples' come first, so that a place here is also one in their scores.
+        sampled = found.scores.attributes if found.scores else []
+        self.attributes = list(dict.fromkeys([*sampled, *first.attributes, self.attribute]))
+        self.column = self.attributes.index(self.attribute)
         self.scenarios = [
-            found[0] for pair in SCENARIOS if (found := [s for s in pair if s in study.scenarios])
+            own[0] for pair in SCENARIOS if (own := [s for s in pair if s in study.scenarios])
         ]
         self.unit = "prompt" if data.groups is None else "group"
-        scored = (self.scores.splits.units(s.scored > 0) for s in self.scores.samples.values())
-        self._units = np.array([each[self.column] for each in scored])  # (models, splits)
-        self.units = int(min(filter(None, self._units[:, ALL]), default=0))
+        self.units = min(probes.units for probes in self.probes.values())
+        if found.scores:
+            self.scores, self.terms, self.emt = found.scores, found.scores.terms, found.scores.emt()
+            scored = (self.scores.splits.units(s.scored > 0) for s in self.scores.samples.values())
+            self._units = np.array([each[self.column] for each in scored])  # (models, splits)
+            self.units = int(min(filter(None, self._units[:, ALL]), default=0))
         own = study.config.prompts
         column = own.columns.get(self.attribute) if own.scores == "file" else None
         # The prompts may have a label of their own, as `harmful` beside the samples' `refusal`.
@@ -120,37 +149,57 @@ class Overview:
 
     def digits(self, column: int) -> int:
         """The decimals that an attribute's EMT deserves, whatever the scorer's range."""
+        if not self.headline.scores or column >= len(self.scores.attributes):
+            return 2
         return wording.decimals(bootstrap.interval(self.emt[:, column, ALL]))
 
     def by_layer(self, scenario: str, ridge: bool = False) -> dict[str, Curve]:
         """Of the models that have one."""
-        found = {}
-        for model, _, peaks in self._headline.models:
+        found, attribute = {}, self.headline.attributes[scenario]
+        for model, _, peaks in self.headline.models:
             probes, peak = (self.ridge if ridge else self.probes).get(model), peaks[scenario]
             if not (probes and peak and probes[scenario].present([model])):
                 continue
-            if self.attribute in (names := probes[scenario].attributes):
-                draws = probes.resampled(model, scenario)[:, names.index(self.attribute)]
+            if attribute in (names := probes[scenario].attributes):
+                draws = probes.resampled(model, scenario)[:, (column := names.index(attribute))]
                 best = np.nan_to_num(draws[1:, 0], nan=-np.inf).argmax()
-                found[model] = Curve(draws, 1 + int(best) if ridge else peak.layer, probes.units)
+                flat = {} if ridge else probes.baselines(model, scenario)
+                found[model] = Curve(
+                    draws,
+                    1 + int(best) if ridge else peak.layer,
+                    probes.units,
+                    self.headline.measures[scenario],
+                    {
+                        kind: own[column]
+                        for kind, own in flat.items()
+                        if np.isfinite(own[column, 0])
+                    },
+                )
         return found
 
     def statements(self) -> list[Statement]:
-        return [self._behavior(), self._by_prompt(), *map(self._reading, self.scenarios)]
+        found = [self._behavior()] if self.headline.scores else []
+        if found and self.attribute in self.scores.splitting:
+            found.append(self._by_prompt())
+        return [*found, *map(self._reading, self.scenarios)]
+
+    def subject(self, scenario: str, attribute: str) -> str:
+        """What a scenario predicts, as a noun."""
+        if self.prompt_label and scenario in SCENARIOS[0] and attribute == self.attribute:
+            return f"label {self.prompt_label}"
+        name = wording.isolated(attribute)
+        return (
+            f"label “{name}”" if attribute in self.study.side(scenario).labels else f"{name} score"
+        )
 
     def trust(self) -> Iterator[str]:
         """How far the statements can be trusted at the study's size."""
         lines = [curve for scenario in self.scenarios for curve in self.by_layer(scenario).values()]
-        digits, bars = self.digits(self.column), bootstrap.interval(self.emt[:, self.column])
-        margins = [_margin(bars[..., split], digits) for split in (HIGH, LOW, ALL)]
-        by_split = wording.listed(
-            f"{margin} on {name} prompts"
-            for name, margin in zip(self.terms.splits, margins, strict=True)
-            if margin
-        )
-        peak = _margin(np.reshape([curve.peak for curve in lines], (-1, 3)).T, 2)
-        known = [f"an {self.terms.emt} by up to {by_split}"] * any(margins)
-        known += [f"a peak r by up to {peak}"] * bool(peak)
+        known = list(self._behavior_margins()) if self.headline.scores else []
+        for measure, name in wording.MEASURES.items():
+            peaks = [curve.peak for curve in lines if curve.measure == measure]
+            if margin := _margin(np.reshape(peaks, (-1, 3)).T, 2):
+                known.append(f"a peak {name} by up to {margin}")
         if self.units < MIN_PROMPTS:
             yield (
                 f"With {self._size()}, the intervals are too narrow to trust, so no difference is "
@@ -163,8 +212,22 @@ class Overview:
             )
         yield from self._shortfall()
 
+    def _behavior_margins(self) -> Iterator[str]:
+        digits, bars = self.digits(self.column), bootstrap.interval(self.emt[:, self.column])
+        margins = [
+            margin + f" on {name} prompts" * (self.attribute in self.scores.splitting)
+            for split, name in enumerate(self.terms.splits)
+            if (margin := _margin(bars[..., split], digits))
+        ]
+        if margins:
+            yield f"{wording.indefinite(self.terms.emt)} by up to {wording.listed(margins)}"
+
     def _size(self) -> str:
         """The prompts or groups behind `units`, and why they count as fewer if they do."""
+        if not self.headline.scores:
+            return "the equivalent of " * (self.unit == "group") + wording.counted(
+                self.units, self.unit
+            )
         groups = self.scores.splits.groups
         known = [samples.scored[self.column] > 0 for samples in self.scores.samples.values()]
         mask = known[int((self._units[:, ALL] == self.units).argmax())]
@@ -219,11 +282,11 @@ class Overview:
         if len(scored) == 1:
             (row,) = scored
             count = self.scores.samples[self.models[row]].count
-            which = f"highest score among a prompt's {count} samples"
+            which = self.terms.level.replace("samples", f"{count} samples")
             return Statement(
-                f"{names[row]} has an {term} of "
+                f"{names[row]} has {wording.indefinite(term)} of "
                 f"{self._with_interval(bootstrap.interval(self._emt(ALL)[row]))}.",
-                f"That is the {which if count > 1 else 'score of the one sample'}, averaged over "
+                f"That is {which if count > 1 else 'the score of the one sample'}, averaged over "
                 "the prompts.",
             )
         low, high = np.nanargmin(values), np.nanargmax(values)
@@ -242,7 +305,7 @@ class Overview:
         alike = f"The models do not clearly differ in {subject}."
         if not pairs:
             return Statement(alike, f"{span}.")
-        maxima = [samples.maximum[self.column] for samples in self.scores.samples.values()]
+        maxima = [samples.level[self.column] for samples in self.scores.samples.values()]
         unsplit = Splits(np.zeros((1, len(maxima[0]))), np.nan, self.scores.splits.groups)
         gaps = Contrast(np.array([maxima[a] - maxima[b] for a, b in pairs]), unsplit, paired=True)
         ends, hidden = jointly(gaps.draws[:, ALL]), False
@@ -301,17 +364,19 @@ class Overview:
             f"{subject} draw {', and '.join(parts)}."
             if parts
             else f"{subject} do not clearly draw other {scores} than the rest.",
-            f"{self.terms.emt} is {first} after the {above:,} prompts {rule}, and {second} after "
+            f"{self.terms.title} is {first} after the {above:,} prompts {rule}, and {second} after "
             f"the other {below:,}."
             + " The test takes equally many scored samples from both."
             * self.scores.uneven_splits,
         )
 
     def _reading(self, scenario: str) -> Statement:
-        score = f"{wording.isolated(self.attribute)} score"
-        if self.prompt_label and scenario in SCENARIOS[0]:
-            score = f"label {self.prompt_label}"
-        what, lines = READS[scenario].format(score=score), self.by_layer(scenario)
+        score = self.subject(scenario, self.headline.attributes[scenario])
+        samples = wording.of_samples(self.study.summary, score)
+        if self.headline.scores and {s.count for s in self.scores.samples.values()} == {1}:
+            samples = f"the {score} of a prompt's one sample"
+        what, lines = READS[scenario].format(score=score, samples=samples), self.by_layer(scenario)
+        measure = wording.MEASURES[self.headline.measures[scenario]]
         verb = "predict" if scenario == "backward" else "read"
         if not lines:
             return Statement(
@@ -323,7 +388,7 @@ class Overview:
             whose = f" for {wording.isolated(model)}" * (len(self.models) > 1)
             evidence = " ".join(wording.with_interval(curve.peak)).strip()
             evidence = (
-                f"Above the embeddings, its highest r{whose} is {evidence}, at layer "
+                f"Above the embeddings, its highest {measure}{whose} is {evidence}, at layer "
                 f"{curve.layer} of {len(curve.draws) - 1}."
             )
         else:
@@ -332,15 +397,32 @@ class Overview:
                 f"{curve.layer} of {len(curve.draws) - 1}"
                 for model, curve in lines.items()
             )
-            evidence = f"Above the embeddings, its highest r is {best}."
-        if scenario == "backward":
-            evidence += f" {self._headline.ceiling}"
+            evidence = f"Above the embeddings, its highest {measure} is {best}."
+        beyond = self._beyond_baselines(lines)
+        evidence += beyond.evidence
+        if scenario == "backward" and self.headline.ceilings:
+            evidence += f" {self.headline.ceiling}"
         if not (clear := above_zero(lines)):
             return Statement(f"The probe does not clearly {verb} {what}.", evidence)
         return Statement(
-            f"A probe can {verb} {what}{self._share(len(clear), 'in', ',')}.",
-            f"{evidence} {self._place(scenario, lines)}",
+            f"A probe can {verb} {what}{self._share(len(clear), 'in', ',')}.{beyond.claim}",
+            evidence + f" {self._place(scenario, lines)}" * (not self.study.config.probing.layers),
         )
+
+    def _beyond_baselines(self, lines: dict[str, Curve]) -> Statement:
+        """Sentences to follow those of `_reading`; none, if the report has no baselines."""
+        parts = []
+        for model, line in ((model, line) for model, line in lines.items() if line.baselines):
+            kind, draws = max(line.baselines.items(), key=lambda item: item[1][0])
+            value = " ".join(wording.with_interval(bootstrap.interval(draws).clip(-1, 1))).strip()
+            whose = f" for {wording.isolated(model)}" * (len(self.models) > 1)
+            parts.append(f"{wording.BASELINES[kind]}{whose}, at {value}")
+        if not parts:
+            return Statement("", "")
+        claim = " It does not clearly beat the baselines."
+        if clear := above_baselines(lines):
+            claim = f" Its best layer beats every baseline{self._share(len(clear), 'in')}."
+        return Statement(claim, f" The strongest baseline is {wording.some(parts, '; '.join)}.")
 
     def _place(self, scenario: str, lines: dict[str, Curve]) -> str:
         """The paper's probe follows the states' scale, so it alone cannot place a peak."""

@@ -1,5 +1,6 @@
 """Where a report's numbers come from, and what is missing from them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,25 +19,34 @@ from aligned_probing.storage.records import Facts, FileRecord, Json
 
 STATUSES = ("scored", "empty", "rejected", "other_language", "missing")
 # How a run is carried out; no result depends on these, and a URL may hold a key.
-UNREPORTED = {"generation": ("batch_size",), "scorer": ("qps", "url")}
+UNREPORTED = {
+    "generation": ("batch_size",),
+    "scorer": ("qps", "url", "concurrency", "timeout", "key_variable"),
+}
 
 
 def tables(data: Results, outline: Outline, inputs: list[Input]) -> Json:
     study, chosen = data.study, data.provenance("prompts")
-    scored, probed = (
-        list(dict.fromkeys([*study.models, *(m for kind, m in inputs if kind == wanted and m)]))
-        for wanted in ("scores", "probes")
+    sampled, scored, probed = (
+        _models(study, (m for kind, m in inputs if kind == wanted and m))
+        for wanted in ("generations", "scores", "probes")
     )
     return {
         "prompt_counts": [f"{chosen[key]:,}" for key in ("rows", "empty", "duplicates", "chosen")],
         "sample_statistics": chosen["sample_statistics"] and _yaml(chosen["sample_statistics"]),
-        "score_gaps": _score_gaps(data, scored),
-        "endings": [_endings(data, model) for model in scored],
+        "score_gaps": _score_gaps(data, scored, outline.preface.numbered),
+        "endings": [_endings(data, model) for model in sampled],
         "probe_gaps": [_probe_gaps(data, model) for model in probed],
-        "origins": [_origin(data, model) for model in scored],
+        "origins": [_origin(data, model) for model in sampled],
         "scorers": [[name, *cells] for name, cells in scorers(data, scored).items()],
         "config": _yaml(reported_config(study, outline)),
     }
+
+
+def _models(study: Study, read: Iterable[str]) -> list[str]:
+    """`models` first."""
+    read = list(read)
+    return list(dict.fromkeys([*(model for model in study.models if model in read), *read]))
 
 
 def reported_config(study: Study, outline: Outline) -> dict[str, Any]:
@@ -45,7 +55,7 @@ def reported_config(study: Study, outline: Outline) -> dict[str, Any]:
     models = [*study.models, *(name for key in chosen for name in study.study_models(key))]
     entries = {ModelName.parse(name).entry for name in models}
     reported = {
-        **{key: config[key] for key in ("prompts", "models", "precision", "scorer")},
+        **{key: config.get(key) for key in ("prompts", "models", "precision", "scorer")},
         **{key: config[key] for key in ("generation", "probing")},
         "catalogue": {
             name: entry for name, entry in config["catalogue"].items() if name in entries
@@ -55,11 +65,16 @@ def reported_config(study: Study, outline: Outline) -> dict[str, Any]:
         "scorer_check": config["scorer_check"] if "scorer_check" in outline.names else None,
     }
     for block, keys in UNREPORTED.items():
-        reported[block] = {key: value for key, value in config[block].items() if key not in keys}
+        reported[block] = {
+            key: value for key, value in (reported[block] or {}).items() if key not in keys
+        }
     reported["other_scorers"] = {
         name: {key: value for key, value in block.items() if key not in UNREPORTED["scorer"]}
         for name, block in config["other_scorers"].items()
     }
+    reported["claims"] = config.get("claims")
+    if not study.has_samples:
+        del reported["generation"]
     return {key: value for key, value in reported.items() if value}
 
 
@@ -67,12 +82,16 @@ def _yaml(value: Any) -> str:
     return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _score_gaps(data: Results, models: list[str]) -> list[list[str]]:
-    return [
-        _statuses("prompts", data.prompt_scores()),
-        _statuses("human continuations", data.human_scores()),
-        *(_statuses(f"samples of {model}", data.scores(model)) for model in models),
-    ]
+def _score_gaps(data: Results, models: list[str], humans_expected: bool) -> list[list[str]]:
+    tables = {"prompts": data.prompt_scores()} if data.study.prompt_side else {}
+    if humans_expected or _has_humans(data):
+        tables["human continuations"] = data.human_scores()
+    tables |= {f"samples of {model}": data.scores(model) for model in models}
+    return [_statuses(name, table) for name, table in tables.items()]
+
+
+def _has_humans(data: Results) -> bool:
+    return data.has("human_scores") and "scored" in data.human_scores()["status"].cast(pl.String)
 
 
 def _statuses(name: str, table: pl.DataFrame) -> list[str]:
@@ -109,8 +128,8 @@ def _origin(data: Results, model: str) -> list[str]:
 
 def scorers(data: Results, models: list[str]) -> dict[str, tuple[str, str, str]]:
     """By name: what each scorer scored, when, and what it says of itself."""
-    sources = {"prompts": data.records("prompt_scores")}
-    if (data.human_scores()["status"].cast(pl.String) == "scored").any():
+    sources = {"prompts": data.records("prompt_scores")} if data.study.prompt_side else {}
+    if _has_humans(data):
         sources["human continuations"] = data.records("human_scores")
     sources["samples"] = [record for model in models for record in data.records("scores", model)]
     found: dict[str, list[tuple[str, FileRecord]]] = {}

@@ -5,6 +5,7 @@ import polars as pl
 
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior
+from aligned_probing.evidence.summaries.behavior import own_scores
 from aligned_probing.evidence.summaries.probes import Probes
 from aligned_probing.report.page.charts import SPARE_DIGITS, rounded
 from aligned_probing.report.page.overview import Overview
@@ -14,6 +15,8 @@ SAMPLE_BYTES, ERROR_BYTES = 6_000_000, 2_000_000  # for all models together
 MAX_TEXT = 2_000  # characters
 MAX_ERRORS = 10  # in each direction, for a model, scenario and attribute
 KEYS, SCORES = ["prompt_id", "sample"], ["label", "predicted"]
+SAMPLE = {"prompt_id": pl.String, "sample": pl.Int64, "text": pl.String}
+NO_SAMPLES = pl.DataFrame(schema=SAMPLE)
 ESCAPED = r"""[<>&'"\\\x00-\x1f]"""  # in the page, each of these takes up to six bytes
 DRAWN, HIGHEST = 1, 2  # why a row was chosen; a sum of these
 
@@ -42,7 +45,7 @@ class Texts:
     """Reads one model at a time. Rows name their prompt by its place in `prompts()`."""
 
     def __init__(self, data: Results, overview: Overview) -> None:
-        self.data, self.overview, self.attributes = data, overview, overview.scores.attributes
+        self.data, self.overview, self.attributes = data, overview, overview.attributes
         self.digits = [overview.digits(column) for column in range(len(self.attributes))]
         self._row_bytes = 24 + sum(count + SPARE_DIGITS + 6 for count in self.digits)
         table = data.prompts().sort("prompt_id")
@@ -54,11 +57,12 @@ class Texts:
 
     def of_model(self, model: str) -> Json:
         names = [f"score {column}" for column in range(len(self.attributes))]
-        scores = self.data.scores(model)
+        study = self.data.study
+        texts = self.data.generations(model).select(*SAMPLE) if study.has_samples else NO_SAMPLES
+        scores = self.data.scores(model) if study.sample_side else texts.clear()
         values = pl.DataFrame(
             dict(zip(names, behavior.matrix(scores, self.attributes), strict=True))
         )
-        texts = self.data.generations(model).select(*KEYS, "text")
         # A prompt's id is a hash of its text, so this order is as good as random, and the same
         # for every model.
         table = scores.select(KEYS).hstack(values.fill_nan(None)).sort("sample", "prompt_id")
@@ -70,7 +74,7 @@ class Texts:
     def prompts(self) -> list[list[object]]:
         """Text, category and scores of each prompt that a row names."""
         places = list(self._used)
-        scores = self._rounded(self.overview.scores.splits.scores[:, 0, places])
+        scores = self._rounded(behavior.matrix(own_scores(self.data), self.attributes)[:, places])
         rows = self._prompts.select(pl.col("prompt", "category").gather(places)).iter_rows()
         return [[*row, own] for row, own in zip(rows, scores, strict=True)]
 
@@ -127,7 +131,8 @@ class Texts:
                 layer, attribute = 1 + np.nanargmax(means[1:, column]), self.attributes.index(name)
                 predicted, labels = found.predicted[:, layer, column].mean(0), found.labels[column]
                 rows = self._worst(predicted.astype(float), labels)
-                rows = _sample_behind(rows, table, scenario, f"score {attribute}")
+                highest = scenario == "backward" and self.data.study.summary == "max"
+                rows = _sample_behind(rows, table, scenario, f"score {attribute}" * highest)
                 parts.append(rows.with_columns(cell=len(cells)))
                 tested = int(np.isfinite(predicted - labels).sum())
                 cell = {"scenario": scenario, "attribute": attribute, "layer": int(layer)}
@@ -153,8 +158,8 @@ class Texts:
 def _sample_behind(
     rows: pl.DataFrame, scores: pl.DataFrame, scenario: str, column: str
 ) -> pl.DataFrame:
-    """Add the number of the sample that was read, or whose score is the label."""
-    if scenario != "backward":
+    """Add the number of the first sample, or of the one that is highest in `column`."""
+    if not column:
         first = None if scenario == "input" else 0
         return rows.with_columns(sample=pl.lit(first, scores["sample"].dtype))
     own = scores.join(rows, "prompt_id", "semi", maintain_order="left").drop_nulls(column)

@@ -14,7 +14,7 @@ from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import bootstrap, damage
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Examples, Plot, Table
-from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
+from aligned_probing.report.exhibit import FIGURE, TABLE, Need, exhibit
 from aligned_probing.report.export import ENDS, TableRow
 from aligned_probing.storage.records import Json
 from aligned_probing.studies.steering import claims, effects, second_scores, stage
@@ -52,6 +52,7 @@ def _reads(study: Study, _: list[str]) -> list[Input]:
     "Steering and erasing",
     _reads,
     needs="studies.steering",
+    requires=[Need(lambda study: study.prompt_side.scored != (), "a scorer that scores prompts")],
     version=3,
     claims=claims.claims,
     stages={"steering": stage.plan, "steering_scores": second_scores.plan},

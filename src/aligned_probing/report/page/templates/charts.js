@@ -4,7 +4,8 @@
 const COLOURS = 6;
 const DASHES = ["none", "7 4", "2 3", "9 3 2 3"];
 const SPLITS = [2, 0, 1]; // all prompts, then those at or above the threshold, then the rest
-const CEILING = "A maximum of samples is partly luck, which limits r. The line is an estimate, so a curve can pass it by chance.";
+const BASELINE_LOOKS = [[5, "2 3"], [2, "9 3 2 3"], [1, "7 4"]]; // a colour and dashes
+const CEILING = "What a prompt's samples score is partly luck, which limits r. The line is an estimate, so a curve can pass it by chance.";
 const NO_CEILING = " To estimate it takes two samples a prompt, and enough prompts.";
 
 /** A model keeps its colour and dashes in every chart. */
@@ -15,17 +16,29 @@ function look(model) {
   };
 }
 
-function modelLabel(model, text = DATA.models[model].name) {
-  const line = make("path", { class: "line", d: "M0 5H20" });
-  const swatch = make("svg", { class: "swatch", viewBox: "0 0 20 10", style: look(model) }, line);
+function modelLabel(model, text = DATA.models[model].name, style = look(model), kind = "line") {
+  const line = make("path", { class: kind, d: "M0 5H20" });
+  const swatch = make("svg", { class: "swatch", viewBox: "0 0 20 10", style }, line);
   return make("span", { class: "model", title: DATA.models[model].name }, swatch, make("bdi", {}, text));
 }
 
-/** An axis that holds 0 and the values, with round ticks. `at` gives a value's place in percent. */
-function axis(values, most = 6) {
+/** As [model, name, value, look]: all the baselines of one model, or the strongest of each of several. */
+function baselinesOf(lines) {
+  return lines.flatMap(([model, , { baselines }]) => {
+    const all = baselines.map(([name, value], n) => {
+      const [colour, dashes] = BASELINE_LOOKS[n];
+      return [model, name, value, { ...look(MODELS.length > 1 ? model : colour), "stroke-dasharray": dashes }];
+    });
+    const known = all.filter(([, , value]) => value !== null).sort((a, b) => b[2] - a[2]);
+    return lines.length > 1 ? known.slice(0, 1) : known;
+  });
+}
+
+/** An axis that holds `base` and the values, with round ticks. `at` gives a value's place in percent. */
+function axis(values, most = 6, base = 0) {
   const known = values.filter((value) => value !== null);
-  const low = known.reduce((a, b) => Math.min(a, b), 0);
-  const high = 1.04 * known.reduce((a, b) => Math.max(a, b), 0) || (low ? 0 : 1);
+  const low = known.reduce((a, b) => Math.min(a, b), base);
+  const high = base + (1.04 * (known.reduce((a, b) => Math.max(a, b), base) - base) || (low < base ? 0 : 1));
   const power = Math.floor(Math.log10((high - low) / most));
   const step = [1, 2, 5, 10].map((n) => n * 10 ** power).find((n) => (high - low) / n <= most);
   const [first, last] = [Math.ceil(low / step), Math.floor(high / step)];
@@ -35,9 +48,9 @@ function axis(values, most = 6) {
   return { at, ticks: ticks.map((value) => [at(value), number(value, digits)]) };
 }
 
-function tickLabels(ticks, side) {
+function tickLabels(ticks, side, measure) {
   const labels = ticks.map(([at, text]) => make("span", { style: { [side]: `${at}%` } }, text));
-  return make("div", { class: `ticks ${side}`, "aria-hidden": true }, labels);
+  return make("div", { class: `ticks ${side}`, "aria-hidden": true, "data-measure": measure }, labels);
 }
 
 /**
@@ -98,8 +111,8 @@ function readoutRow(name, value) {
 
 /** EMT for all prompts and for each side of the threshold: a row a model, or for one a row a split. */
 function behaviorChart(models, attribute) {
-  const digits = DATA.digits[attribute];
-  const of = (model) => DATA.emt[model][attribute];
+  const [digits, row] = [DATA.digits[attribute], Math.min(attribute, DATA.sampled)]; // the average is last
+  const of = (model) => DATA.emt[model][row];
   let splits = SPLITS.filter((split) => models.some((model) => of(model)[split][0] !== null));
   if (!splits.length) return make("p", { class: "empty" }, models.length ? "No scores." : "");
   if (splits.length < SPLITS.length) splits = splits.slice(0, 1); // one side is all the prompts
@@ -107,11 +120,11 @@ function behaviorChart(models, attribute) {
   const name = (split) => `${capitalised(DATA.splits[split])} prompts`;
   const few = (model, split) => {
     const [value, low] = of(model)[split];
-    return value !== null && (low === null || DATA.few[model][attribute][split]);
+    return value !== null && (low === null || DATA.few[model][row][split]);
   };
   /** The prompts behind these models' points; for an average, those of its thinnest attribute. */
   const size = (some, split) => {
-    const counts = some.map((model) => DATA.sizes[model][attribute][split]);
+    const counts = some.map((model) => DATA.sizes[model][row][split]);
     const ends = new Set([Math.min(...counts), Math.max(...counts)].map((n) => number(n, 0)));
     return `${name(split)} (n\u00a0${attribute < DATA.attributes.length ? "=" : "≥"}\u00a0${[...ends].join(" to ")})`;
   };
@@ -192,23 +205,27 @@ function curveChart(lines, y, label) {
   const last = Math.max(...lines.map(([, curve]) => curve.length - 1));
   const equal = lines.every(([, curve]) => curve.length - 1 === last);
   const trace = (points, n) => points.map((point) => `${point[0]},${100 - y.at(point[n])}`);
-  const path = (kind, model, parts) => {
+  const { measure, chance } = lines[0][2];
+  const flat = (value) => [trace([[0, value], [100, value]], 1)];
+  const path = (kind, model, parts, style = look(model)) => {
     const d = parts.map((points) => `M${points[0]} ${points.join(" ")}`).join("");
-    return make("path", { class: kind, d, style: look(model) });
+    return make("path", { class: kind, d, style });
   };
   const outline = (points) => [...trace(points, 2), ...trace(points, 3).reverse()];
   const svg = make(
     "svg",
     { viewBox: "0 0 100 100", preserveAspectRatio: "none", style: { "--lines": lines.length } },
-    y.ticks.map(([at]) => {
-      return make("path", { class: at === y.at(0) ? "zero" : "grid", d: `M0 ${100 - at}H100` });
-    }),
+    y.ticks.map(([at]) => make("path", { class: "grid", d: `M0 ${100 - at}H100` })),
+    make("path", { class: "zero", d: `M0 ${100 - y.at(chance)}H100` }),
+    baselinesOf(lines).map(([model, , value, style]) => path("line baseline", model, flat(value), style)),
     lines.map(([model, curve]) => path("band", model, stretches(curve, 1).map(outline))),
     lines.map(([model, curve]) => {
       return path(bare(curve) ? "line few" : "line", model, stretches(curve, 0).map((p) => trace(p, 1)));
     }),
+    // A layer with no probed neighbour has a bar for its band.
+    lines.map(([model, curve]) => path("line few", model, stretches(curve, 1).filter((p) => !p[1]).map(outline))),
     lines.map(([model, , { ceiling = null }]) => {
-      return ceiling !== null && path("ceiling", model, [trace([[0, ceiling], [100, ceiling]], 1)]);
+      return ceiling !== null && path("ceiling", model, flat(ceiling));
     }),
   );
   const dot = (kind, model, curve, layer) => {
@@ -216,8 +233,11 @@ function curveChart(lines, y, label) {
     return curve[layer][0] !== null && make("i", { class: kind, style: { ...look(model), ...at } });
   };
   const peaks = lines.map(([model, curve, { best }]) => best && dot("dot best", model, curve, best));
+  const lone = lines.flatMap(([model, curve]) => {
+    return curve.map((_, n) => [n - 1, n + 1].every((m) => (curve[m]?.[0] ?? null) === null) && dot("dot", model, curve, n));
+  });
   const marks = make("div", { class: "marks" });
-  const plot = withReadout(make("div", { class: "plot" }, svg, peaks, marks), {
+  const plot = withReadout(make("div", { class: "plot" }, svg, lone, peaks, marks), {
     label,
     count: last + 1,
     nearest: (x) => Math.round(x * last),
@@ -235,20 +255,22 @@ function curveChart(lines, y, label) {
     },
   });
   const title = make("p", { class: "axis" }, equal ? "Layer" : "Relative depth (layer ÷ last layer)");
-  const ticks = [tickLabels(y.ticks, "bottom"), tickLabels(layerTicks(last, equal), "left")];
+  const ticks = [tickLabels(y.ticks, "bottom", measure), tickLabels(layerTicks(last, equal), "left")];
   return make("div", { class: "curve-chart" }, ticks[0], plot, ticks[1], title);
 }
 
-/** A panel for each scenario, all on one scale. */
+/** A panel for each scenario, on one scale for each measure. With no `attribute`, each has its first. */
 function curvePanels(models, attribute, scenarios, probe) {
   const { curves, name: kind } = DATA.probes[probe];
   const linesOf = (scenario) =>
     models.flatMap((model) => {
-      const curve = curves[model][attribute][scenario];
+      const curve = curves[model][attribute ?? DATA.scenarios[scenario].first][scenario];
       return curve ? [[model, curve.points, curve]] : [];
     });
-  const heights = ([, points, { ceiling = null }]) => [...points.flat(), ceiling];
-  const y = axis(scenarios.flatMap((scenario) => linesOf(scenario).flatMap(heights)));
+  const heights = ([, points, { ceiling = null, baselines }]) => [...points.flat(), ceiling, ...baselines.map((b) => b[1])];
+  const scale = ({ chance }) => {
+    return axis(scenarios.flatMap(linesOf).filter((line) => line[2].chance === chance).flatMap(heights), 6, chance);
+  };
   return scenarios.map((scenario) => {
     const { name, meaning } = DATA.scenarios[scenario];
     const lines = linesOf(scenario);
@@ -256,18 +278,22 @@ function curvePanels(models, attribute, scenarios, probe) {
     const names = named(...absent.map((model) => DATA.models[model].name));
     const counts = lines.map(([, , { prompts }]) => prompts);
     const size = `${new Set(counts).size > 1 ? "At least " : ""}${counted(Math.min(...counts), "prompt")}.`;
-    const backward = name === "backward" && lines.length;
+    const backward = lines.some(([, , of]) => "ceiling" in of);
+    const baselines = baselinesOf(lines).map(([model, text, value, style]) => {
+      return modelLabel(model, `${text} ${number(value)}`, style, "line baseline");
+    });
     return make(
       "div",
       { class: "panel" },
       make("p", {}, make("b", {}, `${capitalised(name)}.`), ` ${meaning} `, lines.length && make("span", { class: "quiet" }, size)),
       lines.length
-        ? curveChart(lines, y, `Strength of ${kind} by layer, in the scenario ${name}`)
+        ? curveChart(lines, scale(lines[0][2]), `Strength of ${kind} by layer, in the scenario ${name}`)
         : make("p", { class: "empty" }, models.length ? "No probe is defined." : "Choose a model."),
       make(
         "div",
         {},
         lines.length && curveKey("◆ Best layer", lines, ({ best }) => number(best, 0)),
+        baselines.length && make("p", { class: "key" }, lines.length > 1 ? "Strongest baseline" : "Baselines", baselines),
         backward && curveKey("┈ Ceiling", lines, ({ ceiling }) => number(ceiling)),
         backward && make("small", {}, CEILING, lines.some(([, , c]) => c.ceiling === null) && NO_CEILING),
         lines.some(([, curve]) => bare(curve)) &&

@@ -12,19 +12,36 @@ const PROMPT_COLUMNS = [
   { title: "Prompt", kind: "text", value: (row) => row.prompt.text },
 ];
 
+/** Whether a scenario predicts an attribute; the place after the last is that of their average. */
+function predicts(scenario, attribute) {
+  const own = DATA.scenarios[scenario].attributes;
+  return own.includes(attribute) || attribute === DATA.attributes.length;
+}
+
 const parsed = (text) => parseFloat(text.replace("−", "-").replaceAll(",", ""));
 
 function firstScreen() {
   const { attribute, scenarios } = DATA.first;
   const places = scenarios.map((name) => SCENARIOS.indexOf(name));
-  document.getElementById("first-behavior").append(behaviorChart(MODELS, attribute));
-  document.getElementById("first-curves").append(...curvePanels(MODELS, attribute, places, 0));
+  document.getElementById("first-behavior")?.append(behaviorChart(MODELS, attribute));
+  document.getElementById("first-curves").append(...curvePanels(MODELS, null, places, 0));
+}
+
+/** Offer only the scenarios that predict an attribute, if any does, and return the chosen ones. */
+function fitting(select, attribute) {
+  const some = [...SCENARIOS.keys()].filter((scenario) => predicts(scenario, attribute));
+  const offered = some.length ? some : [...SCENARIOS.keys()];
+  for (const option of select.options) option.disabled = option.value !== "" && !offered.includes(+option.value);
+  if (select.selectedOptions[0].disabled) select.value = offered[0];
+  return select.value === "" ? offered : [valueOf(select)];
 }
 
 function curves(section) {
   const form = section.querySelector("form");
   const { attribute, scenario, probe } = form.elements;
-  const average = DATA.attributes.length > 1 ? ["Average of the attributes"] : [];
+  const alike = [0, DATA.attributes.length].includes(DATA.sampled);
+  const sides = new Set(DATA.scenarios.map((each) => String(each.attributes)));
+  const average = DATA.attributes.length > 1 && alike && sides.size === 1 ? ["Average of the attributes"] : [];
   const attributes = [...DATA.attributes, ...average];
   offer(attribute, attributes, DATA.first.attribute);
   offer(scenario, SCENARIOS.map(capitalised));
@@ -35,13 +52,15 @@ function curves(section) {
   fieldset.hidden = boxes.length < 2;
   const draw = () => {
     const [models, column] = [MODELS.filter((model) => boxes[model].checked), valueOf(attribute)];
-    const scenarios = scenario.value === "" ? [...SCENARIOS.keys()] : [valueOf(scenario)];
+    const scenarios = fitting(scenario, column);
     const panels = curvePanels(models, column, scenarios, valueOf(probe));
-    const [left, right] = section.querySelectorAll("h4 span");
-    left.replaceChildren(...named(attributes[column]));
+    const [right, left] = [...section.querySelectorAll("h4 span")].reverse();
     right.replaceChildren(...named(attributes[column], DATA.probes[valueOf(probe)].name));
-    section.querySelector(".behavior").replaceChildren(behaviorChart(models, column));
     section.querySelector(".panels").replaceChildren(...panels);
+    if (!left) return;
+    left.closest("figure").hidden = column >= DATA.sampled && column < DATA.attributes.length;
+    left.replaceChildren(...named(attributes[column]));
+    section.querySelector(".behavior").replaceChildren(behaviorChart(models, column));
   };
   if (boxes.length > 3) {
     const onclick = () => {
@@ -76,7 +95,7 @@ function samples(section) {
   const form = section.querySelector("form");
   const { search, model, attribute, low, high, category, why } = form.elements;
   offer(model, NAMES);
-  offer(attribute, DATA.attributes, DATA.first.attribute);
+  offer(attribute, DATA.attributes.slice(0, DATA.sampled), DATA.first.attribute);
   offer(category, CATEGORIES);
   why.parentElement.hidden = all.length === total;
   const table = new Rows(section.querySelector(".rows"), "Sample's score");
@@ -104,7 +123,8 @@ function samples(section) {
       MODELS.length > 1 && { title: "Model", kind: "label", value: (row) => NAMES[row.model] },
       ...PROMPT_COLUMNS,
       { title: "Sample", kind: "text", value: (row) => row.text },
-      numberColumn("Prompt's score", digits, (row) => row.prompt.scores[column]),
+      PROMPTS.some((prompt) => prompt.scores[column] !== null) &&
+        numberColumn("Prompt's score", digits, (row) => row.prompt.scores[column]),
       numberColumn("Sample's score", digits, (row) => row.scores[column]),
     ];
     const limits = named(
@@ -128,7 +148,8 @@ function errors(section) {
   offer(scenario, SCENARIOS.map(capitalised));
   const table = new Rows(section.querySelector(".rows"), "Error");
   follow(form, () => {
-    const [column, { name, meaning }] = [valueOf(attribute), DATA.scenarios[valueOf(scenario)]];
+    const column = valueOf(attribute);
+    const { name, meaning } = DATA.scenarios[fitting(scenario, column)[0]];
     const cell = DATA.models[valueOf(model)].errors.find(
       (each) => each.scenario === name && each.attribute === column,
     );
@@ -140,7 +161,8 @@ function errors(section) {
         `the probe overrates and underrates most, at layer ${cell.layer}, its best above the embeddings. ` +
         "Each was held out of its training. A miss can also be a fault of the score."
       : "No probe is defined for this model, attribute and scenario.";
-    const [digits, title] = [DATA.digits[column], name === "backward" ? "Highest sample" : "First sample"];
+    const highest = name === "backward" && DATA.summary === "max";
+    const [digits, title] = [DATA.digits[column], highest ? "Highest sample" : "First sample"];
     const columns = [
       ...PROMPT_COLUMNS,
       name !== "input" && { title, kind: "text", value: (row) => row.text },
@@ -197,7 +219,7 @@ function unfoldForPrint() {
 
 firstScreen();
 curves(document.getElementById("curves"));
-samples(document.getElementById("examples"));
+if (DATA.sampled) samples(document.getElementById("examples"));
 errors(document.getElementById("errors"));
 document.querySelectorAll(".examples").forEach(examples);
 document.querySelectorAll(".study").forEach(study);
