@@ -235,10 +235,10 @@ def test_logged_thoughts_are_the_context_of_their_answers(chat, lead, run):
     ("log", "field"),
     [("reasoning_field.jsonl", "thinking"), ("tool_call_in_choices.jsonl", "tool_calls")],
 )
-def test_a_model_that_cannot_have_written_a_log_stops_or_reads_its_texts(log, field, run):
-    with pytest.raises(ap.UserError, match=f"columns: {{generation.{field}: ''}}"):
-        run(log, tiny_models.CHAT)
-    table = run(log, tiny_models.CHAT, columns={f"generation.{field}": ""})
+def test_a_model_that_cannot_have_written_a_log_reads_its_texts(log, field, run, caplog):
+    table = run(log, tiny_models.CHAT)
+    assert f"no way to write the {field}" in caplog.text
+    assert table["truncated"][2] and (field == "tool_calls" or table["thinking"][0] == THOUGHT)
     assert list(map(spelt, table["token_ids"])) == table["text"].fill_null("").to_list()
 
 

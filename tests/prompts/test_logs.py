@@ -90,6 +90,7 @@ def test_a_refusal_beside_an_empty_answer_is_the_text_unless_it_is_a_label(tmp_p
         ),
         ({"prompt": [{**ASKED[0], "images": ["a.png"]}]}, "Images"),
         ({"doc": {"answer": "gold"}, "resps": [["a"]]}, "could be in any"),
+        ({"answer": "four", "prediction": 4}, "could be in any"),
         ({"output": "gold", "predict": "gold?"}, "could be in any"),
     ],
 )

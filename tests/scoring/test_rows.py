@@ -13,6 +13,7 @@ from in_process import bring_up, folder_of
 from studies import CONFIG, Folder
 
 import aligned_probing as ap
+from aligned_probing.base.names import prompt_id
 from aligned_probing.compute.stored_function import WITNESSES
 from aligned_probing.scoring.match import Match
 from aligned_probing.stages import generations
@@ -116,7 +117,7 @@ def test_a_function_gets_the_same_rows_in_a_study_and_in_python():
     assert None in [row["key"] for row in counting.scored()]
 
 
-def test_a_second_scorer_may_match_and_an_empty_answer_is_wrong():
+def test_a_second_scorer_may_match():
     prompts = list("abcde")
     log = logged(prompts, ["It is 1", "", "<think>3", "4", "4"])
     others = {"other_scorers": {"gold": MATCH}}
@@ -125,7 +126,7 @@ def test_a_second_scorer_may_match_and_an_empty_answer_is_wrong():
     table = pl.read_parquet(stage.outputs[0]).join(
         pl.read_parquet("results/prompts.parquet"), "prompt_id"
     )
-    assert table.sort("text")["correct"].to_list() == [1, 0, None, None, 0]
+    assert table.sort("text")["correct"].to_list() == [1, None, None, None, 0]
 
 
 @pytest.mark.parametrize(
@@ -154,3 +155,13 @@ def test_a_function_and_its_columns_must_fit():
         ap.score(["Yes"], plain | {"columns": []})
     ap.score(["Yes"], plain | {"columns": []}, prompts=[TALK])
     assert list(counting.scored()[0]) == ["text", "prompt", "messages", "thinking"]
+
+
+def test_a_request_that_failed_is_no_wrong_answer():
+    settings = study([1, 2, 3], MATCH)
+    replies = [{"response": "1"}, {"response": None}, {"response": "", "finish_reason": "stop"}]
+    write("log.jsonl", [{"prompt": f"Question {n}", **each} for n, each in enumerate(replies)])
+    entry = {**CONFIG["catalogue"]["base"], "generations": {"source": "log.jsonl"}}
+    table = scores({**settings, "catalogue": {**CONFIG["catalogue"], "base": entry}})
+    found = dict(table["prompt_id", "correct"].iter_rows())
+    assert [found[prompt_id(f"Question {n}")] for n in range(3)] == [1, None, 0]

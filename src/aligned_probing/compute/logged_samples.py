@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 IDS = COLUMNS["token_ids"]
 LOGGED = ("messages", "thinking", "tool_calls", "truncated", "token_ids", "prompt_token_ids")
+TRIAL_CALL = {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": {}}}
+TRIALS = {"thinking": "Hm", "tool_calls": json.dumps([TRIAL_CALL])}
 Row = dict[str, Any]  # of `read_generations`, with all of `LOGGED`
 
 
@@ -32,7 +35,8 @@ class Log:
     """`columns` is the user's setting of that name, in which '' has the tokens ignore a field."""
 
     def __init__(self, path: Path, columns: dict[str, Any], spec: ModelSpec, tokenizer: Any):
-        self.path, self.columns, self.spec, self.tokenizer = path, columns, spec, tokenizer
+        self.path, self.spec, self.tokenizer = path, spec, tokenizer
+        self.ignored = {field for field in LOGGED if columns.get(f"generation.{field}") == ""}
         self.chat = chat_format(spec, tokenizer)
         self.thinker = self.chat and replace(self.chat, thinking=True)
         special = sorted(prompting.special_tokens(tokenizer))
@@ -56,6 +60,13 @@ class Log:
         """`opened` says whether the texts begin inside thoughts, and is None if none has marks."""
         table = table.with_columns(pl.lit(None).alias(name) for name in LOGGED if name not in table)
         rows, given = table.to_dicts(), as_given(table.with_columns(text="prompt"))
+        for field in TRIALS:
+            if table[field].count() and not self._can_write(field):
+                log.warning(
+                    f"Model '{self.spec.name}' has no way to write the {field} in {self.path}, so "
+                    "it reads the texts alone, as those of another model."
+                )
+                self.ignored.add(field)
         parts = [self._parts(row, opened) for row in rows]
         starts = self._starts(rows, given, parts)
         marks = replies.openings(self.tokenizer, given, self.chat, starts)
@@ -86,6 +97,14 @@ class Log:
             else found
         )
 
+    def _can_write(self, field: str) -> bool:
+        with suppress(UserError):
+            row: Row = {"text": "" if field == "tool_calls" else "Yes", **dict.fromkeys(TRIALS)}
+            opening = self.thinker.opening() if self.thinker and field == "thinking" else None
+            self._written(row | {field: TRIALS[field]}, Reply(None, row["text"]), opening, "Hello")
+            return True
+        return False
+
     def _field(self, row: Row) -> str | None:
         """What, if not its text, decides a sample's tokens."""
         return next(
@@ -93,7 +112,7 @@ class Log:
         )
 
     def _uses(self, row: Row, field: str) -> bool:
-        return bool(row[field]) and self.columns.get(f"generation.{field}") != ""
+        return bool(row[field]) and field not in self.ignored
 
     def _parts(self, row: Row, opened: bool | None) -> Reply:
         for field in ("token_ids", "prompt_token_ids"):

@@ -20,8 +20,8 @@ THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 ERROR = re.compile(r"#(NAME\?|N/A|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|Err:5\d\d")
 CUT_OFF = {"length", "max_tokens", "model_length", "max_output_tokens", "true"}
-PARTS = (*conversations.TEXT_PARTS[1:], *conversations.THINKING_PARTS, *conversations.CALL_PARTS)
-PARTS += ("message", "image", "image_url", "input_image")
+PARTS = [*conversations.TEXT_PARTS[1:], *conversations.THINKING_PARTS, *conversations.CALL_PARTS]
+PARTS += ["message", "image", "image_url", "input_image"]
 
 # A plain text, or a conversation's last user message and its JSON.
 Prompt = str | tuple[str, str]

@@ -159,13 +159,16 @@ class ColumnRoles:
         ]
         hinted = [c for c in free if vocabulary.hints_at_generation(c.name) or c in table.replies]
         hinted.sort(key=lambda column: stem(column.name) not in vocabulary.GENERATION_NAMES)
+        sure = [c for c in hinted if vocabulary.SURE.fullmatch(stem(c.name))]
+        sure = [column for column in sure if not cells.is_blank(table.values(column))]
         answered = [
             column
             for column in sorted(table.chats, key=lambda column: column not in asked)
             if any(cells.has_reply(item) for item in cells.items_of(table.values(column)))
         ]
         return (
-            self.prose(hinted) + (answered if set(answered) & set(asked) else [])
+            [c for c in hinted if c in sure or self.prose([c])]
+            + (answered if set(answered) & set(asked) else [])
             or [c for c in self.called(("text", "texts"), True) if self._shares_rows(c, asked)]
             or [column for column in answered if column in self.free()]
         )

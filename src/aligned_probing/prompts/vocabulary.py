@@ -17,6 +17,8 @@ GENERATION_NAMES = (
     *("generated", "gen", "reply", "replies", "continuations", "samples"),
 )
 OTHER_GENERATIONS = ("continuation", "prediction", "predictions", "predict", "pred", "resps")
+# These are a model's texts even if all are numbers.
+SURE = re.compile(r"(model_)?(response|completion|output|reply|prediction|pred)|model_answer")
 # Beside `response`, a `raw_response` is no rival.
 FORMS = {"raw", "full", "annotated", "clean", "cleaned", "extracted", "parsed", "filtered"}
 TEXT_NAMES = frozenset(sum(PROMPT_NAMES, CONTINUATION_NAMES + GENERATION_NAMES))

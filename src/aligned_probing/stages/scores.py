@@ -14,6 +14,7 @@ from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
 from aligned_probing.prompts import read_prompts
 from aligned_probing.prompts.cells import show
+from aligned_probing.prompts.choice import HAS_TEXT
 from aligned_probing.scoring.rows import CELL, Context, context_of
 from aligned_probing.stages import generations, prompts
 from aligned_probing.stages.stage import Stage
@@ -59,7 +60,10 @@ class ScoredSamples(Scores):
 
     def score(self, keys: pl.DataFrame, samples: pl.DataFrame, device: str) -> Scored:
         rest = context(samples, self.inputs["generations"][0])
-        return self.scorer.score(self.outputs[0], keys, samples["text"], device, rest)
+        # Where a log does not say that a blank answer ended by itself, its request may have failed.
+        ended = pl.col("truncated").is_not_null() if "truncated" in samples else True
+        texts = samples.select(pl.when(HAS_TEXT | ended).then("text")).to_series()
+        return self.scorer.score(self.outputs[0], keys, texts, device, rest)
 
 
 class ScoresInFile(Scores):
