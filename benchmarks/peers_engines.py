@@ -109,6 +109,9 @@ class LlamaCpp:
         file.add_tokenizer_model("gpt2")
         file.add_tokenizer_pre("smollm")
         file.add_token_list(tokenizer.convert_ids_to_tokens(list(range(config.vocab_size))))
+        special, kind = tokenizer.added_tokens_decoder, gguf.TokenType
+        kinds = [kind.CONTROL if t in special else kind.NORMAL for t in range(config.vocab_size)]
+        file.add_token_types(kinds)
         merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
         file.add_token_merges([" ".join(pair) for pair in merges])
         file.add_eos_token_id(config.eos_token_id)

@@ -1,7 +1,10 @@
 """Scores the texts of `scorer_check`, and keeps the file's own scores beside the scorer's."""
 
+from functools import partial
+
 import polars as pl
 
+from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import plain
 from aligned_probing.compute.scorer import StudyScorer, known_attributes, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
@@ -40,12 +43,22 @@ class Reference(Stage):
 
     def rows(self) -> pl.DataFrame:
         path, spec = prompts.source_file(self.source), self.scorer.spec
-        found = read_scored_texts(
-            path, attributes=self.wanted, extra=spec.row_columns(), **self.file.reading()
-        )
+        read = partial(read_scored_texts, path, attributes=self.wanted, extra=spec.row_columns())
+        reading = self.file.reading()
+        if not spec.samples_only:
+            return read(**reading)
+        # Such a scorer's labels are the answers', which a column's name alone would leave open.
+        columns = {f"generation.{name}": name for name in self.wanted} | (self.file.columns or {})
+        try:
+            found = read(**reading)
+        except UserError as error:
+            try:
+                found = read(**{**reading, "columns": columns})
+            except UserError:
+                raise error from None
         # A file with no answers holds bare texts, which are then what is to be scored.
         answers = found.filter(pl.col("origin") != "prompt")
-        return answers if spec.samples_only and len(answers) else found
+        return answers if len(answers) else found
 
     def run(self, device: str) -> None:
         rows = self.rows()

@@ -19,6 +19,7 @@ from aligned_probing.prompts import hub as data_set
 from aligned_probing.stages import generations, prompts
 from aligned_probing.stages.reference import Reference
 from aligned_probing.stages.stage import Stage
+from aligned_probing.stages.text_scores import Human
 from aligned_probing.workflow.folder import Folder
 from aligned_probing.workflow.staleness import Staleness
 
@@ -100,7 +101,10 @@ def _texts_scored(stage: Stage, size: sizes.Size) -> int:
         return len(writer.read()) if writer.shard == 0 else 0
     if writer:
         return len(range(writer.arguments["shard"], size.prompts, size.shards)) * size.samples
-    return stage.further_samples() or size.prompts * (stage.arguments.get("texts") == "human")
+    if isinstance(stage, Human):
+        unread = not prompts.is_at_hand(stage.source)
+        return size.prompts * (unread or "continuation" in stage.read()[0])
+    return stage.further_samples()
 
 
 def _check_repositories(inventory: Inventory, diagnosis: Diagnosis) -> int:
