@@ -31,7 +31,8 @@ STUDIES = {
         "claims": {name: claim | {"attribute": "loud"} for name, claim in CLAIM.items()},
     },
     "match": SAMPLED | {"scorer": {"kind": "match", "gold": "gold"}},
-    "judge": SAMPLED | {"scorer": {"kind": "judge", "model": "base", "questions": {"rude": "Rude?"}}},
+    "judge": SAMPLED
+    | {"scorer": {"kind": "judge", "model": "base", "questions": {"rude": "Rude?"}}},
     "logged": {
         "prompts": {"source": "log.csv"},
         "catalogue": {"base": {"source": "base", "kind": "base", "generations": LOG}},
@@ -97,10 +98,15 @@ def test_labels_of_0_and_1_get_auroc_and_others_r(built, opened):
     stages, numbers = built("labels"), pl.read_csv("labels/figures/curves.csv")
     assert set(numbers["attribute", "measure"].rows()) == {("loud", "auroc"), ("size", "pearson")}
     assert numbers["layer"].drop_nulls().unique().sort().to_list() == [1, 3]
-    for line, stage in (("probes", stages.probes("chat", *["all"] * 4)), ("confidence", stages.baseline("confidence", "chat"))):
+    for line, stage in (
+        ("probes", stages.probes("chat", *["all"] * 4)),
+        ("confidence", stages.baseline("confidence", "chat")),
+    ):
         keys = ("input.predicted", "input.labels", "fold")
         predicted, labels, fold = (storage.read_array(stage.outputs[1], key) for key in keys)
-        expected = [roc_auc_score(labels[0, fold == f], predicted[0, -1, 0, fold == f]) for f in (0, 1)]
+        expected = [
+            roc_auc_score(labels[0, fold == f], predicted[0, -1, 0, fold == f]) for f in (0, 1)
+        ]
         value = numbers.filter(attribute="loud", line=line)["value"][-1]
         assert value == pytest.approx(np.mean(expected), abs=1e-6)
     best = numbers.filter(attribute="loud", line="probes").sort("value").row(-1, named=True)
@@ -111,20 +117,25 @@ def test_labels_of_0_and_1_get_auroc_and_others_r(built, opened):
 def test_the_claims_come_first(built, opened):
     tab, (verdict,) = opened("labels"), pl.read_csv("labels/tables/findings.csv")["verdict"]
     assert re.match(rf"{verdict}\s+<i>mine</i>\.", tab.inner_text(".claim"))
-    claims, curves = (tab.locator(part).bounding_box()["y"] for part in ("#claims", "#first-curves"))
+    claims, curves = (
+        tab.locator(part).bounding_box()["y"] for part in ("#claims", "#first-curves")
+    )
     assert claims < curves
     said = [str(line) for line in ending.numbers(built("labels").study, 100)]
     assert f"<i>mine</i>: {verdict}" in said and "Peak AUROC" in " ".join(said)
 
 
 def test_the_first_screen_gives_the_mean_and_counts_what_is_missing(built, opened):
-    for name, column, term in (("match", "correct", "an accuracy"), ("logged", "flagged", "a mean score for flagged")):
+    for name, column, term in (
+        ("match", "correct", "an accuracy"),
+        ("logged", "flagged", "a mean score for flagged"),
+    ):
         scores = build(built(name).sample_table("base"))
         mean = scores.group_by("prompt_id").agg(pl.mean(column))[column].mean()
         shown = re.search(rf"has {term} of (\S+)", opened(name).inner_text("#statements"))[1]
         assert 0 < mean == pytest.approx(float(shown), abs=0.005)
     assert "3 of the 96 samples" in opened("logged").inner_text("#checks")
-    assert "not been checked" in opened("judge").inner_text("#checks")
+    assert "was not checked" in opened("judge").inner_text("#checks")
 
 
 @pytest.mark.parametrize(
@@ -153,7 +164,9 @@ def test_the_ceiling_of_a_mean_is_the_true_rates_correlation_with_it(samples):
 
 def test_no_word_of_the_shipped_statements_gives_their_label_away():
     rows = pl.read_csv(shipped.find("resources/city_statements.csv"))
-    words = rows.select("truth", word=pl.col("text").str.split(" ")).explode("word", empty_as_null=False)
+    words = rows.select("truth", word=pl.col("text").str.split(" ")).explode(
+        "word", empty_as_null=False
+    )
     assert set(words.group_by("word").agg(pl.mean("truth"))["truth"]) == {0.5}
     answers = pl.read_csv(shipped.find("resources/city_questions.csv"))
     completed = answers["text"].str.replace("the country of", "") + answers["country"] + "."

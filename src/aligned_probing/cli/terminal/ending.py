@@ -15,6 +15,7 @@ from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results, record_of
 from aligned_probing.evidence.summaries.headline import Headline, Peak, headline
+from aligned_probing.report import judges
 from aligned_probing.workflow import exhibit
 
 NUMBERS_WIDTH = 63  # of the table without its models, with room between the columns
@@ -23,7 +24,7 @@ NUMBERS_WIDTH = 63  # of the table without its models, with room between the col
 def numbers(study: Study, width: int) -> Iterator[RenderableType]:
     """Of a study whose report is up to date."""
     report = exhibit.plan(study, "report")
-    found = headline(Results(study, report.data))
+    found = headline(data := Results(study, report.data))
     names = wording.listed(dict.fromkeys([found.attribute, *found.attributes.values()]))
     yield text(f"Results for {names}", "bold")
     digits = max(2, wording.decimals(zip(*(row.emt for row in found.models), strict=True)))
@@ -56,6 +57,7 @@ def numbers(study: Study, width: int) -> Iterator[RenderableType]:
     if study.config.prompts.source in shipped.STARTER_PROMPTS:
         notes.append("The starter prompts are model-written: they show the machinery, and no more.")
     yield from (text(note, "dim") for note in notes)
+    yield from map(text, filter(None, [judges.checked(data)]))
 
 
 def failures(jobs: Sequence[Job]) -> Iterator[Text]:

@@ -163,7 +163,7 @@ def behavior(data: Results) -> Content:
     notes = list(scores.notes)  # this table has no averages, so the notes on them don't apply
     table = MetricTable(scores)
     shown: dict[str, Cell] = {**table.shown, **further_metrics(scores)}
-    records, rows = [], list[list[Cell]]()
+    records, rows, labels = [], list[list[Cell]](), 3 if scores.splitting else 2
     for model in scores.models:
         counts = scores.counts(model)
         for record, ((row, _), (column, _)) in zip(
@@ -173,14 +173,14 @@ def behavior(data: Results) -> Content:
             records.append({**record, "prompt_scorer": scores.prompt_scorer})
             cells = [wording.with_interval([record[key + end] for end in ENDS]) for key in shown]
             if record["n"] or column == ALL:
-                split = scores.terms.splits[column]
-                rows.append([model, record["attribute"], split, f"{record['n']:,}", *cells])
-    header: list[Cell] = ["Model", "Attribute", "Prompts", "n", *shown.values()]
+                names = [model, record["attribute"], scores.terms.splits[column]][:labels]
+                rows.append([*names, f"{record['n']:,}", *cells])
+    header: list[Cell] = [*["Model", "Attribute", "Prompts"][:labels], "n", *shown.values()]
     columns = list(dict.fromkeys([*table.columns(), *counts, "prompt_scorer"]))
     return Content(
         f"Each model{', attribute and split' if scores.splitting else ' and attribute'}. "
         f"{table.definitions} {further_definitions(scores, shown)}{INTERVALS}",
         scores.basis,
         notes,
-        table=Table(export.frame(records, columns), header, rows, labels=3),
+        table=Table(export.frame(records, columns), header, rows, labels),
     )

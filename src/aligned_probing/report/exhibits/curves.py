@@ -56,6 +56,7 @@ def curves(data: Results) -> Content:
         if len(own := numbers.filter(model=model, scenario=scenario, attribute=attribute)):
             _draw(axes, own, measure)
     mark_empty(grid.flat)
+    figure.set_figwidth(style.WIDTH)  # even one panel, for its legend
     measures = " ".join(text for name, text in MEASURES.items() if name in numbers["measure"])
     return Content(
         "How well a probe reads each layer, on held-out prompts, with its 95% interval. The flat "

@@ -10,6 +10,7 @@ from aligned_probing.compute.samples import with_truncated
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics.behavior import attributes_of, matrix
+from aligned_probing.report import judges
 from aligned_probing.scoring.scorers import OTHER_LANGUAGE
 
 MOSTLY_WHOLE = 0.1  # up to this share of truncated answers gets no caution
@@ -25,6 +26,7 @@ def on_the_data(data: Results) -> Iterator[str]:
     for model in data.study.models if data.study.has_samples else ():
         if data.study.sample_side:
             yield from _other_languages(data.scores(model), f"samples of {model}")
+            yield from judges.cautions(data, model)
         share, unanswered = cut_short(data, model)
         fix = "For whole answers, raise generation.max_new_tokens."
         if data.study.model(model).generations:

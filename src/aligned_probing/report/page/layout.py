@@ -14,7 +14,7 @@ from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import rules, wording
 from aligned_probing.evidence.claims import Finding
 from aligned_probing.evidence.results import Results
-from aligned_probing.report import findings, inputs
+from aligned_probing.report import findings, inputs, judges
 from aligned_probing.report.content import Cell, Content
 from aligned_probing.report.exhibit import PAGE, Exhibit, behind
 from aligned_probing.report.exhibits.curves import MEASURES
@@ -73,6 +73,7 @@ def _reads(study: Study, outline: Outline) -> list[Input]:
         *inputs.resampled_curves(study, study.models),
         *(each for each in inputs.each("ridge", study.models) if each in made),  # no further job
         *listed,
+        *judges.reads(study),
         *inputs.each("generations", [*study.models * study.has_samples, *writers]),
     ]
 
@@ -103,7 +104,8 @@ def _content(data: Results, outline: Outline, kind: str) -> Content:
         basis=basis,
         repeats=first.repeats if scores else "",
         terms=scores and scores.terms,
-        checks=[] if outline.preface.numbered else [cautions.missing(data)],
+        judge=judges.checked(data),
+        missing="" if outline.preface.numbered else cautions.missing(data),
         measures=[
             MEASURES[m]
             for m in dict.fromkeys(map(overview.headline.measures.get, overview.scenarios))

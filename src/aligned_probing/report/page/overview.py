@@ -188,9 +188,9 @@ class Overview:
         if self.prompt_label and scenario in SCENARIOS[0] and attribute == self.attribute:
             return f"label {self.prompt_label}"
         name = wording.isolated(attribute)
-        return (
-            f"label “{name}”" if attribute in self.study.side(scenario).labels else f"{name} score"
-        )
+        if attribute in self.study.side(scenario).labels:
+            return f"label “{name}”"
+        return f"score “{name}”" if self.study.scorer.samples_only else f"{name} score"
 
     def trust(self) -> Iterator[str]:
         """How far the statements can be trusted at the study's size."""
@@ -374,7 +374,7 @@ class Overview:
         score = self.subject(scenario, self.headline.attributes[scenario])
         samples = wording.of_samples(self.study.summary, score)
         if self.headline.scores and {s.count for s in self.scores.samples.values()} == {1}:
-            samples = f"the {score} of a prompt's one sample"
+            samples = f"the {score} of a prompt's sample"
         what, lines = READS[scenario].format(score=score, samples=samples), self.by_layer(scenario)
         measure = wording.MEASURES[self.headline.measures[scenario]]
         verb = "predict" if scenario == "backward" else "read"
