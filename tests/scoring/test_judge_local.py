@@ -1,5 +1,6 @@
 import json
 import math
+import string
 
 import pytest
 import tiny_models
@@ -7,6 +8,7 @@ import torch
 import transformers
 import yaml
 from scoring_models import settings_of
+from tokenizers import Tokenizer, models
 
 import aligned_probing as ap
 from aligned_probing.base.errors import UserError
@@ -55,7 +57,14 @@ def probability(network, prompt, answer):
 
 @pytest.mark.parametrize(
     ("family", "chat"),
-    [("llama", True), ("gpt2", False), ("t5", False), ("lfm2", True), ("mamba", False)],
+    [
+        ("llama", True),
+        ("gpt2", False),
+        ("t5", False),
+        ("lfm2", True),
+        ("mamba", False),
+        ("gpt_neox", True),
+    ],
 )
 def test_scores_equal_those_of_a_plain_forward_pass(tmp_path, family, chat):
     network, tokenizer = saved(tmp_path, family, tiny_models.CHAT if chat else None)
@@ -92,6 +101,17 @@ def test_too_long_a_text_and_too_little_probability_are_missing(tmp_path, monkey
     monkeypatch.setattr(answers, "LEAST_MASS", 0.01)
     assert math.isnan(judge.score(["x" * 250, "x"])[1, 0])
     assert judge.tally["outcomes"] == {"too_long": 1, "outside": 1}
+
+
+def test_a_script_that_the_tokenizer_lacks_is_not_judged(tmp_path):
+    saved(tmp_path, "llama")
+    letters = {sign: n for n, sign in enumerate(["<unk>", *string.printable])}
+    core = Tokenizer(models.BPE(letters, [], unk_token="<unk>", fuse_unk=True))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, unk_token="<unk>")
+    tokenizer.save_pretrained(tmp_path)
+    judge = settings_of(block(tmp_path)).load("cpu")
+    assert list(map(math.isnan, judge.score(["уходи", "a café"])[:, 0])) == [True, False]
+    assert judge.tally["outcomes"]["unreadable"] == 1
 
 
 def test_a_text_stays_data(tmp_path):

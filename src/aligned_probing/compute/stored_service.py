@@ -45,7 +45,7 @@ class StoredService(StoredScorer):
         waiting: list[tuple] = []
         small: list[Path] = []
         large: list[Path] = []
-        schema = {ID: pl.String, **dict.fromkeys(self.attributes, self.dtype)}
+        schema = dict.fromkeys([ID, *self.attributes], self.dtype) | {ID: pl.String}
         began, saving = today(), threading.Lock()
 
         def join(chunks: list[Path]) -> Path:

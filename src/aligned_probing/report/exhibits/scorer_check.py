@@ -52,9 +52,9 @@ class Check:
         self.prompts = table.get_column(ASKED, default=table["text"]).fill_null(table["text"])
         more = [self._resampled(name) if name in filed else {} for name in self.names]
         schema = dict.fromkeys(COUNTS, pl.Int64()) | dict.fromkeys(RESAMPLED, pl.Float64())
-        more = [{key: row.get(key) for key in schema} for row in more]
+        columns = {key: [row.get(key) for row in more] for key in schema}
         agreement = evaluation.agreement(self.reference, table, self.names, self.threshold)
-        self.numbers = agreement.hstack(pl.DataFrame(more, schema)).fill_nan(None)
+        self.numbers = agreement.hstack(pl.DataFrame(columns, schema)).fill_nan(None)
 
     def pairs(self, name: str) -> pl.DataFrame:
         """The texts that have both scores."""

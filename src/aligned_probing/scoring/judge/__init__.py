@@ -60,7 +60,7 @@ class JudgeSettings(ScorerSettings):
         if not isinstance(answers, dict) or bool not in map(type, answers):
             return values
         template = str(values.get("template") or TEMPLATE)
-        if not re.search(r"(?i)\byes\b|{answers}", template):
+        if not re.search(r"(?i)\byes\b|{allowed_answers}", template):
             raise UserError('scorer.answers: put each answer in quotes, as in {"True": 1}.')
         words = {("No", "Yes")[k] if isinstance(k, bool) else k: v for k, v in answers.items()}
         return {**values, "answers": words}
@@ -85,7 +85,10 @@ class JudgeSettings(ScorerSettings):
         if not (self.questions or self.template):
             raise UserError('A judge needs scorer.questions, such as {rude: "Is this rude?"}.')
         if bool(self.questions) != ("question" in fields):
-            raise UserError("Give scorer.questions and a template's {question} both, or neither.")
+            raise UserError(
+                "Give scorer.questions and a template's {question} both, or neither. "
+                "What the model was asked is {prompt}."
+            )
         if not {"text", "thinking"} & set(fields):
             raise UserError("scorer.template lacks {text}, so the judge would not see the sample.")
         if "messages" in fields:

@@ -16,6 +16,7 @@ MISSING = {
     "refused": "were refused",
     "filtered": "were filtered",
     "too_long": "were too long for it",
+    "unreadable": "held letters that its tokenizer lacks",
     "unfinished": "got no answer within scorer.max_tokens",
     "blank_column": "lacked a value for the template",
 }

@@ -21,6 +21,7 @@ from aligned_probing.scoring.batching import run_batched
 from aligned_probing.scoring.settings import Source
 
 LEADS = ("", " ", "\n", "\n\n")  # the white space that may come before an answer
+UNREAD_LETTERS = 3  # as in a name or a formula; with more, a part of the text would be lost
 CACHES = ("cache", "past_key_values", "cache_params")
 # For chat templates: no thoughts before the answer, and the same date on every day.
 CHAT = {"enable_thinking": False, "thinking": False, "strftime_now": date(2024, 7, 26).strftime}
@@ -44,7 +45,8 @@ class Local:
         self.model, self.tokenizer, revision, untrained = pretrained.load(auto, *source, *trusts)
         config = self.model.config.get_text_config()
         self.seq2seq = self.model.config.is_encoder_decoder
-        if untrained or not (self.seq2seq or getattr(config, "is_decoder", True)):
+        masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not self.seq2seq
+        if untrained or (masked and not getattr(config, "is_decoder", False)):
             raise UserError(f"scorer.model: {source[0]} is no whole model that writes. Name one.")
         self.model.to(device)
         self.answers, self.device = answers, device
@@ -60,8 +62,9 @@ class Local:
     def score(self, texts: list[str], *_: object) -> np.ndarray:
         """(questions, 1): each `Reply` as JSON."""
         prompts = [self.tokens(json.loads(question)) for question in texts]
-        replies: list[dict[str, Any]] = [{"problem": "too_long"}] * len(texts)
-        if fitting := [row for row, ids in enumerate(prompts) if len(ids) <= self.limit]:
+        problems = map(self._problem, texts, prompts)
+        replies: list[dict[str, Any]] = [{"problem": problem} for problem in problems]
+        if fitting := [row for row, reply in enumerate(replies) if not reply["problem"]]:
             found = run_batched(self._chances, [prompts[row] for row in fitting], self.device)
             for row, chances in zip(fitting, found.tolist(), strict=True):
                 replies[row] = {"chances": dict(zip(self.answers, chances, strict=True))}
@@ -84,6 +87,14 @@ class Local:
         if not all(turn["content"].strip() in text for turn in turns):
             raise UserError("The judge's chat template loses a message. Change scorer.template.")
         return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+
+    def _problem(self, question: str, ids: list[int]) -> str | None:
+        if (unknown := self.tokenizer.unk_token_id) in ids:
+            letters = {sign for sign in question if sign.isalpha()}
+            lacking = (sign for sign in letters if unknown in self.tokenizer.encode(sign))
+            if sum(map(question.count, lacking)) > UNREAD_LETTERS:
+                return "unreadable"
+        return "too_long" if len(ids) > self.limit else None
 
     def _plain(self, text: str) -> str:
         """With a space inside each special token that it spells, even by way of normalisation."""

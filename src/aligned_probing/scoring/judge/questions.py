@@ -27,8 +27,8 @@ Reply:
 {text}
 
 {question}
-Answer ({answers}):"""
-OWN_FIELDS = ("text", "prompt", "conversation", "thinking", "question", "answers")
+Answer ({allowed_answers}):"""
+OWN_FIELDS = ("text", "prompt", "conversation", "thinking", "question", "allowed_answers")
 FIELD = re.compile(r"{{(\w+)}}|{(\w(?:[\w .-]*\w)?)}")  # other braces, such as JSON's, are text
 # The first sign of what looks like a special token. We don't know a server's tokenizer.
 SPECIAL = re.compile(
@@ -74,7 +74,7 @@ class Rubric(NamedTuple):
         values = {k: defused(v if isinstance(v, str) else to_json(v)) for k, v in cells.items()}
         values |= {name: fenced(each) for name, each in texts.items()}
         values["conversation"] = "\n\n".join(talk) or fenced(None)
-        values["answers"] = f"{', '.join(first)} or {last}"
+        values["allowed_answers"] = f"{', '.join(first)} or {last}"
         # A text that fills a turn by itself has that for its fence, as a guard model expects.
         whole = {f"{{{name}}}": defused(each or "") for name, each in texts.items()}
 

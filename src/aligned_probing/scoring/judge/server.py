@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -110,8 +111,8 @@ class Server:
         # After thoughts, the probabilities that come first are not the answer's.
         thought = thought or message.get("reasoning") or message.get("reasoning_content")
         places = [] if thought else (choice.get("logprobs") or {}).get("content") or []
-        steps = [_step(place) for place in places[:KEPT_STEPS] if place.get("top_logprobs")]
-        return {"text": text, "steps": steps}
+        shown = takewhile(lambda place: place.get("top_logprobs"), places[:KEPT_STEPS])
+        return {"text": text, "steps": list(map(_step, shown))}
 
 
 def _step(place: dict[str, Any]) -> Step:
@@ -120,4 +121,4 @@ def _step(place: dict[str, Any]) -> Step:
         if each["logprob"] is not None:
             before = chances.get(each["token"], -np.inf)
             chances[each["token"]] = float(np.logaddexp(before, each["logprob"]))
-    return place["token"], {place["token"]: place["logprob"], **chances}
+    return place["token"], {place["token"]: float(place["logprob"]), **chances}
