@@ -169,7 +169,7 @@ NULLS |= {
 }
 PLANTED |= {
     "a category with twice the error": case(narrow_category(1), 1200, "pearson", CATEGORIES),
-    "luckier answers, and half of the truth": case(luckier_answers(0.5), 1200, "pearson", MODELS),
+    "luckier answers, and half of the truth": case(luckier_answers(0.5), 4000, "pearson", MODELS),
     "scores higher by 0.1": case(shifted(0.1), 300, "emt mean_score", MODELS),
     "two models score alike": case(shifted(0), 1200, "emt mean_score", SAME_MODELS),
 }

@@ -29,8 +29,8 @@ def test_a_weight_counts_as_so_many_copies_of_its_prompt():
     labels, copies = random.poisson(2.0, 80).astype(float), random.integers(4, size=80)
     predicted, fold = np.round(labels + random.normal(size=80)), np.arange(80) % 2
     shared = (labels[None], fold, np.ones((1, 2), bool))
-    for ranked, oracle in ((True, stats.spearmanr), (False, stats.pearsonr)):
-        found = curves.resampled(predicted[None, None, None], *shared, None, ranked, copies[None])
+    for measure, oracle in (("spearman", stats.spearmanr), ("pearson", stats.pearsonr)):
+        found = curves.resampled(predicted[None, None, None], *shared, None, measure, copies[None])
         sides = ([x[f::2].repeat(copies[f::2]) for x in (predicted, labels)] for f in (0, 1))
         assert found[0, 0, 0] == pytest.approx(np.mean([oracle(*s)[0] for s in sides]), abs=1e-5)
 

@@ -174,7 +174,7 @@ def _tested(
                 draws = increments.resampled(x, [v[0] for v in others], y, *shared, weights).added
             else:
                 way = "spearman" if ranked else measure
-                draws = curves.resampled(parts[0], own, *shared, weights=weights, measure=way)
+                draws = curves.resampled(parts[0], own, *shared, way, weights)
             draws[flat & counted.any(1)] = 0.5 * (measure == "auroc")
             found.append(np.tensordot(shares[None, shares > 0], draws, 1))
         return np.mean(found, 0)

@@ -96,9 +96,8 @@ def resampled(
     fold: np.ndarray,
     counted: np.ndarray,
     groups: bootstrap.Groups = None,
-    ranked: bool = False,
-    weights: np.ndarray | None = None,
     measure: str = "pearson",
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """Strength under the bootstrap: (layers, attributes, draws).
 
@@ -113,7 +112,7 @@ def resampled(
     weights = np.isfinite(labels) * np.asarray(1 if weights is None else weights, np.float32)
     drawn = bootstrap.weights(int(units.max()) + 1, np.float32, RESAMPLES)
     draws = np.full((layers, attributes, 1 + RESAMPLES), np.nan)
-    ranked = ranked or measure == "spearman"
+    ranked = measure == "spearman"
     of_many = bootstrap.auroc_of_many if measure == "auroc" else bootstrap.pearson_of_many
     for attribute in np.flatnonzero(counted.any(1)):
         if measure == "auroc" and not metrics.is_binary(labels[attribute]):

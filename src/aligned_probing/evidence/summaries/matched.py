@@ -138,7 +138,8 @@ class Matching:
         for side, rows in zip(sides, shared, strict=True):
             halves = np.stack([side.labels, side.labels])
             if side.samples:
-                halves = self._halves(scores := side.samples())
+                two = ceiling.two_means if self.summary == "mean" else ceiling.two_maxima
+                halves = two(scores := side.samples())
                 if scores.shape[-1] < 2:
                     self.obstacle = ceiling.UNKNOWN
             halves = np.where(rows & np.isfinite(halves).all(0), halves, np.nan)
@@ -149,13 +150,6 @@ class Matching:
             shares.append(bootstrap.divide(side.strength(list(halves), rows, True), ceilings[-1]))
         factors = bootstrap.divide(np.mean(ceilings, 0), np.array(ceilings))
         return shares, [share * factor for share, factor in zip(shares, factors, strict=True)]
-
-    def _halves(self, scores: np.ndarray) -> np.ndarray:
-        """(..., samples) -> (2, ...): the label that each half of the samples would give."""
-        if self.summary == "max":
-            return ceiling.two_maxima(scores)
-        odd = np.isfinite(scores).cumsum(-1) % 2 == 1
-        return bootstrap.known_mean(np.where([odd, ~odd], scores, np.nan), -1)
 
     def _note(self, way: str, sides: Sequence[Tested]) -> None:
         self._ways.setdefault(way, {}).update(dict.fromkeys(side.scenario for side in sides))
@@ -192,7 +186,8 @@ class Matched(Matching):
 
         def strength(each: Sequence[np.ndarray], weights: np.ndarray, ranked: bool) -> np.ndarray:
             if ranked or (np.isfinite(labels) != weights).any():
-                return probes.tested(model, scenario, names, each, weights, ranked)
+                measure = "spearman" if ranked else "pearson"
+                return probes.tested(model, scenario, names, each, weights, measure)
             return probes.resampled(model, scenario)[:, probes.columns(scenario, names)]
 
         samples = partial(probes.samples, model, names) if scenario == "backward" else None

@@ -238,11 +238,11 @@ class Probes:
         attributes: Sequence[str],
         labels: Iterable[np.ndarray],
         weights: np.ndarray,
-        ranked: bool = False,
+        measure: str = "pearson",
     ) -> np.ndarray:
         """As `resampled`, averaged over sets of labels. Each is (attributes, prompts)."""
         found, columns = self.predictions(model, scenario), self.columns(scenario, attributes)
-        shared = (found.fold, self[scenario].folds[columns], self.data.groups, ranked, weights)
+        shared = (found.fold, self[scenario].folds[columns], self.data.groups, measure, weights)
         each = [curves.resampled(found.predicted[:, :, columns], own, *shared) for own in labels]
         gaps = np.isnan(self[scenario].mean(model)[:, columns, None])
         return np.where(gaps, np.nan, np.mean(each, 0))
