@@ -6,6 +6,7 @@ from functools import partial
 from aligned_probing.config.study import Study
 from aligned_probing.paper import preface
 from aligned_probing.paper.exhibits import PAPER
+from aligned_probing.paper.findings.entries import claims_on
 from aligned_probing.report import findings, own_claims
 from aligned_probing.report.exhibits.baselines import baselines
 from aligned_probing.report.exhibits.behavior import behavior
@@ -40,7 +41,8 @@ def outline(study: Study, full: bool, asked: bool = False) -> Outline:
     ordered = sorted(SHOWN, key=lambda each: not each.core)
     possible = [each for each in ordered if (full or each.core) and each.is_possible(study)]
     shown = [each for each in possible if asked or each.wanted(study)]
-    claims = own_claims.of(study, [claim.id for each in SHOWN for claim in each.claims(study)])
+    ours = (claim for e in SHOWN for claim in (*e.claims(study), *claims_on(e.name, study)))
+    claims = own_claims.of(study, {claim.id for claim in ours})
     # The others are the paper's, or were drawn from it, so they are not made of another property.
     claimed = shown if (asked and not claims) or preface.applies(study) else []
     claims += [claim for each in claimed for claim in each.claims(study)]
