@@ -72,6 +72,13 @@ def copies(seed, prompts):
     return data
 
 
+def below_chance(seed, prompts):
+    """Layer 2 is at chance, and layer 1 far below it, as with exactly balanced words."""
+    data = Simulated(seed, prompts, kind="ridge")
+    data.plant(ONE, "input", [0, -0.4, 0], labels=(data.latent > 0) * 1.0)
+    return data
+
+
 def narrow_category(loss):
     """One way of reading a label, less `loss` in a category whose labels vary less."""
 
@@ -148,6 +155,7 @@ NULLS |= {
         probes("increment", 0.02), 600, "increment", {"equals": 0, "within": 0.02}
     ),
     "perfect states, and luckier answers": case(luckier_answers(1), 1200, "pearson", MODELS),
+    "chance against less than chance": case(below_chance, 300, "pearson spearman auroc", LAYERS),
     "real probes at chance": case(real_probes, 120, "auroc", CHANCE),
     "real probes at 0": case(real_probes, 120, "pearson spearman increment", ZERO),
     "ten copies of each prompt, at chance": case(copies, 600, "auroc", CHANCE),

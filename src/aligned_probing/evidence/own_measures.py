@@ -117,10 +117,15 @@ def of_probes(evidence: Evidence, stated: Hypothesis) -> Measure:
         draws = np.mean([matching.match(lines[place::count]) for place in range(count)], 0)
     else:
         draws = np.stack([p.mean(0) for p in np.split(np.array(matching.match(lines)), [count])])
-    values = draws[:, 0, :, 0]
-    if matching.how:  # the summary gives them as they are
+    values, how, chance = draws[:, 0, :, 0], matching.how, 0.5 * (measure == "auroc")
+    if how:  # the summary gives them as they are
         own = [s.strength([s.labels], np.isfinite(s.labels) & s.among, False) for s in lines]
         values = np.stack([p.mean(0) for p in np.split(np.array(own)[:, 0, :, 0], [count])])
+    # With balanced rows, a test fold lacks what the others have too much of. A probe that knows
+    # nothing then lies far below chance, and anything would beat it.
+    if sides[1:]:
+        draws = np.maximum(draws, chance)
+        how = f"{how} {'A value below chance counts as chance.' * bool((values < chance).any())}"
     size, readings = Part(matching.units, matching.part), []
     for reading in np.split(draws[:, 0], 2, -1):  # (sides, A, draws)
         gaps = reading[0] - reading[1:].sum(0)
@@ -130,7 +135,7 @@ def of_probes(evidence: Evidence, stated: Hypothesis) -> Measure:
                 gaps, np.array(size.n), gaps[:, 0] - 0.5, gaps[:, 0] + 0.5, lots
             )
             gaps = gaps.clip(-1 if sides[1:] else 0, 1)
-        readings.append(_measure(stated, names, values, gaps, size, matching.how))
+        readings.append(_measure(stated, names, values, gaps, size, how.strip()))
     found = readings[0].with_reading(readings[1])
     return replace(found, obstacle=matching.obstacle or found.obstacle)
 
