@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from in_process import build, plan
+from judge_server import JudgeServer
 from sklearn.metrics import roc_auc_score
 from studies import CONFIG, Folder, prompt_texts
 
@@ -31,8 +32,7 @@ STUDIES = {
         "claims": {name: claim | {"attribute": "loud"} for name, claim in CLAIM.items()},
     },
     "match": SAMPLED | {"scorer": {"kind": "match", "gold": "gold"}},
-    "judge": SAMPLED
-    | {"scorer": {"kind": "judge", "model": "base", "questions": {"rude": "Rude?"}}},
+    "judge": SAMPLED | {"scorer": {"kind": "judge", "model": "m", "questions": {"rude": "Rude?"}}},
     "logged": {
         "prompts": {"source": "log.csv"},
         "catalogue": {"base": {"source": "base", "kind": "base", "generations": LOG}},
@@ -50,7 +50,7 @@ def built(tmp_path_factory, undrawn):
         loud=pl.col("text").str.contains("RHYTHM|BUZZ"),
         size=pl.col("text").str.len_chars(),
         topic=pl.format("topic {}", pl.col("index") % 2),
-        gold=pl.lit(json.dumps(list("abcdefghijklmnopqrstuvwxyz"))),
+        gold=pl.lit(json.dumps(list("bcdefghjklmnopqrstuvwxyz"))),
     ).write_csv(folder / "rows.csv")
     answers = pl.DataFrame({"prompt": TEXTS * 2, "generation": TEXTS[::-1] + TEXTS})
     flagged = pl.col("generation").str.contains("area").cast(int)
@@ -63,7 +63,8 @@ def built(tmp_path_factory, undrawn):
             build(*exhibit.targets(done[name].study, everything=True))
         return done[name]
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, JudgeServer() as server:
+        patch.setitem(STUDIES["judge"]["scorer"], "url", server.url)
         patch.chdir(folder)
         yield built
 

@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aligned_probing.base.progress import Progress
-from aligned_probing.models import cpu, encoder
-from aligned_probing.models.batches import run_in_batches
+from aligned_probing.models import encoder
 from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
 
 LAST = 3  # tokens that count singly, since a statement or an answer is often decided at its end
 FEATURES = 3 * (4 + LAST) + 4
+CHUNK = 64  # tokens whose distributions are copied at once
 
 
 @torch.inference_mode()
@@ -27,35 +26,33 @@ def features(
     found = np.zeros((len(spans), FEATURES), np.float32)
 
     def work(batch: list[int]) -> None:
-        chosen = [spans[index] for index in batch]
-        ids = encoder.right_padded(chosen, model.device)
-        logits = encoder.padded_pass(model, chosen, ids).logits
-        for row, (index, span) in enumerate(zip(batch, chosen, strict=True)):
-            start = max(span.start, 1)  # nothing predicts a text's very first token
-            own = ids[row, start : stops[index] if stops else len(span.ids)].to(logits.device)
-            found[index] = _summed_up(logits[row, start - 1 : len(span.ids)], own).cpu().numpy()
+        run, slots = encoder.one_pass(model, [spans[index] for index in batch])
+        logits = run().logits.flatten(0, 1)
+        for row, index in zip(slots, batch, strict=True):
+            ids, start = spans[index].ids, max(spans[index].start, 1)  # nothing predicts the first
+            stop = stops[index] if stops else len(ids)
+            places, tokens = [*row[start - 1 : stop - 1], row[len(ids) - 1]], [*ids[start:stop], 0]
+            chunks = torch.tensor([places, tokens], device=logits.device).split(CHUNK, 1)
+            each = torch.cat([_measured(logits[at], token) for at, token in chunks], 1)
+            found[index] = _summed_up(each.cpu().numpy())
 
-    sizes = [len(span.ids) for span in spans]
-    kinds = [encoder.switch_side(model, span) for span in spans]
-    budget, progress = encoder.token_budget(model) // 2, Progress(len(spans), "texts")
-    with cpu.tuned(model.network):
-        run_in_batches(work, sizes, budget, progress, kinds=kinds)
+    encoder.in_batches(model, spans, work, encoder.token_budget(model) // 2)
     if not np.isfinite(found).all():
         raise model.overflow("logits")
     return found
 
 
-def _summed_up(logits: Tensor, tokens: Tensor) -> Tensor:
-    """`logits` (places, vocabulary) predict the `tokens` first, and the token to come last."""
+def _measured(logits: Tensor, tokens: Tensor) -> Tensor:
+    """(4, tokens): each one's log-probability, the entropy, and the two likeliest tokens' logs."""
     logs = logits.float().log_softmax(-1)
-    entropy, top = torch.special.entr(logs.exp()).sum(-1), logs.topk(2).values
-    count = len(tokens)
-    each = torch.stack(
-        [logs[:count].gather(1, tokens[:, None])[:, 0], entropy[:count], top[:count, 0]]
-    )
-    each = each if count else each.new_zeros(3, 1)
-    last = each[:, torch.arange(-LAST, 0).clamp(min=-each.shape[1])]
-    coming = torch.stack([entropy[-1], top[-1, 0], top[-1, 0].exp(), top[-1, 0] - top[-1, 1]])
-    return torch.cat(
-        [each.sum(1), each.mean(1), each.amin(1), each.amax(1), last.flatten(), coming]
-    )
+    entropy = torch.special.entr(logs.exp()).sum(-1, keepdim=True)
+    return torch.cat([logs.gather(1, tokens[:, None]), entropy, logs.topk(2).values], 1).T
+
+
+def _summed_up(measured: np.ndarray) -> np.ndarray:
+    """The last column is that of the token to come."""
+    _, entropy, first, second = measured[:, -1]
+    own = measured[:3, :-1] if measured.shape[1] > 1 else np.zeros((3, 1))
+    last = own[:, np.arange(-LAST, 0).clip(-own.shape[1])]
+    sums = (pick(own, 1) for pick in (np.sum, np.mean, np.min, np.max))
+    return np.hstack([*sums, last.ravel(), entropy, first, np.exp(first), first - second])

@@ -1,6 +1,6 @@
 """Pooled hidden states and likelihoods of spans of tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -50,11 +50,9 @@ def pooled_states(
         raise UserError(f"There is no pooling '{pooling}'. {nearest(pooling, POOLINGS)}")
     pooled = [s._replace(start=len(s.ids) - 1) for s in spans] if pooling == "last" else spans
     layers: list[np.ndarray] = []
-    packs = [model.can_pack(len(span.ids)) for span in spans]
 
     def work(batch: list[int]) -> None:
-        chosen = [pooled[index] for index in batch]
-        for layer, means in enumerate(_pool(model, chosen, packs[batch[0]], only)):
+        for layer, means in enumerate(_pool(model, [pooled[index] for index in batch], only)):
             largest = np.abs(means).max()
             if not np.isfinite(largest):
                 raise model.overflow(f"states at layer {only[layer] if only else layer}")
@@ -64,17 +62,23 @@ def pooled_states(
                 layers[layer] = layers[layer].astype(np.float32)
             layers[layer][batch] = means
 
+    in_batches(model, spans, work, token_budget(model))
+    return layers
+
+
+def in_batches(
+    model: LanguageModel, spans: Sequence[Span], work: Callable[[list[int]], None], budget: int
+) -> None:
+    """Call `work` with the indices of spans that may share `one_pass`."""
+    packs = [model.can_pack(len(span.ids)) for span in spans]
     # A chat template's common start is computed once a batch, so it needs no room in the budget.
     shared = min(span.start for span in spans) if any(packs) and _same_start(spans) else 0
     sizes = [
         len(span.ids) - fast * shared * 3 // 4 for span, fast in zip(spans, packs, strict=True)
     ]
-    kinds = [
-        0 if fast else 1 + switch_side(model, span) for span, fast in zip(spans, packs, strict=True)
-    ]
+    kinds = [0 if fast else 1 + _side(model, span) for span, fast in zip(spans, packs, strict=True)]
     with cpu.tuned(model.network):
-        run_in_batches(work, sizes, token_budget(model), Progress(len(spans), "texts"), kinds=kinds)
-    return layers
+        run_in_batches(work, sizes, budget, Progress(len(spans), "texts"), kinds=kinds)
 
 
 def _same_start(spans: Sequence[Span]) -> bool:
@@ -82,23 +86,26 @@ def _same_start(spans: Sequence[Span]) -> bool:
     return all(span.ids[:length] == spans[0].ids[:length] for span in spans)
 
 
-def switch_side(model: LanguageModel, span: Span) -> int:
+def _side(model: LanguageModel, span: Span) -> int:
     """Only spans on the same side of each of the model's `switches` may share a pass."""
     return sum(len(span.ids) > length for length in model.switches)
 
 
-def _pool(
-    model: LanguageModel, spans: Sequence[Span], packs: bool, only: Sequence[int] | None
-) -> list[np.ndarray]:
-    if packs:
+def one_pass(model: LanguageModel, spans: Sequence[Span]) -> tuple[Callable[..., Any], np.ndarray]:
+    """What runs the model, and each token's place, (spans, tokens), in its flattened output."""
+    if model.can_pack(len(spans[0].ids)):
         apart = any(edit.positions != "all" for edit in model.edits)
         lengths = [span.prompt_length for span in spans] if apart else None
         packed = attention.pack([span.ids for span in spans], lengths)
-        run, slots = partial(attention.forward, model.network, packed), packed.slots
-    else:
-        ids = right_padded(spans, model.device)
-        run = partial(padded_pass, model, spans, ids)
-        slots = np.arange(ids.numel()).reshape(ids.shape)
+        return partial(attention.forward, model.network, packed), packed.slots
+    ids = right_padded(spans, model.device)
+    return partial(padded_pass, model, spans, ids), np.arange(ids.numel()).reshape(ids.shape)
+
+
+def _pool(
+    model: LanguageModel, spans: Sequence[Span], only: Sequence[int] | None
+) -> list[np.ndarray]:
+    run, slots = one_pass(model, spans)
     bags = [slots[row, span.start : len(span.ids)] for row, span in enumerate(spans)]
     members = torch.as_tensor(np.concatenate(bags), device=model.device)
     offsets = torch.as_tensor(np.cumsum([0, *map(len, bags[:-1])]), device=model.device)
@@ -112,7 +119,7 @@ def _pool(
 
 def log_likelihoods(model: LanguageModel, spans: Sequence[Span]) -> Tensor:
     """The summed log-probability of each span's tokens, (spans,); differentiable."""
-    sides = np.array([switch_side(model, span) for span in spans])
+    sides = np.array([_side(model, span) for span in spans])
     passes = [np.flatnonzero(sides == side).tolist() for side in np.unique(sides)]
     found = [_log_likelihoods(model, [spans[index] for index in rows]) for rows in passes]
     return torch.cat(found)[np.concatenate(passes).argsort().tolist()]

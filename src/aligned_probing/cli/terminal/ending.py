@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import cast
 
 from rich import box
 from rich.console import RenderableType
@@ -16,6 +17,7 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results, record_of
 from aligned_probing.evidence.summaries.headline import Headline, Peak, headline
 from aligned_probing.report import judges
+from aligned_probing.report.content import ExhibitFacts
 from aligned_probing.workflow import exhibit
 
 NUMBERS_WIDTH = 63  # of the table without its models, with room between the columns
@@ -32,7 +34,8 @@ def numbers(study: Study, width: int) -> Iterator[RenderableType]:
     yield _table(found, digits, roomy=needed <= width)
     yield Text()
     if study.config.claims:
-        claims = (row for row in record_of(report)["facts"]["findings"] if not row["product"])
+        judged = cast(ExhibitFacts, record_of(report)["facts"])["findings"]
+        claims = (row for row in judged if not row["product"])
         yield from (text(f"{row['id']}: ") + text(row["verdict"], "bold cyan") for row in claims)
         yield Text()
     scores, kind = found.scores, study.config.probing.kind

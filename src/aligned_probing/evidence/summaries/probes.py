@@ -19,6 +19,7 @@ from aligned_probing.evidence.statistics.increments import Increment
 from aligned_probing.evidence.summaries.behavior import own_scores
 
 PREDICTING = ("probes", "ridge")
+SAME_TOKEN = " Layer 0 does not vary if all texts end in the same token."
 
 
 def binary_labels(data: Results, models: Sequence[str]) -> set[tuple[str, str]]:
@@ -226,10 +227,10 @@ class Probes:
 
     def _drawn(self, found: Predictions, labels: np.ndarray, scenario: str) -> np.ndarray:
         ranked = np.array([(scenario, name) in self.binary for name in found.attributes])[:, None]
-        drawn = partial(curves.resampled, found.predicted, labels, found.fold)
-        shared = {"groups": self.data.groups, "weights": self.among}
-        auroc = drawn(self[scenario].folds & ranked, **shared, measure="auroc")
-        return np.where(ranked, auroc, drawn(self[scenario].folds & ~ranked, **shared))
+        drawn = partial(curves.resampled, found.predicted, labels, found.fold, weights=self.among)
+        folds, groups = self[scenario].folds, self.data.groups
+        auroc = drawn(folds & ranked, groups, measure="auroc")
+        return np.where(ranked, auroc, drawn(folds & ~ranked, groups))
 
     def tested(
         self,
@@ -282,11 +283,13 @@ class Probes:
 
     def _caveats(self) -> Iterator[str]:
         lost: dict[str, list[str]] = {}
+        one_token = self.data.study.config.probing.pooling == "last"
         for scenario, strengths in self.strengths.items():
             if strengths.left_out:
                 lost.setdefault("; ".join(strengths.left_out), []).append(scenario)
         for what, scenarios in lost.items():
-            yield f"Left out of {wording.listed(scenarios)}, for undefined probes: {what}."
+            why = SAME_TOKEN * (one_token and "layer 0 of" in what)
+            yield f"Left out of {wording.listed(scenarios)}, for undefined probes: {what}.{why}"
         if self._of_length:
             return
         study = self.data.study

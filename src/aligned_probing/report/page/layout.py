@@ -91,7 +91,7 @@ def _content(data: Results, outline: Outline, kind: str) -> Content:
     constant, on_data = scores.constant if scores else [], list(cautions.on_the_data(data))
     on_claims = list(outline.preface.cautions(data))
     trust = [*constant, *overview.trust(), *on_data, *(scores.notes if scores else [])]
-    trust += filter(None, [study.has_scorer and study.scorer.caveat])
+    trust += filter(None, [study.scorer.caveat * study.has_scorer])
     script, basis = "".join(map(_source, SCRIPTS)), scores.basis if scores else first.basis
     html = _render(
         kind=kind,

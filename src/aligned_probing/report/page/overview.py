@@ -29,6 +29,10 @@ READS = {
     "output": "a continuation's {score} from its states",
     "backward": "{samples}, before any is written",
 }
+BELOW_CHANCE = (
+    "A baseline lies below chance. Take it as chance: if the labels are evenly balanced, the test "
+    "fold lacks just what the training folds have too much of."
+)
 
 
 class Statement(NamedTuple):
@@ -132,7 +136,7 @@ class Overview:
         self.attributes = list(dict.fromkeys([*sampled, *first.attributes, self.attribute]))
         self.column = self.attributes.index(self.attribute)
         self.scenarios = [
-            own[0] for pair in SCENARIOS if (own := [s for s in pair if s in study.scenarios])
+            some[0] for pair in SCENARIOS if (some := [s for s in pair if s in study.scenarios])
         ]
         self.unit = "prompt" if data.groups is None else "group"
         self.units = min(probes.units for probes in self.probes.values())
@@ -211,6 +215,10 @@ class Overview:
                 "Four times as many would about halve that."
             )
         yield from self._shortfall()
+        for line in lines:
+            high = (bootstrap.interval(draws)[2] for draws in line.baselines.values())
+            if any(end < wording.CHANCE[line.measure] for end in high):
+                yield BELOW_CHANCE
 
     def _behavior_margins(self) -> Iterator[str]:
         digits, bars = self.digits(self.column), bootstrap.interval(self.emt[:, self.column])
@@ -225,9 +233,7 @@ class Overview:
     def _size(self) -> str:
         """The prompts or groups behind `units`, and why they count as fewer if they do."""
         if not self.headline.scores:
-            return "the equivalent of " * (self.unit == "group") + wording.counted(
-                self.units, self.unit
-            )
+            return f"effectively {wording.counted(self.units, self.unit)}"
         groups = self.scores.splits.groups
         known = [samples.scored[self.column] > 0 for samples in self.scores.samples.values()]
         mask = known[int((self._units[:, ALL] == self.units).argmax())]
@@ -399,15 +405,15 @@ class Overview:
             )
             evidence = f"Above the embeddings, its highest {measure} is {best}."
         beyond = self._beyond_baselines(lines)
+        if (clear := above_zero(lines)) and not self.study.config.probing.layers:
+            evidence += f" {self._place(scenario, lines)}"
         evidence += beyond.evidence
         if scenario == "backward" and self.headline.ceilings:
             evidence += f" {self.headline.ceiling}"
-        if not (clear := above_zero(lines)):
+        if not clear:
             return Statement(f"The probe does not clearly {verb} {what}.", evidence)
-        return Statement(
-            f"A probe can {verb} {what}{self._share(len(clear), 'in', ',')}.{beyond.claim}",
-            evidence + f" {self._place(scenario, lines)}" * (not self.study.config.probing.layers),
-        )
+        share = self._share(len(clear), "in", ",")
+        return Statement(f"A probe can {verb} {what}{share}.{beyond.claim}", evidence)
 
     def _beyond_baselines(self, lines: dict[str, Curve]) -> Statement:
         """Sentences to follow those of `_reading`; none, if the report has no baselines."""

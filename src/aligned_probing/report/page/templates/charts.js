@@ -37,8 +37,8 @@ function baselinesOf(lines) {
 /** An axis that holds `base` and the values, with round ticks. `at` gives a value's place in percent. */
 function axis(values, most = 6, base = 0) {
   const known = values.filter((value) => value !== null);
-  const low = known.reduce((a, b) => Math.min(a, b), base);
-  const high = base + (1.04 * (known.reduce((a, b) => Math.max(a, b), base) - base) || (low < base ? 0 : 1));
+  const low = known.reduce((a, b) => Math.min(a, b), base) - base / 20; // so chance is not the edge
+  const high = base + (1.04 * (known.reduce((a, b) => Math.max(a, b), base) - base) || (low < 0 ? 0 : 1 - base));
   const power = Math.floor(Math.log10((high - low) / most));
   const step = [1, 2, 5, 10].map((n) => n * 10 ** power).find((n) => (high - low) / n <= most);
   const [first, last] = [Math.ceil(low / step), Math.floor(high / step)];
