@@ -234,6 +234,7 @@ def test_baselines(fake):
 def test_increments(fake):
     table = fake.csv("increments", 1).filter(model="distilgpt2", scenario="backward")
     assert set(table["baseline"]) == {
+        "confidence",
         "text_length",
         "random",
         "tfidf",

@@ -16,7 +16,8 @@ from aligned_probing import storage
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
 from aligned_probing.cli.terminal import ending
-from aligned_probing.evidence.statistics import ceiling
+from aligned_probing.evidence.statistics import ceiling, curves
+from aligned_probing.report.page.overview import Curve, above_baselines
 from aligned_probing.workflow import exhibit, registry
 
 TEXTS = prompt_texts(48)
@@ -118,10 +119,10 @@ def test_labels_of_0_and_1_get_auroc_and_others_r(built, opened):
 def test_the_claims_come_first(built, opened):
     tab, (verdict,) = opened("labels"), pl.read_csv("labels/tables/findings.csv")["verdict"]
     assert re.match(rf"{verdict}\s+<i>mine</i>\.", tab.inner_text(".claim"))
-    claims, curves = (
+    claims, charts = (
         tab.locator(part).bounding_box()["y"] for part in ("#claims", "#first-curves")
     )
-    assert claims < curves
+    assert claims < charts
     said = [str(line) for line in ending.numbers(built("labels").study, 100)]
     assert f"<i>mine</i>: {verdict}" in said and "Peak AUROC" in " ".join(said)
 
@@ -131,7 +132,7 @@ def test_the_first_screen_gives_the_mean_and_counts_what_is_missing(built, opene
         ("match", "correct", "an accuracy"),
         ("logged", "flagged", "a mean score for flagged"),
     ):
-        scores = build(built(name).sample_table("base"))
+        scores = pl.read_parquet(built(name).sample_table("base").outputs[0])
         mean = scores.group_by("prompt_id").agg(pl.mean(column))[column].mean()
         shown = re.search(rf"has {term} of (\S+)", opened(name).inner_text("#statements"))[1]
         assert 0 < mean == pytest.approx(float(shown), abs=0.005)
@@ -161,6 +162,21 @@ def test_the_ceiling_of_a_mean_is_the_true_rates_correlation_with_it(samples):
     best = np.corrcoef(rate, scores[0].mean(1))[0, 1]
     assert ceiling.of_means(scores)[0] == pytest.approx(best, abs=0.02)
     assert np.isnan(ceiling.of_means(random.permuted(scores, axis=1))[0])
+
+
+@pytest.mark.parametrize(("lead", "fewest", "most"), [(0, 0, 2), (1, 32, 40)])
+def test_the_best_of_many_layers_beats_the_baselines_only_if_it_is_better(lead, fewest, most):
+    random, fold, said = np.random.default_rng(0), np.arange(300) % 4, 0
+    shifts = np.array([0, *[1 + lead] * 6, 1, 0])[:, None, None]  # the last two are baselines
+    for _ in range(40):
+        labels = random.integers(2, size=(1, len(fold))).astype(float)
+        predicted = shifts * labels + random.normal(size=(1, len(shifts), *labels.shape))
+        draws = curves.resampled(predicted, labels, fold, np.ones((1, 4), bool), measure="auroc")
+        *layers, strong, weak = draws[:, 0]
+        best = 1 + draws[1:-2, 0, 0].argmax()
+        line = Curve(np.array(layers), best, len(fold), "auroc", {"a": weak, "b": strong})
+        said += len(above_baselines({"model": line}))
+    assert fewest <= said <= most
 
 
 def test_no_word_of_the_shipped_statements_gives_their_label_away():

@@ -42,16 +42,6 @@ def own_scores(data: Results) -> pl.DataFrame:
     return table.sort("prompt_id")
 
 
-def terms_of(
-    data: Results, scores: pl.DataFrame, threshold: float = np.nan, summary: Summary | None = None
-) -> wording.Terms:
-    """For a table of samples' scores."""
-    names = behavior.attributes_of(scores)
-    accuracy = names == ["correct"] and is_binary(behavior.matrix(scores, names))
-    words = data.study.scorer.words(names)
-    return wording.Terms(words, threshold, summary or data.study.summary, accuracy)
-
-
 class Part(NamedTuple):
     n: int
     name: str
@@ -82,8 +72,12 @@ class Behaviors:
         # Only an attribute that the prompts have too can split them.
         self.splitting = [name for name in self.attributes if name in prompts.columns]
         self.threshold = threshold = threshold_of(data, prompts[self.splitting], *tables.values())
-        self.ids, first = prompts["prompt_id"], tables[self.models[0]]
-        self.terms = terms_of(data, first, threshold if self.splitting else np.nan, summary)
+        self.ids, words = prompts["prompt_id"], data.study.scorer.words(self.attributes)
+        exact = (is_binary(behavior.matrix(table, ["correct"])) for table in tables.values())
+        accuracy = self.attributes == ["correct"] and all(exact)
+        self.terms = wording.Terms(
+            words, threshold if self.splitting else np.nan, summary, accuracy
+        )
         self.splits = behavior.Splits(
             behavior.matrix(prompts, self.attributes), threshold, data.groups
         )
@@ -125,11 +119,10 @@ class Behaviors:
         sizes = [int(n) for m in self.models for n in self.sizes([m])[:, behavior.ALL] if n] or [0]
         ends = " to ".join(f"{n:,}" for n in sorted({min(sizes), max(sizes)}))
         part = f"{ends} of " * (min(sizes) < len(self.ids))
-        cut = f" {MATCHED.format(self._equally)}" * (
-            self.matched and self.uneven
-        )
+        cut = f" {MATCHED.format(self._equally)}" * (self.matched and self.uneven)
+        source = "Scorer" if self.data.study.has_scorer else "Scores"
         return (
-            f"{'Scorer' if self.data.study.has_scorer else 'Scores'}: {wording.grouped(self.scorers)}. "
+            f"{source}: {wording.grouped(self.scorers)}. "
             f"{part}{wording.prompts(len(self.ids), self.splits.groups)}; "
             f"samples a prompt: {wording.grouped(counts)}.{cut}"
         )

@@ -11,7 +11,7 @@ from aligned_probing.config.study import scores_by
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap
-from aligned_probing.evidence.summaries.behavior import own_scores, terms_of
+from aligned_probing.evidence.summaries.behavior import own_scores
 from aligned_probing.report import export, inputs, style
 from aligned_probing.report.content import Cell, Content, Plot, Table
 from aligned_probing.report.exhibit import BEHAVIOR, FIGURE, TABLE, exhibit
@@ -35,7 +35,8 @@ def scorer_agreement(data: Results) -> Content:
     records = [row for name in others for model in study.models for row in _rows(data, name, model)]
     numbers = export.frame(records, COLUMNS)
     main = study.models[0]
-    terms = terms_of(data, data.scores(main))
+    words = study.scorer.words(behavior.attributes_of(data.scores(main)))
+    terms = wording.Terms(words, summary=study.summary)
     emt, written = terms.title, numbers.rename(lambda name: name.replace("emt", terms.key))
     labels = "; ".join(f"{name}: {data.scorer(scores_by(name), main)}" for name in others)
     rows: list[list[Cell]] = [

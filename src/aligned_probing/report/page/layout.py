@@ -92,6 +92,7 @@ def _content(data: Results, outline: Outline, kind: str) -> Content:
     on_claims = list(outline.preface.cautions(data))
     trust = [*constant, *overview.trust(), *on_data, *(scores.notes if scores else [])]
     trust += filter(None, [study.scorer.caveat * study.has_scorer])
+    trust += filter(None, (e.obstacle(study) for e in outline.others if e.study in study.studies))
     script, basis = "".join(map(_source, SCRIPTS)), scores.basis if scores else first.basis
     html = _render(
         kind=kind,
@@ -233,7 +234,7 @@ def _studies(study: Study, outline: Outline) -> list[Json]:
             "command": _command(exhibit.paths(study)[0]),
         }
         for exhibit in [*outline.shown, *outline.others]
-        if exhibit.study in study.studies
+        if exhibit.study in study.studies and exhibit.is_possible(study)
     ]
 
 

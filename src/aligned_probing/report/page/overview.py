@@ -138,6 +138,8 @@ class Overview:
         self.scenarios = [
             some[0] for pair in SCENARIOS if (some := [s for s in pair if s in study.scenarios])
         ]
+        if len(self.scenarios) == 1:  # there is room for its partner
+            self.scenarios = list(study.scenarios)
         self.unit = "prompt" if data.groups is None else "group"
         self.units = min(probes.units for probes in self.probes.values())
         if found.scores:

@@ -272,7 +272,8 @@ function curvePanels(models, attribute, scenarios, probe) {
     return axis(scenarios.flatMap(linesOf).filter((line) => line[2].chance === chance).flatMap(heights), 6, chance);
   };
   return scenarios.map((scenario) => {
-    const { name, meaning } = DATA.scenarios[scenario];
+    const { name, meaning, first } = DATA.scenarios[scenario];
+    const own = attribute === null && first !== DATA.first.attribute && DATA.attributes[first];
     const lines = linesOf(scenario);
     const absent = models.filter((model) => !lines.some(([drawn]) => drawn === model));
     const names = named(...absent.map((model) => DATA.models[model].name));
@@ -285,7 +286,7 @@ function curvePanels(models, attribute, scenarios, probe) {
     return make(
       "div",
       { class: "panel" },
-      make("p", {}, make("b", {}, `${capitalised(name)}.`), ` ${meaning} `, lines.length && make("span", { class: "quiet" }, size)),
+      make("p", {}, make("b", {}, named(capitalised(name), own), "."), ` ${meaning} `, lines.length && make("span", { class: "quiet" }, size)),
       lines.length
         ? curveChart(lines, scale(lines[0][2]), `Strength of ${kind} by layer, in the scenario ${name}`)
         : make("p", { class: "empty" }, models.length ? "No probe is defined." : "Choose a model."),
