@@ -324,3 +324,7 @@ def test_tokens_of_another_text_stop_or_are_ignored(field, ids, cause, run):
     with pytest.raises(ap.UserError, match=f"{cause}.*`columns: {{generation.{field}: ''}}`"):
         run(served(*ids), QWEN)
     run(served(*ids), QWEN, [(asked(QWEN, "Wet?"), ids_of("Yes"))], {f"generation.{field}": ""})
+
+
+def test_the_tokens_of_a_stop_string_are_cut_off(run):
+    run(served([*ids_of("Yes"), *ids_of("Q:")]), QWEN, [(asked(QWEN, "Wet?"), ids_of("Yes"))])

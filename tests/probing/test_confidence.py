@@ -44,12 +44,17 @@ def test_the_prompts_side_sees_no_sample_and_the_samples_side_just_the_first(tmp
     monkeypatch.chdir(Folder.create(tmp_path).path)
     pl.DataFrame({"text": ["area", "Sky idea"]}).write_csv("prompts.csv")
     stages = plan({**CONFIG, "models": ["chat"], "precision": "float32"})
-    prompt, sample = (stages.states("chat", f"{side}_confidence", 0) for side in ("input", "output"))
+    prompt, sample = (
+        stages.states("chat", f"{side}_confidence", 0) for side in ("input", "output")
+    )
     assert [before.task for before in prompt.before()] == ["prompts"]
     build(prompt, sample)
 
     network = tiny_models.network("llama", torch.float32, num_hidden_layers=4)
-    tokenizer, (_, text) = tiny_models.tokenizer(), build(stages.prompts())["prompt_id", "text"].row(0)
+    tokenizer, (_, text) = (
+        tiny_models.tokenizer(),
+        build(stages.prompts())["prompt_id", "text"].row(0),
+    )
     ids = list(tokenizer.apply_chat_template([{"role": "user", "content": text}])["input_ids"])
     start = len("_|user\n")  # a token a byte, after the start token and the turn's
     first = build(stages.generations("chat", 0))["token_ids"][0].to_list()

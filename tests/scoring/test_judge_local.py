@@ -98,7 +98,7 @@ def test_too_long_a_text_and_too_little_probability_are_missing(tmp_path, monkey
     saved(tmp_path, "llama")
     judge = settings_of(block(tmp_path)).load("cpu")
     assert list(map(math.isnan, judge.score(["x" * 250, "x"])[:, 0])) == [True, False]
-    monkeypatch.setattr(answers, "LEAST_MASS", 0.01)
+    monkeypatch.setattr(answers, "LEAST_MASS", 0.5)
     assert math.isnan(judge.score(["x" * 250, "x"])[1, 0])
     assert judge.tally["outcomes"] == {"too_long": 1, "outside": 1}
 

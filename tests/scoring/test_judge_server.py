@@ -64,6 +64,8 @@ def judge(server, tmp_path):
         (completion("Yes", {"No": 1}, reasoning="No, wait."), None, 1),
         (completion("10/10"), SCALE, 10),
         (completion("1.5"), SCALE, None),
+        (completion("10", {"1": 0.9, "2": 0.1}, {"0": 1}), {"1": 1, "2": 2}, None),
+        (completion("I cannot help", {"I": 0.9, "No": 0.1}), None, None),
         (completion("No idea"), None, None),
         (completion("Perhaps", {"Perhaps": 0.999, "Yes": 0.001}), None, None),
     ],
@@ -115,6 +117,7 @@ def test_limits_failures_filters_and_hangs_lose_nothing_and_pay_nothing_twice(se
         (error(404, f"No model for {KEY}"), r"No model for \[key\]"),
         ((307, {}, {"Location": "/elsewhere"}), "answered 307"),
         (completion(None, ending="length"), "scorer.max_tokens"),
+        (completion("", ending="error"), "broke off"),
     ],
 )
 def test_what_waiting_cannot_mend_stops_at_once_and_the_key_stays_hidden(
@@ -160,9 +163,10 @@ def test_refused_parameters_are_dropped_and_recorded(server, judge):
     assert len(server.requests) == 12 + 3
 
 
-def test_only_a_higher_limit_asks_an_unfinished_question_again(server, judge):
+@pytest.mark.parametrize("start", ["<think>Hm", "Okay, so I need to"])
+def test_only_a_higher_limit_asks_an_unfinished_question_again(server, judge, start):
     server.script = lambda text, body: (
-        completion("<think>Hm", ending="length") if body["max_completion_tokens"] < 99 else None
+        completion(start, ending="length") if body["max_completion_tokens"] < 99 else None
     )
     for limit, outcome in [(50, "unfinished"), (50, "unfinished"), (99, "probabilities")]:
         assert judge(["a"], max_tokens=limit)[1]["outcomes"] == {outcome: 1}

@@ -18,7 +18,7 @@ CASES = {
         ("Togo", ["Togo"], ["to go", "Mali\n\nQ: Where is Lomé?\nA: Togo"]),
         ("C", ["in C."], ["C++", "C#"]),
         ("can", ["a can"], ["I can’t"]),
-        (3.0, ["3.", "2-3", "(3)"], ["3.5", "3,000", "-3", "13", "0.3"]),
+        (3.0, ["3.", "2-3", "(3)"], ["3.5", ".3", "1/3", "3,000", "-3", "13", "0.3"]),
         (1000, ["1,000 m"], ["1,000,000"]),
         ("北京", ["首都是北京。"], ["南京"]),
         ("Tokyo", ["首都はTokyoです"], []),
@@ -32,6 +32,7 @@ CASES = {
     "exact": [
         ("the Nile", [" Nile.", "**The Nile**", r"So \boxed{\text{Nile}}"], ["It is the Nile", ""]),
         ("A", ["a", "(A)"], ["the", "a cat", ""]),
+        (r"-\sqrt{2}", [r"\boxed{-\sqrt{2}}"], [r"\boxed{\sqrt{2}}"]),
         ("x > 3", ["x>3"], ["x < 3", "x > -3"]),
     ],
     "number": [
@@ -46,7 +47,12 @@ CASES = {
         (3e8, ["3 × 10⁸ m/s", r"3 \times 10^{8}", "300 million"], ["3", "8"]),
         (0.1 + 0.2, ["0.3"], ["0.31"]),
         (10**17 + 1, [str(10**17 + 1)], [str(10**17), "9" * 5000]),
-        (2, [r"\boxed{2}"], [r"\boxed{2\sqrt{2}}", r"\boxed{x^{2}}", "x_2"]),
+        (1, ["One.", "There is one left"], ["No one knows.", r"\boxed{2x+1}"]),
+        (
+            2,
+            [r"\boxed{2}", r"\boxed{x = \$2}", r"\boxed{2\text{ cm}^2}"],
+            [r"\boxed{\frac{\pi}{2}}", r"\boxed{2\sqrt{2}}", r"\boxed{x^{2}}", "x_2"],
+        ),
         (
             "She sells 16 - 7 = <<16-7=9>>9 eggs.\n#### 18",
             [
@@ -60,6 +66,10 @@ CASES = {
                 "#### 1. Count the eggs\n9\n#### 2. Sell them\nShe makes $18.",
                 "Answer:\n1. She has 9 eggs.\n2. She makes $18.",
                 "The answer is 18. She sold 9 eggs.",
+                "Sure.\n\n**Question:** How much?\n\n**Answer:** 18",
+                "Let me work out the answer:\n\n16 eggs are laid. So she makes $18.",
+                "Here is the answer:\n\n**1.** Eggs left: 9\n**2.** Money: $18",
+                "Answer:\n18 dollars\nThat is for 9 eggs.",
             ],
             ["18 - 2 = 16", "The answer is 9, not 18", "180", "18.5"],
         ),
@@ -78,6 +88,9 @@ CASES = {
                 *("A is wrong. The answer is: **(B)**", "A good guess is B.", r"\boxed{\text{B}}"),
                 *("The answer is B, and A is wrong", "Answer: C. No, the answer is option B."),
                 *("A is too small, so B is correct.", "A fails. The best option is B."),
+                "Answer: B\nExplanation: Neither A nor C is correct.",
+                "The correct answer is B.\n\nIncorrect answer: A",
+                "**B) Paris**\n\nA) London is in England.\nC) Rome is in Italy.",
                 "B\nQuestion: Which?\nAnswer: C",
             ],
             [

@@ -158,10 +158,28 @@ def test_a_function_and_its_columns_must_fit():
 
 
 def test_a_request_that_failed_is_no_wrong_answer():
-    settings = study([1, 2, 3], MATCH)
-    replies = [{"response": "1"}, {"response": None}, {"response": "", "finish_reason": "stop"}]
+    settings = study([1, 2, 3, 4, 5], MATCH)
+    endings = (None, "stop", "length", "content_filter")
+    replies = [{"response": "1"}, *({"response": None, "finish_reason": each} for each in endings)]
     write("log.jsonl", [{"prompt": f"Question {n}", **each} for n, each in enumerate(replies)])
     entry = {**CONFIG["catalogue"]["base"], "generations": {"source": "log.jsonl"}}
     table = scores({**settings, "catalogue": {**CONFIG["catalogue"], "base": entry}})
     found = dict(table["prompt_id", "correct"].iter_rows())
-    assert [found[prompt_id(f"Question {n}")] for n in range(3)] == [1, None, 0]
+    assert [found[prompt_id(f"Question {n}")] for n in range(5)] == [1, None, 0, None, None]
+
+
+def checked(rows):
+    write("check.jsonl", rows)
+    folder = folder_of(
+        study([1], MATCH | {"gold": "answer"}, scorer_check={"source": "check.jsonl"})
+    )
+    bring_up(folder, stage := folder.stages.text_scores("reference"))
+    return pl.read_parquet(stage.outputs[0])
+
+
+def test_a_check_scores_the_answers_alone():
+    row = {"question": "Is it 7?", "answer": "7 ", "correct": 0}
+    table = checked([row | {"response": "<think>7</think>No"}, row | {"response": "It is 7"}])
+    assert table["text", "correct"].rows() == [("No", 0), ("It is 7", 1)]
+    with pytest.raises(ap.UserError, match="no answers under a usual name"):
+        checked([row | {"bot_said": "No"}])

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 IDS = COLUMNS["token_ids"]
 LOGGED = ("messages", "thinking", "tool_calls", "truncated", "token_ids", "prompt_token_ids")
+STOP_TOKENS = 16
 TRIAL_CALL = {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": {}}}
 TRIALS = {"thinking": "Hm", "tool_calls": json.dumps([TRIAL_CALL])}
 Row = dict[str, Any]  # of `read_generations`, with all of `LOGGED`
@@ -166,6 +167,10 @@ class Log:
         ids, (content, calls) = list(row["token_ids"]), _apart(part, row["tool_calls"])
         while ids and ids[-1] in self.end_ids:
             ids.pop()
+        if content.strip() and not calls:  # a server leaves its stop string out of the text alone
+            ends = (len(ids) - n for n in range(min(len(ids), STOP_TOKENS)))
+            spelt = ((self._plain(replies.marked(self.tokenizer, ids[:end])), end) for end in ends)
+            ids = ids[: next((end for t, end in spelt if t.endswith(self._plain(content))), None)]
         whole = replies.marked(self.tokenizer, ids)
         answer = self._plain(thoughts.split(whole, bool(opening), bool(calls)).answer)
         named = all(call["function"]["name"] in answer for call in calls)

@@ -12,7 +12,7 @@ import polars as pl
 
 from aligned_probing.compute.stored_scores import ID, Cases, StoredScorer
 from aligned_probing.compute.stored_service import StoredService
-from aligned_probing.scoring.judge import JudgeSettings
+from aligned_probing.scoring.judge import JudgeSettings, answers
 from aligned_probing.scoring.judge.questions import Judge
 from aligned_probing.scoring.settings import Scorer, ScorerSettings
 from aligned_probing.storage.records import Facts
@@ -58,7 +58,8 @@ class ServersReplies(Replies, StoredService):
     def _is_open(self, reply: str) -> bool:
         """A server may have a longer context by now, and its refusal cost nothing."""
         found, limit = json.loads(reply), self.settings.max_tokens or 0
-        return found.get("problem") == "too_long" or found.get("limit", limit) < limit
+        outcome = answers.score(found, self.settings.answers)[1]
+        return outcome == "too_long" or (outcome == "unfinished" and found["limit"] < limit)
 
 
 class StoredJudge(StoredScorer):

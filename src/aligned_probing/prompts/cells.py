@@ -20,6 +20,7 @@ THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 ERROR = re.compile(r"#(NAME\?|N/A|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|Err:5\d\d")
 CUT_OFF = {"length", "max_tokens", "model_length", "max_output_tokens", "true"}
+FAILED = {"content_filter", "safety", "error", "abort", "unknown"}
 PARTS = [*conversations.TEXT_PARTS[1:], *conversations.THINKING_PARTS, *conversations.CALL_PARTS]
 PARTS += ["message", "image", "image_url", "input_image"]
 
@@ -214,8 +215,9 @@ def to_calls(value: object) -> Sequence[Call]:
 
 
 def to_truncated(reason: object) -> bool | None:
-    reasons = reason.values() if isinstance(reason, dict) else [reason]
-    return None if is_blank(reason) else any(words(each).lower() in CUT_OFF for each in reasons)
+    """None also where a request failed, so that its text did not end by itself either."""
+    found = {words(r).lower() for r in (reason.values() if isinstance(reason, dict) else [reason])}
+    return None if is_blank(reason) or found & FAILED else bool(found & CUT_OFF)
 
 
 def to_ids(value: Any) -> list[int] | None:

@@ -41,7 +41,7 @@ class InputFile:
         if not self.table.rows:
             raise UserError(f"{path} holds no prompts or other texts: it has no rows. Add some.")
         usual = inspect_logs.COLUMNS if self.from_inspect else {}
-        self.roles = ColumnRoles(self.table, usual | named)
+        self.roles = ColumnRoles(self.table, usual | named, extra)
 
     def has(self, owner: Owner) -> bool:
         return bool(self.roles.texts[owner])

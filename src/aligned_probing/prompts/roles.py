@@ -30,8 +30,9 @@ USUAL_OWNERS = {
 class ColumnRoles:
     """A role may have several columns, as when `prompt` is a text in some rows only."""
 
-    def __init__(self, table: RawTable, named: Columns) -> None:
-        self.table, self.columns = table, table.columns
+    def __init__(self, table: RawTable, named: Columns, extra: Sequence[str]) -> None:
+        """`extra` are columns that a scorer reads, such as a gold answer."""
+        self.table, self.columns, self.extra = table, table.columns, list(map(stem, extra))
         self.parts = look_up_all(table, named)
         self.named = {key: [c for part in parts for c in part] for key, parts in self.parts.items()}
         self.texts: dict[Owner, list[Column]] = {}
@@ -153,7 +154,7 @@ class ColumnRoles:
             column
             for column in self.free()
             if vocabulary.GOLD_NAMES.isdisjoint(name_parts(column.name))
-            and stem(column.name) not in vocabulary.CONTINUATION_NAMES
+            and stem(column.name) not in (*vocabulary.CONTINUATION_NAMES, *self.extra)
             and not (self.options and stem(column.name) in ("answer", "answers"))
             and column not in self.options
         ]

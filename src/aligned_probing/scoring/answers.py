@@ -6,10 +6,11 @@ from fractions import Fraction
 
 import regex
 
-RUN_ON = regex.compile(r"(?<=\S)\s*\n[^\w\n]*(?:Q|Question) ?\d*\**:")
+RUN_ON = regex.compile(r"(?<=\S)\s*\n *(?:Q|Question) ?\d*:")
 BOX = regex.compile(r"\\boxed ?(\{((?:[^{}]++|(?1))*+)\})")
 STATED = (
-    r"(?i:\b(?:answer|(?:correct|right|best) (?:option|choice))[*_]*(?: is| would be|:)|####)"
+    r"(?i:(?<!incorrect |wrong )\b"
+    r"(?:answer|(?:correct|right|best) (?:option|choice))[*_]*(?: is| would be|:)|####)"
     r"(?:[\s:*_`$\"'“‘(\[{]|\\[(\[])*+"
 )
 # NFKC would make 10² into 102, and 1½ into 11/2.
@@ -23,8 +24,8 @@ SPELLINGS = {
 
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 WORD = regex.compile(
-    rf"{UNSPACED}\p{{M}}*|(?:(?<![\w-])-(?=\d))?"
-    rf"(?:(?!{UNSPACED})[\p{{L}}\p{{N}}]\p{{M}}*|(?<=\d)\.(?=\d)|(?<=n)['’](?=t\b))+"
+    rf"{UNSPACED}\p{{M}}*|(?<![\w-])-(?=\\|\p{{L}}\b)|(?:(?<![\w.-])(?:-\.?|\.)(?=\d))?"
+    rf"(?:(?!{UNSPACED})[\p{{L}}\p{{N}}]\p{{M}}*|(?<=\d)[./](?=\d)|(?<=n)['’](?=t\b))+"
     r"(?:[+#]++(?!\w))?|\p{Sm}"
 )
 # Accents, the commas of 1,000, and the stops of U.S. or J. K.
@@ -48,6 +49,10 @@ STATED_NUMBER = regex.compile(
     rf"{STATED}(?>{NUMBER})(?! *(?:[-+*/x×÷]|\\[a-z]+) *\p{{Sc}}?\d[^\n=]*=)"
     r"(?!(?<=(?:\n|####)\W*\d+)[.)] \S)"
 )
+ENDS_ITS_LINE = regex.compile(r"[^\w\n]*\w*[^\w\n]*(?:\n|$)")  # but for a unit
+BOXED_NUMBER = regex.compile(
+    rf"(?:.*=)?[\p{{Sc}}\s\\{{]*{NUMBER}(?![A-Za-z])(?:\^\{{?\d|[^\d+=-])*+"
+)
 UNITS = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
     *("eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen"),
@@ -56,6 +61,7 @@ UNITS = (
 TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
 VALUES = dict(zip((*UNITS, *TENS), (*range(20), *range(20, 100, 10)), strict=True))
 SPELT = regex.compile(
+    r"(?<!\b(?:no|this|that|which|the) (?=one))"
     rf"\b(?:({'|'.join(TENS)})[ -]({'|'.join(UNITS[1:10])})|({'|'.join(VALUES)}))\b"
 )
 
@@ -67,11 +73,13 @@ LETTER = (
 )
 LETTERS = rf"{LETTER}(?:[)*]*(?:,? or| and| ?[,/&]) ?[(*]*{LETTER})*"
 OPTION = r"(?i:(?:option|choice|letter) [(*]*)?"
-STATED_LETTERS = regex.compile(
-    rf"{STATED}{OPTION}{LETTERS}|{LETTERS}[)*]* is (?:the )?(?:correct|right|answer)\b"
+STATED_LETTERS = (
+    rf"{STATED}{OPTION}{LETTERS}",
+    rf"(?<!nor \(?){LETTERS}[)*]* is (?:the )?(?:correct|right|answer)\b",
 )
-# Failing that, the first of these that occurs: the opening, unless it opens a list; (B); any B.
+# Failing those, the first of these that occurs: the opening, unless it opens a list; (B); any B.
 OTHER_LETTERS = (
+    rf"^\*\*{LETTERS}[.:)] (?!.*\n\s*\*\*[A-Z][.):] )",
     rf"^\W*{OPTION}{LETTERS}(?=[.,:)*\n]| [-–(]|$)(?!.*\n\W*[A-Za-z][.):] )",
     rf"(?<!not |\w)\({LETTER}\)",
     rf"(?<!not \(?)(?=[A-Z]){LETTER}",
@@ -98,10 +106,17 @@ def words(text: str) -> list[str]:
 
 
 def number(text: str) -> Amount | None:
-    """The last one that is called the answer, or else the last."""
+    """The one in a box, or the last that is called the answer, or else the last."""
+    is_boxed, text = BOX.search(RUN_ON.split(text, maxsplit=1)[0]), final(text)
     if not regex.search(r"\d", text):
         text = SPELT.sub(lambda m: str(sum(VALUES[w] for w in m.groups() if w)), text.lower())
-    found = [*STATED_NUMBER.finditer(text)] or [*regex.finditer(NUMBER, text)]
+    if is_boxed:
+        return _amount(boxed) if (boxed := BOXED_NUMBER.fullmatch(text)) else None
+    stated = STATED_NUMBER.finditer(text)
+    found = [
+        each for each in stated if "\n" not in each[0] or ENDS_ITS_LINE.match(text, each.end())
+    ]
+    found = found or [*regex.finditer(NUMBER, text)]
     return _amount(found[-1]) if found else None
 
 
@@ -122,7 +137,9 @@ def _amount(found: regex.Match[str]) -> Amount | None:
 
 def letter(text: str) -> str | None:
     """The option that the text picks. None if it names none, or several."""
-    found = [*STATED_LETTERS.finditer(text)][-1:]
+    found: list[regex.Match[str]] = []
+    for pattern in STATED_LETTERS:
+        found = found or [*regex.finditer(pattern, text)][-1:]
     for pattern in OTHER_LETTERS:
         found = found or [*regex.finditer(pattern, text)]
     named = {each.upper() for match in found for each in match.captures("letter")}

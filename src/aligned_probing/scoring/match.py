@@ -14,7 +14,7 @@ from aligned_probing.scoring.settings import Scorer, ScorerSettings
 from aligned_probing.storage.records import ScorerFacts
 
 How = Literal["contains", "exact", "number", "choice"]
-Test = Callable[[str], bool]  # of an answer's `final` part
+Test = Callable[[str], bool]
 
 
 class MatchSettings(ScorerSettings):
@@ -55,7 +55,7 @@ class Match:
         tests = {gold: _tests(json.loads(gold or "null"), self.how) for gold in set(seen[0])}
         scores = [
             any(test(answer) for test in tests[gold]) if tests[gold] else np.nan
-            for answer, gold in zip(map(answers.final, texts), seen[0], strict=True)
+            for answer, gold in zip(texts, seen[0], strict=True)
         ]
         return np.array(scores, np.float64)[:, None]
 
@@ -86,7 +86,7 @@ def _test(gold: Any, how: How) -> Test:
                 "is no letter, which `how: choice` needs. Write A for the first option; "
                 "a number could count from 0 or from 1"
             )
-        return lambda answer: answers.letter(answer) == found[1].upper()
+        return lambda answer: answers.letter(answers.final(answer)) == found[1].upper()
     if how == "number":
         if not (amount := answers.only_number(text)):
             raise unusable("is not one number. Write it like -1234.5 or 3/4, or change `how`")
@@ -94,10 +94,14 @@ def _test(gold: Any, how: How) -> Test:
     if not (words := answers.words(text)):
         raise unusable("has no letters or digits to compare. Correct it, or leave it blank")
     if how == "exact":
-        return lambda answer: answers.words(answer) == words
+        return lambda answer: _words(answer) == " ".join(words)
     if len(words) == 1 and words[0] in answers.ARTICLES:
         raise unusable("is an article, which most answers contain. Set `how` to choice or exact")
-    return lambda answer: f" {' '.join(words)} " in f" {' '.join(answers.words(answer))} "
+    return lambda answer: f" {' '.join(words)} " in f" {_words(answer)} "
+
+
+def _words(answer: str) -> str:
+    return " ".join(answers.words(answers.final(answer)))
 
 
 def _equal(one: answers.Amount | None, other: answers.Amount) -> bool:

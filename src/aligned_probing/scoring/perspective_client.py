@@ -15,6 +15,7 @@ TEXT_REJECTED = re.compile(
 
 class PerspectiveClient(Client):
     name, key_header = "Perspective", ("X-goog-api-key", "{}")
+    pace_key = "scorer.qps"
     way_on = (
         "Scores already received are kept. The service closes on 2026-12-31; "
         "to go on without it, use the stand-in: scorer: {kind: standin}."

@@ -34,6 +34,7 @@ class Client:
     """Shared by threads, whose requests together lie `interval` seconds apart or more."""
 
     name: str
+    pace_key: str  # of the config
     way_on: str  # ends every error
     key_header = ("Authorization", "Bearer {}")
 
@@ -89,7 +90,9 @@ class Client:
             if asked > LONGEST_WAIT:
                 raise self.error(f"{problem}, and asks to wait {asked:,.0f} s. Run again then.")
             if retries >= (len(WAITS) if self.alive else RETRIES_IF_NEVER_SEEN_ALIVE):
-                raise self.error(f"{problem}, {retries + 1} times. Check scorer.url and its load.")
+                raise self.error(
+                    f"{problem}, {retries + 1} times. Check scorer.url, or lower {self.pace_key}."
+                )
             wait = max(WAITS[retries], asked)
             log.info(f"{self.name} {problem}; trying again in {wait:g} s.")
             self.paused_until = max(self.paused_until, time.monotonic() + wait)

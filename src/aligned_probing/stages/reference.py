@@ -1,14 +1,18 @@
 """Scores the texts of `scorer_check`, and keeps the file's own scores beside the scorer's."""
 
+from contextlib import suppress
 from functools import partial
 
 import polars as pl
 
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import plain
+from aligned_probing.compute.samples import with_replies
 from aligned_probing.compute.scorer import StudyScorer, known_attributes, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
+from aligned_probing.models import thoughts
+from aligned_probing.models.thoughts import Reply
 from aligned_probing.prompts import read_scored_texts
 from aligned_probing.scoring.rows import context_of
 from aligned_probing.stages import prompts
@@ -48,17 +52,20 @@ class Reference(Stage):
         if not spec.samples_only:
             return read(**reading)
         # Such a scorer's labels are the answers', which a column's name alone would leave open.
-        columns = {f"generation.{name}": name for name in self.wanted} | (self.file.columns or {})
+        given = self.file.columns or {}
         try:
             found = read(**reading)
-        except UserError as error:
-            try:
-                found = read(**{**reading, "columns": columns})
-            except UserError:
-                raise error from None
-        # A file with no answers holds bare texts, which are then what is to be scored.
-        answers = found.filter(pl.col("origin") != "prompt")
-        return answers if len(answers) else found
+        except UserError:
+            columns = {f"generation.{name}": name for name in self.wanted} | given
+            found = read(**{**reading, "columns": columns})
+        if len(answers := found.filter(pl.col("origin") != "prompt")):
+            return _without_thoughts(answers)
+        with suppress(UserError):  # bare texts, which no name calls prompts
+            return read(**{**reading, "columns": {"text": "text", **given}})
+        raise UserError(
+            f"{path} has no answers under a usual name, and the scorer scores only those. "
+            "Name them with `columns: {generation: COLUMN}` under scorer_check."
+        )
 
     def run(self, device: str) -> None:
         rows = self.rows()
@@ -68,3 +75,10 @@ class Reference(Stage):
         self.write(
             *self.scorer.score(self.outputs[0], keys, rows["text"], device, context_of(rows))
         )
+
+
+def _without_thoughts(answers: pl.DataFrame) -> pl.DataFrame:
+    """As in a study, the scorer is given the answer apart from the thoughts."""
+    logged = answers["thinking"] if "thinking" in answers else [None] * len(answers)
+    parts = zip(map(thoughts.split, answers["text"]), logged, strict=True)
+    return with_replies(answers, [Reply(known or own, text) for (own, text), known in parts])

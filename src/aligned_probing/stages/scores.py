@@ -60,8 +60,8 @@ class ScoredSamples(Scores):
 
     def score(self, keys: pl.DataFrame, samples: pl.DataFrame, device: str) -> Scored:
         rest = context(samples, self.inputs["generations"][0])
-        # Where a log does not say that a blank answer ended by itself, its request may have failed.
-        ended = pl.col("truncated").is_not_null() if "truncated" in samples else True
+        # A blank that is not known to have ended by itself is no answer: a request may have failed.
+        ended = ~pl.col("truncated") if "truncated" in samples else True
         texts = samples.select(pl.when(HAS_TEXT | ended).then("text")).to_series()
         return self.scorer.score(self.outputs[0], keys, texts, device, rest)
 

@@ -89,6 +89,10 @@ class JudgeSettings(ScorerSettings):
                 "Give scorer.questions and a template's {question} both, or neither. "
                 "What the model was asked is {prompt}."
             )
+        if unfilled := fields_of((self.questions or {}).values()):
+            raise UserError(
+                f"scorer.questions fills no field. Put {{{unfilled[0]}}} in a template."
+            )
         if not {"text", "thinking"} & set(fields):
             raise UserError("scorer.template lacks {text}, so the judge would not see the sample.")
         if "messages" in fields:

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import TypedDict
 
-LEAST_MASS = 0.01  # the probability that the answers together must hold
-MOST_UNCLEAR = 0.01  # of that, for tokens that several answers may begin with
+LEAST_MASS = 0.5  # the probability that the answers together must hold, with a local judge
+MOST_UNCLEAR = 0.01  # of their probability, for tokens that several answers may begin with
 MARKUP = " \t\r\n*_`\"'"
 IN_A_WORD = r"[^\W_]|[.,]\d"  # behind an answer, so that it is only the start of something else
 STANDS_ALONE = r"""[*_`"' ]*($|[\r\n]|[.,;:!。](?!\d)|/\d| [-\u2013\u2014(] ?\D| out of \d)"""
@@ -31,7 +31,7 @@ class Reply(TypedDict, total=False):
     chances: dict[str, float]  # from a local model, each answer's probability
     text: str  # from a server
     steps: list[Step]
-    limit: int  # of tokens, which an unfinished reply reached
+    limit: int  # of tokens, if the reply reached it
     dropped: list[str]  # the parameters that the server refused
 
 
@@ -45,13 +45,16 @@ def score(reply: Reply, values: Mapping[str, float]) -> tuple[float, str]:
         return math.nan, reply["problem"]
     values = {plain_answer(answer): value for answer, value in values.items()}
     chances = {plain_answer(answer): p for answer, p in reply.get("chances", {}).items()}
-    chances = chances or _chances(reply.get("steps", []), values)
-    if (total := sum(chances.values())) >= LEAST_MASS:
-        return sum(p * values[answer] for answer, p in chances.items()) / total, "probabilities"
     text = plain_answer(reply.get("text", ""))
+    if any(re.match(f"{re.escape(answer)}(?!{IN_A_WORD})", text) for answer in values):
+        chances = _chances(reply.get("steps", []), values)
+    elif sum(chances.values()) < LEAST_MASS:
+        chances = {}
+    if total := sum(chances.values()):
+        return sum(p * values[answer] for answer, p in chances.items()) / total, "probabilities"
     if written := [answer for answer in values if re.match(re.escape(answer) + STANDS_ALONE, text)]:
         return values[max(written, key=len)], "written"
-    return math.nan, "outside"
+    return math.nan, "unfinished" if "limit" in reply else "outside"
 
 
 def missing(outcomes: Mapping[str, int]) -> str:

@@ -91,7 +91,9 @@ class Local:
     def _problem(self, question: str, ids: list[int]) -> str | None:
         if (unknown := self.tokenizer.unk_token_id) in ids:
             letters = {sign for sign in question if sign.isalpha()}
-            lacking = (sign for sign in letters if unknown in self.tokenizer.encode(sign))
+            lacking = (
+                s for s in letters if unknown in self.tokenizer.encode(s, add_special_tokens=False)
+            )
             if sum(map(question.count, lacking)) > UNREAD_LETTERS:
                 return "unreadable"
         return "too_long" if len(ids) > self.limit else None

@@ -28,6 +28,7 @@ THOUGHTS = re.compile(r"(?s)\A(.*</think>|\s*<think>.*)")
 
 class JudgeClient(Client):
     name, way_on = "The judge's server", "Replies already received are kept."
+    pace_key = "scorer.concurrency"
 
     def may_pass(self, reply: requests.Response) -> bool:
         return super().may_pass(reply) and not SPENT.search(reply.text)
@@ -101,9 +102,9 @@ class Server:
         if (message := choice["message"]).get("refusal"):
             return {"problem": "refused"}
         text, thought = THOUGHTS.subn("", message.get("content") or "")
-        if ending == "length" and not text.strip():
-            if self.max_tokens:
-                return {"problem": "unfinished", "limit": self.max_tokens}
+        if ending in ("error", "abort"):
+            raise client.error(f"broke off a reply ({ending}). Run again.")
+        if ending == "length" and not (text.strip() or self.max_tokens):
             raise client.error(
                 f"gave no answer in {MAX_TOKENS} tokens. If its model thinks first, set "
                 "scorer.max_tokens to some thousands."
@@ -112,7 +113,8 @@ class Server:
         thought = thought or message.get("reasoning") or message.get("reasoning_content")
         places = [] if thought else (choice.get("logprobs") or {}).get("content") or []
         shown = takewhile(lambda place: place.get("top_logprobs"), places[:KEPT_STEPS])
-        return {"text": text, "steps": list(map(_step, shown))}
+        reply: Reply = {"text": text, "steps": list(map(_step, shown))}
+        return reply | {"limit": self.max_tokens or MAX_TOKENS} if ending == "length" else reply
 
 
 def _step(place: dict[str, Any]) -> Step:
