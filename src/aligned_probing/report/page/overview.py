@@ -429,7 +429,7 @@ class Overview:
             return Statement("", "")
         claim = " It does not clearly beat the baselines."
         if clear := above_baselines(lines):
-            claim = f" Its best layer beats every baseline{self._share(len(clear), 'in')}."
+            claim = f" Its best layer beats the baselines shown{self._share(len(clear), 'in')}."
         return Statement(claim, f" The strongest baseline is {wording.some(parts, '; '.join)}.")
 
     def _place(self, scenario: str, lines: dict[str, Curve]) -> str:
