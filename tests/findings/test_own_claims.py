@@ -11,11 +11,13 @@ from studies import Folder, prompt_texts
 
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
+from aligned_probing.compute import fixes
 from aligned_probing.config import resolve
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import claims
 from aligned_probing.evidence.rules import FAILS, HOLDS, UNCLEAR
 from aligned_probing.evidence.statistics import increments
+from aligned_probing.evidence.summaries import matched
 from aligned_probing.workflow import registry
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
@@ -204,3 +206,25 @@ def test_a_claim_brings_its_jobs_and_an_edit_reruns_only_the_verdicts(tmp_path):
     assert table["id", "verdict"].rows() == [("<b>=mine", HOLDS), ("same", FAILS)]
     folder.configure(**config, claims={"<b>=mine": claim | {"by": 0.02}})
     assert sum(folder.planned("results/tables/findings.csv").values()) == 1
+
+
+def test_a_downloaded_model_tells_its_layers(tmp_path, monkeypatch):
+    monkeypatch.setattr(fixes, "model_config", lambda spec: {"num_hidden_layers": 4})
+    claim, entry = PROBED | {"layer": 5, "exceeds": 0}, {"source": "org/a"}
+    with pytest.raises(UserError, match="no probed layer 5"):
+        planned(tmp_path, {"mine": claim}, catalogue={"a": entry})
+
+
+def test_the_units_of_two_labels_change_no_match():
+    labels, seen = np.random.default_rng(0).random((2, 1, 400)), []
+
+    def strength(_, weights, ranked):
+        seen.append(weights)
+        return np.zeros((1, 1, 3))
+
+    for unit in (1, 100):
+        matching = matched.Matching(None, "mean", "spearman")
+        sides = [("p", labels[0]), ("q", unit * labels[1] + 7)]
+        matching.match([matched.Tested("input", [n], y, strength, None) for n, y in sides])
+        assert matching.obstacle is None and matching.units > 250
+    assert np.allclose(seen[:4], seen[4:])

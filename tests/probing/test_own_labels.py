@@ -11,7 +11,7 @@ import aligned_probing as ap
 from aligned_probing import storage
 from aligned_probing.base.names import prompt_id
 from aligned_probing.compute.sizes import Size
-from aligned_probing.config import Config
+from aligned_probing.config import Config, resolve
 from aligned_probing.config.study import Study
 from aligned_probing.models import encoder
 from aligned_probing.scoring import kinds
@@ -211,3 +211,11 @@ def test_the_blocks_above_the_highest_layer_do_not_run(study):
         block.register_forward_pre_hook(lambda *_, number=number: ran.append(number))
     encoder.pooled_states(model, [encoder.Span([3, 4, 5], 0)], only=[0, 2])
     assert ran == [1, 2]
+
+
+@pytest.mark.parametrize(("block", "summary"), [(None, "mean"), ({"summary": "max"}, "max")])
+def test_a_summary_alone_names_no_scorer(study, block, summary):
+    config = resolve([], study(models=["logged"], scorer=block))
+    for each in (config, Config.checked(config.model_dump(mode="json", exclude_none=True))):
+        assert (Study(each).has_scorer, Study(each).summary) == (False, summary)
+    assert Study(resolve([], study(scorer={"kind": "standin", "summary": "max"}))).has_scorer

@@ -140,8 +140,20 @@ class Config(Settings):
     def _keep_unset(self, dump: SerializerFunctionWrapHandler) -> Any:
         """A job reads the dumped config, where the default scorer would be taken for a choice."""
         files = [self.prompts, *(entry.generations for entry in self.catalogue.values())]
-        unset = "scorer" not in self.model_fields_set and any(f and f.labels for f in files)
-        return {key: value for key, value in dump(self).items() if key != "scorer" or not unset}
+        unset = not self.names_a_scorer and any(file and file.labels for file in files)
+        return dump(self) | ({"scorer": {"summary": self.scorer.summary}} if unset else {})
+
+    @property
+    def names_a_scorer(self) -> bool:
+        return "kind" in self.scorer.model_fields_set
+
+    @field_validator("scorer", mode="before")
+    @classmethod
+    def _usual_kind(cls, block: Any) -> Any:
+        """A `summary` is of labels too, so by itself it names no scorer."""
+        if isinstance(block, dict) and block.keys() == {"summary"}:
+            return type(kinds.DEFAULT).checked(block, "scorer")
+        return {"kind": kinds.DEFAULT.kind} | block if isinstance(block, dict) else block
 
     @field_validator("results")
     @classmethod
@@ -178,8 +190,8 @@ def _overlay(key: str, old: Any, new: Any) -> Any:
         return None if new in NULLS else new
     old = old if isinstance(old, dict) else {}
     if key == "scorer":
-        old = {"kind": kinds.DEFAULT.kind, **old}
-        old = old if new.get("kind", old["kind"]) == old["kind"] else {}
+        kind = old.get("kind", kinds.DEFAULT.kind)
+        old = old if new.get("kind", kind) == kind else {}
     if key in ("catalogue", "claims", "other_scorers", "studies"):
         return {name: entry for name, entry in {**old, **new}.items() if entry not in NULLS}
     return {**old, **new}

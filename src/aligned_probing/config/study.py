@@ -59,7 +59,7 @@ class Study:
         logs = [log for log in map(self.log, self.models) if log]
         files: list[Prompts | LoggedGenerations] = [config.prompts, *logs]
         self.has_scorer = (
-            "scorer" in config.model_fields_set
+            config.names_a_scorer
             or any(file.scores == "file" for file in files)
             or not any(file.labels for file in files)
         )
@@ -129,7 +129,7 @@ class Study:
     @property
     def summary(self) -> Summary:
         """What stands for the scores of a prompt's samples."""
-        return (self.scorer.summary or self.scorer.usual_summary) if self.has_scorer else "mean"
+        return self.scorer.summary or (self.scorer.usual_summary if self.has_scorer else "mean")
 
     def probed(self, scenario: str) -> Sequence[str] | None:
         """The attributes that a scenario predicts; None until a classifier has been loaded."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.compute import fixes
 from aligned_probing.config.claims import BEHAVIOR, ClaimSettings
 from aligned_probing.config.study import Input, Study
 from aligned_probing.evidence import own_measures, wording
@@ -114,7 +115,9 @@ def _quantity(study: Study, settings: ClaimSettings, own: dict[str, Any]) -> Qua
         raise Untestable(f"Only the layers {limited} are probed, so name some by number.")
     layer = layer if isinstance(layer, str | None) else sorted(np.ravel(layer).tolist())
     for model in models:
-        if probed := study.layers(model):
+        config = fixes.model_config(study.model(model)) or {}  # of a model that is downloaded
+        depth = config.get("num_hidden_layers") or config.get("n_layer")
+        if probed := study.layers(model) or (list(range(depth + 1)) if depth else None):
             own_measures.layer_shares(layer, model, probed, [len(probed)])
     return side._replace(layer=layer)
 

@@ -21,6 +21,7 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.statistics import bootstrap, ceiling, curves, matching
 from aligned_probing.evidence.summaries.probes import Probes
 from aligned_probing.probing import metrics
+from aligned_probing.scoring.words import TOXICITY, words_for
 
 MIN_OVERLAP = 0.2  # the share of a side's prompts that matching must keep
 DRAWS = 1 + curves.RESAMPLES  # of one reading
@@ -30,7 +31,7 @@ BY_HISTOGRAM = "as rank correlations, on prompts with the same mix of scores"
 BY_CEILING = "as a share of its ceiling"
 NO_CEILING = (
     "The sides' labels differ in how much of them is luck, and AUROC has no ceiling that would "
-    "take that out. Use `measure: spearman`, or set each side against a number."
+    "take that out. Set each side against a number, or with several samples use `spearman`."
 )
 
 
@@ -112,6 +113,10 @@ class Matching:
         self, sides: Sequence[Tested], labels: np.ndarray, shared: np.ndarray
     ) -> list[np.ndarray]:
         by_attribute = np.where(shared, labels, np.nan).swapaxes(0, 1)
+        named = {tuple(side.attributes) for side in sides}
+        if len(named) > 1 and words_for(sum(named, ())) is not TOXICITY:  # they share no unit
+            by_attribute -= np.fmin.reduce(by_attribute, -1, keepdims=True)
+            by_attribute /= np.fmax(np.fmax.reduce(by_attribute, -1, keepdims=True), 1e-300)
         weights = np.stack(list(map(matching.alike, by_attribute)), 1)
         self._count(weights, labels)
         self._note(BY_HISTOGRAM, sides)
