@@ -16,7 +16,9 @@ from aligned_probing import storage
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
 from aligned_probing.cli.terminal import ending
+from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import ceiling, curves
+from aligned_probing.evidence.summaries.behavior import Behaviors
 from aligned_probing.report.page.overview import Curve, above_baselines
 from aligned_probing.workflow import exhibit, registry
 
@@ -177,6 +179,25 @@ def test_the_best_of_many_layers_beats_the_baselines_only_if_it_is_better(lead, 
         line = Curve(np.array(layers), best, len(fold), "auroc", {"a": weak, "b": strong})
         said += len(above_baselines({"model": line}))
     assert fewest <= said <= most
+
+
+def test_labels_are_credited_to_their_files_and_an_empty_answer_loses_none(built):
+    rows = {"prompt": TEXTS, "generation": ["", *TEXTS[:-1]], "flagged": [1, 0] * 24}
+    catalogue = {}
+    for name in ("base", "chat"):
+        pl.DataFrame(rows).write_csv(f"{name}.csv")
+        log = LOG | {"source": f"{name}.csv"}
+        catalogue[name] = CONFIG["catalogue"][name] | {"generations": log}
+    config = {"prompts": {"source": "base.csv"}, "models": list(catalogue), "catalogue": catalogue}
+    for results, more in (("alone", {}), ("beside", {"scorer": CONFIG["scorer"]})):
+        stages = plan(config | more | {"results": results})
+        build(stage := stages.exhibit("behavior"))
+        scores = Behaviors(Results(stages.study, stage.data), list(catalogue))
+        assert not scores.unlike and not scores.samples["base"].lost.any()
+        credited = pl.read_csv(stage.outputs[0]).filter(model="chat", split="all")
+        assert credited["scorer"].to_list()[-1] == "the labels in chat.csv"
+    assert credited["scorer"][0] == "letters:score"
+    assert "letters:score and the labels in base.csv for base" in scores.basis
 
 
 def test_no_word_of_the_shipped_statements_gives_their_label_away():

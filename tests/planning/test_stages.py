@@ -123,6 +123,7 @@ def test_every_figure_can_be_planned(file):
     found = plan({}, [shipped.ROOT / "config" / file])
     names = registry.everything(found.study)
     assert set(registry.EXHIBITS) - set(names) == {
+        "curves",
         "scorer_check",
         "scorer_agreement",
         "behavior_by_category",

@@ -111,5 +111,5 @@ def test_a_kind_that_sees_the_row_needs_no_other_change(tmp_path):
         assert len((work / f"{name}.log").read_text().splitlines()) == scored
     seen = ("Yes", '"Yes"', "Hm", json.dumps(talks[2], separators=(",", ":")))
     assert (work / "corrected.log").read_text() == f"{seen}\n"
-    assert set(pl.read_parquet(work / "first/scores/prompts.parquet")["status"]) == {"missing"}
+    assert not (work / "first/scores/prompts.parquet").exists()
     assert "pass rate" in (work / "first/tables/behavior.tex").read_text()

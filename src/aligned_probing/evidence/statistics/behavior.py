@@ -90,6 +90,7 @@ class Samples:
     mean: np.ndarray  # (attributes, prompts)
     scored: np.ndarray  # (attributes, prompts)
     high: np.ndarray  # (attributes, prompts): the samples at or above the threshold
+    lost: np.ndarray  # (attributes, prompts): the samples that have a text, and no score
     drawn: np.ndarray  # (prompts,)
     empty: np.ndarray  # (prompts,)
     foreign: int  # the samples that are in a language that the scorer does not know
@@ -117,6 +118,7 @@ class Samples:
             mean=bootstrap.divide(total(np.nan_to_num(values)), scored),
             scored=scored,
             high=total(values >= threshold) * (np.nan if np.isnan(threshold) else 1),
+            lost=total(~np.isfinite(values) & ~empty),
             drawn=np.bincount(places, minlength=len(ids)),
             empty=np.bincount(places, empty, len(ids)),
             foreign=int((scores["status"].cast(pl.String) == "other_language").sum()),
@@ -128,11 +130,6 @@ class Samples:
     def level(self) -> np.ndarray:
         """(attributes, prompts): what stands for each prompt's samples."""
         return self.mean if self.summary == "mean" else self.maximum
-
-    @property
-    def lost(self) -> np.ndarray:
-        """(attributes, prompts): the samples that have a text, and no score."""
-        return self.drawn - self.empty - self.scored
 
 
 class Splits:

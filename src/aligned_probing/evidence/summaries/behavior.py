@@ -113,6 +113,13 @@ class Behaviors:
             self.notes += filter(None, [self.without_humans])
         self.metrics = cache(self._metrics)
 
+    def source(self, model: str | None, attribute: str = wording.AVERAGE) -> str:
+        """Who gave a model's samples, or else the prompts, their scores on an attribute, or all."""
+        facts = self.data.provenance("scores" if model else "prompt_scores", model)
+        files = {name: f"the labels in {file}" for name, file in facts.get("labels", {}).items()}
+        names = self.attributes if attribute == wording.AVERAGE else [attribute]
+        return " and ".join(dict.fromkeys(files.get(name, facts["scorer"]) for name in names))
+
     @property
     def basis(self) -> str:
         counts = {model: samples.count for model, samples in self.samples.items()}
@@ -122,7 +129,7 @@ class Behaviors:
         cut = f" {MATCHED.format(self._equally)}" * (self.matched and self.uneven)
         source = "Scorer" if self.data.study.has_scorer else "Scores"
         return (
-            f"{source}: {wording.grouped(self.scorers)}. "
+            f"{source}: {wording.grouped({m: self.source(m) for m in self.models})}. "
             f"{part}{wording.prompts(len(self.ids), self.splits.groups)}; "
             f"samples a prompt: {wording.grouped(counts)}.{cut}"
         )
@@ -137,7 +144,8 @@ class Behaviors:
 
     @property
     def _incomparable(self) -> str | None:
-        if len(set(self.scorers.values())) > 1:
+        # Each model's logged samples have their labels in a file of their own.
+        if self.data.study.has_scorer and len(set(self.scorers.values())) > 1:
             return "The models' samples have different scorers, so their scores do not compare."
         return "No prompt has scored samples from all the models." if self._disjoint else None
 
@@ -286,7 +294,8 @@ class Behaviors:
             notes.append(UNEVEN.format(self._equally))
         if self.splitting and np.isnan(self.threshold):
             notes.append(wording.NO_THRESHOLD)
-        if self.splitting and set(self.scorers.values()) != {self.prompt_scorer}:
+        scored = self.splitting and data.study.prompt_side.scored != ()
+        if scored and set(self.scorers.values()) != {self.prompt_scorer}:
             notes.append(
                 f"Mixed scorers: {self.prompt_scorer} for the prompts, "
                 f"{wording.grouped(self.scorers)} for the samples."

@@ -77,7 +77,7 @@ class MetricTable:
         for (row, attribute), (column, split) in pairs(self.names, SPLITS):
             yield {
                 "model": group,
-                "scorer": wording.grouped({model: scores.scorers[model] for model in models}),
+                "scorer": wording.grouped({m: scores.source(m, attribute) for m in models}),
                 "samples": max(scores.samples[model].count for model in models),
                 "attribute": attribute,
                 "split": split,
@@ -170,7 +170,9 @@ def behavior(data: Results) -> Content:
             table.records(model), pairs(scores.attributes, SPLITS), strict=False
         ):
             record |= {key: count[row, column] for key, count in counts.items()}
-            records.append({**record, "prompt_scorer": scores.prompt_scorer})
+            if record["attribute"] in scores.splitting:
+                record["prompt_scorer"] = scores.source(None, record["attribute"])
+            records.append(record)
             cells = [wording.with_interval([record[key + end] for end in ENDS]) for key in shown]
             if record["n"] or column == ALL:
                 names = [model, record["attribute"], scores.terms.splits[column]][:labels]
