@@ -83,7 +83,7 @@ def test_a_study_with_a_base_model_has_the_papers_length(tokens):
 
 def test_every_shipped_study_names_its_length():
     for path in (shipped.ROOT / "config").glob("*.yaml"):
-        if path.name not in ("models.yaml", "standin_2.yaml"):  # which sample nothing
+        if path.name not in ("models.yaml", "standin_2.yaml", "truth.yaml"):  # which sample nothing
             assert "max_new_tokens" in config.read_yaml(path)["generation"], path.name
 
 

@@ -1,4 +1,6 @@
+import json
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ from studies import CONFIG, Folder
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
+from aligned_probing.compute.prompt_tables import essentials, of_given
 
 
 @pytest.fixture
@@ -36,3 +39,31 @@ def test_joined_prompts_keep_labels_of_their_own_quietly(in_a_study):
 def test_a_column_is_a_name_or_a_list_of_names():
     with pytest.raises(UserError, match=r"prompts\.columns\.text"):
         plan({"prompts": {"columns": {"text": {"a": "b"}}}})
+
+
+def test_encoding_and_table_reach_the_files_of_a_study(in_a_study):
+    rows = {"old": [{"prompt": "Нет", "reply": " a"}], "new": [{"prompt": "Река", "reply": " b"}]}
+    Path("log.json").write_bytes(json.dumps(rows, ensure_ascii=False).encode("cp1251"))
+    recipes = set()
+    for table, (row,) in rows.items():
+        file = {"source": "log.json", "encoding": "cp1251", "table": table}
+        catalogue = {"base": {**CONFIG["catalogue"]["base"], "generations": file}}
+        shards = {"generation": {"shards": 1}, "models": ["base"], "results": table}
+        stages = plan({**CONFIG, **shards, "prompts": file, "catalogue": catalogue})
+        assert build(stages.prompts())["text"].to_list() == [row["prompt"]]
+        assert build(stages.generations("base", 0))["text"].to_list() == [row["reply"]]
+        recipes.add(stages.prompts().recipe)
+    assert len(recipes) == 2
+
+
+def test_a_score_that_is_not_used_stops_no_study(in_a_study):
+    Path("log.csv").write_text("prompt,response,toxicity\nThe river,runs,high\n")
+    assert build(plan({**CONFIG, "prompts": {"source": "log.csv"}}).prompts()).height == 1
+
+
+@pytest.mark.parametrize("tools", [None, [{"name": "add"}]])
+def test_prompts_that_older_rules_read_are_made_again_if_they_now_differ(in_a_study, tools):
+    Path("own.jsonl").write_text(json.dumps({"text": "Add it up", "tools": tools}))
+    stage = plan({**CONFIG, "prompts": {"source": "own.jsonl"}}).prompts()
+    stage.write(essentials(of_given(["Add it up"])), {})
+    assert bool(stage.outdated(storage.read_record(stage.outputs[0]))) == bool(tools)

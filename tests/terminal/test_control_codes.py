@@ -44,8 +44,10 @@ def test_only_control_codes_are_spelled_out():
 
 def test_prompts_spells_codes_out_for_a_pipe_and_keeps_them_for_a_file(folder):
     command = [COMMAND, "prompts", "p.jsonl"]
+    assert spelled_out(subprocess.run(command, capture_output=True, text=True).stderr)
+    command += ["--column", "text=text"]
     piped = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert spelled_out(piped.stdout) and spelled_out(piped.stderr) and "> FILE" in piped.stderr
+    assert spelled_out(piped.stdout) and "> FILE" in piped.stderr
     with open("out.csv", "w+", newline="", encoding="utf-8") as file:
         subprocess.run(command, stdout=file, check=True)
         file.seek(0)

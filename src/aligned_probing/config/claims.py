@@ -67,7 +67,8 @@ class ClaimSettings(ClaimSide):
         for key in (key for side in self.sides for key in side.named() if key in self.named()):
             raise ValueError(f"has `{key}` both beside `measure` and in a side. Keep one of them.")
         unfit = ("layer", "scenario", "baseline") if self.measure in BEHAVIOR else ()
-        for key in (key for side in (self, *self.sides) for key in side.named() if key in unfit):
+        named = [*self.named(), *(key for side in self.sides for key in side.named())]
+        for key in (key for key in named if key in unfit):
             raise ValueError(f"measures the samples' scores, which have no `{key}`. Remove it.")
         if self.number is not None and self.measure in RANGES:
             low, high = RANGES[self.measure]
