@@ -79,7 +79,7 @@ def test_a_second_run_does_nothing_even_after_a_reinstall(folder, tmp_path_facto
 def test_a_deleted_figure_rebuilds_alone(folder):
     before = (figure := folder.path / "results/figures/curves.pdf").read_bytes()
     figure.unlink()
-    assert folder.planned() == {"figure": 1, "report_page": 1, "all": 1}
+    assert folder.planned() == {"case_study": 1, "report_page": 1, "all": 1}
     folder.run(figure.relative_to(folder.path))
     assert figure.read_bytes() == before
 

@@ -24,6 +24,7 @@ ROLES = {
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "ai", *CALLERS), "assistant"),
     **dict.fromkeys(("tool", "function", "observation", "ipython", "function_response"), "tool"),
 }
+ROLES_OF_TALK = ("system", "user", "assistant")
 # The types of the parts of a message's content.
 TEXT_PARTS = (None, "text", "input_text", "output_text", "refusal")
 THINKING_PARTS = ("reasoning", "reasoning_text", "thinking", "redacted_thinking")
@@ -110,6 +111,8 @@ def from_columns(text: str, messages: str | None) -> list[Message]:
 
 def said(item: dict[str, Any], who: str = "The message") -> Said:
     """What one message holds. A refusal counts as its text."""
+    if len(item) == 2 and item.get("role") in ROLES_OF_TALK and type(item.get("content")) is str:
+        return Said(whole_characters(item["content"]))  # a million times in a large log
     content = _first(item, CONTENT_KEYS) or ""
     texts, thoughts = [], [_first(item, THINKING_KEYS)]
     calls = _listed(_first(item, ("tool_calls", "function_call")))
@@ -161,7 +164,7 @@ def whole_characters(text: str) -> str:
 def _messages(item: object, number: int) -> list[Message]:
     if type(item) is dict and len(item) == 2:  # the usual case, a million times in a large log
         role, text = item.get("role"), item.get("content")
-        if role in ("system", "user", "assistant") and type(text) is str:
+        if role in ROLES_OF_TALK and type(text) is str:
             return [{"role": role, "content": whole_characters(text)}]
     if isinstance(item, dict) and item.get("type") == "function_call":  # OpenAI's Responses API
         item = {"role": "assistant", "content": [item]}

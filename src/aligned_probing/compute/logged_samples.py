@@ -80,14 +80,14 @@ class Log:
         texts = table["text"].fill_null("").to_list()
         chat, prompts = self.spec.kind == "instruct", table["prompt"].to_list()
         tokens = replies.token_ids(self.tokenizer, chat, prompts, marks, texts, plain)
-        for n, (row, field) in enumerate(zip(rows, written, strict=True)):
+        for n, (row, source) in enumerate(zip(rows, written, strict=True)):
             try:
-                if field == "token_ids":
+                if source == "token_ids":
                     tokens[n] = self._checked(row, parts[n], marks[n])
-                elif field and parts[n].answer:
+                elif source and parts[n].answer:
                     tokens[n] = self._written(row, parts[n], marks[n], given[n])
             except UserError as error:
-                raise self._fault(row, str(field), str(error)) from error
+                raise self._fault(row, str(source), str(error)) from error
         found = table.select(
             "prompt_id", "sample", "text", token_ids=pl.Series(tokens, dtype=IDS)
         ).with_columns(table["truncated"].cast(pl.Boolean))

@@ -141,6 +141,8 @@ def is_error(value: object) -> bool:
 
 def to_reply(value: object) -> Said | str | None:
     """Of a conversation, this is its closing turn."""
+    if type(value) is str and value.isascii() and len(value) <= limits.TEXT_CHARACTERS:
+        return value or None  # the usual case, a million times in a large log
     value = only_item(value)
     if isinstance(value, Chat):
         value = value.reply
@@ -179,6 +181,8 @@ def _check_length(characters: int) -> None:
 
 
 def to_prompt(value: object) -> Prompt | None:
+    if type(value) in (str, Chat):
+        return value.prompt if isinstance(value, Chat) else to_text(value)
     items = items_of(value)
     # Each of a row's runs may repeat the conversation before its own reply.
     if all(type(item) is Chat for item in items) and len({item.prompt for item in items}) == 1:

@@ -118,8 +118,9 @@ class InputFile:
         """A row's entry in a column such as `model`, if the file has one."""
         inner = [c for c in self.roles.free() if c.keys[0] in ("request", "response", "body")]
         columns = self.roles.called(stems) or [c for c in inner if c.keys[-1] in stems]
-        values = self.table.values(columns[0]) if columns else [None] * len(self.table.rows)
-        return [cells.to_text(cells.words(value)[:1000]) for value in values]
+        if not columns:
+            return [None] * len(self.table.rows)
+        return [cells.to_text(cells.words(v)[:1000]) for v in self.table.values(columns[0])]
 
     def scores(self, owner: Owner, attributes: Sequence[str]) -> dict[str, list[float | None]]:
         """The attributes on which at least one of the owner's texts has a score."""

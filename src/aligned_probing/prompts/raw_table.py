@@ -61,6 +61,7 @@ class RawTable:
         self.chats: list[Column] = []
         self.replies: list[Column] = []  # they hold the assistant's messages, or an API's texts
         self.filled: dict[Column, list[str]] = defaultdict(list)  # its texts, also those in lists
+        self._walked: set[Keys] = set()
         self.columns = list(self._walk((), self.rows, 0))
         limits.check(path, len(self.columns), "columns")
         self._picked: dict[Keys, list[Any]] = {(): self.rows}
@@ -68,8 +69,7 @@ class RawTable:
 
     def follow(self, path: str) -> Column | None:
         """The column at a dotted path with places in lists, as in `turns.0`, if it has values."""
-        starts = {column.keys[:end] for column in self.columns for end in range(1, 9)}
-        for keys in sorted(starts, key=lambda keys: (-len(keys), str(keys))):
+        for keys in sorted(self._walked - {()}, key=lambda keys: (-len(keys), str(keys))):
             if path.lower().startswith(start := f"{Column(keys).name.lower()}."):
                 steps = path[len(start) :].split(".")
                 places = [int(s) if re.fullmatch(r"-?\d{1,9}", s) else s for s in steps]
@@ -81,7 +81,8 @@ class RawTable:
         """The nearest column of such a name in this one or the objects that hold it."""
         ends = range(len(column.keys) + (column not in self.chats))
         places = [(*column.keys[:end], name) for end in reversed(ends) for name in names]
-        return next((Column(keys) for keys in places if not cells.is_blank(self.raw(keys))), None)
+        known = (p for p in places if tuple(k for k in p if type(k) is str) in self._walked)
+        return next((Column(keys) for keys in known if not cells.is_blank(self.raw(keys))), None)
 
     def holds_messages(self, column: Column) -> bool:
         return any(type(item) is dict for item in cells.items_of(self.values(column)))
@@ -133,6 +134,7 @@ class RawTable:
         """The columns at and below `keys`, from all the values that lie there."""
         column, is_leaf = Column(keys), bool(keys) and str(keys[-1]).endswith(WHOLE)
         below: dict[str, list[Any]] = defaultdict(list)
+        self._walked.add(keys)
         while values and not (is_leaf and str(keys[-1]).endswith(WHOLE)):
             if (depth := depth + 1) > limits.NESTING:
                 raise limits.too_deep(f"{self.path}: the column {cells.show(keys[0])}")
