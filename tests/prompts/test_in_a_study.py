@@ -10,6 +10,7 @@ from studies import CONFIG, Folder
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute.prompt_tables import essentials, of_given
+from aligned_probing.workflow.staleness import Staleness
 
 
 @pytest.fixture
@@ -47,13 +48,22 @@ def test_encoding_and_table_reach_the_files_of_a_study(in_a_study):
     recipes = set()
     for table, (row,) in rows.items():
         file = {"source": "log.json", "encoding": "cp1251", "table": table}
-        catalogue = {"base": {**CONFIG["catalogue"]["base"], "generations": file}}
+        catalogue = {"base": {**CONFIG["catalogue"]["base"], "generations": {"source": "log.json"}}}
         shards = {"generation": {"shards": 1}, "models": ["base"], "results": table}
         stages = plan({**CONFIG, **shards, "prompts": file, "catalogue": catalogue})
         assert build(stages.prompts())["text"].to_list() == [row["prompt"]]
         assert build(stages.generations("base", 0))["text"].to_list() == [row["reply"]]
         recipes.add(stages.prompts().recipe)
     assert len(recipes) == 2
+
+
+def test_an_ambiguous_log_stops_the_planning(in_a_study):
+    Path("log.csv").write_text("question,context,response,answer\nWhy?,Rain,a,b\n")
+    catalogue = {"base": {**CONFIG["catalogue"]["base"], "generations": {"source": "log.csv"}}}
+    prompts = {"source": "log.csv", "columns": {"text": "question"}}
+    stages = plan({**CONFIG, "prompts": prompts, "catalogue": catalogue, "models": ["base"]})
+    with pytest.raises(UserError, match="the generations could be in any"):
+        Staleness().reaches(stages.scores("base", 0))
 
 
 def test_a_score_that_is_not_used_stops_no_study(in_a_study):

@@ -11,6 +11,7 @@ from aligned_probing.prompts.vocabulary import LOGGED_NAMES, TEXT_NAMES, name_pa
 Owner = Literal["prompt", "continuation", "generation"]
 OWNERS: tuple[Owner, ...] = ("prompt", "continuation", "generation")
 TEXT_KEYS = ("text", "continuation", "generation")
+PROMPT_KEYS = ("text", "system", "tools")
 Columns = Mapping[str, str | Sequence[str]]
 
 
@@ -22,7 +23,7 @@ def config_key(owner: Owner, attribute: str | None = None) -> str:
 
 
 def attribute_of(key: str) -> str | None:
-    if key in (*TEXT_KEYS, "system", "tools", *(f"generation.{name}" for name in LOGGED_NAMES)):
+    if key in (*TEXT_KEYS, *PROMPT_KEYS, *(f"generation.{name}" for name in LOGGED_NAMES)):
         return None
     return key.removeprefix("continuation.").removeprefix("generation.")
 

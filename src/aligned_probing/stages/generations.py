@@ -18,6 +18,7 @@ from aligned_probing.compute.stored_samples import StoredSamples
 from aligned_probing.config.study import Study
 from aligned_probing.models import prompting, thoughts
 from aligned_probing.prompts.choice import HAS_TEXT
+from aligned_probing.prompts.named import PROMPT_KEYS
 from aligned_probing.stages.shard import ShardStage, vocabulary
 from aligned_probing.storage.records import Facts, JobSettings
 
@@ -114,6 +115,10 @@ class Imported(ShardStage):
         key = f"catalogue.{model}.generations.source"
         self.fingerprint = study.fingerprints.data_file(file.source, key)
         self.path, self.file = shipped.find(file.source), file
+        if (asked := study.config.prompts).source == file.source:  # its prompts must come out alike
+            columns = {key: asked.columns[key] for key in PROMPT_KEYS if key in asked.columns}
+            own = {"columns": columns | (file.columns or {}), **file.opening()}
+            self.file = file.model_copy(update=asked.opening() | own)
 
     def settings(self) -> JobSettings:
         file = {"file": self.fingerprint, "columns": self.file.columns or {}, **self.file.opening()}
@@ -129,7 +134,7 @@ class Imported(ShardStage):
         )
         return with_ids(logged, "prompt")
 
-    def check(self) -> None:
+    def check_early(self) -> None:
         if self.shard == 0:
             self.read()
 

@@ -71,7 +71,7 @@ class PromptLabels(Labelled):
                 )
         return rows.drop("prompt_id")
 
-    def check_scorer(self) -> None:
+    def check_early(self) -> None:
         if prompts.is_at_hand(self.source):
             self.read(self.chosen.choose()[0]["prompt_id"])
 

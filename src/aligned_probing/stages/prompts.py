@@ -17,6 +17,7 @@ from aligned_probing.evidence import results
 from aligned_probing.models.spec import ModelSpec, no_conversations
 from aligned_probing.prompts import hub
 from aligned_probing.prompts.choice import distinct_prompts
+from aligned_probing.prompts.named import PROMPT_KEYS
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.records import Facts, FileRecord, JobSettings
 
@@ -57,7 +58,7 @@ class PromptsStage(Stage):
 
     def settings(self) -> JobSettings:
         sample = self.chosen.sample
-        used = ("text", "tools", "system", *(names.ATTRIBUTES if sample == "matched" else ()))
+        used = (*PROMPT_KEYS, *(names.ATTRIBUTES if sample == "matched" else ()))
         return {
             "source": self.fingerprint,
             "sample": sample,

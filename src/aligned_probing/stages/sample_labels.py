@@ -31,7 +31,7 @@ class SampleLabels(Labelled):
     def demand(self, size: Size) -> Demand:
         return self.log.demand(size)
 
-    def check_scorer(self) -> None:
+    def check_early(self) -> None:
         if self.log.shard == 0:
             self.log.read(labels=self.labels)
 

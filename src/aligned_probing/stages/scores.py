@@ -54,8 +54,8 @@ class ScoredSamples(Scores):
     def demand(self, size: Size) -> Demand:
         return self.scorer.demand(size, size.texts / size.shards)
 
-    def check_scorer(self) -> None:
-        super().check_scorer()
+    def check_early(self) -> None:
+        super().check_early()
         _check_cells(self.scorer, self.chosen_prompts)
 
     def score(self, keys: pl.DataFrame, samples: pl.DataFrame, device: str) -> Scored:
@@ -82,7 +82,7 @@ class ScoresInFile(Scores):
         self.scores.require(logged, self.file.path)
         return logged
 
-    def check(self) -> None:
+    def check_early(self) -> None:
         if self.file.shard == 0:
             self.read()
 

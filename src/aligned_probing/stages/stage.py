@@ -51,9 +51,9 @@ class Stage:
 
     def check(self) -> None:
         """Raise what a user's file would make `run` raise, without doing the work."""
-        self.check_scorer()
+        self.check_early()
 
-    def check_scorer(self) -> None:
+    def check_early(self) -> None:
         """The part of `check` that planning does too, so that a study stops before it samples."""
         if self.scorer:
             self.scorer.check(self.chosen_prompts)

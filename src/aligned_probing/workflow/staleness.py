@@ -56,7 +56,7 @@ class Staleness:
     def reason(self, stage: Stage) -> str | None:
         """Why the stage's files must be made again. None if they are right, or absent."""
         if (reason := self._reason(stage)) or self.record(stage) is None:
-            stage.check_scorer()
+            stage.check_early()
         return reason
 
     def _reason(self, stage: Stage) -> str | None:
