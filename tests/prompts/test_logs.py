@@ -211,10 +211,12 @@ def test_an_agent_is_read_up_to_its_last_reply_with_its_tools(tmp_path):
         "tool_calls": [{"function": "add", "arguments": {}}],
     }
     turns = [*ASKED, call, *chat("tool: 4"), call, *chat("tool: Done")]
-    events = [{"event": "model", "input": turns[:3], "tools": [TOOLS[0]["function"]]}]
-    row = sample(
-        1, 1, "", "C", messages=turns, output={"choices": [{"message": call}]}, events=events
-    )
+    earlier, last = ({"choices": [{"message": {**call, "id": id}}]} for id in "ab")
+    events = [
+        {"event": "model", "input": [], "output": earlier, "tools": [{"name": "other"}]},
+        {"event": "model", "input": [], "output": last, "tools": [TOOLS[0]["function"]]},
+    ]
+    row = sample(1, 1, "", "C", messages=turns, output=last, events=events)
     table = read_generations(write_rows(tmp_path, [row]))
     messages = json.loads(table["messages"].item())
     assert [m["role"] for m in messages] == ["user", "assistant", "tool"]

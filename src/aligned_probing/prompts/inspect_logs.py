@@ -70,8 +70,8 @@ def _row(sample: Row) -> Row:
         role_of(messages[-1]) == "assistant" or (choices and role_of(messages[-1]) == "tool")
     ):
         messages = messages[: replies[-1]]
-    # A grader's calls are events too.
-    own = [call for call in calls if len(call.get("input") or ()) == len(messages)] or [{}]
+    # The call that gave this reply says which tools were offered. A grader's calls are events too.
+    own = [call for call in calls if _reply_id(call.get("output")) == _reply_id(output)] or [{}]
     keys = ("name", "description", "parameters")
     tools = [{key: tool[key] for key in keys if key in tool} for tool in own[0].get("tools") or ()]
     is_valid = not (sample.get("error") or sample.get("invalidation"))
@@ -87,6 +87,10 @@ def _row(sample: Row) -> Row:
         "scores": {name: {"value": _graded(value)} for name, value in scores.items()},
     }
     return _attached(row, sample["attachments"]) if sample.get("attachments") else row
+
+
+def _reply_id(output: Row | None) -> str | None:
+    return next((each["message"].get("id") for each in (output or {}).get("choices") or ()), None)
 
 
 def _graded(value: Any) -> Any:

@@ -5,7 +5,7 @@ const COLOURS = 6;
 const DASHES = ["none", "7 4", "2 3", "9 3 2 3"];
 const SPLITS = [2, 0, 1]; // all prompts, then those at or above the threshold, then the rest
 const BASELINE_LOOKS = [[5, "2 3"], [2, "9 3 2 3"], [1, "7 4"]]; // a colour and dashes
-const CEILING = "What a prompt's samples score is partly luck, which limits r. The line is an estimate, so a curve can pass it by chance.";
+const CEILING = "A sample's score is partly luck, which limits r. The line is an estimate, so a curve can pass it by chance.";
 const NO_CEILING = " To estimate it takes two samples a prompt, and enough prompts.";
 
 /** A model keeps its colour and dashes in every chart. */
