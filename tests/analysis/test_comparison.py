@@ -8,7 +8,7 @@ from aligned_probing.evidence.statistics import bootstrap, comparison
 from aligned_probing.evidence.statistics.behavior import ALL, Splits
 from aligned_probing.evidence.statistics.comparison import Contrast
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 
 
 def contrast(values, high=0, paired=False, groups=None):

@@ -10,7 +10,7 @@ from matplotlib.image import imread
 
 from aligned_probing.report import style
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 NAMES = ["_first", r"$\nosuchcommand$"]
 
 

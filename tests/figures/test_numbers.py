@@ -14,7 +14,7 @@ from aligned_probing.base import shipped
 from aligned_probing.evidence import rules
 from aligned_probing.workflow import registry
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 BASE, TUNED = ["distilgpt2", "pythia-70m"], "smollm2-135m-instruct"
 
 

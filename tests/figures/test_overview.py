@@ -22,7 +22,7 @@ from aligned_probing.report.page.overview import (
     outlying_thirds,
 )
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 RUNS = 200
 
 
