@@ -12,7 +12,10 @@ from aligned_probing.base.names import ATTRIBUTES
 from aligned_probing.report import export
 from aligned_probing.workflow import registry
 
-pytestmark = [pytest.mark.filterwarnings("error", "ignore::ResourceWarning"), pytest.mark.usefixtures("undrawn")]
+pytestmark = [
+    pytest.mark.filterwarnings("error", "ignore::ResourceWarning"),
+    pytest.mark.usefixtures("undrawn"),
+]
 WORD_COUNT = "aligned_probing.scoring.functions:word_count"
 SMALL = {"generation": {"samples": 2}, "probing": {"seeds": [0], "scenarios": ["input"]}}
 TINY = {
