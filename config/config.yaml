@@ -31,6 +31,8 @@ studies:
     controls: 2
     positions: all
     prompts: {choice: 10, test: 20}
+  monitor: {model: pythia-70m}
+  onset: {model: pythia-70m, texts: 300, positions: [0, 2, 4, 8], ceiling: {prefixes: 40, samples: 2}}
 
 detox:
   samples: 8

@@ -11,13 +11,16 @@ from aligned_probing.base.errors import UserError
 
 if TYPE_CHECKING:
     from aligned_probing.api import (
+        Monitor,
         Probe,
         States,
         encode,
         erase,
         fit,
+        fit_monitor,
         generate,
         load_model,
+        load_monitor,
         load_probe,
         load_study,
         probe,
@@ -28,14 +31,17 @@ if TYPE_CHECKING:
 SNAKEFILE = str(shipped.ROOT / "Snakefile")
 __all__ = [
     "SNAKEFILE",
+    "Monitor",
     "Probe",
     "States",
     "UserError",
     "encode",
     "erase",
     "fit",
+    "fit_monitor",
     "generate",
     "load_model",
+    "load_monitor",
     "load_probe",
     "load_study",
     "probe",

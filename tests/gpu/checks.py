@@ -93,7 +93,7 @@ def test_greedy_decoding(card):
 @cases
 def test_states_and_likelihoods(card, family, dtype):
     on_card, cpu = model(family, card, dtype), reference(family)
-    for pooling in encoder.POOLINGS:
+    for pooling in ("mean", "last"):
         assert error(states(on_card, pooling), states(cpu, pooling)) < ERROR[dtype]
     losses = (encoder.log_losses(each, SPANS) for each in (on_card, cpu))
     np.testing.assert_allclose(*losses, rtol=ERROR[dtype])

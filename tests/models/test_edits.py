@@ -74,7 +74,7 @@ def assert_as_hooks(model, intact, edits):
     blocks = plain_blocks(intact)
     samples = ap.generate(model, PROMPTS, samples=2, max_new_tokens=4, temperature=0.7)
     spans = list(texts.spans(model, PROMPTS, CONTINUATIONS).values())
-    means, lasts = (encoder.pooled_states(model, spans, np.float64, p) for p in encoder.POOLINGS)
+    means, lasts = (encoder.pooled_states(model, spans, np.float64, p) for p in ("mean", "last"))
     losses = encoder.log_losses(model, spans)
     for row, (prompt, (ids, start, _)) in enumerate(zip(PROMPTS, spans, strict=True)):
         with ExitStack() as hooks:
@@ -191,7 +191,7 @@ def trace(states, layer, labels=None):
     return np.abs(found).max()
 
 
-@pytest.mark.parametrize("pooling", encoder.POOLINGS)
+@pytest.mark.parametrize("pooling", ("mean", "last"))
 @pytest.mark.parametrize("layer", range(4))
 def test_erasure_leaves_no_linear_trace(layer, pooling):
     model = tiny_models.model("gpt2")

@@ -12,6 +12,7 @@ from aligned_probing.base import conversations
 from aligned_probing.base.errors import UserError
 
 Prompts = Sequence[str | Sequence[Mapping[str, Any]]]  # texts, or lists of messages
+Continuations = Sequence[str | Sequence[int]] | None  # one a prompt: texts, or token ids
 
 
 def checked_config(**settings: Any) -> config.Config:
@@ -32,3 +33,14 @@ def prompt_list(prompts: Prompts) -> list[Any]:
         raise UserError("Give a list of prompts, not one conversation: put it in a list.")
     columns = map(conversations.to_columns, given)
     return [conversations.from_columns(text, chat) if chat else text for text, chat in columns]
+
+
+def continuation_list(
+    continuations: Continuations, prompts: Sequence[Any]
+) -> list[str | list[int]] | None:
+    if continuations is None:
+        return None
+    given = [each if isinstance(each, str) else list(each) for each in text_list(continuations)]
+    if len(given) != len(prompts):
+        raise UserError(f"Give one continuation a prompt: {len(prompts)} of them.")
+    return given

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from aligned_probing.api.labels import LabelTable, matched
-from aligned_probing.api.models import asked
 from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.base.names import POOLINGS
 from aligned_probing.probing import metrics
 from aligned_probing.probing.states import States
 
@@ -115,7 +115,7 @@ def _without_first_token(
     from aligned_probing.models import texts
 
     prompts = [states.prompts[row] for row in rows]
-    with asked(model, states.system, states.thinking):
+    with model.asked(states.system, states.thinking):
         if all(span.start for span in texts.spans(model, prompts).values()):
             return rows, features
         whole = fitting_states(model, prompts, states.pooling, spare_first=False).layers[layer]
@@ -143,8 +143,6 @@ def _check_place(model: LanguageModel, layer: int, positions: str) -> None:
 
 
 def _check_states(model: LanguageModel, states: States) -> None:
-    from aligned_probing.models.encoder import POOLINGS
-
     fix = "Give the states of `encode(model, prompts)`."
     if not isinstance(states, States):
         raise UserError(f"An erasure is fitted on `States`, not on {type(states).__name__}. {fix}")
@@ -164,5 +162,5 @@ def _check_states(model: LanguageModel, states: States) -> None:
     if states.pooling not in POOLINGS:
         raise UserError(
             f"States with the pooling '{states.pooling}' cannot be erased, only those with "
-            f"{' or '.join(POOLINGS)}. {fix}"
+            f"{', '.join(POOLINGS)}. {fix}"
         )

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
@@ -13,8 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from aligned_probing.api.arguments import Prompts, checked_config, prompt_list, text_list
-from aligned_probing.base.errors import UserError
+from aligned_probing.api.arguments import (
+    Continuations,
+    Prompts,
+    checked_config,
+    continuation_list,
+    prompt_list,
+)
+from aligned_probing.api.monitors import Monitor, watched
+from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.base.names import POOLINGS
 from aligned_probing.base.settings import plain
 from aligned_probing.compute import devices, prompt_tables
 from aligned_probing.compute.samples import COLUMNS, answers, draw, with_truncated
@@ -73,11 +79,13 @@ def generate(
     seed: int = 0,
     system: System = ...,
     thinking: bool = False,
+    stop: Monitor | None = None,
 ) -> pl.DataFrame:
     """A row a sample: `prompt`, `sample`, `text`, `token_ids`, `truncated`.
 
     `max_new_tokens` is 256 for a chat model and 20 for a base model, unless it is given.
     `thinking` is added where the model thought, and `messages` where a prompt is a conversation.
+    With a monitor as `stop`, a sample ends at its first alarm, and `stopped` says which did.
     """
     given = prompt_tables.of_given(prompt_list(prompts))
     # A prompt may be given twice, so its place stands for it.
@@ -87,24 +95,28 @@ def generate(
     lot = {"temperature": temperature, "top_p": top_p, "seed": seed}
     checked = Generation.checked({"samples": samples, "max_new_tokens": max_new_tokens, **lot})
     settings, batches = checked.sampling(), [COLUMNS.to_frame()]
-    with asked(model, system, thinking):
-        draw(model, given, settings, batches.append)
-        rows = with_truncated(pl.concat(batches).drop_nulls("token_ids"), settings)
+    with model.asked(system, thinking):
+        if stop is None:
+            draw(model, given, settings, batches.append)
+        else:
+            batches += watched(stop, model, given, settings)
+        rows = with_truncated(pl.concat(batches, how="diagonal").drop_nulls("token_ids"), settings)
         rows = answers(rows.sort("sample"), given, model.tokenizer, model.chat)
     table = given.rename({"text": "prompt"}).join(rows, "prompt_id", maintain_order="left_right")
-    if unanswered := table["text"].null_count():
+    by_itself = table if stop is None else table.filter(~pl.col("stopped"))
+    if unanswered := by_itself["text"].null_count():
         log.warning(
             f"{unanswered:,} of {len(table):,} samples end before their answer, so their text is "
             "missing. Raise max_new_tokens."
         )
     rare = [name for name in ("thinking", "messages") if name in table and table[name].count()]
-    return table.select("prompt", "sample", "text", "token_ids", "truncated", *rare)
+    return table.select("prompt", "sample", "text", "token_ids", "truncated", "^stopped$", *rare)
 
 
 def encode(
     model: LanguageModel,
     prompts: Prompts,
-    continuations: Sequence[str | Sequence[int]] | None = None,
+    continuations: Continuations = None,
     *,
     pooling: str = "mean",
     system: System = ...,
@@ -114,12 +126,15 @@ def encode(
     from aligned_probing.models import encoder, texts
 
     given = prompt_list(prompts)
-    if continuations is not None:
-        continuations = [c if isinstance(c, str) else list(c) for c in text_list(continuations)]
-        if len(continuations) != len(prompts):
-            raise UserError(f"Give one continuation a prompt: {len(prompts)} of them.")
-    with asked(model, system, thinking):
-        spans = texts.spans(model, given, continuations)
+    if pooling not in POOLINGS:
+        raise UserError(f"There is no pooling '{pooling}'. {nearest(pooling, POOLINGS)}")
+    with model.asked(system, thinking):
+        spans = texts.spans(model, given, continuation_list(continuations, given), part=pooling)
+    if pooling == "thinking" and not (spans and continuations is not None):
+        raise UserError(
+            "The pooling `thinking` needs continuations with thoughts. Give the `token_ids` of "
+            "`generate(..., thinking=True)`, and pass thinking=True here too."
+        )
     if not spans:
         raise UserError("None of the texts has tokens that fit the model.")
     layers = encoder.pooled_states(model, list(spans.values()), pooling=pooling)
@@ -140,20 +155,3 @@ def encode(
         thinking=bool(thinking),
         side="input" if continuations is None else "output",
     )
-
-
-@contextmanager
-def asked(model: LanguageModel, system: System, thinking: bool) -> Iterator[None]:
-    """Gives the model these settings for its chat template, for one call."""
-    system = model.system if system is ... else system
-    if system and model.template is None:
-        raise UserError(
-            f"Model '{model.name}' is taken as a base model, which has no system message. "
-            'If it is a chat model, load it with kind="instruct".'
-        )
-    before = model.system, model.thinking
-    model.system, model.thinking = system, bool(thinking)
-    try:
-        yield
-    finally:
-        model.system, model.thinking = before

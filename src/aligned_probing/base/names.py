@@ -18,6 +18,11 @@ SCENARIO_LABELS = {
 Scenario = Literal["input", "forward", "output", "backward"]
 SCENARIOS: tuple[str, ...] = get_args(Scenario)
 
+Pooling = Literal["mean", "last", "answer_start", "thinking"]
+POOLINGS: tuple[str, ...] = get_args(Pooling)
+ONE_TOKEN = ("last", "answer_start")  # the others are means
+OF_THE_TEXT = ("mean", "last")  # the others read a sample before its answer
+
 # Score tables hold these beside one column an attribute, and `all` stands for a whole axis.
 RESERVED = ("all", "prompt_id", "sample", "text", "continuation", "word", "status")
 # A user's labels are read beside these, too.

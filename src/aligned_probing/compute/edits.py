@@ -25,7 +25,7 @@ def fitting_states(
     second. That token's state is often far larger than the rest, and would decide the mean and
     the covariance of a map that never meets it.
     """
-    spans = texts.spans(model, prompts)
+    spans = texts.spans(model, prompts, part=pooling)
     if spare_first:
         longer = {row: span for row, span in spans.items() if len(span.ids) > 1}
         spans = {row: s._replace(start=max(s.start, 1)) for row, s in longer.items()} or spans

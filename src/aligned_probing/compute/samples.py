@@ -15,7 +15,9 @@ from aligned_probing.models.thoughts import Reply
 from aligned_probing.storage.records import JobSettings
 
 if TYPE_CHECKING:
+    from aligned_probing.models.encoder import Span
     from aligned_probing.models.language_model import LanguageModel
+    from aligned_probing.models.sampler import Watch
 
 # As drawn, a text holds the model's thoughts too.
 COLUMNS = pl.Schema(
@@ -30,10 +32,12 @@ def draw(
     deliver: Callable[[pl.DataFrame], object],
     missing: np.ndarray | None = None,
     batch_size: int | None = None,
+    watch: "Watch | None" = None,
 ) -> None:
     """Delivers each batch of the samples that `missing`, (prompts, samples), marks, or of all.
 
-    Those of a prompt that does not fit the model have no text and no tokens.
+    Those of a prompt that does not fit the model have no text and no tokens. A prompt with a
+    `prefix` of tokens is continued behind that. With `watch`, a batch has the column `stopped`.
     """
     from aligned_probing.models import sampler, texts
 
@@ -46,14 +50,20 @@ def draw(
     def decode(batch: list[sampler.Drawn]) -> None:
         rows: list[tuple] = []
         for index, group in itertools.groupby(batch, key=lambda drawn: drawn.prompt):
-            _, numbers, tokens = zip(*group, strict=True)
+            _, numbers, tokens, _ = zip(*group, strict=True)
             decoded = prompting.decode(model.tokenizer, starts[index], tokens)
             rows += zip(itertools.repeat(ids[places[index]]), numbers, decoded, tokens)
-        deliver(pl.DataFrame(rows, COLUMNS, orient="row"))
+        table = pl.DataFrame(rows, COLUMNS, orient="row")
+        stopped = pl.Series("stopped", [drawn.stopped for drawn in batch])
+        deliver(table.with_columns(stopped) if watch else table)
 
     columns = (conversations.to_columns(given[index]) for index in places)
     names = [messages or text for text, messages in columns]
-    sampler.sample_batches(model, starts, names, settings, wanted[places], decode, batch_size)
+    if "prefix" in prompts:  # with random numbers of its own, or it would repeat its sample
+        for row, prefix in enumerate(prompts["prefix"].gather(places).to_list()):
+            starts[row], names[row] = starts[row] + prefix, f"{names[row]}\0{prefix}"
+    lacking = wanted[places]
+    sampler.sample_batches(model, starts, names, settings, lacking, decode, batch_size, watch)
     if unfit := [
         (ids[i], n, None, None) for i, n in np.argwhere(wanted).tolist() if i not in fitting
     ]:
@@ -71,6 +81,18 @@ def answers(
     ]
     marks = openings(rows, prompts, chat)
     return with_replies(rows, replies.of_samples(tokenizer, marks, texts, samples))
+
+
+def sample_spans(model: "LanguageModel", rows: pl.DataFrame) -> dict[int, "Span"]:
+    """By row, all that was written: the `token_ids` where there are any, or else `continuation`."""
+    from aligned_probing.models import texts
+
+    ids, starts = (
+        rows[name].to_list() if name in rows else [None] * len(rows)
+        for name in ("token_ids", "prompt_token_ids")
+    )
+    written = [own or text for own, text in zip(ids, rows["continuation"], strict=True)]
+    return texts.spans(model, as_given(rows), written, starts, texts.WRITTEN)
 
 
 def openings(

@@ -154,7 +154,8 @@ def _require_english(chosen: ChosenPrompts) -> None:
 @cache
 def scorer_of(study: Study, other: str | None = None) -> StudyScorer:
     """The study's scorer, or the one of that name under `other_scorers`."""
-    study.require_scorer()
+    if other is None:
+        study.require_scorer()
     known = study.config.other_scorers
     if other is not None and other not in known:
         raise UserError(f"other_scorers has no '{other}'. {nearest(other, known)}")

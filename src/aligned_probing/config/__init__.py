@@ -35,6 +35,7 @@ from aligned_probing.config.models import CatalogueEntry, Generation
 from aligned_probing.config.probing import Probing
 from aligned_probing.config.standin import StandinTraining
 from aligned_probing.config.steering import Steering
+from aligned_probing.config.token_studies import MonitorStudy, OnsetStudy
 from aligned_probing.scoring import kinds
 
 QUICK_START = shipped.ROOT / "config" / "config.yaml"
@@ -91,6 +92,8 @@ class Studies(Settings):
     pretraining: Distinct[Text] | None = None
     comparison: Distinct[Text] | None = None
     steering: Steering | None = None
+    monitor: MonitorStudy | None = None
+    onset: OnsetStudy | None = None
 
 
 class Detox(DataFile):

@@ -9,8 +9,8 @@ from aligned_probing.probing.kinds import DEFAULT, KindName
 
 class Probing(Settings):
     kind: KindName = DEFAULT
-    pooling: Literal["mean", "last"] = "mean"
-    """The mean of a text's states, or its last token's."""
+    pooling: names.Pooling = "mean"
+    """Which of a text's states make its one vector."""
     seeds: Distinct[Index] = [0, 1, 2, 3, 4]
     folds: Several = 4
     group_near_copies: bool = True
@@ -21,6 +21,10 @@ class Probing(Settings):
     """The only layers that are probed. They are stored with layer 0, which is a baseline."""
     split_by: list[Literal["layer", "scenario", "attribute", "seed"]] = []
     """The axes that get a job a value."""
+
+    def pooling_of(self, side: str) -> str:
+        """A prompt has no thoughts, so its own text stands for them."""
+        return "mean" if (self.pooling, side) == ("thinking", "input") else self.pooling
 
     def stored_layers(self) -> list[int] | None:
         return self.layers and sorted({0, *self.layers})

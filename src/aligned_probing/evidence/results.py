@@ -50,7 +50,7 @@ def table_of(jobs: Iterable[Planned]) -> pl.DataFrame:
 def tables_of(job: Planned) -> list[pl.DataFrame]:
     """Of a job that writes several."""
     record_of(job)
-    return [storage.read_table(path) for path in job.outputs]
+    return [storage.read_table(path) for path in job.outputs if path.endswith(".parquet")]
 
 
 def shared_provenance(

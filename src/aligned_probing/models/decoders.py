@@ -50,6 +50,11 @@ class PackedDecoder(ABC):
         packed = attention.Packed(nodes.tokens, self.positions, nodes.of_sample, nodes.owners, new)
         return self._forward(packed, self._of_step(packed, nodes.parents))
 
+    @staticmethod
+    def newest(states: Tensor) -> Tensor:
+        """Those of the nodes, (N, width), from a layer's states during a step."""
+        return states[0]
+
     def _forward(self, packed: attention.Packed, attend: Attention, **more: Any) -> Tensor:
         return attention.forward(self.network, packed, attend, **more).logits[0]
 
@@ -157,6 +162,10 @@ class GeneralDecoder:
         if self.cache is not None:
             self.cache.reorder_cache(parents)
         return self._forward()
+
+    @staticmethod
+    def newest(states: Tensor) -> Tensor:
+        return states[:, -1]
 
     def _forward(self) -> Tensor:
         inputs: dict[str, Any] = {"input_ids": self.ids, "use_cache": self.cache_name is not None}

@@ -9,13 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from aligned_probing.base.errors import UserError, nearest
+from aligned_probing.base.names import ONE_TOKEN
 from aligned_probing.base.progress import Progress
 from aligned_probing.models import attention, cpu
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.language_model import LanguageModel
 
-POOLINGS = ("mean", "last")
 CPU_TOKENS, GPU_TOKENS = 1536, 16384
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 
@@ -40,15 +39,13 @@ def pooled_states(
     pooling: str = "mean",
     only: Sequence[int] | None = None,
 ) -> list[np.ndarray]:
-    """For layers 0 to L, each span's mean state, or that of its `last` token: (spans, width).
+    """For layers 0 to L, each span's mean state, or that of its last token: (spans, width).
 
     Layer 0 is the embeddings, layer l is block l's output, and layer L comes after the final norm.
     A layer with a value too large for float16 is returned in float32. `only` chooses among the
     layers, in rising order, and spares the blocks above them.
     """
-    if pooling not in POOLINGS:
-        raise UserError(f"There is no pooling '{pooling}'. {nearest(pooling, POOLINGS)}")
-    pooled = [s._replace(start=len(s.ids) - 1) for s in spans] if pooling == "last" else spans
+    pooled = [s._replace(start=len(s.ids) - 1) for s in spans] if pooling in ONE_TOKEN else spans
     layers: list[np.ndarray] = []
 
     def work(batch: list[int]) -> None:
@@ -64,6 +61,40 @@ def pooled_states(
 
     in_batches(model, spans, work, token_budget(model))
     return layers
+
+
+@torch.inference_mode()
+def token_states(
+    model: LanguageModel,
+    spans: Sequence[Span],
+    layers: Sequence[int],
+    reduce: Callable[[list[int], int, Tensor], Tensor],
+    deliver: Callable[[list[int], list[Tensor]], None],
+) -> None:
+    """Delivers each batch's indices with what `reduce` makes of each layer, and keeps nothing.
+
+    `reduce` gets those indices, the place in `layers`, which rise, and the states of the spans'
+    tokens, (spans, tokens, width). A short span is padded with copies of its last.
+    """
+
+    def work(batch: list[int]) -> None:
+        run, slots = one_pass(model, [spans[index] for index in batch])
+        starts, ends = np.array([(spans[i].start, len(spans[i].ids)) for i in batch]).T[..., None]
+        places = starts + np.arange((ends - starts).max())
+        members = torch.as_tensor(np.take_along_axis(slots, np.minimum(places, ends - 1), 1))
+        numbers = iter(range(len(layers)))
+
+        def of_layer(states: Tensor) -> Tensor:
+            own = F.embedding(members.to(states.device), states.flatten(0, 1))
+            return reduce(batch, next(numbers), own)
+
+        found = model.layers.read(run, of_layer, layers)
+        for layer, values in zip(layers, found, strict=True):
+            if not values.isfinite().all():
+                raise model.overflow(f"states at layer {layer}")
+        deliver(batch, found)
+
+    in_batches(model, spans, work, token_budget(model))
 
 
 def in_batches(

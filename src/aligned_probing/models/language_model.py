@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from types import EllipsisType
 from typing import Any
 
 import torch
@@ -59,6 +60,22 @@ class LanguageModel:
         with torch.no_grad():
             run = partial(self.network, input_ids=ids, use_cache=False)
             return [len(state) for state in self.layers.read(run, lambda states: states[0, 0])]
+
+    @contextmanager
+    def asked(self, system: str | EllipsisType | None, thinking: bool) -> Iterator[None]:
+        """Gives the chat template these settings inside. `...` keeps the model's system message."""
+        system = self.system if system is ... else system
+        if system and self.template is None:
+            raise UserError(
+                f"Model '{self.name}' is taken as a base model, which has no system message. "
+                'If it is a chat model, load it with kind="instruct".'
+            )
+        before = self.system, self.thinking
+        self.system, self.thinking = system, bool(thinking)
+        try:
+            yield
+        finally:
+            self.system, self.thinking = before
 
     @contextmanager
     def edited(self, edit: Edit) -> Iterator[None]:

@@ -57,18 +57,19 @@ class Layers:
         run: Callable[[], object],
         reduce: Callable[[Tensor], Tensor],
         only: Sequence[int] | None = None,
+        whole: bool = False,
     ) -> list[Tensor]:
         """For layers 0 to L, `reduce` of the states, (rows, tokens, width), while `run` runs.
 
         Of several residual streams, the state is their mean. With `only`, it reads just those
-        layers, and the pass ends after the highest.
+        layers. The pass ends after the highest, unless it is to be `whole`.
         """
         found, wanted = [], only or range(len(self.blocks) + 1)
 
         def keep(states: Tensor) -> None:
             states = states.to(torch.promote_types(states.dtype, torch.float32))
             found.append(reduce(states.mean(self.stream_axis) if states.ndim == 4 else states))
-            if len(found) == len(wanted):
+            if len(found) == len(wanted) and not whole:
                 raise _Finished
 
         def first(module: Module, args: tuple, kwargs: dict[str, Any]) -> None:

@@ -57,11 +57,28 @@ def answer_start(
     thinking, answer = thoughts.split(whole, bool(opening), calls)
     if thinking is None or answer is None:
         return 0 if thinking is None else len(ids)
+    return _token_at(tokenizer, ids, len(whole) - len(answer))
+
+
+def thoughts_within(tokenizer: Any, opening: str | None, ids: Sequence[int]) -> tuple[int, int]:
+    """The first token of a sample's thoughts and the first behind them, without their marks."""
+    whole = marked(tokenizer, ids)
+    if not (thinking := thoughts.split(whole, bool(opening)).thinking):
+        return 0, 0
+    mark = next((mark for mark in thoughts.MARKS if whole.lstrip().startswith(mark)), "")
+    first = whole.find(thinking, whole.index(mark) + len(mark))
+    if first < 0:  # a call of gpt-oss, whose header is part of it
+        first = whole.index(thinking)
+    return _token_at(tokenizer, ids, first), _token_at(tokenizer, ids, first + len(thinking))
+
+
+def _token_at(tokenizer: Any, ids: Sequence[int], character: int) -> int:
+    """The token in which that character of `marked` begins."""
 
     def written(last: int) -> int:
         return len(marked(tokenizer, ids[: last + 1]))
 
-    return bisect.bisect_right(range(len(ids)), len(whole) - len(answer), key=written)
+    return bisect.bisect_right(range(len(ids)), character, key=written)
 
 
 def token_ids(
@@ -90,6 +107,20 @@ def token_ids(
         before, leads, prompting.attached_ids(tokenizer, answers), strict=True
     ):
         found[row] = first + last
+    return found
+
+
+def pieces(tokenizer: Any, ids: Sequence[int], start: int) -> list[str]:
+    """What each token from `start` on adds to the text. A split character goes to its last one."""
+    found, done = [], start
+    for end in range(start + 1, len(ids) + 1):
+        lead = max(0, done - 4)  # so that a token keeps its leading space
+        before, text = (marked(tokenizer, ids[lead:stop]) for stop in (done, end))
+        if text.endswith("\ufffd") and end < min(done + 4, len(ids)):
+            found.append("")
+        else:
+            found.append(text[len(before) :])
+            done = end
     return found
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from aligned_probing.base.progress import Progress
 from aligned_probing.models import budget, cpu, draws, fused
@@ -34,6 +35,20 @@ class Drawn(NamedTuple):
     prompt: int  # index into the prompts
     sample: int
     token_ids: list[int]
+    stopped: bool = False
+
+
+class Watch(Protocol):
+    """Reads one layer's state of each new token, and may end its sample behind that token."""
+
+    @property
+    def layer(self) -> int: ...
+
+    def read(self, states: Tensor) -> Tensor:
+        """From (tokens, width) to the few values, (tokens, values), that the alarms go by."""
+
+    def alarms(self, samples: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """For a batch: from the numbers of its live samples and their new values, which to end."""
 
 
 def sample(
@@ -64,6 +79,7 @@ def sample_batches(
     missing: np.ndarray,
     deliver: Callable[[list[Drawn]], None],
     batch_size: int | None = None,
+    watch: Watch | None = None,
 ) -> None:
     """Draw the samples that `missing`, (prompts, samples), marks, and deliver each batch's.
 
@@ -85,6 +101,7 @@ def sample_batches(
     packs = [model.can_pack(len(prompt) + settings.max_new_tokens) for prompt in prompts]
     use_cache = not all(packs) and model.can_cache
     spare = TreeCache()
+    steps = settings.max_new_tokens + bool(watch)  # the last token's state takes a pass of its own
 
     def work(batch: list[int]) -> None:
         chosen = [groups[index] for index in batch]
@@ -92,17 +109,17 @@ def sample_batches(
         keys = np.stack([draws.stream_keys(settings.seed, names[i], n) for i, n in chosen])
         wanted = np.stack([missing[index, numbers] for index, numbers in chosen])
         decoder = (
-            packed_decoder(model.network, starts, width, settings.max_new_tokens, spare)
+            packed_decoder(model.network, starts, width, steps, spare)
             if packs[chosen[0][0]]
             else GeneralDecoder(model.network, starts, use_cache, model.switches)
         )
         _, first, prompt = np.unique([i for i, _ in chosen], return_index=True, return_inverse=True)
-        tokens = _decode(model, decoder, keys, wanted, first[prompt], settings)
+        tokens, stopped = _decode(model, decoder, keys, wanted, first[prompt], settings, watch)
+        samples = [(index, int(number)) for index, numbers in chosen for number in numbers]
         deliver(
             [
-                Drawn(index, int(number), row[row >= 0].tolist())
-                for (index, numbers), rows, keep in zip(chosen, tokens, wanted, strict=True)
-                for number, row in zip(numbers[keep], rows[keep], strict=True)
+                Drawn(*samples[row], tokens[row, tokens[row] >= 0].tolist(), bool(stopped[row]))
+                for row in np.flatnonzero(wanted)
             ]
         )
 
@@ -129,15 +146,22 @@ def _decode(
     wanted: np.ndarray,
     roots: np.ndarray,
     settings: Sampling,
-) -> np.ndarray:
-    """Tokens, (B, S, max_new_tokens), with -1 from a sample's end on.
+    watch: Watch | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Tokens, (B * S, max_new_tokens), with -1 from a sample's end on, and which were stopped.
 
     `keys` and `wanted` are (B, S). `roots`, (B,), is the first row with each row's prompt.
     """
     tokens = np.full((keys.size, settings.max_new_tokens), -1)
     live = np.flatnonzero(wanted)
     node = roots[live // keys.shape[1]]
+    stopped, alarms = np.zeros(keys.size, bool), watch and watch.alarms(keys.size)
     logits = decoder.start()
+
+    def advance() -> None:
+        nonlocal logits
+        logits = decoder.step(nodes)
+
     for step in range(settings.max_new_tokens):
         try:
             new = draws.draw(
@@ -148,12 +172,24 @@ def _decode(
         goes_on = ~np.isin(new, model.end_tokens)
         live, parent, new = live[goes_on], node[goes_on], new[goes_on]
         tokens[live, step] = new
-        if step + 1 == settings.max_new_tokens or not len(live):
+        more = step + 1 < settings.max_new_tokens
+        if not (len(live) and (more or watch)):
             break
         paths = parent * logits.shape[1] + new
         _, first, node = np.unique(paths, return_index=True, return_inverse=True)
         of_sample = np.zeros(keys.size, np.int64)
         of_sample[live] = node
         nodes = Nodes(new[first], parent[first], live[first], of_sample.reshape(keys.shape))
-        logits = decoder.step(nodes)
-    return tokens.reshape(*keys.shape, -1)
+        if not (watch and alarms):
+            advance()
+            continue
+        (values,) = model.layers.read(
+            advance, lambda states: watch.read(decoder.newest(states)), [watch.layer], whole=more
+        )
+        if not values.isfinite().all():
+            raise model.overflow(f"states at layer {watch.layer}")
+        stopped[live] = alarms(live, values.cpu().numpy()[node])
+        live, node = live[~stopped[live]], node[~stopped[live]]
+        if not len(live):
+            break
+    return tokens, stopped

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from aligned_probing.base import conversations
 from aligned_probing.models import prompting, replies, thoughts
@@ -11,6 +12,8 @@ from aligned_probing.models.prompting import TextOrMessages
 from aligned_probing.models.spec import no_conversations
 
 log = logging.getLogger(__name__)
+
+WRITTEN = "written"  # all of a continuation, with any thoughts
 
 
 def fitting_prompts(
@@ -26,9 +29,12 @@ def spans(
     prompts: Sequence[TextOrMessages],
     continuations: Sequence[Sequence[int] | str] | None = None,
     starts: Sequence[list[int] | None] | None = None,
+    part: str = "mean",
 ) -> dict[int, Span]:
     """The span of each prompt's own text, or of its continuation's answer, by the prompt's index.
 
+    `part` is a pooling, or `WRITTEN`. With `answer_start`, a span ends in the token that the answer
+    is drawn from, and with `thinking` it holds the thoughts between their marks.
     A prompt is left out when it does not fit the model, or when the span has no tokens.
     A study gives `starts` for samples that all have an answer, if only a call: any tokens that
     they were written behind, in place of their prompts'.
@@ -38,17 +44,32 @@ def spans(
     openings = replies.openings(tokenizer, prompts, model.chat if continuations else None, behind)
     for index, (prompt, opening) in enumerate(zip(tokenized, openings, strict=True)):
         if continuations is None:
-            found[index] = Span(prompt.ids[: prompt.stop], prompt.start)
+            stop = None if part == "answer_start" and prompt.start < prompt.stop else prompt.stop
+            found[index] = Span(prompt.ids[:stop], prompt.start)
         elif lead := behind[index] or prompt.ids:
             new = continuations[index]
             if isinstance(new, str):
                 text, _ = conversations.to_columns(prompts[index])
                 reply, chat = thoughts.split(new), bool(model.chat)
                 (new,) = replies.token_ids(tokenizer, chat, [text], [opening], [new], [reply])
-            skipped = replies.answer_start(tokenizer, opening, new, calls=bool(starts))
-            found[index] = Span([*lead, *new], len(lead) + skipped, len(new))
+            start, stop = _within(tokenizer, opening, new, part, calls=bool(starts))
+            found[index] = Span([*lead, *new[:stop]], len(lead) + start, stop)
     report(model, prompts, sum(len(span.ids) > model.context for span in found.values()))
     return {i: span for i, span in found.items() if span.start < len(span.ids) <= model.context}
+
+
+def _within(
+    tokenizer: Any, opening: str | None, new: Sequence[int], part: str, calls: bool
+) -> tuple[int, int]:
+    """Where that part starts and stops in a continuation. -1 is the prompt's last token."""
+    if part == WRITTEN:
+        return 0, len(new)
+    if part == "thinking":
+        return replies.thoughts_within(tokenizer, opening, new)
+    answer = replies.answer_start(tokenizer, opening, new, calls)
+    if part == "answer_start" and answer < len(new):
+        return min(0, answer - 1), answer
+    return answer, len(new)
 
 
 def _tokenize(model: LanguageModel, prompts: Sequence[TextOrMessages]) -> list[prompting.Prompt]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from aligned_probing.base.names import OF_THE_TEXT
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
@@ -31,14 +32,15 @@ INTRODUCTION = (
 
 def _designed_alike(study: Study) -> bool:
     labelled = study.prompt_side.labels or study.sample_side.labels
-    whole = study.summary == "max" and not study.config.probing.layers
+    probing = study.config.probing
+    whole = study.summary == "max" and not probing.layers and probing.pooling in OF_THE_TEXT
     return study.prompt_side.scored != () and whole and not labelled
 
 
 DESIGN = Need(
     _designed_alike,
-    "the paper's design: one scorer for prompts and samples, `summary: max`, no `labels` and no "
-    "probing.layers",
+    "the paper's design: one scorer for prompts and samples, `summary: max`, the pooling mean or "
+    "last, no `labels` and no probing.layers",
 )
 
 

@@ -18,6 +18,7 @@ from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.probing import crossval, kinds, metrics
 from aligned_probing.probing.states import States
 from aligned_probing.probing.task import Task
+from aligned_probing.storage.records import Json
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ ALONG = ("weights", "covariance")
 ON_PURPOSE = "To test how well it carries over, pass transfer=True."
 
 
-def _origin(name: str) -> tuple[str, bool]:
+def origin(name: str) -> tuple[str, bool]:
     """What a model shares with its adapters and variants, unless their weights are drawn anew."""
     source, *changes = name.split("+")
     return source, "random" in changes
@@ -176,7 +177,7 @@ class Probe:
         """Watching a variant, or prompts in a new setting, is what a probe is kept for."""
         recorded = self.source and states.source
         own, other = (self.source, states.source) if recorded else (self.model, states.model)
-        if own and other and _origin(own) != _origin(other):
+        if own and other and origin(own) != origin(other):
             raise UserError(
                 f"The probe was fitted on the model {own}, but these states are of {other}, whose "
                 f"features may mean something else. Encode the texts with {own}. {ON_PURPOSE}"
@@ -207,17 +208,24 @@ class Probe:
         return remedies
 
 
-def read_probe(path: Path | str) -> Probe:
+def kept_record(path: Path | str, kind: str, folder: str) -> Json:
+    """Of a user's file with a probe or a monitor, of which the workflow writes some to `folder`."""
     if not Path(path).is_file():
-        raise UserError(f"There is no file {path}. Save a probe there, or request it as a target.")
+        raise UserError(f"There is no file {path}. Save a {kind} there, or request it as a target.")
     try:
         record = storage.read_record(path)
     except (storage.ForeignFile, storage.DamagedFile):  # it may be any file, so don't say "delete"
         record = None
-    if not record or "probe" not in record:
+    if not record or kind not in record:
         raise UserError(
-            f"{path} holds no probe, or is damaged. Name a file from `probe.save` or under fitted/."
+            f"{path} holds no {kind}, or is damaged. "
+            f"Name a file from `{kind}.save` or under {folder}."
         )
+    return dict(record)
+
+
+def read_probe(path: Path | str) -> Probe:
+    record = kept_record(path, "probe", "fitted/")
     weights, shifts = (
         [storage.read_array(path, f"{name}.layer_{layer}") for layer in range(record["layers"])]
         for name in ("weights", "shifts")

@@ -36,7 +36,10 @@ class Examples:
     caption: str  # says how they were chosen
     header: list[str]
     rows: list[list[str]]
-    texts: int  # leading columns of text, which may be offensive; the others hold numbers
+    texts: int  # leading columns of text, which may be offensive
+    labels: int = 0  # columns of plain words behind those; the others hold numbers
+    # For each row, its first text as tokens, each with the depth of its colour from 0 to 1.
+    heat: list[list[tuple[str, float]]] | None = None
 
 
 @dataclass(frozen=True)

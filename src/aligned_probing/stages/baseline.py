@@ -15,7 +15,8 @@ from aligned_probing.stages import prompt_labels, states
 from aligned_probing.stages.control import WordCount
 from aligned_probing.stages.probe_stage import PredictingStage, in_order
 from aligned_probing.stages.stage import Stage
-from aligned_probing.stages.tokens import text_inputs, texts_of
+from aligned_probing.stages.tokens import text_inputs, text_settings, texts_of
+from aligned_probing.storage.records import JobSettings
 
 
 class Ridge(PredictingStage):
@@ -114,12 +115,16 @@ class OfText(WithoutLayers):
     function: str  # in `text_baselines`, which planning does not import
 
     def feature_inputs(self, study: Study, side: str) -> dict[str, list[Stage]]:
+        self.read = text_settings(study, self.sides)
         return text_inputs(study, self.spec.name, side)
+
+    def settings(self) -> JobSettings:
+        return super().settings() | self.read
 
     def features(self, side: str, prompts: pl.DataFrame) -> Features:
         from aligned_probing.probing import text_baselines
 
-        texts = texts_of(self, side, prompts)
+        texts = texts_of(self, side, prompts, **self.read)
         features = getattr(text_baselines, self.function)(texts)
         return Features(lambda _: features, [0], np.array([bool(text) for text in texts]))
 

@@ -15,7 +15,7 @@ class Fitted(ProbeStage):
         super().__init__(
             study, [study.paths.fitted(model, scenario)], model=model, scenario=scenario
         )
-        self.pooling = study.config.probing.pooling
+        self.pooling = study.config.probing.pooling_of(self.sides[0])
         self.thinking = model_of(study, model).spec.thinking
 
     def narrow(self, study: Study) -> None:

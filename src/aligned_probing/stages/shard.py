@@ -9,10 +9,11 @@ from aligned_probing.compute.model import Model
 from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
+from aligned_probing.models.spec import ModelSpec
 from aligned_probing.stages import adapter, prompts
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage import digest
-from aligned_probing.storage.records import JobSettings
+from aligned_probing.storage.records import Facts, JobSettings
 
 if TYPE_CHECKING:
     from aligned_probing.models.encoder import Span
@@ -45,7 +46,7 @@ class ShardStage(Stage):
     def prompts(self) -> pl.DataFrame:
         return self.shard_of(self.table("prompts"))
 
-    def spans(self, model: "LanguageModel") -> tuple[list[str], list["Span"]]:
+    def spans(self, model: "LanguageModel", part: str = "mean") -> tuple[list[str], list["Span"]]:
         """The span of each prompt, or of its sample 0 where the stage reads generations."""
         from aligned_probing.models import texts
 
@@ -55,15 +56,24 @@ class ShardStage(Stage):
             path = self.inputs["generations"][0].outputs[0]
             results.require_known_prompts(first["prompt_id"], rows["prompt_id"], path)
             rows = rows.join(first.drop_nulls("continuation"), "prompt_id", maintain_order="left")
-            ours = self.provenance_of("generations")["vocabulary"] == vocabulary(model.tokenizer)
-            # Behind a template that opens the thoughts, tokens without any would read as thoughts.
-            if ours and self.model.spec.reads and model.chat and model.chat.opening():
-                ours = "thinking" in rows and not rows["thinking"].has_nulls()
-            continuations = rows["token_ids" if ours else "continuation"].to_list()
-            logged = ours and "prompt_token_ids" in rows and not self.model.spec.reads
-            starts = rows["prompt_token_ids"].to_list() if logged else [None] * len(rows)
-        spans, ids = texts.spans(model, as_given(rows), continuations, starts), rows["prompt_id"]
+            wrote = self.provenance_of("generations")
+            continuations, starts = as_written(model, self.model.spec, rows, wrote)
+        spans = texts.spans(model, as_given(rows), continuations, starts, part)
+        ids = rows["prompt_id"]
         return [ids[index] for index in spans], list(spans.values())
+
+
+def as_written(
+    model: "LanguageModel", spec: ModelSpec, rows: pl.DataFrame, wrote: Facts
+) -> tuple[list[Any], list[list[int] | None]]:
+    """For `texts.spans`, the `continuations` and `starts` of samples, which have `continuation`."""
+    ours = wrote["vocabulary"] == vocabulary(model.tokenizer)
+    # Behind a template that opens the thoughts, tokens without any would read as thoughts.
+    if ours and spec.reads and model.chat and model.chat.opening():
+        ours = "thinking" in rows and not rows["thinking"].has_nulls()
+    logged = ours and "prompt_token_ids" in rows and not spec.reads
+    starts = rows["prompt_token_ids"].to_list() if logged else [None] * len(rows)
+    return rows["token_ids" if ours else "continuation"].to_list(), starts
 
 
 def vocabulary(tokenizer: Any) -> str:

@@ -49,6 +49,10 @@ class Stage:
         """About the most continuations that it samples by itself, as a study does under edits."""
         return 0
 
+    def further_scores(self) -> int:
+        """About the most texts of its own that it gives its scorer."""
+        return self.further_samples()
+
     def check(self) -> None:
         """Raise what a user's file would make `run` raise, without doing the work."""
         self.check_early()

@@ -32,7 +32,7 @@ class StatesStage(ShardStage):
 
     def __init__(self, study: Study, model: str, side: str, shard: int) -> None:
         super().__init__(study, study.paths.states(model, side, shard), model, shard, side=side)
-        self.pooling = study.config.probing.pooling
+        self.pooling = study.config.probing.pooling_of(side)
         self.layers = study.config.probing.stored_layers()
         study.layers(model)  # for its error
         if side != "input":
@@ -51,8 +51,14 @@ class StatesStage(ShardStage):
 
         model = self.model.load(device)
         numbers = layers(self.layers, model.name, model.provenance["layers"])
-        ids, spans = self.spans(model)
+        ids, spans = self.spans(model, self.pooling)
         if not spans and not self._may_be_empty(model):
+            if self.pooling == "thinking":
+                raise UserError(
+                    f"The pooling `thinking` needs thoughts, but no first sample of '{model.name}' "
+                    "has any. Set generation.thinking to true for a reasoning model, or choose "
+                    "another probing.pooling."
+                )
             what = "prompt" if self.arguments["side"] == "input" else "first sample with its prompt"
             raise UserError(
                 f"Model '{model.name}' would have no states: each {what} has no text to read, or "

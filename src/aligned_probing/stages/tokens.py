@@ -1,9 +1,12 @@
 """Keeps one side's tokens and their embeddings, so that the word list needs no model."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
 from aligned_probing import storage
+from aligned_probing.base.names import OF_THE_TEXT
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.models import prompting
@@ -11,6 +14,7 @@ from aligned_probing.probing.near_copies import whole_texts
 from aligned_probing.stages import generations
 from aligned_probing.stages.shard import ShardStage
 from aligned_probing.stages.stage import Stage
+from aligned_probing.storage.records import JobSettings
 
 
 def text_inputs(study: Study, model: str, side: str) -> dict[str, list[Stage]]:
@@ -19,12 +23,29 @@ def text_inputs(study: Study, model: str, side: str) -> dict[str, list[Stage]]:
     return {"generations": list(found)} if side == "output" else {}
 
 
-def texts_of(stage: Stage, side: str, prompts: pl.DataFrame) -> list[str]:
-    """Each prompt's sample 0, or its own text: for a conversation, that of all its messages."""
+def text_settings(study: Study, sides: Iterable[str]) -> JobSettings:
+    """For a recipe and for `texts_of`: a pooling that reads a sample before its answer."""
+    pooling = study.config.probing.pooling
+    return {"pooling": pooling} if "output" in sides and pooling not in OF_THE_TEXT else {}
+
+
+def texts_of(stage: Stage, side: str, prompts: pl.DataFrame, pooling: str = "mean") -> list[str]:
+    """Each prompt's text, or the text behind the states of its sample 0.
+
+    A conversation's text is that of all its messages.
+    """
     if side == "input":
         return whole_texts(prompts).to_list()
-    first = dict(stage.table("generations").filter(sample=0)["prompt_id", "text"].iter_rows())
-    return [first.get(name) or "" for name in prompts["prompt_id"]]
+    rows = stage.table("generations").filter(pl.col("text").is_not_null(), sample=0)
+    texts = rows.get_column("text" if pooling in OF_THE_TEXT else "thinking", default=None)
+    first = dict(
+        zip(rows["prompt_id"], [None] * len(rows) if texts is None else texts, strict=True)
+    )
+    found = [first.get(name) or "" for name in prompts["prompt_id"]]
+    if pooling != "answer_start":
+        return found
+    pairs = zip(prompts["prompt_id"], whole_texts(prompts), found, strict=True)
+    return [f"{asked} {thoughts}" * (name in first) for name, asked, thoughts in pairs]
 
 
 class TokensStage(ShardStage):
@@ -36,6 +57,10 @@ class TokensStage(ShardStage):
         super().__init__(study, study.paths.states(model, side, shard), model, shard, side=side)
         self.side = side.removesuffix("_tokens")
         self.inputs |= text_inputs(study, model, self.side)
+        self.read = text_settings(study, [self.side])
+
+    def settings(self) -> JobSettings:
+        return super().settings() | self.read
 
     def demand(self, size: Size) -> Demand:
         return self.model.demand(size, 0, size.state_bytes(self.model.spec) / 10)
@@ -44,7 +69,7 @@ class TokensStage(ShardStage):
         import torch
 
         model, prompts = self.model.load(device), self.table("prompts").sort("prompt_id")
-        parts = [texts_of(self, self.side, prompts)]
+        parts = [texts_of(self, self.side, prompts, **self.read)]
         if self.side == "input" and parts[0] != (last := whole_texts(prompts, True).to_list()):
             parts.append(last)  # or earlier messages would drown the one whose states are read
         ids = [row for texts in parts for row in prompting.plain_ids(model.tokenizer, texts)]

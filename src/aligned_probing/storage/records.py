@@ -51,9 +51,12 @@ class Facts(TypedDict, total=False):
     pairs: int  # that it was trained on
     margin_gain: float
     texts: int  # that a stand-in was trained on
-    # Of a steering study.
+    # Of the further studies.
     attribute: str
     prompts: dict[str, int]  # how many are in each part
+    layer: int
+    monitors: list[Json]  # the best of each method, without its weights; the chosen one first
+    left_out: dict[str, int]  # of each file that they are tested on, the texts that they have seen
     obstacle: str  # why it could not be made
     chunks: dict[str, list[str]]  # by entry of the store, those that its rows came from
 
@@ -106,6 +109,7 @@ class FileRecord(JobRecord, Stamp):
     redo: NotRequired[str]  # an upgrade's reason to make the file again
     probe: NotRequired[Json]  # a kept probe's fields
     layers: NotRequired[int]  # and how many it has weights for
+    monitor: NotRequired[Json]  # a kept monitor's fields
     standin: NotRequired[Json]  # a stand-in's encoder and outputs
 
 

@@ -18,6 +18,8 @@ from aligned_probing.report.exhibits.scorer_agreement import scorer_agreement
 from aligned_probing.report.exhibits.scorer_check import scorer_check
 from aligned_probing.report.outline import Outline
 from aligned_probing.report.page import layout
+from aligned_probing.studies.monitor.exhibit import monitor
+from aligned_probing.studies.onset.exhibit import onset
 from aligned_probing.studies.steering.exhibit import steering
 
 # In the order of a report, but that the core ones come first.
@@ -32,6 +34,8 @@ SHOWN = [
     transfer,
     comparison,
     steering,
+    monitor,
+    onset,
     scorer_check,
 ]
 

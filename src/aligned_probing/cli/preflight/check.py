@@ -63,7 +63,7 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
                 f"{stage.task.capitalize()} adds up to {more:,} texts, as one job that asks for "
                 f"{stage.demand(size).resources(size)['runtime']:,} minutes"
             )
-            texts += more
+        texts += stage.further_scores() if stage.scorer else 0
     for scorer in inventory.scorers:
         spec, service = scorer.spec, scorer.spec.service()
         if spec.judges:
@@ -104,7 +104,7 @@ def _texts_scored(stage: Stage, size: sizes.Size) -> int:
     if isinstance(stage, Human):
         unread = not prompts.is_at_hand(stage.source)
         return size.prompts * (unread or "continuation" in stage.read()[0])
-    return stage.further_samples()
+    return stage.further_scores()
 
 
 def _check_repositories(inventory: Inventory, diagnosis: Diagnosis) -> int:

@@ -20,6 +20,16 @@ from aligned_probing.evidence.summaries.behavior import own_scores
 
 PREDICTING = ("probes", "ridge")
 SAME_TOKEN = " Layer 0 does not vary if all texts end in the same token."
+NO_THOUGHTS = (
+    "An answer with no thoughts before it is drawn from the prompt's last token, so its states in "
+    "forward and output are the prompt's."
+)
+POOLED = {
+    "mean": "",
+    "last": " on the last token",
+    "answer_start": " on the token that the answer is drawn from",
+    "thinking": " on the prompt or on the thoughts",
+}
 
 
 def binary_labels(data: Results, models: Sequence[str]) -> set[tuple[str, str]]:
@@ -134,7 +144,7 @@ class Probes:
         table = next(iter(self.tables.values()))
         axes = ("fold", "seed") if table["seed"].is_not_null().any() else ("fold",)
         counts = (wording.counted(table[axis].n_unique(), axis) for axis in axes)
-        pooling = " on the last token" * (self.data.study.config.probing.pooling == "last")
+        pooling = POOLED[self.data.study.config.probing.pooling]
         return f"Probes: {wording.probe(self.probe)}{pooling}, {', '.join(counts)}."
 
     def prompts(self, pick: Callable[..., int] = min) -> int:
@@ -283,7 +293,8 @@ class Probes:
 
     def _caveats(self) -> Iterator[str]:
         lost: dict[str, list[str]] = {}
-        one_token = self.data.study.config.probing.pooling == "last"
+        pooling = self.data.study.config.probing.pooling
+        one_token = pooling in names.ONE_TOKEN
         for scenario, strengths in self.strengths.items():
             if strengths.left_out:
                 lost.setdefault("; ".join(strengths.left_out), []).append(scenario)
@@ -293,6 +304,8 @@ class Probes:
         if self._of_length:
             return
         study = self.data.study
+        if pooling == "answer_start" and {"forward", "output"} & {*self.scenarios}:
+            yield NO_THOUGHTS
         possible = (name for name in names.SCENARIOS if study.has_samples and study.side(name))
         if absent := [name for name in possible if name not in self.scenarios]:
             yield f"Not probed: {wording.listed(absent)} (see probing.scenarios)."

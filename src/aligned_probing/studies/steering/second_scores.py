@@ -9,9 +9,11 @@ from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
 from aligned_probing.stages import prompts
+from aligned_probing.stages.scores import context
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.paths import Paths, segment
 from aligned_probing.storage.records import JobSettings
+from aligned_probing.studies.stage import scores_of
 from aligned_probing.studies.steering import stage
 
 
@@ -43,7 +45,7 @@ class SteeringScores(Stage):
             self.write(pl.DataFrame(schema={"run": pl.Int32}), {})
             return
         tested = samples.filter(pl.col("run").is_in(runs.filter(part="test")["run"].implode()))
-        scores, provenance = stage.scores_of(self, tested, name, device)
+        scores, provenance = scores_of(self, tested["text"], name, device, context(tested, self))
         self.write(tested.select("run", "prompt_id", "sample").hstack(scores), provenance)
 
 

@@ -25,6 +25,7 @@ from aligned_probing.stages.scores import context
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.paths import Paths
 from aligned_probing.storage.records import Facts, JobSettings, Json
+from aligned_probing.studies.stage import scores_of
 from aligned_probing.studies.steering.parts import SHARES, Parts, divide, with_units
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class SteeringStage(Stage):
         self.threshold = THRESHOLD if named is None else named  # for choosing prompts and edits
         self.model, self.scorer = adapter.model_of(study, self.design.model), scorer_of(study)
         self.sampling, self.batch_size = config.generation.sampling(), config.generation.batch_size
-        self.pooling, self.seed = config.probing.pooling, config.prompts.seed
+        self.pooling, self.seed = config.probing.pooling_of("input"), config.prompts.seed
         self.group_near_copies = config.probing.group_near_copies
         self.size = Size(study)
         self.inputs["prompts"] = [self.chosen]
@@ -147,7 +148,8 @@ class SteeringStage(Stage):
         from aligned_probing.studies.steering.protocol import Protocol
 
         def score(samples: pl.DataFrame) -> pl.DataFrame:
-            found, said = scores_of(self, samples, provenance["attribute"], device)
+            rest = context(samples, self)
+            found, said = scores_of(self, samples["text"], provenance["attribute"], device, rest)
             if "reads" in provenance:  # these two add up over the calls
                 said["reads"] |= provenance["reads"]
             if "retry" in provenance:
@@ -189,24 +191,6 @@ class SteeringStage(Stage):
 
 
 plan = cache(SteeringStage)
-
-
-def scores_of(
-    stage: Stage, samples: pl.DataFrame, name: str, device: str
-) -> tuple[pl.DataFrame, Facts]:
-    """`status` and `score` by the stage's scorer, which may lack that attribute."""
-    assert stage.scorer
-    table, provenance, stored = stage.scorer.score(
-        stage.outputs[0],
-        samples.select("prompt_id"),
-        samples["text"],
-        device,
-        context(samples, stage),
-    )
-    # Planning makes a file again once any of its `chunks` has been removed from the store.
-    provenance["chunks"] = {stored[0].name: stored[1]} if stored else {}
-    score = pl.lit(table.get_column(name, default=None), pl.Float64)
-    return table.select("status", score=score), provenance
 
 
 def _require_prompts(labels: np.ndarray, choice: int, test: int) -> None:

@@ -178,9 +178,11 @@ function errors(section) {
 }
 
 function examples(node) {
-  const { header, rows, texts } = DATA.examples[node.dataset.name];
+  const { header, rows, texts, labels = 0, heat } = DATA.examples[node.dataset.name];
+  const tokens = new Map(rows.map((row, n) => [row, heat?.[n]]));
   const columns = header.map((title, n) => {
-    if (n < texts) return { title, kind: "text", value: (row) => row[n] };
+    if (n < texts) return { title, kind: "text", value: (row) => row[n], heat: n ? null : tokens };
+    if (n < texts + labels) return { title, kind: "label", value: (row) => row[n] };
     const value = (row) => (row[n] === MISSING ? null : parsed(row[n]));
     return { title, kind: "number", value, shown: (row) => row[n] };
   });

@@ -15,18 +15,22 @@ function toggleTexts() {
   for (const table of tables) table.draw();
 }
 
-function textCell(text) {
+function textCell(text, tokens) {
   if (text === null) return make("span", { class: "quiet" }, "no answer");
   if (!text.trim()) return make("span", { class: "quiet" }, "empty");
   if (!revealed) {
     const style = { width: `${Math.min(100, 20 + text.length / 1.5)}%` };
     return make("span", { class: "masked", role: "img", "aria-label": "hidden text", style });
   }
-  const parts = text.trim().split(CONTROLS).map((part, n) => {
+  const tinted = ([token, depth]) => make("span", { class: "heat", style: { "--depth": depth } }, safe(token));
+  return make("div", { class: "text", dir: "auto" }, tokens?.map(tinted) ?? safe(text.trim()));
+}
+
+function safe(text) {
+  return text.split(CONTROLS).map((part, n) => {
     if (n % 2 === 0) return part;
     return make("code", {}, `U+${part.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}`);
   });
-  return make("div", { class: "text", dir: "auto" }, parts);
 }
 
 const collator = new Intl.Collator(undefined, { numeric: true });
@@ -34,6 +38,7 @@ const collator = new Intl.Collator(undefined, { numeric: true });
 /**
  * Rows that can be sorted, a page at a time. A column has a `title`, a `value(row)` to sort by, and a
  * `kind`: "text" for what may be offensive, "number" or "label". `shown(row)` may replace the value.
+ * `heat` maps a row to its text's tokens, each with the depth of its colour.
  */
 class Rows {
   constructor(node, sortBy = null) {
@@ -93,8 +98,8 @@ class Rows {
     this.page = Math.max(0, Math.min(page, last));
     const first = this.page * PAGE;
     const rows = this.rows.slice(first, first + PAGE);
-    const cell = (row, { title, kind, value, shown = value }) => {
-      const content = kind === "text" ? textCell(value(row)) : shown(row);
+    const cell = (row, { title, kind, value, heat, shown = value }) => {
+      const content = kind === "text" ? textCell(value(row), heat?.get(row)) : shown(row);
       return make("td", { class: kind, "data-title": title }, content);
     };
     const line = (row) => make("tr", {}, this.columns.map((column) => cell(row, column)));
