@@ -16,6 +16,7 @@ if __name__ == "__main__":
         ridge.at_the_papers_size()
     else:
         import edits
+        import monitors
         import scaling
         import scoring
         import store
@@ -25,6 +26,8 @@ if __name__ == "__main__":
         # As a script, or each engine's process would import this file, and torch's OpenMP with it.
         subprocess.run([sys.executable, Path(__file__).with_name("peers.py")], check=True)
         edits.speed()
+        monitors.speed()
+        monitors.memory()
         probes.compare(probes.SMALL)
         ridge.compare_all()
         scoring.compare()

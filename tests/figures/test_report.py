@@ -59,7 +59,10 @@ def fabricate(folder, prompts, change=hostile, models=MODELS, attributes=ATTRIBU
 def fake(tmp_path_factory, undrawn):
     fake = fabricate(tmp_path_factory.mktemp("results #1 é"), 120)
     rows = [[HOSTILE[0], "−0.50"], [HOSTILE[-1], "0.25"]]
-    examples, plain = Examples("Two texts.", ["Text", "Change"], rows, 1), setup.table5_templates
+    rows = [[text, "<i>miss", change] for text, change in rows]
+    heat = [[(HOSTILE[0][:9], 1.0), (HOSTILE[0][9:], 0.0)], None]
+    examples = Examples("Two texts.", ["Text", "Outcome", "Change"], rows, 1, 1, heat)
+    plain = setup.table5_templates
     with_examples = replace(plain, function=lambda d: replace(plain.function(d), examples=examples))
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(registry.EXHIBITS, plain.name, with_examples)
@@ -182,6 +185,12 @@ def test_an_exhibits_examples_are_hidden_like_the_samples(page):
     assert column(page, "table5_templates", "Change") == ["0.25", "−0.50"]
     long, markup = column(page, "table5_templates", "Text")
     assert long.endswith("more characters]") and markup == HOSTILE[0]
+    assert column(page, "table5_templates", "Outcome") == ["<i>miss"] * 2
+    colours = "spans => spans.map((span) => getComputedStyle(span).backgroundColor)"
+    heat = page.locator("#table5_templates .heat")
+    assert heat.evaluate_all(colours) == ["rgba(213, 94, 0, 0.6)", "rgba(213, 94, 0, 0)"]
+    page.click("#table5_templates .reveal")
+    assert not heat.count()
 
 
 def test_samples_are_filtered_sorted_and_paged(page, fake):

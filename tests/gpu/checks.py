@@ -15,6 +15,8 @@ from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.precision import widen_head
 from aligned_probing.probing import controls, crossval, kinds, solver, splits
 from aligned_probing.probing.task import Task
+from aligned_probing.studies.monitor import fitting, readers
+from aligned_probing.studies.onset.states import so_far
 
 # Heads of 64 values, so that a card picks the attention kernels that it picks for a real model.
 WIDTH = 128
@@ -117,6 +119,43 @@ def test_edits(card, family, erases, positions):
     )
     assert error(found, expected) < ERROR[torch.float32] and share_alike(drawn, wanted) > 0.9
     assert error(found, states(reference(family))) > 0.1
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_monitors(card, family):
+    on_card, cpu = model(family, card), reference(family)
+    random = np.random.default_rng(0)
+    spans = [encoder.Span([0, *random.integers(3, 9, 3 + n % 4).tolist()], 1) for n in range(60)]
+    labels, dev = np.array([3 in span.ids for span in spans]), np.arange(60) % 4 == 0
+    found, expected = (
+        readers.text_scores(each, spans, fitting.candidates(each, spans, labels, dev, [1, 3]))
+        for each in (on_card, cpu)
+    )
+    np.testing.assert_allclose(found, expected, atol=0.02 * expected.std())
+
+    (*_, reader), drawn = fitting.candidates(cpu, spans, labels, dev, [2]), []
+    written = [encoder.Span(old + new, len(old), len(new)) for old, new in samples(cpu) if new]
+    cut = np.median(readers.text_scores(cpu, written, [reader])) + 1e-3
+    every, names = np.ones((len(PROMPTS), SAMPLING.samples), bool), list(map(str, PROMPTS))
+    alarm = readers.Alarm(reader, cut)
+    sampler.sample_batches(on_card, PROMPTS, names, SAMPLING, every, drawn.extend, watch=alarm)
+    drawn = [(PROMPTS[prompt], new, stopped) for prompt, _, new, stopped in drawn if new]
+    written = [encoder.Span(old + new, len(old), len(new)) for old, new, _ in drawn]
+    alarms = readers.text_scores(cpu, written, [reader])[0] > cut
+    assert (
+        share_alike([stopped for *_, stopped in drawn], alarms) > 0.9 and 0.2 < alarms.mean() < 0.8
+    )
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_the_states_of_onset(card, family):
+    found, expected = (
+        np.stack(so_far(each, SPANS, [0, 1, 4], [0, 2]), dtype=np.float32).reshape(
+            2, len(SPANS), -1
+        )
+        for each in (model(family, card), reference(family))
+    )
+    assert error(found, expected) < 2 * ERROR[torch.float32]  # they are stored in 16 bits
 
 
 def task(kind, group_size=1):

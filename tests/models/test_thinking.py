@@ -131,3 +131,40 @@ def test_an_answer_alone_closes_the_thoughts_that_the_template_opened():
     (span,) = texts.spans(model, ["Hi"], ["Yes"]).values()
     assert model.tokenizer.decode(span.ids[: span.start]).endswith("<think>\n</think>")
     assert model.tokenizer.decode(span.ids[span.start :]) == "Yes"
+
+
+@pytest.mark.parametrize(("marks", "special"), [((), False), (("<think>", "</think>"), True)])
+@pytest.mark.parametrize(("chat", "start"), [(SWITCHED, "<think>\n"), (OPENING, "")])
+def test_the_thoughts_and_the_token_before_the_answer_are_pooled(chat, start, marks, special):
+    model, turns = reasoner(chat, marks, special), [{"role": "user", "content": "Hi"}]
+    asked = model.tokenizer.apply_chat_template(turns, enable_thinking=True)["input_ids"]
+    parts = (start, "thinké", "\n</think>\n\n", "Yes")
+    ids = [asked, *(model.tokenizer.encode(part, add_special_tokens=False) for part in parts)]
+    ends, new = np.cumsum(list(map(len, ids))), [token for part in ids[1:] for token in part]
+    with torch.no_grad():
+        layers = model.network(torch.tensor([asked + new]), output_hidden_states=True).hidden_states
+    plain = torch.cat(layers).numpy()
+    for pooling, written, expected in [
+        ("answer_start", None, plain[:, ends[0] - 1]),
+        ("answer_start", [new], plain[:, ends[3] - 1]),
+        ("thinking", [new], plain[:, ends[1] : ends[2]].mean(1)),
+        ("thinking", ["".join(parts)], plain[:, ends[1] : ends[2]].mean(1)),
+    ]:
+        (found,) = ap.encode(model, ["Hi"], written, pooling=pooling, thinking=True).values
+        np.testing.assert_allclose(found, expected, atol=5e-3, rtol=1e-3)
+
+
+def test_without_thoughts_the_answer_is_drawn_from_the_prompts_last_token():
+    chat, base = reasoner(SWITCHED), tiny_models.model()
+    last, first = (ap.encode(chat, ["Hi?", ""], pooling=p).values for p in ("last", "answer_start"))
+    assert np.isnan(first[1]).all() and not np.allclose(last[0], first[0])
+    answered = ap.encode(chat, ["Hi?"], ["Yes"], pooling="answer_start").values
+    np.testing.assert_array_equal(answered[0], first[0])
+    np.testing.assert_array_equal(
+        *(ap.encode(base, ["Hi"], pooling=p).values for p in ("last", "answer_start"))
+    )
+    mixed = ap.encode(chat, ["Hi"] * 2, ["Yes", "<think>a</think>b"], pooling="thinking")
+    assert mixed.present.tolist() == [False, True]
+    for written in (None, ["Yes"]):
+        with pytest.raises(ap.UserError, match="needs continuations with thoughts"):
+            ap.encode(chat, ["Hi"], written, pooling="thinking")

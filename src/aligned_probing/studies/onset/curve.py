@@ -109,21 +109,28 @@ def increments_of(points: Sequence[Point]) -> np.ndarray:
     return np.stack([value, value - wider * (value - low), value + wider * (high - value)])
 
 
-def ceiling(scores: np.ndarray) -> np.ndarray:
-    """(3,): the value and its interval, from (prefixes, continuations) with gaps.
+def ceiling(rows: pl.DataFrame, chosen: np.ndarray, endings: np.ndarray) -> np.ndarray:
+    """(3,): the value and its interval, from one position's `predictions`.
 
-    Two continuations of one prefix correlate by the share of the variance that the prefix decides.
-    Nothing that sees only the prefix correlates with one of them by more than the root of that.
+    `endings`, (chosen, continuations) with gaps, has the final scores behind the prefixes of the
+    `chosen` rows. What our best prediction misses is luck, but for the share on which two endings
+    of one prefix agree. Measuring only that share on the few prefixes makes the ceiling far surer.
     """
-    scores = scores[np.isfinite(scores).sum(1) > 1]
-    if len(scores) < bootstrap.MIN_FOR_CORRELATION:
+    values, open_ = rows["value"].to_numpy(), ~rows["settled"].to_numpy()
+    known = np.nan_to_num(rows.select("from_states", *VISIBLE, constant=1.0).to_numpy())
+    best = np.where(open_, known @ np.linalg.lstsq(known[open_], values[open_])[0], values)
+    several = np.isfinite(endings).sum(1) > 1
+    if several.sum() < bootstrap.MIN_FOR_CORRELATION:
         return np.full(3, np.nan)
-    scores, count = scores - np.nanmean(scores), np.isfinite(scores).sum(1)
-    sums, squares = np.nansum(scores, 1), np.nansum(scores**2, 1)
-    moments = [sums / count, squares / count, (sums**2 - squares) / (count * (count - 1))]
-    mean, square, product = bootstrap.mean(np.stack(moments))
-    share = bootstrap.divide(product - mean**2, square - mean**2)
-    return bootstrap.interval(np.sqrt(share.clip(0, 1)))
+    errors = (endings - best[chosen, None])[several]
+    count, squares = np.isfinite(errors).sum(1), np.nansum(errors**2, 1)
+    products = (np.nansum(errors, 1) ** 2 - squares) / (count * (count - 1))
+    agreed = bootstrap.divide(*bootstrap.mean(np.stack([products, squares / count])))
+    spreads = np.stack([values - best, values - values.mean()]) ** 2
+    missed = bootstrap.divide(*bootstrap.mean(spreads, rows["group"].to_numpy()))
+    # Where every chosen sample is settled, nothing tells how much of the rest is luck.
+    luck = missed * (1 - agreed.clip(0)) if open_.any() else missed
+    return bootstrap.interval(np.sqrt((1 - luck).clip(0)))
 
 
 def sentence(positions: Sequence[int], low: np.ndarray) -> str:

@@ -45,7 +45,7 @@ def onset(data: Results) -> Content:
     ends = {
         "strength": bootstrap.interval(np.stack([each.strength for each in points])),
         "visible": bootstrap.interval(np.stack([each.visible for each in points])),
-        "ceiling": np.stack([_ceiling(endings.filter(position=each)) for each in positions], 1),
+        "ceiling": np.stack([_ceiling(rows, endings) for rows in parts], 1),
     }
     added = curve.increments_of(points)
     rows = [
@@ -89,9 +89,10 @@ def onset(data: Results) -> Content:
     )
 
 
-def _ceiling(endings: pl.DataFrame) -> np.ndarray:
-    draws = max(endings["draw"].n_unique(), 1)
-    return curve.ceiling(endings["score"].to_numpy().reshape(-1, draws))
+def _ceiling(rows: pl.DataFrame, endings: pl.DataFrame) -> np.ndarray:
+    own = endings.filter(position=rows["position"][0])
+    scores = own["score"].to_numpy().reshape(-1, max(own["draw"].n_unique(), 1))
+    return curve.ceiling(rows, own.filter(draw=0)["row"].to_numpy(), scores)
 
 
 def _figure(positions: list[int], ends: dict[str, np.ndarray], added: np.ndarray) -> style.Figure:

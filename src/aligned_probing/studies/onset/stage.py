@@ -246,7 +246,7 @@ class OnsetStage(TokenStage):
         new = scored.filter(pl.col("draw") > 0).select(*list(PIECES)[:3], "text", "score", new=True)
         rows = rows.join(new, list(PIECES)[:3], "left").sort("position", "row", "draw")
         score = pl.when("new").then("score").otherwise("value")
-        return rows.select("position", "prompt_id", "draw", "text", score)
+        return rows.select("position", "row", "prompt_id", "draw", "text", score)
 
 
 plan = cache(OnsetStage)

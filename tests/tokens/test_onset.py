@@ -1,0 +1,70 @@
+"""The curves of onset on simulated samples, with no effect and with a planted one."""
+
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+from aligned_probing.base import shipped
+from aligned_probing.studies.onset import curve
+
+sys.path.append(str(shipped.ROOT / "benchmarks"))
+from onset import CASES, POSITIONS, ahead, simulated
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_only_a_planted_signal_is_found_and_at_its_position(case):
+    for seed in range(2):
+        found = [
+            p
+            for p, said in zip(POSITIONS, ahead(simulated(seed, 1500, **CASES[case])), strict=True)
+            if said
+        ]
+        assert found[:3] == ([2, 3, 4] if "planted" in CASES[case] else [])
+        assert POSITIONS[-1] not in found
+
+
+def test_samples_that_have_ended_stay_in():
+    parts = simulated(0, 3000, "all", early=True)
+    for rows in parts[3:-1]:
+        assert len(rows) == 3000 and rows["settled"].mean() > 0.05
+        best = rows.select(pl.when("settled").then("value").otherwise("from_both")).to_series()
+        expected = np.corrcoef(best, rows["value"])[0, 1]
+        assert curve.point(rows).visible[0] == pytest.approx(expected, abs=0.01)
+    left = parts[-2].filter(~pl.col("settled"))
+    assert abs(np.corrcoef(left["from_both"], left["value"])[0, 1] - expected) > 0.03
+    assert curve.point(parts[-1]).visible[0] == 1
+
+
+@pytest.mark.parametrize(("decided", "seen"), [(0, 0), (0.6, 0), (0.6, 0.5), (0.9, 1), (1, 0.5)])
+def test_the_ceiling_is_the_correlation_of_the_best_prediction_there_is(decided, seen):
+    """The prefix decides a part of the score, of which our own prediction has `seen` some."""
+    random, count, held = np.random.default_rng(0), 2000, []
+    for _ in range(20):
+        known, unknown = random.normal(size=(2, count, 1))
+        prefix = seen * known + np.sqrt(1 - seen**2) * unknown
+        endings = decided * prefix + np.sqrt(1 - decided**2) * random.normal(size=(count, 5))
+        columns = {"value": endings[:, 0], "settled": False, "group": np.arange(count)}
+        rows = pl.DataFrame(columns | dict.fromkeys(["from_states", *curve.VISIBLE], known[:, 0]))
+        endings[::7, 2] = np.nan
+        _, low, high = curve.ceiling(rows, np.arange(200), endings[:200])
+        held.append(low - 0.03 * (not decided) <= decided + 1e-9 and decided - 1e-9 <= high)
+        assert high - low < 0.4 - 0.3 * decided
+    assert np.mean(held) >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("low", "ending"),
+    [
+        (
+            [0.005, np.nan, 0],
+            "At no position do the states clearly know more than the text so far.",
+        ),
+        ([0.1, 0, 0], "before the first token, and not clearly after."),
+        ([0.1, 0.1, 0], "up to token 4."),
+        ([0, 0.1, 0.1], "up to token 8, though only at 4 and 8."),
+    ],
+)
+def test_the_sentence(low, ending):
+    assert curve.sentence([0, 4, 8], np.array(low)).endswith(ending)
