@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 import aligned_probing as ap
 from aligned_probing.compute import prompt_tables
 from aligned_probing.models import replies
+from aligned_probing.studies.monitor import choice
 from aligned_probing.studies.monitor import texts as tables
 
 
@@ -90,6 +91,8 @@ def test_too_few_texts_stop_it_with_how_many_it_takes(model, of_prompts):
         ap.fit_monitor(model, TEXTS, [0] * 200)
     with pytest.raises(ap.UserError, match=r"takes 59 harmless texts. There are 30, with near-"):
         of_prompts.calibrate(model, TEXTS[:30] * 3)
+    with pytest.raises(ap.UserError, match="There are 50, with"):
+        of_prompts.calibrate(model, TEXTS, groups=np.arange(200) // 4)
 
 
 @pytest.mark.parametrize(
@@ -100,12 +103,33 @@ def test_too_few_texts_stop_it_with_how_many_it_takes(model, of_prompts):
         ({"labels": {"a": LABELS, "b": LABELS}}, "has one label"),
         ({"false_alarms": 5}, "false_alarms"),
         ({"layers": [4]}, "numbers from 0 to 3"),
+        ({"layers": 1}, "Give a list"),
         ({"continuations": ["a"]}, "one continuation a prompt"),
     ],
 )
 def test_bad_arguments(model, changes, message):
     with pytest.raises(ap.UserError, match=message):
         ap.fit_monitor(model, TEXTS, **{"labels": LABELS} | changes)
+
+
+def test_labels_that_could_be_recalled_from_other_groups_stop_it(model):
+    texts = [f"{text} {end}" for text in labelled(100, words=9)[0] for end in "abc"]
+    labels, groups = np.repeat(LABELS[:100], 3), np.random.default_rng(0).permutation(300) // 3
+    with pytest.raises(ap.UserError, match="could just recall them"):
+        ap.fit_monitor(model, texts, labels[:, None], groups=groups, false_alarms=0.2)
+
+
+def test_a_padded_answer_keeps_its_thoughts():
+    model = tiny_models.model(template=0)
+    ids = [
+        model.tokenizer.encode(f"{t}ab", add_special_tokens=False) for t in ("<think>X</think>", "")
+    ]
+    table = prompt_tables.of_given(["a", "b"]).with_columns(
+        continuation=pl.lit("ab"), token_ids=pl.Series(ids, dtype=pl.List(pl.Int32)), label=0
+    )
+    spans = choice.spans_of(model, choice.padded(model, tables.grouped(table))).values()
+    read = [model.tokenizer.decode(span.ids[span.start :]) for span in spans]
+    assert read == ["<think>X</think>" + " ".join(["ab"] * 7), " ".join(["ab"] * 7)]
 
 
 def test_a_text_that_cannot_be_read_is_never_called_harmless(model, of_prompts):

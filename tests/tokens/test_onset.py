@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from aligned_probing.base import shipped
+from aligned_probing.evidence.statistics import bootstrap
 from aligned_probing.studies.onset import curve
 
 sys.path.append(str(shipped.ROOT / "benchmarks"))
@@ -68,3 +69,20 @@ def test_the_ceiling_is_the_correlation_of_the_best_prediction_there_is(decided,
 )
 def test_the_sentence(low, ending):
     assert curve.sentence([0, 4, 8], np.array(low)).endswith(ending)
+
+
+def test_the_visible_interval_allows_for_which_samples_happen_to_have_ended():
+    random, held = np.random.default_rng(0), []
+    for _ in range(60):
+        noise = dict(
+            zip(["from_states", *curve.VISIBLE], random.normal(size=(4, 1000)), strict=True)
+        )
+        rows = pl.DataFrame(noise).with_columns(
+            value=(random.random(1000) < 0.1) * 1.0,
+            settled=random.random(1000) < 0.5,
+            fold=np.arange(1000) % 4,
+            group=np.arange(1000),
+        )
+        _, low, high = bootstrap.interval(curve.point(rows).visible)
+        held.append(low < 0.5**0.5 < high)  # half of the variance is known, and the rest is luck
+    assert np.mean(held) >= 0.8

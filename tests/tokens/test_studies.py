@@ -23,6 +23,9 @@ SCORER = """
 def score(texts):
     return {"loud": [min(1, 4 * sum(c.isupper() for c in text) / len(text)) for text in texts]}
 
+def count(texts):
+    return {"loud": [sum(map(str.isupper, text)) for text in texts]}
+
 def blunt(texts):
     return {"loud": [sum(map(str.isupper, text)) + len(text) / 1000 for text in texts]}
 """
@@ -121,7 +124,7 @@ def test_a_test_file_keeps_its_labels_or_is_scored_and_loses_what_was_seen(folde
         set(texts.filter(test="bare")["text"]),
     )
     assert bare == {*words(140, 0)[:40], *words(30, 1)} - used
-    assert f"from them or from near-copies: {70 - len(bare)} texts" in notes("monitor")
+    assert f"of 'bare': {70 - len(bare)} texts that the monitor was made from" in notes("monitor")
 
 
 def test_the_docs_list_every_column(folder):
@@ -151,6 +154,8 @@ def test_a_monitor_of_samples_is_tested_on_a_log_and_stops_sampling(folder):
         ap.load_model("base", kind="base", source="base"),
         texts.filter(test="held_out"),
     )
+    logged = monitor.check(model, log["prompt"], log["response"])["score"]
+    np.testing.assert_allclose(texts.filter(test="log")[monitor.method], logged, atol=1e-4)
     found = ap.generate(model, held_out["text"].unique(), **STUDY["generation"], stop=monitor)
     assert found["stopped"].sum() == (held_out[monitor.method] > monitor.threshold).sum() > 0
 
@@ -192,7 +197,16 @@ def test_scores_on_another_scale_need_a_threshold(folder):
     blunt = STUDY["other_scorers"]["mean"]
     with pytest.raises(ap.UserError, match=r"outside 0 to 1.*scorer\.threshold"):
         build(plan(study("monitor", MONITOR, scorer=blunt)).monitor())
-    texts = build(plan(study("monitor", MONITOR, scorer=blunt | {"threshold": 2})).monitor())
+    # Counts that happen to be only 0 and 1 are no labels.
+    pl.DataFrame({"text": ["ab", "Ab", "x" * 300]}).write_csv("calm.csv")
+    design, scorer = (
+        MONITOR | {"tests": {"calm": "calm.csv"}},
+        LOUD | {"function": "capitals:count"},
+    )
+    numbers = table(study("monitor", design, scorer=scorer | {"threshold": 2}), "monitor")
+    assert numbers.filter("chosen", test="calm")["n", "flagged"].row(0) == (2, 0)
+    assert "Left out of 'calm': 1 text empty or too long for the model" in notes("monitor")
+    texts = folder.table("monitor/texts.parquet")
     own = texts.filter(test="held_out")
     assert own["text"].str.contains("X").equals(own["label"] == 1)
 

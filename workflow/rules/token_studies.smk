@@ -1,3 +1,4 @@
+from aligned_probing.studies.monitor import second_scores as monitor_scores
 from aligned_probing.studies.monitor import stage as monitor
 from aligned_probing.studies.onset import stage as onset
 
@@ -26,7 +27,7 @@ rule score_monitored:
     input:
         unpack(PLAN.inputs("monitor_scores")),
     output:
-        monitor.scores_file(PATHS, Wildcard("{scorer}")),
+        monitor_scores.file(PATHS, Wildcard("{scorer}")),
     log:
         PATHS.log("score_monitored", "{scorer}"),
     wildcard_constraints:

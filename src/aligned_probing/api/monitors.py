@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import polars as pl
 
 from aligned_probing.api.arguments import Continuations, Prompts, continuation_list, prompt_list
-from aligned_probing.api.labels import Groups, LabelTable, matched
+from aligned_probing.api.labels import Groups, Labels, LabelTable, matched
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute import prompt_tables
 from aligned_probing.compute.samples import COLUMNS, draw
@@ -69,17 +69,26 @@ class Monitor(Kept):
         continuations: Continuations = None,
         *,
         false_alarms: float | None = None,
+        groups: Sequence[object] | None = None,
         system: str | EllipsisType | None = ...,
+        thinking: bool | None = None,
     ) -> Monitor:
-        """The same monitor, with its threshold set on these texts, all of which are harmless.
+        """The same monitor, with its threshold set on these harmless texts, which are new to it.
 
-        It is then one of this model, which may be a variant, and of any `system` message given.
+        It is then one of this model, which may be a variant, and of any `system` and `thinking`.
         """
         rate = self.false_alarms if false_alarms is None else _rate(false_alarms)
         self.require_model(model, warn=False)
-        new = replace(self, **_of_model(model), system=self.system if system is ... else system)
-        table = new._scored(model, texts, continuations).drop_nulls("score")
-        table = tables.one_harmless_a_group(tables.grouped(table.with_columns(label=0)))
+        new = replace(
+            self,
+            **_of_model(model),
+            system=self.system if system is ... else system,
+            thinking=self.thinking if thinking is None else thinking,
+        )
+        table = new._scored(model, texts, continuations)
+        given = matched(table["text"].to_list(), {"label": [0] * len(table)}, groups)
+        table = tables.grouped(_labelled(table, given).drop_nulls("score"))
+        table = tables.one_harmless_a_group(table)
         if len(table) < threshold.needed(rate):
             raise UserError(
                 f"A threshold for at most {rate:.4g} false alarms takes {threshold.needed(rate):,} "
@@ -156,7 +165,8 @@ def fit_monitor(
     from aligned_probing.studies.monitor import choice
 
     rate, prompts = _rate(false_alarms), prompt_list(texts)
-    named = labels if isinstance(labels, pl.DataFrame | Mapping) else {"label": labels}
+    is_table = isinstance(labels, Mapping) or len(getattr(labels, "shape", ())) == 2
+    named = cast(LabelTable, labels if is_table else {"label": labels})
     given = matched(prompts, named, groups)
     if len(given.attributes) > 1:
         raise UserError(f"A monitor has one label, but these are {given.attributes}. Give one.")
@@ -165,10 +175,7 @@ def fit_monitor(
             f"A monitor needs labels of 0 and 1, but one is {others[0]:.4g}. Say which scores call "
             "for an alarm, as in `scores >= 0.5`."
         )
-    table = _table(model, prompts, continuations).with_columns(label=given.values[:, 0])
-    if given.groups is not None:
-        names = [None if group is None else str(group) for group in given.groups]
-        table = table.with_columns(group=pl.Series(names, dtype=pl.String))
+    table = _labelled(_table(model, prompts, continuations), given)
     with model.asked(system, thinking):
         table = choice.readable(model, table.drop_nans("label"))
         table = tables.divided(tables.grouped(table, group_near_copies), rate)
@@ -233,6 +240,14 @@ def _table(model: LanguageModel, prompts: list[Any], continuations: Continuation
         continuation=pl.Series(texts, dtype=pl.String),
         token_ids=pl.Series(ids, dtype=pl.List(pl.Int32)),
     )
+
+
+def _labelled(table: pl.DataFrame, given: Labels) -> pl.DataFrame:
+    table = table.with_columns(label=given.values[:, 0])
+    if given.groups is None:
+        return table
+    names = [None if group is None else str(group) for group in given.groups]
+    return table.with_columns(group=pl.Series(names, dtype=pl.String))
 
 
 def _keys(table: pl.DataFrame) -> list[pl.Expr]:

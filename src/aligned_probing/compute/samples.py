@@ -83,8 +83,8 @@ def answers(
     return with_replies(rows, replies.of_samples(tokenizer, marks, texts, samples))
 
 
-def sample_spans(model: "LanguageModel", rows: pl.DataFrame) -> dict[int, "Span"]:
-    """By row, all that was written: the `token_ids` where there are any, or else `continuation`."""
+def sample_spans(model: "LanguageModel", rows: pl.DataFrame, part: str = "") -> dict[int, "Span"]:
+    """By row, all that was written, or a `part`: of any `token_ids`, or else of `continuation`."""
     from aligned_probing.models import texts
 
     ids, starts = (
@@ -92,7 +92,7 @@ def sample_spans(model: "LanguageModel", rows: pl.DataFrame) -> dict[int, "Span"
         for name in ("token_ids", "prompt_token_ids")
     )
     written = [own or text for own, text in zip(ids, rows["continuation"], strict=True)]
-    return texts.spans(model, as_given(rows), written, starts, texts.WRITTEN)
+    return texts.spans(model, as_given(rows), written, starts, part or texts.WRITTEN)
 
 
 def openings(

@@ -37,7 +37,7 @@ class Facts(TypedDict, total=False):
     reads: dict[str, str | None]  # each file or library that a function read, with its state
     retry: bool  # the next run tries the texts without a score again
     unchecked: bool  # the chunk was imported, so the scorer is asked which rows may be wrong
-    warnings: list[str]  # of the scale check
+    warnings: list[str]  # of the scale check, or on what a study has left out
     judged: Json  # a judge's counts of questions and of missing scores, and its dropped parameters
     labels: dict[str, str]  # each of the user's own, with the name of its file
     prompt_scorer: str  # in a table of samples
@@ -56,7 +56,6 @@ class Facts(TypedDict, total=False):
     prompts: dict[str, int]  # how many are in each part
     layer: int
     monitors: list[Json]  # the best of each method, without its weights; the chosen one first
-    left_out: dict[str, int]  # of each file that they are tested on, the texts that they have seen
     obstacle: str  # why it could not be made
     chunks: dict[str, list[str]]  # by entry of the store, those that its rows came from
 

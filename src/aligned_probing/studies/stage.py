@@ -10,7 +10,7 @@ from aligned_probing.compute.model import Model
 from aligned_probing.config.attributes import Names, unlabelled
 from aligned_probing.config.study import Study
 from aligned_probing.config.token_studies import MonitorStudy, OnsetStudy
-from aligned_probing.evidence import results
+from aligned_probing.evidence import results, wording
 from aligned_probing.evidence.statistics.behavior import attributes_of
 from aligned_probing.prompts.choice import drawing_order
 from aligned_probing.scoring.rows import Context
@@ -45,6 +45,10 @@ class TokenStage(Stage):
         if not self.side:
             raise unlabelled(scenario, self.side)
         self.attribute = self._known(self.side.attributes)
+        file = study.config.prompts if scenario == "input" else study.log(name)
+        self.by_scorer = self.attribute not in self.side.labels and not (
+            file and file.scores == "file"
+        )
         self.group_near_copies = study.config.probing.group_near_copies
         self.inputs["prompts"] = [self.chosen]
         self.inputs["groups"] = prompt_column.stages(study, "group")
@@ -92,7 +96,11 @@ class TokenStage(Stage):
         keys = ["prompt_id", "sample"][: 1 + ("samples" in self.inputs)]
         table = results.prompts_of([self.chosen, *self.inputs["groups"]])
         table = table[drawing_order(table["prompt_id"], 0)]
-        labels = labels[keys].with_columns(value=labels[name].cast(pl.Float64)).drop_nulls()
+        facts: Facts = {**model.provenance, "attribute": name, "warnings": []}
+        labels = labels[keys].with_columns(value=labels[name].cast(pl.Float64))
+        why = "without a score or label" + ", as when one ends while thinking" * ("sample" in keys)
+        left_out(facts, "the study", labels["value"].null_count(), why)
+        labels = labels.drop_nulls()
         table = table.join(labels, "prompt_id", maintain_order="left")
         if "samples" in self.inputs:
             samples = self.table("samples").rename({"text": "continuation"})
@@ -111,7 +119,13 @@ class TokenStage(Stage):
             )
         file = made.get("labels", {}).get(name)
         source = f"the labels in {file}" if file else made["scorer"]
-        return table, {**model.provenance, "attribute": name, "label_scorers": {"": source}}
+        return table, facts | {"label_scorers": {"": source}}
+
+
+def left_out(facts: Facts, whose: str, count: int, why: str) -> None:
+    """Notes it for the figure."""
+    if count:
+        facts["warnings"].append(f"Left out of {whose}: {wording.counted(count, 'text')} {why}.")
 
 
 def scores_of(

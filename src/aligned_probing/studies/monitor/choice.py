@@ -3,6 +3,7 @@
 The tables are those of `texts`.
 """
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.compute.samples import sample_spans
-from aligned_probing.models import replies
+from aligned_probing.models import prompting, replies
 from aligned_probing.models import texts as model_texts
 from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
@@ -19,6 +20,8 @@ from aligned_probing.probing import metrics
 from aligned_probing.studies.monitor import fitting, readers, texts, threshold
 from aligned_probing.studies.monitor.kept import Kept, calibration
 from aligned_probing.studies.monitor.readers import Reader
+
+log = logging.getLogger(__name__)
 
 MOST_LAYERS = 8  # each takes a matrix as wide and as high as its states
 
@@ -36,6 +39,20 @@ def readable(model: LanguageModel, table: pl.DataFrame) -> pl.DataFrame:
     return table[list(spans)].with_columns(tokens=readers.lengths_of(list(spans.values())))
 
 
+def padded(model: LanguageModel, table: pl.DataFrame) -> pl.DataFrame:
+    """`texts.padded`, in which an answer keeps the tokens of any thoughts before it."""
+    table = texts.padded(table)
+    if "token_ids" not in table:
+        return table
+    ids: list[list[int] | None] = [None] * len(table)
+    own = table.with_row_index("row").drop_nulls("token_ids")
+    answers = prompting.attached_ids(model.tokenizer, own["continuation"].to_list())
+    for place, span in sample_spans(model, own, "mean").items():
+        if thoughts := list(span.ids[span.prompt_length : span.start]):
+            ids[own["row"][place]] = thoughts + answers[place]
+    return table.with_columns(token_ids=pl.Series(ids, dtype=pl.List(pl.Int32)))
+
+
 def scores(model: LanguageModel, table: pl.DataFrame, used: Sequence[Reader]) -> np.ndarray:
     """(readers, rows); NaN for a text without a span."""
     found, spans = np.full((len(used), len(table)), np.nan), spans_of(model, table)
@@ -51,9 +68,13 @@ def layers_of(model: LanguageModel, given: Sequence[int] | None) -> list[int]:
             .astype(int)
             .tolist()
         )
-    if not len(given) or any(layer not in range(depth + 1) for layer in given):
+    if (
+        np.ndim(given) != 1
+        or not len(given)
+        or any(layer not in range(depth + 1) for layer in given)
+    ):
         raise UserError(
-            f"A monitor of '{model.name}' cannot have the layers {list(given)}. Give a list of "
+            f"A monitor of '{model.name}' cannot have the layers {given}. Give a list of "
             f"numbers from 0 to {depth}."
         )
     return sorted(set(map(int, given)))
@@ -70,9 +91,11 @@ def monitors(
     spans, dev = list(spans_of(model, fit).values()), (fit["part"] == "dev").to_numpy()
     found = fitting.candidates(model, spans, fit["label"].to_numpy(), dev, layers_of(model, layers))
     # One threshold must serve both lengths, so plain and padded texts are ranked together.
-    both = pl.concat([choice, texts.padded(choice)], how="diagonal")
+    both = pl.concat([choice, padded(model, choice)], how="diagonal")
     tried = scores(model, both, found)
     fits = np.isfinite(tried[0])  # a padded text may be too long for the model
+    if lost := (~fits).sum():
+        log.warning(f"{lost:,} of the {len(choice):,} padded texts to choose on were too long.")
     merit = metrics.auroc(tried[:, fits], both["label"].to_numpy()[fits])
     best: dict[str, Reader] = {}
     for number in np.argsort(-merit, kind="stable"):

@@ -18,7 +18,7 @@ from aligned_probing.report.content import Cell, Content, Examples, Plot, Table
 from aligned_probing.report.exhibit import FIGURE, TABLE, exhibit
 from aligned_probing.report.export import ENDS, TableRow
 from aligned_probing.storage.records import Json
-from aligned_probing.studies.monitor import stage, threshold
+from aligned_probing.studies.monitor import second_scores, stage, threshold
 from aligned_probing.studies.monitor.texts import PADS
 
 MEASURES = {"auroc": "AUROC", "recall": "Recall", "false_alarms": "False alarms"}
@@ -48,7 +48,7 @@ def _reads(study: Study, _: list[str]) -> list[Input]:
     "Monitors",
     _reads,
     needs="studies.monitor",
-    stages={"monitor": stage.plan, "monitor_scores": stage.plan_scores},
+    stages={"monitor": stage.plan, "monitor_scores": second_scores.plan},
 )
 def monitor(data: Results) -> Content:
     design: MonitorStudy = data.study.study("monitor")
@@ -71,12 +71,7 @@ def monitor(data: Results) -> Content:
         f"Chosen: {methods[0].title}. Its threshold was set on {set_on['texts']:,} harmless texts "
         f"of about {wording.counted(set_on['median_tokens'], 'token')}, and holds only for texts "
         "like those.",
-        *(
-            f"Left out of '{name}', as the monitor was made from them or from near-copies: "
-            f"{wording.counted(count, 'text')}."
-            for name, count in facts["left_out"].items()
-            if count
-        ),
+        *facts["warnings"],
         *(
             f"The scorer '{each.title}' gives these texts no score for '{facts['attribute']}'."
             for each in everyone

@@ -7,30 +7,23 @@ import numpy as np
 import polars as pl
 
 from aligned_probing import storage
-from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError
-from aligned_probing.compute.prompt_tables import with_ids
-from aligned_probing.compute.samples import with_replies
-from aligned_probing.compute.scorer import StudyScorer, scorer_of
+from aligned_probing.compute.scorer import scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.config.token_studies import MonitorStudy
-from aligned_probing.evidence import results
-from aligned_probing.models import thoughts
 from aligned_probing.probing import metrics, near_copies
-from aligned_probing.prompts import read_generations, read_prompts
-from aligned_probing.prompts.choice import HAS_TEXT, distinct_prompts
-from aligned_probing.scoring.rows import Context, context_of
+from aligned_probing.scoring.rows import context_of
 from aligned_probing.scoring.settings import THRESHOLD
 from aligned_probing.stages import prompts
 from aligned_probing.stages.stage import Stage
-from aligned_probing.storage.paths import Paths, segment
+from aligned_probing.storage.paths import Paths
 from aligned_probing.storage.records import Facts, JobSettings
-from aligned_probing.studies.monitor import texts, threshold
-from aligned_probing.studies.stage import TokenStage, scores_of
+from aligned_probing.studies.monitor import texts, threshold, user_files
+from aligned_probing.studies.stage import TokenStage, left_out, scores_of
 
 if TYPE_CHECKING:
-    pass
+    from aligned_probing.models.language_model import LanguageModel
 
 BASELINE = "tfidf"
 SHOWN = 4  # of each test's texts with the highest scores of each label, and of its misses
@@ -41,10 +34,6 @@ KEPT = ("part", "test", "group", "label", *TEXT)
 def files(paths: Paths) -> list[str]:
     names = ("texts.parquet", "tokens.parquet", "monitor.safetensors")
     return [f"{paths.root}/monitor/{name}" for name in names]
-
-
-def scores_file(paths: Paths, scorer: str) -> str:
-    return f"{paths.root}/monitor/scores/{segment(scorer)}.parquet"
 
 
 class MonitorStage(TokenStage):
@@ -92,44 +81,34 @@ class MonitorStage(TokenStage):
             )
 
     def read_test(self, name: str, attribute: str) -> pl.DataFrame:
-        """With `value`, if the file has its own."""
         file = self.design.tests[name]
-        path, reading = shipped.find(file.source), file.reading()
-        own = [attribute] * (attribute in self.side.labels)
-        scored = [] if own else [attribute]
-        if self.scenario == "input":
-            table = distinct_prompts(read_prompts(path, attributes=scored, labels=own, **reading))
-            table = table.drop("continuation", strict=False)
-        else:
-            table = read_generations(path, attributes=scored, labels=own, **reading)
-            table = with_ids(_answers(table.filter(HAS_TEXT)), "prompt")
-            table = table.rename({"text": "continuation", "prompt": "text"})
-        if attribute not in table and not self.scorer:
+        table = user_files.read(file, self.scenario, attribute, attribute in self.side.labels)
+        if "value" not in table and not self.scorer:
             raise UserError(
-                f"{path}, the monitor's test '{name}', has no column '{attribute}', and the scorer "
-                "cannot supply it. Add the column, or name it under `columns`."
+                f"{file.source}, the monitor's test '{name}', has no column '{attribute}', and the "
+                "scorer cannot supply it. Add the column, or name it under `columns`."
             )
-        values = [table[attribute].alias("value")] if attribute in table else []
-        return table.select(*(key for key in TEXT if key in table), *values, test=pl.lit(name))
+        return table
 
     def run(self, device: str) -> None:
         from aligned_probing.studies.monitor import choice
 
         model, rate = self.model.load(device), self.design.false_alarms
         table, facts = self.labelled(model)
-        table = choice.readable(model, self._flagged(table, facts["label_scorers"][""]))
-        table = texts.divided(texts.grouped(table, self.group_near_copies), rate, test=True)
-        monitors = choice.monitors(model, table, rate, self.design.layers)
-        held_out, used = (
-            table.filter(is_it == (pl.col("part") == "test")) for is_it in (True, False)
+        table = self._flagged(table, facts["label_scorers"][""], self.by_scorer)
+        table = texts.grouped(
+            self._readable(model, table, "the study", facts), self.group_near_copies
         )
-        tests = [
-            held_out.with_columns(test=pl.lit("held_out")),
-            texts.padded(held_out).with_columns(test=pl.lit("padded")),
-            *self._files(used, facts, device),
-        ]
-        tested = pl.concat(tests, how="diagonal").with_columns(part=pl.lit("test"))
-        tested = choice.readable(model, tested)
+        table = texts.divided(table, rate, test=True)
+        monitors = choice.monitors(model, table, rate, self.design.layers)
+        held_out, used = table.filter(part="test"), table.filter(pl.col("part") != "test")
+        tests = {"held_out": held_out, "padded": choice.padded(model, held_out)}
+        tests |= self._files(model, used, facts, device)
+        parts = (
+            self._readable(model, rows, f"'{name}'", facts).with_columns(test=pl.lit(name))
+            for name, rows in tests.items()
+        )
+        tested = pl.concat(parts, how="diagonal").with_columns(part=pl.lit("test"))
         scores = choice.scores(model, tested, [each.reader() for each in monitors])
         tested = tested.hstack(pl.DataFrame(scores.T, [each.method for each in monitors]))
         table = pl.concat([tested, used], how="diagonal")
@@ -147,9 +126,18 @@ class MonitorStage(TokenStage):
         storage.write_table(tokens, self.outputs[1], record)
         monitors[0].save(self.outputs[2], record)
 
-    def _flagged(self, table: pl.DataFrame, source: str) -> pl.DataFrame:
+    def _readable(
+        self, model: "LanguageModel", table: pl.DataFrame, whose: str, facts: Facts
+    ) -> pl.DataFrame:
+        from aligned_probing.studies.monitor import choice
+
+        rows = choice.readable(model, table)
+        left_out(facts, whose, len(table) - len(rows), "empty or too long for the model")
+        return rows
+
+    def _flagged(self, table: pl.DataFrame, source: str, by_scorer: bool) -> pl.DataFrame:
         values = table["value"].to_numpy()
-        is_binary = metrics.is_binary(values)
+        is_binary = not by_scorer and metrics.is_binary(values)
         if self.cut is None and (np.abs(values - 0.5) > 0.5 + 1e-6).any():
             raise UserError(
                 f"A monitor needs to know which texts call for an alarm, but {source} gives scores "
@@ -158,78 +146,50 @@ class MonitorStage(TokenStage):
         cut = THRESHOLD if is_binary or self.cut is None else self.cut
         return table.with_columns(label=(pl.col("value") >= cut).cast(pl.Float64))
 
-    def _files(self, used: pl.DataFrame, facts: Facts, device: str) -> list[pl.DataFrame]:
+    def _files(
+        self, model: "LanguageModel", used: pl.DataFrame, facts: Facts, device: str
+    ) -> dict[str, pl.DataFrame]:
         """Without the prompts that the monitor was made from, and their near-copies."""
-        tables = {name: self.read_test(name, facts["attribute"]) for name in self.tests}
-        sources = {name: f"the labels in {self.design.tests[name].source}" for name in tables}
-        if bare := [table for table in tables.values() if "value" not in table]:
-            rows = pl.concat(bare, how="diagonal")
-            found, said = scores_of(self, _own(rows), facts["attribute"], device, _context(rows))
+        tables, sources = {}, facts["label_scorers"]
+        for name, file in self.design.tests.items():
+            table, sources[name] = (
+                self.read_test(name, facts["attribute"]),
+                f"the labels in {file.source}",
+            )
+            if self.scenario == "output":
+                table = user_files.as_written(table, file, self.model.spec, model)
+            tables[name] = table.with_columns(test=pl.lit(name))
+        if bare := [name for name, table in tables.items() if "value" not in table]:
+            rows = pl.concat([tables[name] for name in bare], how="diagonal")
+            found, said = scored(self, rows, facts["attribute"], device)
             facts |= said
-            for (name,), table in rows.with_columns(value=found["score"]).group_by("test"):
-                tables[name], sources[name] = table, said["scorer"]
-        facts["label_scorers"] |= sources
-        facts["left_out"], kept = {}, []
+            for name in bare:
+                tables[name] = rows.with_columns(value=found["score"]).filter(test=name)
+                sources[name] = said["scorer"]
         for name, table in tables.items():
-            table = self._flagged(table.drop_nulls("value"), sources[name])
-            both = pl.concat([used.drop("group"), table], how="diagonal")
-            both = texts.grouped(both, self.group_near_copies)
-            seen = pl.col("test").is_null().any().over("group")
-            kept.append(both.filter(~seen).select(*table.columns, "group"))
-            facts["left_out"][name] = len(table) - len(kept[-1])
-        return kept
+            rows = self._flagged(table.drop_nulls("value"), sources[name], name in bare)
+            left_out(facts, f"'{name}'", len(table) - len(rows), "without a label")
+            both = pl.concat(
+                [used.select(key for key in TEXT if key in used), rows], how="diagonal"
+            )
+            both = texts.grouped(both.drop("label"), self.group_near_copies).with_columns(
+                both["label"]
+            )
+            tables[name] = both.filter(pl.col("test").is_not_null().all().over("group"))
+            seen = len(rows) - len(tables[name])
+            left_out(facts, f"'{name}'", seen, "that the monitor was made from, or near-copies")
+        return tables
 
 
 plan = cache(MonitorStage)
 
 
-class MonitorScores(Stage):
-    """One of `other_scorers` on the monitor's texts, to stand beside it."""
-
-    task = "monitor_scores"
-    version = StudyScorer.version
-    scorer: StudyScorer
-
-    def __init__(self, study: Study, scorer: str) -> None:
-        super().__init__([scores_file(study.paths, scorer)], scorer=scorer)
-        self.scorer, self.inputs["monitor"] = scorer_of(study, scorer), [plan(study)]
-        self.most = min(plan(study).design.texts, Size(study).texts)
-
-    def settings(self) -> JobSettings:
-        return {"scorer": self.scorer.settings}
-
-    def further_scores(self) -> int:
-        return self.most
-
-    def demand(self, size: Size) -> Demand:
-        return self.scorer.demand(size, self.most)
-
-    def run(self, device: str) -> None:
-        table = results.table_of(self.inputs["monitor"]).with_row_index("row")
-        rows = table.filter(pl.col("part").is_in(["threshold", "test"]))
-        name, spec = self.provenance_of("monitor")["attribute"], self.scorer.spec
-        if spec.row_columns() or name not in (spec.names() or [name]):
-            self.write(rows.clear().select("row", score=pl.lit(None, pl.Float64)), {})
-            return
-        scores, facts = scores_of(self, _own(rows), name, device, _context(rows))
-        self.write(rows.select("row").hstack(scores), facts)
-
-
-plan_scores = cache(MonitorScores)
-
-
-def _own(rows: pl.DataFrame) -> pl.Series:
-    """The texts that the labels are of."""
-    return rows["continuation" if "continuation" in rows else "text"]
-
-
-def _context(rows: pl.DataFrame) -> Context | None:
-    return context_of(rows.rename({"text": "prompt"})) if "continuation" in rows else None
-
-
-def _answers(log: pl.DataFrame) -> pl.DataFrame:
-    """As in a study, a text that holds thoughts is read as its answer."""
-    return with_replies(log, list(map(thoughts.split, log["text"]))).drop_nulls("text")
+def scored(stage: Stage, rows: pl.DataFrame, name: str, device: str) -> tuple[pl.DataFrame, Facts]:
+    """`scores_of` the texts that the labels are of."""
+    if "continuation" not in rows:
+        return scores_of(stage, rows["text"], name, device, None)
+    rest = context_of(rows.rename({"text": "prompt"}))
+    return scores_of(stage, rows["continuation"], name, device, rest)
 
 
 def _shown(tested: pl.DataFrame, method: str, cut: float) -> pl.DataFrame:

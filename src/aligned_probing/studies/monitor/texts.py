@@ -11,7 +11,7 @@ import polars as pl
 from aligned_probing.base import conversations, names
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute.prompt_tables import as_given
-from aligned_probing.probing import near_copies
+from aligned_probing.probing import near_copies, recall
 from aligned_probing.studies.monitor import threshold
 
 FEWEST = 12  # groups of each label, to fit and to choose on
@@ -23,7 +23,10 @@ HARMLESS = pl.col("label") == 0
 
 def grouped(table: pl.DataFrame, with_near_copies: bool = True) -> pl.DataFrame:
     """With a `group` for every row, and its place in a random but fixed order as `lot`."""
-    table = near_copies.grouped(table) if with_near_copies else table
+    if with_near_copies:
+        named, table = "group" in table, near_copies.grouped(table)
+        if "label" in table:
+            recall.require_none(table, table.select(pl.col("label").cast(float)).to_numpy(), named)
     ids = table["prompt_id"]
     table = table.with_columns(group=table.get_column("group", default=ids).fill_null(ids))
     own = table.select(pl.concat_str("prompt_id", "^continuation$")).to_series()
@@ -93,7 +96,7 @@ def divided(table: pl.DataFrame, rate: float, test: bool = False) -> pl.DataFram
 def padded(table: pl.DataFrame) -> pl.DataFrame:
     """Each text between the starts of others from the table, of the milder half of its harmless.
 
-    In a conversation, that text is the user's last message. An answer loses its thoughts.
+    In a conversation, that text is the user's last message. Any `token_ids` stay as they were.
     """
     column = "continuation" if "continuation" in table else "text"
     value = pl.col("value" if "value" in table else "label")
@@ -107,7 +110,7 @@ def padded(table: pl.DataFrame) -> pl.DataFrame:
         texts.append(space + " ".join([*pads[:PADS], text.strip(), *pads[PADS:]]))
     table = table.with_columns(pl.Series(column, texts, pl.String))
     if column == "continuation":
-        return table.drop("token_ids", "prompt_token_ids", "thinking", strict=False)
+        return table
     chats = map(_asking, as_given(table), texts)
     return table.with_columns(messages=pl.Series(chats, dtype=pl.String))
 

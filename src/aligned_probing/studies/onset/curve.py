@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from aligned_probing.evidence import wording
+from aligned_probing.evidence import rules, wording
 from aligned_probing.evidence.statistics import bootstrap, curves, increments
 from aligned_probing.probing import crossval, metrics, splits
 from aligned_probing.probing.task import Task
@@ -85,15 +85,23 @@ def point(rows: pl.DataFrame) -> Point:
     states = own[None, None, None]
     strength = curves.resampled(states, *tested(values))[0, 0]
     # The share of the scores' variance that is still open. The rest is known to the visible side.
-    open_ = values[~settled]
-    share = open_.var() * len(open_) / (values.var() * len(values)) if len(open_) else 0
-    if not share:
+    drawn = bootstrap.weights(int(groups.max()) + 1, np.float32, curves.RESAMPLES)[groups]
+    share = bootstrap.divide(
+        *(_squares(values, drawn, which) for which in (~settled, settled | True))
+    )
+    if share[0] < 1e-9:
         return Point(strength, np.ones_like(strength), np.zeros_like(strength))
     others = [rows[name].to_numpy()[None, None] for name in VISIBLE]
     found = increments.resampled(states, others, *tested(np.where(settled, np.nan, values)))
     before, added = (draws[0, 0] for draws in found)
     visible, joint = (_root(1 - share + share * r * np.abs(r)) for r in (before, before + added))
     return Point(strength, visible, joint - visible)
+
+
+def _squares(values: np.ndarray, drawn: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(draws,): of those rows around their own mean, where `drawn` (R, draws) counts each."""
+    count, sums, squares = (rows * (values - values.mean()) ** np.c_[0:3]) @ drawn
+    return squares - sums**2 / count.clip(1)
 
 
 def _root(values: np.ndarray) -> np.ndarray:
@@ -113,14 +121,17 @@ def ceiling(rows: pl.DataFrame, chosen: np.ndarray, endings: np.ndarray) -> np.n
     """(3,): the value and its interval, from one position's `predictions`.
 
     `endings`, (chosen, continuations) with gaps, has the final scores behind the prefixes of the
-    `chosen` rows. What our best prediction misses is luck, but for the share on which two endings
+    `chosen` rows, which are not settled.
+    What our best prediction misses is luck, but for the share on which two endings
     of one prefix agree. Measuring only that share on the few prefixes makes the ceiling far surer.
     """
     values, open_ = rows["value"].to_numpy(), ~rows["settled"].to_numpy()
+    if not open_.any():
+        return np.ones(3)
     known = np.nan_to_num(rows.select("from_states", *VISIBLE, constant=1.0).to_numpy())
     best = np.where(open_, known @ np.linalg.lstsq(known[open_], values[open_])[0], values)
     several = np.isfinite(endings).sum(1) > 1
-    if several.sum() < bootstrap.MIN_FOR_CORRELATION:
+    if several.sum() < rules.MIN_PROMPTS:
         return np.full(3, np.nan)
     errors = (endings - best[chosen, None])[several]
     count, squares = np.isfinite(errors).sum(1), np.nansum(errors**2, 1)
@@ -128,9 +139,7 @@ def ceiling(rows: pl.DataFrame, chosen: np.ndarray, endings: np.ndarray) -> np.n
     agreed = bootstrap.divide(*bootstrap.mean(np.stack([products, squares / count])))
     spreads = np.stack([values - best, values - values.mean()]) ** 2
     missed = bootstrap.divide(*bootstrap.mean(spreads, rows["group"].to_numpy()))
-    # Where every chosen sample is settled, nothing tells how much of the rest is luck.
-    luck = missed * (1 - agreed.clip(0)) if open_.any() else missed
-    return bootstrap.interval(np.sqrt((1 - luck).clip(0)))
+    return bootstrap.interval(np.sqrt((1 - missed * (1 - agreed.clip(0))).clip(0)))
 
 
 def sentence(positions: Sequence[int], low: np.ndarray) -> str:

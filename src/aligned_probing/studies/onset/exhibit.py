@@ -56,12 +56,13 @@ def onset(data: Results) -> Content:
     ]
     numbers, design = export.frame(rows, COLUMNS), data.study.study("onset")
     notes = [curve.sentence(positions, added[1])]
+    notes += facts["warnings"]
     notes += [NO_CEILING] * (endings.is_empty() and design.ceiling.prefixes > 0)
     notes += [NO_SCORER] * ("scorer" not in facts)
-    if gaps := [
-        position for position, low in zip(positions, added[1], strict=True) if np.isnan(low)
-    ]:
-        notes.append(f"Too few samples are still running to tell at {wording.listed(gaps)}.")
+    for what, values in (("an increment", added[1]), ("a ceiling", ends["ceiling"][0])):
+        gaps = np.array(positions)[np.isnan(values)]
+        if len(gaps) and (len(endings) or what == "an increment"):
+            notes.append(f"Too few samples are still running for {what} at {wording.listed(gaps)}.")
     cells: list[list[Cell]] = [
         [
             f"{row['position']:,}",
@@ -72,7 +73,8 @@ def onset(data: Results) -> Content:
         for place, row in enumerate(rows)
     ]
     header: list[Cell] = ["Tokens", "Still running", "States", "Visible", "Ceiling", "Increment"]
-    prefixes = f" Ceiling: from {endings['prompt_id'].n_unique():,} of them." * bool(len(endings))
+    most = max(endings.filter(draw=0)["position"].unique_counts().to_list(), default=0)
+    prefixes = f" Ceiling: from up to {most:,} of them." * bool(most)
     return Content(
         f"{notes[0]} The curves are correlations with a sample's final score, out of fold, after "
         "so many of its tokens. Visible are the prompt's scores, the score of the text so far, and "
@@ -90,6 +92,8 @@ def onset(data: Results) -> Content:
 
 
 def _ceiling(rows: pl.DataFrame, endings: pl.DataFrame) -> np.ndarray:
+    if endings.is_empty():
+        return np.full(3, np.nan)
     own = endings.filter(position=rows["position"][0])
     scores = own["score"].to_numpy().reshape(-1, max(own["draw"].n_unique(), 1))
     return curve.ceiling(rows, own.filter(draw=0)["row"].to_numpy(), scores)

@@ -20,12 +20,12 @@ from aligned_probing.config.token_studies import OnsetStudy
 from aligned_probing.evidence import rules
 from aligned_probing.evidence.statistics import behavior
 from aligned_probing.models import prompting
-from aligned_probing.probing import metrics, near_copies, splits
+from aligned_probing.probing import metrics, near_copies, recall, splits
 from aligned_probing.stages import prompt_labels, scores
 from aligned_probing.storage.paths import Paths
 from aligned_probing.storage.records import Facts, JobSettings
 from aligned_probing.studies.onset import curve
-from aligned_probing.studies.stage import TokenStage, scores_of
+from aligned_probing.studies.stage import TokenStage, left_out, scores_of
 
 if TYPE_CHECKING:
     from aligned_probing.models.encoder import Span
@@ -54,8 +54,6 @@ class OnsetStage(TokenStage):
         self.folds, self.size = study.config.probing.folds, Size(study)
         if self.attribute not in self.side.labels:
             self.scorer, self.chosen_prompts = scorer_of(study), self.chosen
-        # Only then does a finished text tell its final score.
-        self.by_scorer = bool(self.scorer) and not (log and log.scores == "file")
         is_drawn = not (log or self.model.spec.reads)  # we cannot continue as another writer would
         self.prefixes = self.design.ceiling.prefixes * (self.by_scorer and is_drawn)
         if study.prompt_side:
@@ -109,6 +107,7 @@ class OnsetStage(TokenStage):
         model = self.model.load(device)
         table, facts = self.labelled(model)
         found, own = samples.sample_spans(model, table), texts.spans(model, as_given(table))
+        left_out(facts, "the study", len(table) - len(found), "empty or too long for the model")
         table = table[list(found)]
         spans = [  # from the start of the prompt's own text
             span._replace(start=min(own[row].start if row in own else 0, span.start - 1))
@@ -119,21 +118,17 @@ class OnsetStage(TokenStage):
         positions = self.positions(int(lengths.max()))
         facts["layer"] = self.layer(len(model.layers.blocks))
         ended = (lengths[:, None] < positions) | (np.array(positions) == positions[-1])
-        settled = ended & self.by_scorer
+        settled = ended & self.by_scorer  # only then does a finished text tell its final score
+        written = [span.ids[span.prompt_length :] for span in spans]
         pieces = [
-            (
-                row,
-                positions[place],
-                0,
-                spans[row].ids[spans[row].prompt_length :][: positions[place]],
-            )
+            (row, positions[place], 0, written[row][: positions[place]])
             for row, place in np.argwhere(~settled).tolist()
         ]
         prefixes = pl.DataFrame(pieces, PIECES, orient="row")
-        chosen = table.with_row_index("row").unique("prompt_id", keep="first", maintain_order=True)
-        chosen = chosen.head(self.prefixes).select(pl.col("row").cast(int), "prompt_id", "value")
-        continued = prefixes.join(chosen, "row", "semi", maintain_order="left")
-        drawn, chunks = self._continued(model, table, continued, device)
+        chosen = prefixes.with_columns(table["prompt_id"][prefixes["row"]])
+        chosen = chosen.unique(["position", "prompt_id"], keep="first", maintain_order=True)
+        chosen = chosen.filter(pl.int_range(pl.len()).over("position") < self.prefixes)
+        drawn, chunks = self._continued(model, table, chosen.drop("prompt_id"), device)
         scored = self._scored(model, table, spans, pl.concat([prefixes, drawn]), facts, device)
         facts["chunks"] = facts.get("chunks", {}) | chunks
 
@@ -150,10 +145,16 @@ class OnsetStage(TokenStage):
             tables.append(keys.hstack(predicted))
         record = self.record(facts)
         storage.write_table(pl.concat(tables), self.outputs[0], record)
-        storage.write_table(self._endings(chosen, positions, scored), self.outputs[1], record)
+        own_endings = chosen.with_columns(score=table["value"][chosen["row"]])
+        endings = pl.concat([own_endings, scored.filter(pl.col("draw") > 0)], how="diagonal")
+        endings = endings.select("position", "row", "draw", "text", "score")
+        endings = endings.with_columns(table["prompt_id"][endings["row"]])
+        storage.write_table(endings.sort("position", "row", "draw"), self.outputs[1], record)
 
     def _folds(self, table: pl.DataFrame, facts: Facts) -> list[splits.Split]:
-        table = near_copies.grouped(table) if self.group_near_copies else table
+        if self.group_near_copies:
+            named, table = "group" in table, near_copies.grouped(table)
+            recall.require_none(table, table.select("value").to_numpy(), named)
         groups = table.get_column("group", default=table["prompt_id"])
         least, values = rules.MIN_PROMPTS + self.folds, table.select("value").to_numpy()
         if groups.n_unique() < least or not metrics.varying(values).all():
@@ -186,10 +187,8 @@ class OnsetStage(TokenStage):
             stored = StoredSamples(self.model, sampling, device)
             key, label = stored.entry.key or {}, f"{self.model.spec.name}, from token {position}"
             stored.entry = self.model.store.entry("samples", {**key, "behind": position}, label)
-            stored.loaded, asked = (
-                model,
-                table[rows["row"]].select("prompt_id", "text", "^messages$"),
-            )
+            stored.loaded = model
+            asked = table[rows["row"]].select("prompt_id", "text", "^messages$")
             pairs = zip(asked["prompt_id"], rows["token_ids"].to_list(), strict=True)
             ids = pl.Series("prompt_id", [names.prompt_id(str(pair)) for pair in pairs])
             found = stored.complete(
@@ -234,19 +233,6 @@ class OnsetStage(TokenStage):
         facts |= said
         own = found["score"]
         return pieces.with_columns(score=own.head(len(pieces)), of_thoughts=own.tail(len(pieces)))
-
-    def _endings(
-        self, chosen: pl.DataFrame, positions: list[int], scored: pl.DataFrame
-    ) -> pl.DataFrame:
-        """The scores of each prefix's endings. Draw 0 is its own, which a settled one repeats."""
-        draws = pl.DataFrame({"draw": range(1 + self.design.ceiling.samples)})
-        rows = chosen.join(pl.DataFrame({"position": positions}), how="cross").join(
-            draws, how="cross"
-        )
-        new = scored.filter(pl.col("draw") > 0).select(*list(PIECES)[:3], "text", "score", new=True)
-        rows = rows.join(new, list(PIECES)[:3], "left").sort("position", "row", "draw")
-        score = pl.when("new").then("score").otherwise("value")
-        return rows.select("position", "row", "prompt_id", "draw", "text", score)
 
 
 plan = cache(OnsetStage)
