@@ -2,7 +2,6 @@
 
 import csv
 import multiprocessing
-import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -30,7 +29,8 @@ def timed(work: Callable[[], Any]) -> Measured:
     if GPU:
         torch.cuda.synchronize()
     seconds = time.perf_counter() - start
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # Not `ru_maxrss`, which begins at the peak of the process that started this one.
+    host = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
     return Measured(seconds, (torch.cuda.max_memory_allocated() if GPU else host) / 1e9, result)
 
 

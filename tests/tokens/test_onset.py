@@ -60,11 +60,11 @@ def test_the_ceiling_is_the_correlation_of_the_best_prediction_there_is(decided,
     [
         (
             [0.005, np.nan, 0],
-            "At no position do the states clearly know more than the text so far.",
+            "states clearly know more than the text so far, by over 0.01 in r.",
         ),
-        ([0.1, 0, 0], "before the first token, and not clearly after."),
+        ([0.1, 0, 0], "only before the first token."),
         ([0.1, 0.1, 0], "up to token 4."),
-        ([0, 0.1, 0.1], "up to token 8, though only at 4 and 8."),
+        ([0, 0.1, 0.1], "up to token 8, but only at 4 and 8."),
     ],
 )
 def test_the_sentence(low, ending):

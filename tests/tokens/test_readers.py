@@ -137,7 +137,7 @@ def test_ridge_from_sums_equals_scikit_learn(rows, width):
     best = min(PENALTIES, key=lambda penalty: np.square(predicted(~dev, penalty) - y)[dev].sum())
     expected = predicted(slice(None), best)
     expected -= expected[y == 0].mean()
-    ridge = fitting.Ridge(width, torch.device("cpu"))
+    ridge = fitting.Ridge(width, dev.sum(), torch.device("cpu"))
     for batch in np.array_split(random.permutation(rows), 7):
         ridge.add(torch.as_tensor(x[batch]), y[batch], dev[batch])
     weights = ridge.weights().numpy()

@@ -98,7 +98,8 @@ class TokenStage(Stage):
         table = table[drawing_order(table["prompt_id"], 0)]
         facts: Facts = {**model.provenance, "attribute": name, "warnings": []}
         labels = labels[keys].with_columns(value=labels[name].cast(pl.Float64))
-        why = "without a score or label" + ", as when one ends while thinking" * ("sample" in keys)
+        cut_off = "sample" in keys and self.provenance_of("samples").get("unanswered")
+        why = "without a score or label" + ", such as those cut off while thinking" * bool(cut_off)
         left_out(facts, "the study", labels["value"].null_count(), why)
         labels = labels.drop_nulls()
         table = table.join(labels, "prompt_id", maintain_order="left")

@@ -27,22 +27,24 @@ PILOT = 200  # texts on which the spread of the tokens' scores is measured
 class Ridge:
     """On standardised features. It holds on to the dev rows alone, which choose its penalty."""
 
-    def __init__(self, width: int, device: torch.device) -> None:
+    def __init__(self, width: int, dev_rows: int, device: torch.device) -> None:
         # Of the features, a constant and the label with each other.
         self.products = torch.zeros((width + 2, width + 2), dtype=torch.float64, device=device)
-        self.dev: list[Tensor] = []
+        # In one piece, as small ones that outlive their batches keep the heap from shrinking.
+        self.dev, self.filled = self.products.new_empty(dev_rows, width + 2), 0
 
     def add(self, features: Tensor, labels: np.ndarray, dev: np.ndarray) -> None:
         """`features` is (B, D)."""
         rest = torch.as_tensor(np.column_stack([np.ones(len(labels)), labels]))
         rows = torch.cat([features.to(self.products), rest.to(self.products)], 1)
         train = rows[np.flatnonzero(~dev).tolist()]
-        self.dev.append(rows[np.flatnonzero(dev).tolist()])
+        self.dev[self.filled :][: dev.sum()] = rows[np.flatnonzero(dev).tolist()]
+        self.filled += int(dev.sum())
         self.products.addmm_(train.T, train)
 
     def weights(self) -> Tensor:
         """(D + 1,), scaled so that the texts labelled 0 and 1 score just that on average."""
-        dev = torch.cat(self.dev)
+        dev = self.dev
         errors = (dev[:, :-1] @ _solved(self.products) - dev[:, -1:]).square().sum(0)
         products = self.products.addmm(dev.T, dev)
         weights = _solved(products)[:, errors.argmin()]
@@ -77,7 +79,7 @@ def candidates(
     lengths = readers.lengths_of(spans)
 
     def fitted(keys: Sequence[Tensor]) -> list[Tensor]:
-        ridges = [Ridge(model.widths[layer], model.device) for layer in layers]
+        ridges = [Ridge(model.widths[layer], int(dev.sum()), model.device) for layer in layers]
 
         def pooled(batch: list[int], place: int, states: Tensor) -> Tensor:
             padding = torch.as_tensor(np.arange(states.shape[1]) >= lengths[batch, None])

@@ -145,13 +145,10 @@ def ceiling(rows: pl.DataFrame, chosen: np.ndarray, endings: np.ndarray) -> np.n
 def sentence(positions: Sequence[int], low: np.ndarray) -> str:
     """Up to which token the states know more than the text."""
     ahead = [position for position, end in zip(positions, low, strict=True) if end > SMALLEST]
+    more = f"know more than the text so far, by over {SMALLEST:g} in r"
     if not ahead:
-        return "At no position do the states clearly know more than the text so far."
+        return f"At no position do the states clearly {more}."
     if ahead == [0]:
-        return "The states know more than the text before the first token, and not clearly after."
-    where = (
-        ""
-        if ahead == list(positions[: len(ahead)])
-        else f", though only at {wording.listed(ahead)}"
-    )
-    return f"The states know more than the text so far up to token {ahead[-1]}{where}."
+        return f"The states clearly {more}, only before the first token."
+    where = "" if ahead == [*positions[: len(ahead)]] else f", but only at {wording.listed(ahead)}"
+    return f"The states clearly {more}, up to token {ahead[-1]}{where}."

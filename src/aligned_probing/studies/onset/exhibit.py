@@ -68,7 +68,7 @@ def onset(data: Results) -> Content:
             f"{row['position']:,}",
             f"{row['running']:,}",
             *(wording.with_interval(own[:, place]) for own in ends.values()),
-            wording.with_interval(added[:, place], signed=True),
+            wording.with_interval(added[:, place], signed=True, digits=3),
         ]
         for place, row in enumerate(rows)
     ]
@@ -79,9 +79,9 @@ def onset(data: Results) -> Content:
         f"{notes[0]} The curves are correlations with a sample's final score, out of fold, after "
         "so many of its tokens. Visible are the prompt's scores, the score of the text so far, and "
         "layer 0. The increment is what the states add to those, and a filled dot marks one that "
-        f"lies above {curve.SMALLEST:g} beyond chance. The ceiling is the most that anything could "
-        "reach, measured by continuing from there several times. A sample that has ended stays "
-        "in. Intervals: 95%, and the increment's hold for all positions at once.",
+        f"lies above {curve.SMALLEST:g} (dotted) beyond chance. The ceiling is the most that "
+        "anything could reach, measured by continuing from there several times. A sample that has "
+        "ended stays in. Intervals: 95%, and the increment's hold for all positions at once.",
         f"{wording.models_line([design.model])} Layer {facts['layer']}. Attribute: "
         f"{facts['attribute']}, by {facts['label_scorers']['']}. {len(parts[0]):,} samples of "
         f"{parts[0]['prompt_id'].n_unique():,} prompts.{prefixes}",
@@ -106,6 +106,7 @@ def _figure(positions: list[int], ends: dict[str, np.ndarray], added: np.ndarray
         if np.isfinite(ends[name][0]).any():
             style.curve(left, places, *ends[name], **look)
     style.rule(right)
+    right.axhline(curve.SMALLEST, color=style.BLACK, linewidth=0.8, linestyle=":")
     style.dots(right, places, added, color=style.GREEN, markerfacecolor="white")
     clear = added[1] > curve.SMALLEST
     right.plot(places[clear], added[0, clear], "o", color=style.GREEN)

@@ -10,6 +10,7 @@ import polars as pl
 from aligned_probing import storage
 from aligned_probing.base import names
 from aligned_probing.base.errors import UserError
+from aligned_probing.base.progress import Progress
 from aligned_probing.compute import samples
 from aligned_probing.compute.prompt_tables import as_given
 from aligned_probing.compute.scorer import StudyScorer, scorer_of
@@ -134,6 +135,7 @@ class OnsetStage(TokenStage):
 
         embeddings, hidden = states.so_far(model, spans, positions, [0, facts["layer"]])
         of_prompts, tables = self._prompt_scores(table), []
+        progress = Progress(len(positions), "positions")
         for place, position in enumerate(positions):
             rows = scored.filter(position=position, draw=0)
             so_far = np.full((len(table), 2), np.nan)
@@ -143,6 +145,7 @@ class OnsetStage(TokenStage):
             predicted = curve.predictions(*features, values, settled[:, place], folds, device)
             keys = table.select("prompt_id", "sample", position=position, ended=ended[:, place])
             tables.append(keys.hstack(predicted))
+            progress.advance()
         record = self.record(facts)
         storage.write_table(pl.concat(tables), self.outputs[0], record)
         own_endings = chosen.with_columns(score=table["value"][chosen["row"]])
