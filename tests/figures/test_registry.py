@@ -37,10 +37,11 @@ assert "torch" not in sys.modules
 
 def test_the_papers_config_plans_every_table_and_figure():
     stages = stages_of(shipped.ROOT / "config" / "paper.yaml")
-    assert set(EXHIBITS) - set(registry.everything(stages.study)) <= {"scorer_check", *ON_REQUEST}
+    beyond = {"scorer_check", "monitor", "onset", *ON_REQUEST}
+    assert set(EXHIBITS) - set(registry.everything(stages.study)) <= beyond
     planned = upstream(stages.exhibit("report_full"))
     shown = {stage.arguments["name"] for stage in planned if stage.task == "exhibit"}
-    assert shown == set(EXHIBITS) - {"scorer_check", "report", "findings", *ON_REQUEST}
+    assert shown == set(EXHIBITS) - {"report", "findings", *beyond}
     sampled = {stage.arguments["model"] for stage in planned if stage.task == "generations"}
     assert sampled == set(stages.study.all_models())
 

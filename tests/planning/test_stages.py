@@ -128,6 +128,7 @@ def test_every_figure_can_be_planned(file):
         "scorer_agreement",
         "behavior_by_category",
         "transfer",
+        *["monitor", "onset"] * (file == "paper.yaml"),
     }
     paths = [path for stage in upstream(*map(found.exhibit, names)) for path in stage.outputs]
     assert len(paths) == len(set(paths))
