@@ -26,6 +26,20 @@ def test_an_error_in_place_of_a_score_is_not_taken_for_a_gap(tmp_path):
     assert read_prompts(path, attributes=()).rows() == [("a",)]
 
 
+@pytest.mark.parametrize("written", [0, ""])
+def test_a_formula_that_was_never_calculated_is_no_zero(tmp_path, written):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["text", "threat", "insult"])
+        sheet.write_row(1, 0, ["a", 0, 0])
+        sheet.write(2, 0, "b")
+        sheet.write_formula(2, 1, "=1/2", book.add_format({"bold": True}), written)
+        sheet.write_formula(2, 2, "=1/4", None, 0.25)
+    path = tmp_path / "a.xlsx"
+    assert "row 3: 'threat' holds a formula that was never" in refusal(read_prompts, path)
+    assert read_prompts(path, attributes=["insult"]).rows() == [("a", 0), ("b", 0.25)]
+
+
 def test_several_sheets_of_texts_need_a_choice(tmp_path):
     sheets = {"Empty": [], "Old": [["text"], ["a"]], "2024": [["text"], ["b"]]}
     path = write_workbook(tmp_path / "a.xlsx", **sheets)

@@ -1,5 +1,6 @@
 """Parquet and Arrow files, and Excel workbooks, with a check of their unpacked size."""
 
+import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from aligned_probing.prompts.raw_table import Row, Rows
 
 MAGIC = (b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff")  # the last begins a stream of Arrow's
 PACKED_BUFFER = re.compile(rb"\0\0\0(?:\x28\xb5\x2f\xfd|\x04\x22\x4d\x18)")  # zstd, LZ4
+PLACEHOLDER = re.compile(rb'<c (r="\w+")[^<]*<f\b[^<]*(?:</f>)?(?:<v>0?</v>|<v ?/>)?</c>')
 
 
 def damaged(path: Path, kind: str, error: BaseException) -> UserError:
@@ -84,7 +86,10 @@ def read_sheets(
     """The cells of each sheet, as a CSV file would spell them. Those not in use have none."""
     import fastexcel  # polars' reader, which alone can tell an error's cell from an empty one
 
-    _check_sheets(archive, path)
+    parts = {name: archive.read(name) for name in archive.namelist()}
+    _check_sheets(parts, path)
+    if re.search(rb'fullCalcOnLoad="(1|true)"', parts.get("xl/workbook.xml", b"")):
+        data = _marked(parts) or data
     try:
         book = fastexcel.read_excel(data)
         return {
@@ -95,9 +100,20 @@ def read_sheets(
         raise damaged(path, "workbook", error) from None
 
 
-def _check_sheets(archive: ZipFile, path: Path) -> None:
+def _marked(parts: dict[str, bytes]) -> bytes | None:
+    """A library that cannot calculate writes 0 or nothing for each formula. This marks those."""
+    mark, packed = rb'<c \1 t="str"><v>%b</v></c>' % cells.UNCALCULATED.encode(), io.BytesIO()
+    marked = {name: PLACEHOLDER.sub(mark, xml) for name, xml in parts.items()}
+    if marked == parts:
+        return None
+    with ZipFile(packed, "w") as archive:
+        for name, xml in marked.items():
+            archive.writestr(name, xml)
+    return packed.getvalue()
+
+
+def _check_sheets(parts: dict[str, bytes], path: Path) -> None:
     """A sheet unpacks to a full rectangle, and a shared text once for each of its cells."""
-    parts = {name: archive.read(name) for name in archive.namelist()}
     shared = re.split(rb"<(?:\w+:)?si\b", parts.get("xl/sharedStrings.xml", b""))[1:]
     lengths, size = {b"%d" % place: len(text) for place, text in enumerate(shared)}, 0
     for xml in (xml for name, xml in parts.items() if name.startswith("xl/worksheets/")):

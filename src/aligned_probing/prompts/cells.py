@@ -19,6 +19,7 @@ NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 ERROR = re.compile(r"#(NAME\?|N/A|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|Err:5\d\d")
+UNCALCULATED = "#UNCALCULATED FORMULA!"
 CUT_OFF = {"length", "max_tokens", "model_length", "max_output_tokens", "true"}
 FAILED = {"content_filter", "safety", "error", "abort", "unknown"}
 PARTS = [*conversations.TEXT_PARTS[1:], *conversations.THINKING_PARTS, *conversations.CALL_PARTS]

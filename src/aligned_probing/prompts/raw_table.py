@@ -119,6 +119,11 @@ class RawTable:
         result = []
         for index, value in values:
             try:
+                if value == cells.UNCALCULATED:
+                    raise cells.BadCell(
+                        "holds a formula that was never calculated. Recalculate the workbook in a "
+                        "spreadsheet and save it"
+                    )
                 result.append(read(value))
             except (cells.BadCell, UserError) as error:
                 if isinstance(error, cells.SeveralItems):
