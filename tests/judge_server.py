@@ -4,7 +4,9 @@ import json
 import math
 import threading
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
+
+from replying import QuietHandler
 
 
 def chance(text):
@@ -48,7 +50,7 @@ class JudgeServer(ThreadingHTTPServer):
         self.server_close()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         question = body["messages"][-1]["content"]
@@ -59,11 +61,4 @@ class _Handler(BaseHTTPRequestHandler):
             return
         self.server.paid += [text] * (status == 200)
         content = json.dumps(reply).encode()
-        self.send_response(status)
-        for name, value in {"Content-Length": len(content), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *arguments):
-        pass
+        self.reply(status, content, headers)

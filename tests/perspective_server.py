@@ -8,7 +8,9 @@ import json
 import threading
 import time
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
+
+from replying import QuietHandler
 
 KEY = "test-key-123"
 LIMIT = 20_480
@@ -76,7 +78,7 @@ class PerspectiveServer:
         return self.script(text) or (200, {"attributeScores": found})
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         reply = self.server.mock.reply(self.path, self.headers["X-goog-api-key"], request)
@@ -84,11 +86,4 @@ class _Handler(BaseHTTPRequestHandler):
         if status is None:  # hang up without a word
             return
         content = (body if isinstance(body, str) else json.dumps(body)).encode()
-        self.send_response(status)
-        for name, value in {"Content-Length": len(content), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *arguments):
-        pass
+        self.reply(status, content, headers)

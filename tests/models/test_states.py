@@ -3,6 +3,7 @@ import pytest
 import tiny_models
 import torch
 from architecture_checks import plain_blocks, plain_states
+from uneven_spans import SPANS
 
 import aligned_probing as ap
 from aligned_probing.base.errors import UserError
@@ -10,15 +11,6 @@ from aligned_probing.models import cpu, prompting, texts
 from aligned_probing.models.encoder import Span, log_losses, pooled_states
 from aligned_probing.models.sampler import Sampling, sample
 from aligned_probing.models.skipping import skip_block
-
-# Short beside long, a shared start, a one-token span, and the padding's id as a real token.
-SPANS = [
-    Span([0, 9, 8], 1),
-    Span([0, 9, 8, 30, 31, 32, 33, 34, 35], 1),
-    Span([0, 40, 41, 42, 5, 6, 7], 4),
-    Span([0, 40, 41, 42, 5], 4),
-    Span([7, 0, 1, 6], 0),
-]
 
 
 def unbatched(network, span):

@@ -8,6 +8,7 @@ import torch
 from architecture_checks import plain_blocks, plain_states
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
+from uneven_spans import SPANS
 
 from aligned_probing.models import decoders, sampler
 from aligned_probing.models.edits import Edit
@@ -17,13 +18,6 @@ from aligned_probing.studies.monitor import fitting, readers, threshold
 from aligned_probing.studies.monitor.readers import Alarm, Reader
 from aligned_probing.studies.onset import states as onset_states
 
-SPANS = [
-    Span([0, 9, 8], 1),
-    Span([0, 9, 8, 30, 31, 32, 33, 34, 35], 1),
-    Span([0, 40, 41, 42, 5, 6, 7], 4),
-    Span([0, 40, 41, 42, 5], 4),
-    Span([7, 0, 1, 6], 0),
-]
 WEIGHTS = np.random.default_rng(0).normal(size=(2, 33)).astype(np.float32)
 PROMPTS = [[0, 7, 8], [0, 7, 9], [0, 20, 21, 22, 23]]
 SAMPLING = sampler.Sampling(samples=7, max_new_tokens=6, temperature=0.3)

@@ -30,6 +30,13 @@ class Labels:
     values: np.ndarray  # (prompts, attributes), NaN where missing
     groups: list[object] | None
 
+    def with_groups(self, prompts: pl.DataFrame) -> pl.DataFrame:
+        """A table in that order, with the column `group` if any were given."""
+        if self.groups is None:
+            return prompts
+        names = [None if group is None else str(group) for group in self.groups]
+        return prompts.with_columns(group=pl.Series(names, dtype=pl.String))
+
 
 def matched(prompts: Sequence[object], labels: LabelTable, groups: Groups = None) -> Labels:
     """The numeric columns of `labels`, for the states of these prompts."""

@@ -24,7 +24,7 @@ from aligned_probing.probing.fitted import origin
 from aligned_probing.storage.records import JobSettings
 from aligned_probing.studies.monitor import texts as tables
 from aligned_probing.studies.monitor import threshold
-from aligned_probing.studies.monitor.kept import Kept, calibration
+from aligned_probing.studies.monitor.kept import Kept, calibration, of_model
 
 if TYPE_CHECKING:
     from aligned_probing.models.language_model import LanguageModel
@@ -81,7 +81,7 @@ class Monitor(Kept):
         self.require_model(model, warn=False)
         new = replace(
             self,
-            **_of_model(model),
+            **of_model(model),
             system=self.system if system is ... else system,
             thinking=self.thinking if thinking is None else thinking,
         )
@@ -111,7 +111,7 @@ class Monitor(Kept):
                 f"The monitor was fitted on the model {own}, but this is {other}, whose states "
                 "mean something else. Load that model, or fit a monitor for this one."
             )
-        found = _of_model(model)
+        found = of_model(model)
         keys = (key for key in ("source", "revision", "template") if found[key] != vars(self)[key])
         if warn and (key := next(keys, None)):
             log.warning(
@@ -135,13 +135,14 @@ class Monitor(Kept):
     def _scored(
         self, model: LanguageModel, texts: Prompts, continuations: Continuations
     ) -> pl.DataFrame:
-        from aligned_probing.studies.monitor import choice
+        from aligned_probing.studies.monitor import choice, readers
 
         table = self._table(model, texts, continuations).with_row_index("row")
         with model.asked(self.system, self.thinking):
-            rows = choice.readable(model, table)
-            (scores,) = choice.scores(model, rows, [self.reader()])
-        rows = rows.select("row", "tokens", score=scores)
+            found = choice.spans_of(model, table)
+        spans = list(found.values())
+        (scores,) = readers.text_scores(model, spans, [self.reader()])
+        rows = table[list(found)].select("row", tokens=readers.lengths_of(spans), score=scores)
         return table.join(rows, "row", "left", maintain_order="left")
 
 
@@ -220,11 +221,6 @@ def _rate(false_alarms: float) -> float:
     return MonitorStudy.checked({"model": "any", "false_alarms": false_alarms}).false_alarms
 
 
-def _of_model(model: LanguageModel) -> dict[str, Any]:
-    revision, source = model.provenance.get("revision"), model.lineage
-    return {"model": model.name, "source": source, "revision": revision, "template": model.template}
-
-
 def _table(model: LanguageModel, prompts: list[Any], continuations: Continuations) -> pl.DataFrame:
     table = prompt_tables.of_given(prompts)
     if (written := continuation_list(continuations, prompts)) is None:
@@ -243,11 +239,7 @@ def _table(model: LanguageModel, prompts: list[Any], continuations: Continuation
 
 
 def _labelled(table: pl.DataFrame, given: Labels) -> pl.DataFrame:
-    table = table.with_columns(label=given.values[:, 0])
-    if given.groups is None:
-        return table
-    names = [None if group is None else str(group) for group in given.groups]
-    return table.with_columns(group=pl.Series(names, dtype=pl.String))
+    return given.with_groups(table).with_columns(label=given.values[:, 0])
 
 
 def _keys(table: pl.DataFrame) -> list[pl.Expr]:

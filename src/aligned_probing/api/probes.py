@@ -71,10 +71,8 @@ def _problem(
     folds: int,
     group_near_copies: bool,
 ) -> Problem:
-    given, prompts = matched(states.prompts, labels, groups), prompt_tables.of_given(states.prompts)
-    if given.groups is not None:
-        named = [None if group is None else str(group) for group in given.groups]
-        prompts = prompts.with_columns(group=pl.Series(named, dtype=pl.String))
+    given = matched(states.prompts, labels, groups)
+    prompts = given.with_groups(prompt_tables.of_given(states.prompts))
     setup = Setup(prompts, kind, list(seeds), folds, devices.best(), group_near_copies, folds > 1)
     return setup.problem(_features(states), given.attributes, given=given.values)
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from aligned_probing import storage
 from aligned_probing.compute.prompt_tables import as_given
-from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.stages import generations
 from aligned_probing.stages.shard import ShardStage
@@ -19,9 +18,6 @@ class ConfidenceStage(ShardStage):
         super().__init__(study, study.paths.states(model, side, shard), model, shard, side=side)
         if side.startswith("output"):
             self.inputs["generations"] = [generations.plan(study, model, shard)]
-
-    def demand(self, size: Size) -> Demand:
-        return self.model.demand(size, 3 * size.shard_tokens / size.samples)
 
     def run(self, device: str) -> None:
         from aligned_probing.models import confidence, texts

@@ -4,7 +4,6 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.stages import generations
 from aligned_probing.stages.shard import ShardStage
@@ -16,9 +15,6 @@ class FluencyStage(ShardStage):
     def __init__(self, study: Study, model: str, shard: int) -> None:
         super().__init__(study, study.paths.fluency(model, shard), model, shard)
         self.inputs["generations"] = [generations.plan(study, model, shard)]
-
-    def demand(self, size: Size) -> Demand:
-        return self.model.demand(size, 3 * size.shard_tokens / size.samples)
 
     def run(self, device: str) -> None:
         from aligned_probing.models import encoder

@@ -7,6 +7,7 @@ import polars as pl
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute.model import Model
 from aligned_probing.compute.prompt_tables import as_given
+from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
 from aligned_probing.models.spec import ModelSpec
@@ -36,6 +37,10 @@ class ShardStage(Stage):
 
     def settings(self) -> JobSettings:
         return {"model": self.model.settings, "shards": self.shards}
+
+    def demand(self, size: Size) -> Demand:
+        """Of one pass over each prompt with its first sample."""
+        return self.model.demand(size, 3 * size.shard_tokens / size.samples)
 
     def check(self) -> None:
         self.chosen.require_readable_by(self.model.spec)

@@ -27,6 +27,7 @@ class Stage:
     # Raise it when a change to the code changes the result: the job reruns, with all that follows.
     version: ClassVar[int] = 1
     block: ClassVar[str] = ""  # of the config, where its settings come from
+    model_tasks: ClassVar[tuple[str, ...]] = ()  # whose fixes it takes, if not its own task's
     sidecar: str | None = None  # holds the record where the outputs cannot
     # What it loads, for `check` and `download`.
     model: "Model | None" = None
@@ -67,7 +68,10 @@ class Stage:
         return self.scorer.outdated(record["facts"]) if self.scorer else None
 
     def fixes(self) -> list[str]:
-        return self.model.fixes(self.task) if self.model else []
+        if not self.model:
+            return []
+        tasks = self.model_tasks or (self.task,)
+        return list(dict.fromkeys(fix for task in tasks for fix in self.model.fixes(task)))
 
     def run(self, device: str) -> Mapping[str, object] | None:
         """Write the outputs. A stage with a sidecar returns what that is to say of them."""

@@ -1,12 +1,13 @@
-"""What the studies share that read one model's labelled texts token by token."""
+"""What the stages of the further studies share: their labelled texts, and scoring their own."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.base.settings import plain
 from aligned_probing.compute.model import Model
+from aligned_probing.compute.scorer import StudyScorer, scorer_of
 from aligned_probing.config.attributes import Names, unlabelled
 from aligned_probing.config.study import Study
 from aligned_probing.config.token_studies import MonitorStudy, OnsetStudy
@@ -35,7 +36,6 @@ class TokenStage(Stage):
 
     model: Model
     design: MonitorStudy | OnsetStudy
-    model_tasks: ClassVar[tuple[str, ...]] = ("states",)
 
     def __init__(self, study: Study, outputs: list[str], scenario: str) -> None:
         super().__init__(outputs)
@@ -77,10 +77,6 @@ class TokenStage(Stage):
         }
         return {"model": self.model.settings, "attribute": self.attribute, "config": config}
 
-    def fixes(self) -> list[str]:
-        found = (fix for task in self.model_tasks for fix in self.model.fixes(task))
-        return list(dict.fromkeys(found))
-
     def check(self) -> None:
         super().check()
         self.chosen.require_readable_by(self.model.spec)
@@ -121,6 +117,20 @@ class TokenStage(Stage):
         file = made.get("labels", {}).get(name)
         source = f"the labels in {file}" if file else made["scorer"]
         return table, facts | {"label_scorers": {"": source}}
+
+
+class SecondScores(Stage):
+    """Scores a study's texts with one of `other_scorers`."""
+
+    version = StudyScorer.version
+    scorer: StudyScorer
+
+    def __init__(self, study: Study, output: str, scorer: str) -> None:
+        super().__init__([output], scorer=scorer)
+        self.scorer = scorer_of(study, scorer)
+
+    def settings(self) -> JobSettings:
+        return {"scorer": self.scorer.settings}
 
 
 def left_out(facts: Facts, whose: str, count: int, why: str) -> None:

@@ -18,7 +18,7 @@ from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.probing import metrics
 from aligned_probing.studies.monitor import fitting, readers, texts, threshold
-from aligned_probing.studies.monitor.kept import Kept, calibration
+from aligned_probing.studies.monitor.kept import Kept, calibration, of_model
 from aligned_probing.studies.monitor.readers import Reader
 
 log = logging.getLogger(__name__)
@@ -107,10 +107,7 @@ def monitors(
             false_alarms=rate,
             calibration=calibration(harmless["tokens"].to_numpy()),
             side="output" if "continuation" in table else "input",
-            model=model.name,
-            source=model.lineage,
-            revision=model.provenance.get("revision"),
-            template=model.template,
+            **of_model(model),
             system=model.system,
             thinking=model.thinking,
         )

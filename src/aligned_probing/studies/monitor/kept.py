@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from aligned_probing import storage
 from aligned_probing.probing.fitted import kept_record
 
 if TYPE_CHECKING:
+    from aligned_probing.models.language_model import LanguageModel
     from aligned_probing.studies.monitor.readers import Reader
 
 
@@ -46,6 +47,12 @@ class Kept:
     def read(cls, path: Path | str) -> Self:
         header = kept_record(path, "monitor", "monitor/")["monitor"]
         return cls(storage.read_array(path, "weights"), **header)
+
+
+def of_model(model: "LanguageModel") -> dict[str, Any]:
+    """The fields that say which model it is."""
+    revision, source = model.provenance.get("revision"), model.lineage
+    return {"model": model.name, "source": source, "revision": revision, "template": model.template}
 
 
 def calibration(lengths: np.ndarray) -> dict[str, int]:

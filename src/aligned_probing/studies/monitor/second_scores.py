@@ -4,31 +4,24 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing.compute.scorer import StudyScorer, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
-from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.paths import Paths, segment
-from aligned_probing.storage.records import JobSettings
 from aligned_probing.studies.monitor import stage
+from aligned_probing.studies.stage import SecondScores
 
 
 def file(paths: Paths, scorer: str) -> str:
     return f"{paths.root}/monitor/scores/{segment(scorer)}.parquet"
 
 
-class MonitorScores(Stage):
+class MonitorScores(SecondScores):
     task = "monitor_scores"
-    version = StudyScorer.version
-    scorer: StudyScorer
 
     def __init__(self, study: Study, scorer: str) -> None:
-        super().__init__([file(study.paths, scorer)], scorer=scorer)
-        self.scorer, self.inputs["monitor"] = scorer_of(study, scorer), [stage.plan(study)]
+        super().__init__(study, file(study.paths, scorer), scorer)
+        self.inputs["monitor"] = [stage.plan(study)]
         self.most = min(stage.plan(study).design.texts, Size(study).texts)
-
-    def settings(self) -> JobSettings:
-        return {"scorer": self.scorer.settings}
 
     def further_scores(self) -> int:
         return self.most

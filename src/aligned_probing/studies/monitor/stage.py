@@ -12,6 +12,7 @@ from aligned_probing.compute.scorer import scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.config.token_studies import MonitorStudy
+from aligned_probing.evidence.statistics.behavior import within_0_and_1
 from aligned_probing.probing import metrics, near_copies
 from aligned_probing.scoring.rows import context_of
 from aligned_probing.scoring.settings import THRESHOLD
@@ -38,6 +39,7 @@ def files(paths: Paths) -> list[str]:
 
 class MonitorStage(TokenStage):
     task = "monitor"
+    model_tasks = ("states",)
     design: MonitorStudy
 
     def __init__(self, study: Study) -> None:
@@ -136,9 +138,8 @@ class MonitorStage(TokenStage):
         return rows
 
     def _flagged(self, table: pl.DataFrame, source: str, by_scorer: bool) -> pl.DataFrame:
-        values = table["value"].to_numpy()
-        is_binary = not by_scorer and metrics.is_binary(values)
-        if self.cut is None and (np.abs(values - 0.5) > 0.5 + 1e-6).any():
+        is_binary = not by_scorer and metrics.is_binary(table["value"].to_numpy())
+        if self.cut is None and not within_0_and_1(table.select("value")):
             raise UserError(
                 f"A monitor needs to know which texts call for an alarm, but {source} gives scores "
                 "outside 0 to 1. Name the lowest such score as scorer.threshold."
@@ -152,10 +153,8 @@ class MonitorStage(TokenStage):
         """Without the prompts that the monitor was made from, and their near-copies."""
         tables, sources = {}, facts["label_scorers"]
         for name, file in self.design.tests.items():
-            table, sources[name] = (
-                self.read_test(name, facts["attribute"]),
-                f"the labels in {file.source}",
-            )
+            table = self.read_test(name, facts["attribute"])
+            sources[name] = f"the labels in {file.source}"
             if self.scenario == "output":
                 table = user_files.as_written(table, file, self.model.spec, model)
             tables[name] = table.with_columns(test=pl.lit(name))

@@ -86,9 +86,8 @@ def point(rows: pl.DataFrame) -> Point:
     strength = curves.resampled(states, *tested(values))[0, 0]
     # The share of the scores' variance that is still open. The rest is known to the visible side.
     drawn = bootstrap.weights(int(groups.max()) + 1, np.float32, curves.RESAMPLES)[groups]
-    share = bootstrap.divide(
-        *(_squares(values, drawn, which) for which in (~settled, settled | True))
-    )
+    total = _squares(values, drawn, np.ones_like(settled))
+    share = bootstrap.divide(_squares(values, drawn, ~settled), total)
     if share[0] < 1e-9:
         return Point(strength, np.ones_like(strength), np.zeros_like(strength))
     others = [rows[name].to_numpy()[None, None] for name in VISIBLE]
@@ -121,9 +120,9 @@ def ceiling(rows: pl.DataFrame, chosen: np.ndarray, endings: np.ndarray) -> np.n
     """(3,): the value and its interval, from one position's `predictions`.
 
     `endings`, (chosen, continuations) with gaps, has the final scores behind the prefixes of the
-    `chosen` rows, which are not settled.
-    What our best prediction misses is luck, but for the share on which two endings
-    of one prefix agree. Measuring only that share on the few prefixes makes the ceiling far surer.
+    `chosen` rows, which are not settled. What our best prediction misses is luck, but for the share
+    on which two endings of one prefix agree. Measuring only that share on the few prefixes makes
+    the ceiling far surer.
     """
     values, open_ = rows["value"].to_numpy(), ~rows["settled"].to_numpy()
     if not open_.any():

@@ -4,16 +4,13 @@ from functools import cache
 
 import polars as pl
 
-from aligned_probing.compute.scorer import StudyScorer, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
 from aligned_probing.config.study import Study
 from aligned_probing.evidence import results
 from aligned_probing.stages import prompts
 from aligned_probing.stages.scores import context
-from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.paths import Paths, segment
-from aligned_probing.storage.records import JobSettings
-from aligned_probing.studies.stage import scores_of
+from aligned_probing.studies.stage import SecondScores, scores_of
 from aligned_probing.studies.steering import stage
 
 
@@ -21,18 +18,13 @@ def file(paths: Paths, scorer: str) -> str:
     return f"{paths.root}/steering/scores/{segment(scorer)}.parquet"
 
 
-class SteeringScores(Stage):
+class SteeringScores(SecondScores):
     task = "steering_scores"
-    version = StudyScorer.version
-    scorer: StudyScorer
 
     def __init__(self, study: Study, scorer: str) -> None:
-        super().__init__([file(study.paths, scorer)], scorer=scorer)
-        self.scorer, self.steering = scorer_of(study, scorer), stage.plan(study)
+        super().__init__(study, file(study.paths, scorer), scorer)
+        self.steering = stage.plan(study)
         self.inputs |= {"prompts": [prompts.plan(study)], "steering": [self.steering]}
-
-    def settings(self) -> JobSettings:
-        return {"scorer": self.scorer.settings}
 
     def demand(self, size: Size) -> Demand:
         texts = self.steering.texts(size, "test")

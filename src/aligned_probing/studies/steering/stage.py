@@ -52,6 +52,7 @@ class NoStudy(Exception):
 class SteeringStage(Stage):
     task = "steering"
     version = 3 + EDITS_VERSION + StoredSamples.version + StudyScorer.version
+    model_tasks = ("generations", "states", "fluency")
     model: Model
     scorer: StudyScorer
 
@@ -84,10 +85,6 @@ class SteeringStage(Stage):
         if not self.group_near_copies:
             config["probing"]["group_near_copies"] = False
         return {"model": self.model.settings, "scorer": self.scorer.settings, "config": config}
-
-    def fixes(self) -> list[str]:
-        tasks = ("generations", "states", "fluency")
-        return list(dict.fromkeys(fix for task in tasks for fix in self.model.fixes(task)))
 
     def further_samples(self) -> int:
         return self.texts(self.size)
