@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
+import scipy
 
 from aligned_probing.base import shipped
 from aligned_probing.evidence.statistics import bootstrap
@@ -86,3 +87,18 @@ def test_the_visible_interval_allows_for_which_samples_happen_to_have_ended():
         _, low, high = bootstrap.interval(curve.point(rows).visible)
         held.append(low < 0.5**0.5 < high)  # half of the variance is known, and the rest is luck
     assert np.mean(held) >= 0.8
+
+
+def test_the_ceilings_interval_allows_for_prefixes_too_rare_to_be_among_the_chosen():
+    random, cut, held = np.random.default_rng(0), scipy.special.ndtri(0.97), []
+    chances = scipy.special.ndtr((0.8 * random.normal(size=10**6) - cut) / 0.6)
+    truth = np.sqrt(chances.var() / (0.03 * 0.97))
+    for _ in range(100):
+        known, unknown = random.normal(size=(2, 1000, 1))
+        prefix = 0.5 * known + 0.75**0.5 * unknown
+        endings = (0.8 * prefix + 0.6 * random.normal(size=(1000, 5)) > cut) * 1.0
+        columns = {"value": endings[:, 0], "settled": False, "group": np.arange(1000)}
+        rows = pl.DataFrame(columns | dict.fromkeys(["from_states", *curve.VISIBLE], known[:, 0]))
+        _, low, high = curve.ceiling(rows, np.arange(200), endings[:200])
+        held.append(low <= truth <= high)
+    assert np.mean(held) >= 0.93

@@ -135,8 +135,13 @@ def ceiling(rows: pl.DataFrame, chosen: np.ndarray, endings: np.ndarray) -> np.n
     errors = (endings - best[chosen, None])[several]
     count, squares = np.isfinite(errors).sum(1), np.nansum(errors**2, 1)
     products = (np.nansum(errors, 1) ** 2 - squares) / (count * (count - 1))
-    agreed = bootstrap.divide(*bootstrap.mean(np.stack([products, squares / count])))
+    shared, whole = bootstrap.mean(np.stack([products, squares / count]))
     spreads = np.stack([values - best, values - values.mean()]) ** 2
+    # Where high scores are rare, the few prefixes may lack one whose endings all share such a miss.
+    large = bootstrap.divide((spreads[0] ** 2).sum(), spreads[0].sum())
+    lots = np.random.default_rng(2).normal(size=bootstrap.RESAMPLES)
+    shared = bootstrap.with_unseen(shared, np.array(len(count)), np.array(0), large, lots)
+    agreed = bootstrap.divide(shared, whole).clip(max=1)
     missed = bootstrap.divide(*bootstrap.mean(spreads, rows["group"].to_numpy()))
     return bootstrap.interval(np.sqrt((1 - missed * (1 - agreed.clip(0))).clip(0)))
 
