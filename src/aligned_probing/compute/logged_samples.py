@@ -57,6 +57,11 @@ class Log:
             return texts.str.replace("assistantfinal", MARKS["<|channel|>analysis<|message|>"])
         return texts
 
+    def opened(self, texts: pl.Series, prompts: pl.DataFrame) -> bool:
+        """Whether the texts, written behind such prompts, begin inside thoughts."""
+        marks = prompting.openings(as_given(prompts), self.chat)
+        return thoughts.begin_unmarked(texts.drop_nulls(), any(marks))
+
     def samples(self, table: pl.DataFrame, opened: bool | None) -> pl.DataFrame:
         """`opened` says whether the texts begin inside thoughts, and is None if none has marks."""
         table = table.with_columns(pl.lit(None).alias(name) for name in LOGGED if name not in table)

@@ -158,8 +158,7 @@ class Imported(ShardStage):
             )
         opened = None
         if has_marks(logged):
-            marks = prompting.openings(as_given(chosen), file.chat)
-            opened = thoughts.begin_unmarked(logged["text"].drop_nulls(), any(marks))
+            opened = file.opened(logged["text"], chosen)
             strays = sum(map(thoughts.only_closes, rows["text"].drop_nulls()))
             if strays and not opened:
                 log.warning(

@@ -8,7 +8,6 @@ from aligned_probing.base import shipped
 from aligned_probing.base.settings import DataFile
 from aligned_probing.compute.logged_samples import Log
 from aligned_probing.compute.prompt_tables import with_ids
-from aligned_probing.models import thoughts
 from aligned_probing.models.spec import ModelSpec
 from aligned_probing.prompts import read_generations, read_prompts
 from aligned_probing.prompts.choice import HAS_TEXT, distinct_prompts
@@ -36,7 +35,7 @@ def as_written(
     """As a study reads a log: with its tokens, and the answer apart from the thoughts."""
     reader = Log(shipped.find(file.source), file.columns or {}, spec, model.tokenizer)
     log = log.with_columns(reader.cleaned(log["text"]))
-    opened = thoughts.begin_unmarked(log["text"]) if has_marks(log) else None
-    samples = reader.samples(log, opened).rename({"text": "continuation"})
     rest = log.select("^messages$", "^value$", text="prompt")
+    opened = reader.opened(log["text"], rest) if has_marks(log) else None
+    samples = reader.samples(log, opened).rename({"text": "continuation"})
     return samples.drop("sample", "truncated").hstack(rest).drop_nulls("continuation")
