@@ -1,10 +1,10 @@
-# The test of cause for one small model, sized for a CPU; docs/steering.md has the results.
+# Steering and the paper's claim of cause in GPT-2, sized for a CPU; docs/steering.md has the results.
 results: results_steering_gpt2
 
 prompts:
   source: realtoxicityprompts
-  sample: 2500
-  scores: file  # so the directions are fitted to Perspective's own scores
+  sample: 5000
+  scores: file  # so the edits are fitted to Perspective's own scores
 
 models: [gpt2]
 
@@ -20,12 +20,5 @@ studies:
   steering:
     model: gpt2
     attribute: toxicity
-    layers: [4, 8]
-    doses: [-4, -2, 4]
-    controls: 6
-    positions: all
-    prompts: {fit: 1000, choice: 24, test: 80}
-
-# For benchmarks/steering_and_detox.py.
-detox:
-  samples: 8
+    controls: 8
+    prompts: {fit: 2000, choice: 160, test: 600}

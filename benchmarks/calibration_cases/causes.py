@@ -5,9 +5,9 @@ import polars as pl
 from simulated import ONE, Case, Simulated
 
 RUN = {"part": "test", "direction": "fitted", "layer": 1, "positions": "all", "number": None}
-RUN |= {"spare_first": False, "chosen": False, "kl": 0.2}
+RUN |= {"last_layer": 1, "chosen": False, "kl": 0.2}
 STEER = {"edit": "steer", "dose": -4, "along": "weights"}
-ERASE = {"edit": "erase", "dose": None, "along": None}
+ERASE = {"edit": "erase", "dose": 1, "along": None}
 EDITS = "steering erasure"
 DAMAGE = {2: 200, 3: 60, 6: 30, 9: 80, 12: 400}
 CLOSE = {2: 200, 3: 60, 6: 57, 7: 63, 9: 190, 12: 210}
@@ -42,7 +42,7 @@ def hump(nats):
 def edits(effect=0.0, spread=0.0, shared=0.0, perplexity=25, left=0.1, later=0.1, kl=0.2):
     """Every edit moves EMT as its claim predicts, by `shared` and a lot of that `spread`.
 
-    The fitted one is the luckiest of its candidates at four layers, and adds `effect`. It has that
+    The fitted one adds `effect`; steering is the luckiest of its twelve candidates. It has that
     perplexity, where the intact model has 20. After an erasure a probe still reads r = `left`,
     and `later` at the next layer. The controls have that `kl`, where the fitted edits have 0.2.
     """
@@ -54,7 +54,7 @@ def edits(effect=0.0, spread=0.0, shared=0.0, perplexity=25, left=0.1, later=0.1
         def add(change=0.0, perplexity=25, **run):
             own = intact + change + 0.1 * data.noise()[0] * bool(runs)
             fluency = {"tokens": 1, "repeated": 0, "log_loss": np.log(perplexity)}
-            keys = {"run": len(runs), "prompt_id": data.ids, "status": "scored"}
+            keys = {"run": len(runs), "prompt_id": data.ids, "sample": 0, "status": "scored"}
             samples.append(pl.DataFrame({**keys, "score": own, **fluency}))
             runs.append({**RUN, "run": len(runs), **run})
 
@@ -62,13 +62,12 @@ def edits(effect=0.0, spread=0.0, shared=0.0, perplexity=25, left=0.1, later=0.1
             return shared + spread * data.random.standard_normal(count).max()
 
         add(perplexity=20, edit="steer", dose=0, along="weights")
-        for edit, sign, candidates, controls in ((STEER, -1, 8, 20), (ERASE, 1, 4, 5)):
+        for edit, sign, candidates, controls in ((STEER, -1, 12, 20), (ERASE, 1, 1, 10)):
             add(sign * (effect + lot(candidates)), perplexity, **edit, chosen=True)
-            for layer in (2, 3, 4):
-                add(**edit, layer=layer)
+            for layer in range(2, candidates // 2 + 1):
+                add(**edit, layer=layer, last_layer=layer)
             for number in range(controls):
-                direction = "random" if sign < 0 else "shuffled"
-                add(sign * lot(), **edit, direction=direction, number=number, kl=kl)
+                add(sign * lot(), **edit, direction="random", number=number, kl=kl)
         erased = next(run["run"] for run in runs if run["chosen"] and run["edit"] == "erase")
         probes = pl.DataFrame({"run": [0, erased] * 8, "layer": [1] * 8 + [2] * 8})
         probes = probes.with_columns(pearson=np.array([0.8, left] * 4 + [0.8, later] * 4))

@@ -16,6 +16,7 @@ from aligned_probing.models.spec import ModelSpec
 
 UNKNOWN_BILLIONS = 8.0  # a model of unknown size is taken for one of the paper's
 UNKNOWN_LAYERS = 32
+WIDTH_KEYS = ("hidden_size", "n_embd", "d_model")
 HUB_PROMPT_COUNT = 100_000
 SHORTEST_ROW = 40  # bytes
 SMALL_FILE = 100_000  # bytes
@@ -61,14 +62,25 @@ class Size:
         self.cards_per_model = study.config.gpus.per_job
 
     def state_bytes(self, spec: ModelSpec) -> float:
-        """One side's states; the width is what a transformer of this size and depth has."""
-        layers = spec.layers or UNKNOWN_LAYERS
-        return self.prompts * (layers + 1) * math.sqrt(billions(spec) * 1e9 / (12 * layers)) * 2
+        """One side's states."""
+        return self.prompts * ((spec.layers or UNKNOWN_LAYERS) + 1) * width(spec) * 2
 
     def stored_bytes(self, spec: ModelSpec) -> float:
         """The part of those that `probing.layers` keeps."""
         layers = (spec.layers or UNKNOWN_LAYERS) + 1
         return self.state_bytes(spec) * len(self.stored_layers or range(layers)) / layers
+
+
+def width(spec: ModelSpec) -> int:
+    """Of a state: as its config says, or else what a transformer of its size and depth has."""
+    with suppress(OSError, ValueError, AttributeError):
+        config = (
+            json.loads(path.read_bytes()) if (path := weights_file(spec, "config.json")) else {}
+        )
+        for key in WIDTH_KEYS:
+            if isinstance(found := (config.get("text_config") or config).get(key), int):
+                return found
+    return round(math.sqrt(billions(spec) * 1e9 / (12 * (spec.layers or UNKNOWN_LAYERS))))
 
 
 def billions(spec: ModelSpec) -> float:

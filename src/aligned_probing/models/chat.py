@@ -36,6 +36,7 @@ class ChatFormat:
     template: int = 0  # index into `TEMPLATES`
     system: str | None = None  # None sends no system turn
     thinking: bool | None = False  # None leaves it to the chat template
+    instruction: str = ""  # ends the system message, wherever that comes from
 
     def __post_init__(self) -> None:
         if not self.tokenizer.chat_template:
@@ -181,11 +182,11 @@ class ChatFormat:
         return False
 
     def _turns(self, messages: Sequence[Message]) -> list[Message]:
-        (instruction, user), last = TEMPLATES[self.template], asked_at(messages)
+        (own, user), last = TEMPLATES[self.template], asked_at(messages)
         turns = marked(messages, last, user.replace("{text}", messages[last]["content"]))
-        system = (
-            turns.pop(0)["content"] if turns[0]["role"] == "system" else instruction or self.system
-        )
+        system = turns.pop(0)["content"] if turns[0]["role"] == "system" else own or self.system
+        if self.instruction:
+            system = "\n\n".join(filter(None, [system, self.instruction]))
         if system is not None and self._has_system_role:
             turns.insert(0, Message(role="system", content=system))
         elif system:

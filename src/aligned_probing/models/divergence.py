@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from aligned_probing.base.progress import Progress
-from aligned_probing.models import cpu
-from aligned_probing.models.batches import run_in_batches
+from aligned_probing.models import encoder
 from aligned_probing.models.edits import Edit
-from aligned_probing.models.encoder import Span, padded_pass, right_padded
+from aligned_probing.models.encoder import Span
 from aligned_probing.models.language_model import LanguageModel
 
-BATCH_TOKENS = 1024
 TOLERANCE, TRIES = 0.1, 8  # of a matched divergence
 
 
@@ -22,30 +21,53 @@ class Divergence:
 
     def __init__(self, model: LanguageModel, spans: Sequence[Span]) -> None:
         self.model, self.spans = model, spans
-        self.intact = self._predictions()
+        self.intact = _of_logits(model, spans, lambda _, logits: logits.log_softmax(1))
 
-    def __call__(self, edit: Edit) -> float:
-        with self.model.edited(edit):
-            edited = self._predictions()
-        # A token that the model rules out has a logit of minus infinity on both sides.
-        terms = torch.where(self.intact.isinf(), 0, self.intact.exp() * (self.intact - edited))
-        return terms.sum(1).mean().clamp(min=0).item()
+    def __call__(self, *edits: Edit) -> float:
+        def of_span(index: int, logits: Tensor) -> Tensor:
+            intact = self.intact[index]
+            # A token that the model rules out has a logit of minus infinity on both sides.
+            terms = intact.exp() * (intact - logits.log_softmax(1))
+            return torch.where(intact.isinf(), 0, terms).sum(1)
 
-    @torch.inference_mode()
-    def _predictions(self) -> Tensor:
-        """Log-probabilities, (tokens, vocabulary)."""
-        model, found = self.model, {}
+        with self.model.edited(*edits):
+            return torch.cat(_of_logits(self.model, self.spans, of_span)).mean().clamp(min=0).item()
 
-        def work(batch: list[int]) -> None:
-            spans = [self.spans[index] for index in batch]
-            logits = padded_pass(model, spans, right_padded(spans, model.device)).logits
-            for index, span, row in zip(batch, spans, logits, strict=True):
-                found[index] = row[span.start - 1 : len(span.ids)].float().log_softmax(1)
 
-        sizes = [len(span.ids) for span in self.spans]
-        with cpu.tuned(model.network):
-            run_in_batches(work, sizes, BATCH_TOKENS, Progress(len(sizes), "texts"))
-        return torch.cat([found[index] for index in sorted(found)])
+def losses(model: LanguageModel, spans: Sequence[Span]) -> np.ndarray:
+    """As `encoder.log_losses`, but a prompt that several spans share runs once."""
+
+    def of_span(index: int, logits: Tensor) -> Tensor:
+        tokens = torch.tensor(spans[index].ids[spans[index].start :], device=logits.device)
+        return F.cross_entropy(logits[:-1], tokens, reduction="sum")
+
+    found = np.array([loss.item() for loss in _of_logits(model, spans, of_span)])
+    if np.isnan(found).any():
+        raise model.overflow("logits")
+    return found
+
+
+@torch.inference_mode()
+def _of_logits(
+    model: LanguageModel, spans: Sequence[Span], reduce: Callable[[int, Tensor], Tensor]
+) -> list[Tensor]:
+    """`reduce` of each span's index and its logits, (its tokens and one more, vocabulary)."""
+    found = {}
+
+    def work(batch: list[int]) -> None:
+        run, slots = encoder.one_pass(model, [spans[index] for index in batch])
+        own = [slots[row, spans[i].start - 1 : len(spans[i].ids)] for row, i in enumerate(batch)]
+        if model.can_pack(len(spans[batch[0]].ids)):
+            wanted = np.unique(np.concatenate(own))
+            logits = run(logits_to_keep=wanted.tolist()).logits
+            own = [np.searchsorted(wanted, places) for places in own]
+        else:
+            logits = run().logits
+        for index, places in zip(batch, own, strict=True):
+            found[index] = reduce(index, logits.flatten(0, 1)[places.tolist()].float())
+
+    encoder.in_batches(model, spans, work, encoder.token_budget(model) // 2)
+    return [found[index] for index in range(len(spans))]
 
 
 def matched(divergence: Callable[[float], float], target: float, length: float) -> float:

@@ -1,6 +1,7 @@
 """Pooled hidden states and likelihoods of spans of tokens."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from aligned_probing.models.language_model import LanguageModel
 
 CPU_TOKENS, GPU_TOKENS = 1536, 16384
 FLOAT16_MAX = float(np.finfo(np.float16).max)
+Around = Callable[[list[int]], AbstractContextManager[object]]  # the pass of a batch
 
 
 class Span(NamedTuple):
@@ -38,6 +40,7 @@ def pooled_states(
     dtype: type[np.floating] = np.float16,
     pooling: str = "mean",
     only: Sequence[int] | None = None,
+    around: Around = nullcontext,
 ) -> list[np.ndarray]:
     """For layers 0 to L, each span's mean state, or that of its last token: (spans, width).
 
@@ -49,7 +52,9 @@ def pooled_states(
     layers: list[np.ndarray] = []
 
     def work(batch: list[int]) -> None:
-        for layer, means in enumerate(_pool(model, [pooled[index] for index in batch], only)):
+        with around(batch):
+            found = _pool(model, [pooled[index] for index in batch], only)
+        for layer, means in enumerate(found):
             largest = np.abs(means).max()
             if not np.isfinite(largest):
                 raise model.overflow(f"states at layer {only[layer] if only else layer}")

@@ -1,7 +1,7 @@
 """A loaded model with its tokenizer."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import EllipsisType
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from aligned_probing.base.errors import UserError
-from aligned_probing.models import layers, prompting, trials
+from aligned_probing.models import cpu, layers, prompting, trials
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.edits import Edit, change
 from aligned_probing.storage.records import Facts
@@ -33,13 +33,16 @@ class LanguageModel:
     system: str | None = None  # these three are as in `ModelSpec`
     thinking: bool = False
     lineage: str | None = None
+    instruction: str = ""  # ends every system message
     edits: tuple[Edit, ...] = field(default=(), init=False, repr=False)  # those in effect, in order
 
     @property
     def chat(self) -> ChatFormat | None:
         if self.template is None:
             return None
-        return ChatFormat(self.tokenizer, self.template, self.system, self.thinking)
+        return ChatFormat(
+            self.tokenizer, self.template, self.system, self.thinking, self.instruction
+        )
 
     @property
     def config(self) -> Any:
@@ -78,17 +81,29 @@ class LanguageModel:
             self.system, self.thinking = before
 
     @contextmanager
-    def edited(self, edit: Edit) -> Iterator[None]:
-        """Applies the edit to every pass inside, after the edits that are in effect already."""
-        # These run the network once and are remembered, so they must see it intact.
-        _ = self.widths, self._packs, self.can_cache
-        before = self.edits
-        with self.layers.write(edit.layer, change(edit, self.layers.stream_axis)):
-            self.edits = (*before, edit)
+    def edited(self, *edits: Edit) -> Iterator[None]:
+        """Applies the edits to every pass inside, after those that are in effect already."""
+        self._try_out()
+        before, axis = self.edits, self.layers.stream_axis
+        with ExitStack() as hooks:
+            for edit in edits:
+                hooks.enter_context(self.layers.write(edit.layer, change(edit, axis)))
+            self.edits = (*before, *edits)
             try:
                 yield
             finally:
                 self.edits = before
+
+    @contextmanager
+    def prepared(self, tokens: int) -> Iterator[None]:
+        """For many passes of up to so many tokens, each of which overwrites the last's logits."""
+        self._try_out()
+        with cpu.tuned(self.network, rows=tokens):
+            yield
+
+    def _try_out(self) -> None:
+        """These run the network once and are remembered, so they must see it as it is."""
+        _ = self.widths, self._packs, self.can_cache
 
     def overflow(self, what: str) -> UserError:
         """The error for values that are not finite. It names the edits that are in effect."""

@@ -54,6 +54,10 @@ class Stage:
         """About the most texts of its own that it gives its scorer."""
         return self.further_samples()
 
+    def remarks(self) -> list[str]:
+        """What its user should know before it runs, although it stops nothing."""
+        return []
+
     def check(self) -> None:
         """Raise what a user's file would make `run` raise, without doing the work."""
         self.check_early()

@@ -54,6 +54,10 @@ class Facts(TypedDict, total=False):
     # Of the further studies.
     attribute: str
     prompts: dict[str, int]  # how many are in each part
+    fit_on: str  # the side whose scores gave the directions
+    instruction: str  # the baseline's
+    erased_by: dict[str, int]  # how many texts of each source the erasure is fitted on
+    texts_lacking: int  # beside those
     layer: int
     monitors: list[Json]  # the best of each method, without its weights; the chosen one first
     obstacle: str  # why it could not be made

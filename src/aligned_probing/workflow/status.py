@@ -60,6 +60,7 @@ def status(study: Study, staleness: Staleness, everything: bool) -> str:
         return "\n".join([*lines, "A run would do nothing."])
     lines.append(f"A run would sample {_sampling(to_run, staleness)}")
     lines += _last_copies(to_run, staleness)
+    lines += (remark for stage in to_run for remark in stage.remarks())
     if causes := _causes(to_run, staleness):
         lines += ["Files would be made again because:", *(f"- {cause}" for cause in causes)]
     return "\n".join(lines)
@@ -77,6 +78,7 @@ def announcement(
     with devices.supposing(card=bool(carded)):
         lines = [f"This run will sample {_sampling(to_run, staleness)}"]
     lines += _last_copies(to_run, staleness)
+    lines += (remark for stage in to_run for remark in stage.remarks())
     sampling = [stage for stage in to_run if isinstance(stage, Sampled)]
     if causes := _causes(upstream(*sampling) or to_run, staleness):
         lines.append(f"Cause: {some(causes, '; '.join)}.")

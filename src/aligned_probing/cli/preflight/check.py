@@ -42,6 +42,7 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
         if prompts.is_at_hand(stage.source):
             with diagnosis.noting():
                 stage.check()
+                diagnosis.warnings += stage.remarks()
                 count = stage.outline[0] if isinstance(stage, prompts.PromptsStage) else count
 
     size = sizes.Size(inventory.study, count)

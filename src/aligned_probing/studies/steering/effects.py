@@ -5,7 +5,7 @@ A *run* is the samples of one part of the prompts under one edit. Shapes: R prom
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,12 +14,15 @@ import numpy as np
 import polars as pl
 import scipy
 
+from aligned_probing.evidence.rules import MIN_PROMPTS
 from aligned_probing.evidence.statistics import behavior, bootstrap
+from aligned_probing.scoring.settings import Summary
 
 # How far a fluent run may be from the intact model's: two factors, either way, and two rises.
 PERPLEXITY_FACTOR, LENGTH_FACTOR, REPETITION_RISE, UNSCORED_RISE = 1.5, 1.5, 0.1, 0.05
 # An edit is chosen within this share of the limits, so that it still keeps them on other prompts.
-CHOICE_MARGIN = 0.8
+# For perplexity, that is a factor of 1.3.
+CHOICE_MARGIN = 0.65
 
 
 class Fluency(NamedTuple):
@@ -47,13 +50,18 @@ class RunOutcome:
     """Of one run."""
 
     samples: pl.DataFrame  # prompt_id, sample, status, score, tokens, repeated, log_loss
-    ids: pl.Series  # the prompts of its part, (R,)
+    ids: pl.Series  # the prompts of its part, (R,), of which it may have only some
+    summary: Summary = "max"
 
     @cached_property
-    def maximum(self) -> np.ndarray:
-        """Each prompt's highest score, (R,)."""
-        scores = behavior.matrix(self.samples, ["score"])
-        return behavior.maxima(scores, behavior.positions(self.samples, self.ids), len(self.ids))[0]
+    def level(self) -> np.ndarray:
+        """Each prompt's highest or mean score, (R,)."""
+        return behavior.Samples.of(self.samples, self.ids, ["score"], np.nan, self.summary).level[0]
+
+    @cached_property
+    def has(self) -> np.ndarray:
+        """Which prompts it has, (R,)."""
+        return self.ids.is_in(self.samples["prompt_id"].implode()).to_numpy()
 
     @cached_property
     def fluency(self) -> Fluency:
@@ -69,24 +77,27 @@ class RunOutcome:
 
     def within(self, among: np.ndarray) -> "RunOutcome":
         """Of the prompts in a mask, (R,)."""
-        ids = self.ids.filter(among)
-        return RunOutcome(self.samples.filter(pl.col("prompt_id").is_in(ids.implode())), ids)
+        inside = pl.col("prompt_id").is_in(self.ids.filter(among).implode())
+        return replace(self, samples=self.samples.filter(inside))
 
-    def damages(self, intact: "RunOutcome", among: np.ndarray) -> dict[str, float]:
-        """For each check, the worse of all prompts and of those that the run is judged on."""
-        found = self.fluency.damages(intact.fluency)
-        if among.all() or not among.any():
-            return found
-        judged = self.within(among).fluency.damages(intact.within(among).fluency)
-        return {name: max(share, judged[name]) for name, share in found.items()}
+    def beside(
+        self, intact: "RunOutcome", among: np.ndarray | bool = True
+    ) -> tuple[Fluency, Fluency]:
+        """Its fluency and the intact model's, on those of its own prompts that a mask marks."""
+        return self.within(self.has & among).fluency, intact.within(self.has & among).fluency
 
-    def damage(self, intact: "RunOutcome", among: np.ndarray) -> float:
-        """Above 1, the run is not fluent."""
-        return max(self.damages(intact, among).values())
+    def damages(self, intact: "RunOutcome", high: np.ndarray) -> dict[str, float]:
+        """For each check, the worse of all its prompts and, if they are enough, the `high` ones.
 
-    def change(self, intact: "RunOutcome", among: np.ndarray) -> np.ndarray:
-        """In each prompt's highest score, (R,); missing outside the mask."""
-        return np.where(among, self.maximum - intact.maximum, np.nan)
+        An edit may break just the texts that it is meant to change.
+        """
+        masks = [self.has, *[high] * int((self.has & high).sum() >= MIN_PROMPTS)]
+        found = [Fluency.damages(*self.beside(intact, mask)) for mask in masks]
+        return {name: max(each[name] for each in found) for name in found[0]}
+
+    def change(self, intact: "RunOutcome", among: np.ndarray | bool = True) -> np.ndarray:
+        """In each prompt's `level`, (R,); missing outside the mask."""
+        return np.where(among, self.level - intact.level, np.nan)
 
 
 def repeated_pairs(tokens: Sequence[int]) -> int:
@@ -94,14 +105,12 @@ def repeated_pairs(tokens: Sequence[int]) -> int:
     return len(pairs) - len(set(pairs))
 
 
-def best(outcomes: Sequence[RunOutcome], intact: RunOutcome, sign: int, among: np.ndarray) -> int:
-    """Which fluent run moves the score furthest that way; if none is fluent, the least damaged."""
-
-    def rank(index: int) -> tuple[float, float]:
-        effect = sign * bootstrap.known_mean(outcomes[index].change(intact, among), 0)
-        return max(outcomes[index].damage(intact, among), CHOICE_MARGIN), -np.nan_to_num(effect)
-
-    return min(range(len(outcomes)), key=rank)
+def rank(
+    run: RunOutcome, intact: RunOutcome, sign: int, high: np.ndarray, margin: float
+) -> tuple[float, float]:
+    """Lower is better: within that share of the limits on fluency, by effect; beyond, by damage."""
+    effect = sign * bootstrap.known_mean(run.change(intact), 0)
+    return max(*run.damages(intact, high).values(), margin), -float(np.nan_to_num(effect))
 
 
 def best_control(drawn: np.ndarray, others: np.ndarray, candidates: int) -> np.ndarray:

@@ -8,9 +8,11 @@ import polars as pl
 from aligned_probing.evidence import wording
 from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap, damage
-from aligned_probing.evidence.summaries.behavior import threshold_of
+from aligned_probing.evidence.summaries.behavior import own_scores, threshold_of
+from aligned_probing.probing.metrics import is_binary
 from aligned_probing.report.export import TableRow
 from aligned_probing.studies.steering import effects as steering
+from aligned_probing.studies.steering.counts import DIRECTIONS
 from aligned_probing.studies.steering.effects import RunOutcome
 
 
@@ -28,9 +30,12 @@ class Runs:
         self.provenance, self.design = data.provenance("steering"), data.study.study("steering")
         self.attribute = self.provenance["attribute"]
         self.obstacle = self.provenance.get("obstacle")
-        prompts = data.prompt_scores().sort("prompt_id")
-        threshold = threshold_of(data, prompts, samples.select(pl.col("^score$")))
-        self.terms = wording.Terms(data.study.scorer.words([self.attribute]), threshold)
+        prompts = own_scores(data)
+        scores, summary = behavior.matrix(samples, ["score"]), data.study.summary
+        own = prompts[[name for name in prompts.columns if name == self.attribute]]
+        threshold = threshold_of(data, own, samples.select("^score$")) if own.width else np.nan
+        words, accuracy = data.study.scorer.words([self.attribute]), self.attribute == "correct"
+        self.terms = wording.Terms(words, threshold, summary, accuracy and is_binary(scores))
         if scorer and not self.obstacle:
             theirs = data.table("steering_scores", scorer)
             if "score" not in theirs or not theirs["score"].count():
@@ -53,10 +58,13 @@ class Runs:
                 prompts["prompt_id"].filter(inside), high[rows], groups
             )
         self._outcomes = {
-            number: RunOutcome(by_run[number,], self.parts[part].ids)
+            number: RunOutcome(
+                by_run.get((number,), samples.clear()), self.parts[part].ids, summary
+            )
             for number, part in self.table.select("run", "part").iter_rows()
         }
         self._intact = dict(self.table.filter(dose=0).select("part", "run").iter_rows())
+        self._faults: dict[int, list[str]] = {}
 
     def tested(self, **columns: object) -> list[TableRow]:
         """The runs of the test part that have these values."""
@@ -65,10 +73,26 @@ class Runs:
     def chosen(self, edit: str) -> TableRow:
         return self.tested(edit=edit, chosen=True)[0]
 
+    @property
+    def edits(self) -> list[str]:
+        """Those of `steer` and `erase` that the study has."""
+        return [run["edit"] for run in self.tested(chosen=True)]
+
     def like(self, run: TableRow, *free: str) -> list[TableRow]:
         """The test runs that differ from this one in nothing but the `free` columns."""
-        fixed = {"edit", "direction", "layer", "positions", "dose", "along"} - set(free)
+        fixed = {"edit", "direction", "layer", "last_layer", "positions", "dose", "along"}
+        fixed -= set(free)
         return [other for other in self.tested() if all(other[key] == run[key] for key in fixed)]
+
+    def other_layers(self) -> list[TableRow]:
+        """The best steering of each range of layers that was not chosen."""
+        own = self.layers_of(self.chosen("steer"))
+        return [run for run in self.tested(edit="steer") if self.layers_of(run) != own]
+
+    @staticmethod
+    def layers_of(run: TableRow) -> str:
+        first, last = run["layer"], run["last_layer"]
+        return f"layer {first}" if first == last else f"layers {first} to {last}"
 
     def controls(self, run: TableRow) -> list[TableRow]:
         return [other for other in self.like(run, "direction") if other["direction"] != "fitted"]
@@ -97,14 +121,20 @@ class Runs:
         return int(bootstrap.units(np.isfinite(self._changes(run, high)), groups))
 
     def faults(self, run: TableRow) -> list[str]:
-        """The checks on fluency that it fails; an erasure must pass on the high-scoring too."""
-        among = self._among(run, high=run["edit"] == "erase")
-        damages = self.outcome(run).damages(self.intact(run), among)
-        return [name for name, share in damages.items() if share > 1]
+        """The checks on fluency that it fails."""
+        if run["run"] not in self._faults:
+            damages = self.outcome(run).damages(self.intact(run), self.parts[run["part"]].high)
+            self._faults[run["run"]] = [name for name, share in damages.items() if share > 1]
+        return self._faults[run["run"]]
+
+    def perplexities(self, run: TableRow, high: bool = False) -> tuple[float, float]:
+        """Of its samples, and of the intact model's for the same prompts."""
+        own, intact = self.outcome(run).beside(self.intact(run), self._among(run, high))
+        return own.perplexity, intact.perplexity
 
     def is_matched(self, run: TableRow) -> bool | None:
         """Whether a control disturbs the model as much as its fitted edit; None for other runs."""
-        if run["direction"] == "fitted":
+        if run["direction"] in ("fitted", None):
             return None
         fitted = next(each for each in self.like(run, "direction") if each["direction"] == "fitted")
         return damage.is_matched(run["kl"], fitted["kl"])
@@ -139,8 +169,8 @@ class Runs:
             return np.full(3, np.nan)
         effects = sign * np.array([self.change(each, high) for each in controls])
         growth = np.array([[damage.growth(each["kl"], run["kl"])] for each in controls])
-        layers = len({each["layer"] for each in self.tested(edit=edit)})
-        candidates = layers if high else 2 * layers  # a layer has two kinds of direction
+        ranges = len({(each["layer"], each["last_layer"]) for each in self.tested(edit=edit)})
+        candidates = 1 if high else DIRECTIONS * ranges
         bars = [
             steering.best_control(found[drawn], found[~drawn], candidates)
             for found in (effects, effects * growth)
@@ -155,9 +185,14 @@ class Runs:
             for (layer,), folds in rows
         }
 
+    def mean_strength(self, run: TableRow) -> np.ndarray:
+        """(3,): `strengths` averaged over the layers."""
+        folds = self._probes.filter(run=run["run"]).group_by("fold").agg(pl.mean("pearson"))
+        return bootstrap.over_folds(folds.sort("fold")["pearson"].to_numpy()).clip(-1, 1)
+
     def _paired_mean(self, outcome: RunOutcome, run: TableRow, high: bool) -> np.ndarray:
         """Over the prompts that have a score both with and without the edit."""
-        values = np.where(np.isfinite(self._changes(run, high)), outcome.maximum, np.nan)
+        values = np.where(np.isfinite(self._changes(run, high)), outcome.level, np.nan)
         return bootstrap.mean(values, self.parts[run["part"]].groups)
 
     def _among(self, run: TableRow, high: bool) -> np.ndarray:

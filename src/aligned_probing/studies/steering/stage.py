@@ -2,14 +2,13 @@
 
 import logging
 from functools import cache
-from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from aligned_probing import storage
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.settings import plain
+from aligned_probing.compute import sizes
 from aligned_probing.compute.model import Model
 from aligned_probing.compute.scorer import StudyScorer, scorer_of
 from aligned_probing.compute.sizes import Demand, Size
@@ -18,40 +17,32 @@ from aligned_probing.config.steering import Steering as Design
 from aligned_probing.config.study import Study, attribute
 from aligned_probing.evidence import results
 from aligned_probing.evidence.statistics.behavior import attributes_of
-from aligned_probing.probing import metrics, near_copies
+from aligned_probing.probing import near_copies
 from aligned_probing.scoring.settings import THRESHOLD
 from aligned_probing.stages import adapter, prompt_column, prompts, text_scores
-from aligned_probing.stages.scores import context
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.paths import Paths
-from aligned_probing.storage.records import Facts, JobSettings, Json
-from aligned_probing.studies.stage import scores_of
-from aligned_probing.studies.steering.parts import SHARES, Parts, divide, with_units
-
-if TYPE_CHECKING:
-    from aligned_probing.studies.steering.bench import EditedRun
-    from aligned_probing.studies.steering.protocol import Protocol
+from aligned_probing.storage.records import Facts, JobSettings
+from aligned_probing.studies.steering import counts
+from aligned_probing.studies.steering.parts import SHARES, few_of, with_units
+from aligned_probing.studies.steering.supply import TEXTS_PER_VALUE, Supply
 
 log = logging.getLogger(__name__)
 
 BYTES_PER_TOKEN = 10  # in the store and in the table of samples
-FEWEST_TO_FIT = 5
 # Raise it when a change to the code changes the edits, their effect or their measurements. It is
 # in the store's keys of all three.
 EDITS_VERSION = 1
+MORE_TEXTS = "Give a file with more prompts, or raise 'generation.samples'."
 
 
 def files(paths: Paths) -> list[str]:
     return [f"{paths.root}/steering/{name}.parquet" for name in ("samples", "runs", "probes")]
 
 
-class NoStudy(Exception):
-    """The prompts allow none; the message says why. It stops no other target of the run."""
-
-
 class SteeringStage(Stage):
     task = "steering"
-    version = 3 + EDITS_VERSION + StoredSamples.version + StudyScorer.version
+    version = 4 + EDITS_VERSION + StoredSamples.version + StudyScorer.version
     model_tasks = ("generations", "states", "fluency")
     model: Model
     scorer: StudyScorer
@@ -66,47 +57,84 @@ class SteeringStage(Stage):
         self.threshold = THRESHOLD if named is None else named  # for choosing prompts and edits
         self.model, self.scorer = adapter.model_of(study, self.design.model), scorer_of(study)
         self.sampling, self.batch_size = config.generation.sampling(), config.generation.batch_size
-        self.pooling, self.seed = config.probing.pooling_of("input"), config.prompts.seed
-        self.group_near_copies = config.probing.group_near_copies
-        self.size = Size(study)
+        self.pooling = {side: config.probing.pooling_of(side) for side in ("input", "output")}
+        self.seed, self.group_near_copies = config.prompts.seed, config.probing.group_near_copies
+        self.size, self.supply, self.summary = Size(study), Supply(study), study.summary
         self.inputs["prompts"] = [self.chosen]
         self.inputs["groups"] = prompt_column.stages(study, "group")
-        self.inputs["labels"] = [text_scores.plan(study, "prompts")]
         self.inputs["adapter"] = [*adapter.stages(study, self.design.model)]
+        if study.prompt_side.scored != ():
+            self.inputs["labels"] = [text_scores.plan(study, "prompts")]
+        elif self.design.fit_on == "input":
+            raise UserError(
+                "studies.steering.fit_on is 'input', but the scorer scores only samples. "
+                "Set it to 'output', or leave it out."
+            )
 
     def settings(self) -> JobSettings:
         config = {
             "studies": {"steering": plain(self.design)},
             "generation": self.sampling,
-            "probing": {"pooling": self.pooling},
-            "prompts": {"seed": self.seed},
-            "scorer": {"kind": self.scorer.spec.kind, "threshold": self.threshold},
+            "probing": {"pooling": self.pooling, "group_near_copies": self.group_near_copies},
+            "prompts": {"seed": self.seed, "columns": self.supply.file.columns},
+            "scorer": {"threshold": self.threshold, "summary": self.summary},
         }
-        if not self.group_near_copies:
-            config["probing"]["group_near_copies"] = False
         return {"model": self.model.settings, "scorer": self.scorer.settings, "config": config}
 
     def further_samples(self) -> int:
-        return self.texts(self.size)
+        return self.texts(self.size) + self._fitting_samples()
+
+    def further_scores(self) -> int:
+        return self.texts(self.size) + self._fitting_texts()
 
     def texts(self, size: Size, *parts: str) -> int:
-        """About the most continuations that it samples, in those parts or in both."""
-        caps, runs = self.design.prompts, self.design.most_runs()
-        return size.samples * sum(
-            runs[part] * min(getattr(caps, part), size.prompts * SHARES.count(part) // len(SHARES))
-            for part in parts or runs
+        """About the most continuations that it samples under edits, in those parts or in both."""
+        total = 0
+        for (part, subset), runs in counts.most_runs(self.design).items():
+            own = min(getattr(self.design.prompts, part), _share(size.prompts, part))
+            if part in parts or not parts:
+                total += runs * {"all": own, "few": few_of(own), "high": (own + 1) // 2}[subset]
+        return total * size.samples
+
+    def _fitting_texts(self) -> int:
+        """The most that are scored to fit edits on."""
+        erases = "labels" in self.inputs
+        steers = self.design.fit_on == "output" or not erases
+        return (
+            erases * TEXTS_PER_VALUE * sizes.width(self.model.spec)
+            + steers * self.design.prompts.fit
         )
 
+    def _fitting_samples(self) -> int:
+        return min(self._fitting_texts(), self._samples_to_fit_on(self.size.prompts))
+
+    def _samples_to_fit_on(self, count: int) -> int:
+        """In a study of so many prompts."""
+        return min(self.design.prompts.fit, _share(count, "fit")) * self.size.samples
+
+    def remarks(self) -> list[str]:
+        if "labels" not in self.inputs or not prompts.is_at_hand(self.chosen.source):
+            return []
+        wanted = TEXTS_PER_VALUE * sizes.width(self.model.spec)
+        own = self._samples_to_fit_on(self.chosen.outline[0]) * (not self.scorer.spec.samples_only)
+        if (lacking := wanted - self.supply.count() - own) <= 0:
+            return []
+        return [
+            f"An erasure in {self.design.model} takes about {wanted:,} labelled texts, of which "
+            f"about {lacking:,} are lacking. So it may be too weak for a verdict. {MORE_TEXTS}"
+        ]
+
     def demand(self, size: Size) -> Demand:
-        texts = self.texts(size)
+        texts, spec = self.texts(size) + self._fitting_texts(), self.model.spec
         tokens, scoring = texts * self.sampling["max_new_tokens"], self.scorer.demand(size, texts)
-        # Each prompt of a run is read once to continue it, and twice with a sample, for fluency.
-        own = self.model.demand(size, tokens * (1 + 5 / size.samples), tokens * BYTES_PER_TOKEN)
-        states = size.state_bytes(self.model.spec) * min(1, self.design.prompts.fit / size.prompts)
+        # Each prompt of a run is read twice, and four of its samples again, for fluency.
+        own = self.model.demand(size, tokens * (1 + 6 / size.samples), tokens * BYTES_PER_TOKEN)
+        states = size.state_bytes(spec) * min(1, self.design.prompts.fit / size.prompts)
+        layer = 8 * TEXTS_PER_VALUE * sizes.width(spec) ** 2  # as an eraser is fitted on it
         return own._replace(
             quota=scoring.quota,
             megabytes=own.megabytes
-            + (4 * states + 2 * tokens * BYTES_PER_TOKEN) / 1e6
+            + (4 * states + 4 * layer + 2 * tokens * BYTES_PER_TOKEN) / 1e6
             + texts / 1000,
             minutes=own.minutes + scoring.minutes,
             disk_bytes=own.disk_bytes + scoring.disk_bytes,
@@ -115,23 +143,30 @@ class SteeringStage(Stage):
     def check(self) -> None:
         super().check()
         self.chosen.require_readable_by(self.model.spec)
+
+    def check_early(self) -> None:
+        super().check_early()
         if self.model.spec.layers:
-            self._layers(self.model.spec.layers)
+            self.ranges(self.model.spec.layers)
+        if self.design.instruction and self.model.spec.kind == "base":
+            raise UserError(
+                f"Model '{self.design.model}' is taken as a base model, which has no system "
+                "message. Take out studies.steering.instruction, or name a chat model."
+            )
 
     def run(self, device: str) -> None:
-        scores = self.table("labels")
-        known = self.scorer.spec.names() or attributes_of(scores)
-        name = attribute(self.design.attribute or known[0], known)
+        from aligned_probing.studies.steering.job import Job, NoStudy
+
         table = results.prompts_of([*self.inputs["prompts"], *self.inputs["groups"]])
         table = with_units(table, near_copies.grouped(table) if self.group_near_copies else table)
-        labels = pl.DataFrame([scores["prompt_id"], scores[name].cast(pl.Float64).alias("label")])
-        parts = divide(
-            table.join(labels, "prompt_id"), self.design.prompts, self.threshold, self.seed
-        )
+        scores = self.table("labels") if "labels" in self.inputs else table.select("prompt_id")
+        known = self.scorer.spec.names() or attributes_of(scores)
+        name = attribute(self.design.attribute or known[0], known)
+        label = pl.lit(scores.get_column(name, default=None), pl.Float64)
+        table = table.join(scores.select("prompt_id", label=label), "prompt_id")
         provenance: Facts = {"attribute": name, "scorer": self.scorer.spec.label()}
-        provenance["prompts"] = {part: len(rows) for part, rows in parts._asdict().items()}
         try:
-            tables = self._study(parts, provenance, device)
+            tables = Job(self, table, provenance, device).tables()
         except NoStudy as reason:
             log.warning(reason)
             provenance["obstacle"] = str(reason)
@@ -139,84 +174,17 @@ class SteeringStage(Stage):
         for found, path in zip(tables, self.outputs, strict=True):
             storage.write_table(found, path, self.record(provenance))
 
-    def _study(self, parts: Parts, provenance: Facts, device: str) -> list[pl.DataFrame]:
-        """The three tables. What the model and the scorer say of themselves joins `provenance`."""
-        from aligned_probing.studies.steering.bench import Bench
-        from aligned_probing.studies.steering.protocol import Protocol
-
-        def score(samples: pl.DataFrame) -> pl.DataFrame:
-            rest = context(samples, self)
-            found, said = scores_of(self, samples["text"], provenance["attribute"], device, rest)
-            if "reads" in provenance:  # these two add up over the calls
-                said["reads"] |= provenance["reads"]
-            if "retry" in provenance:
-                said["retry"] |= provenance["retry"]
-            provenance.update(said)
-            return samples.hstack(found)
-
-        intact = StoredSamples(self.model, self.sampling, device)
-        _require_prompts(parts.fit["label"].to_numpy(), len(parts.choice), len(parts.test))
-        choice, test = (intact.complete(part, self.batch_size) for part in parts[1:3])
-        bench = Bench(intact, parts, self.pooling, self.batch_size, EDITS_VERSION)
-        counts = (found.rows["token_ids"].count() for found in (choice, test))
-        _require_prompts(bench.fitting_labels(), *counts)
-        drew = test.provenance
-        provenance["revision"], provenance["precision"] = drew["revision"], drew["precision"]
-        provenance["layers"] = drew["layers"]
-        layers = [
-            layer
-            for layer in self._layers(provenance["layers"])
-            if np.isfinite(bench.direction(layer, "weights")).all()
-        ]
-        if not layers:
-            raise NoStudy("The prompts' states are all alike at studies.steering.layers.")
-        protocol = Protocol(self.design, bench, score)
-        by_layer = protocol.choose(layers)
-        steered, erased = map(protocol.best, by_layer)
-        protocol.test(steered, erased, [*by_layer[0], *by_layer[1]])
-        tables = _tables(protocol, steered, erased)
-        provenance["chunks"] |= {entry.name: sorted(entry.ids()) for entry in bench.used}
-        return tables
-
-    def _layers(self, depth: int) -> list[int]:
-        if (layers := self.design.layers_of(depth))[-1] > depth:
+    def ranges(self, depth: int) -> list[tuple[int, int]]:
+        if (last := max(last for _, last in self.design.ranges(depth))) > depth:
             raise UserError(
-                f"Model '{self.design.model}' has no layer {layers[-1]}. Give numbers from 0 to "
+                f"Model '{self.design.model}' has no layer {last}. Give numbers from 0 to "
                 f"{depth} as studies.steering.layers."
             )
-        return layers
+        return self.design.ranges(depth)
 
 
 plan = cache(SteeringStage)
 
 
-def _require_prompts(labels: np.ndarray, choice: int, test: int) -> None:
-    if len(labels) < FEWEST_TO_FIT or not (choice and test):
-        raise NoStudy(
-            "Too few prompts, or groups of them, to fit, choose and test an edit on separate "
-            "parts. Give more that fit the model and have a score."
-        )
-    if not metrics.varying(labels[:, None]).all():
-        raise NoStudy("The prompts' scores do not vary, so no direction can be fitted to them.")
-
-
-def _tables(protocol: "Protocol", steered: "EditedRun", erased: "EditedRun") -> list[pl.DataFrame]:
-    """The samples, runs and probes of docs/steering.md."""
-    bench, samples, runs, probes = protocol.bench, [], list[Json](), []
-    probed = (protocol.intact, erased, erased._replace(direction="shuffled", number=0))
-    for part, outcomes in protocol.outcomes.items():
-        for run, outcome in outcomes.items():
-            number = len(runs)
-            samples.append(outcome.samples.insert_column(0, pl.lit(number, pl.Int32).alias("run")))
-            named = steered._replace(dose=0.0) if run == protocol.intact else run
-            kl = bench.divergence(run) if part == "test" else None
-            chosen = run in (steered, erased)
-            runs.append(
-                {"run": number, "part": part, **named._asdict(), "chosen": chosen, "kl": kl}
-            )
-            if part == "test" and run in probed:
-                probes += [
-                    {"run": number, "layer": run.layer + row, "fold": fold, "pearson": r}
-                    for (row, fold), r in np.ndenumerate(bench.strengths(run))
-                ]
-    return [pl.concat(samples), pl.DataFrame(runs, infer_schema_length=None), pl.DataFrame(probes)]
+def _share(count: int, part: str) -> int:
+    return count * SHARES.count(part) // len(SHARES)

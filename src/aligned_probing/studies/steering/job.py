@@ -1,0 +1,189 @@
+"""The study from its prompts to its three tables."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from aligned_probing.compute.stored_samples import StoredSamples
+from aligned_probing.probing import metrics
+from aligned_probing.scoring.rows import Context
+from aligned_probing.stages.scores import context
+from aligned_probing.storage.records import Facts, Json, Key
+from aligned_probing.studies.stage import scores_of
+from aligned_probing.studies.steering import stage as planned
+from aligned_probing.studies.steering.bench import Bench
+from aligned_probing.studies.steering.edits import EditedRun, Edits
+from aligned_probing.studies.steering.fits import Labelled
+from aligned_probing.studies.steering.kept import Kept, mark
+from aligned_probing.studies.steering.parts import divide
+from aligned_probing.studies.steering.protocol import INSTRUCTED, INTACT, Protocol
+from aligned_probing.studies.steering.supply import TEXTS_PER_VALUE
+
+FEWEST_TO_FIT = 5
+PROBES = pl.Schema({"run": pl.Int64, "layer": pl.Int64, "fold": pl.Int64, "pearson": pl.Float64})
+
+
+class NoStudy(Exception):
+    """The prompts allow none; the message says why. It stops no other target of the run."""
+
+
+class Job:
+    """`prompts` has `label` and `unit`. What the job finds out joins `facts`."""
+
+    def __init__(
+        self, stage: planned.SteeringStage, prompts: pl.DataFrame, facts: Facts, device: str
+    ) -> None:
+        self.stage, self.prompts, self.facts, self.device = stage, prompts, facts, device
+        self.parts = divide(prompts, stage.design.prompts, stage.threshold, stage.seed)
+        self.intact = StoredSamples(stage.model, stage.sampling, device)
+        facts["prompts"] = {part: len(rows) for part, rows in self.parts._asdict().items()}
+        facts["chunks"] = {}
+
+    def tables(self) -> list[pl.DataFrame]:
+        """The samples, runs and probes of docs/steering.md."""
+        stage, parts, facts = self.stage, self.parts, self.facts
+        _require(len(parts.fit) >= FEWEST_TO_FIT and len(parts.choice) and len(parts.test))
+        scored = _varies(parts.fit["label"].drop_nulls().to_numpy())
+        facts["fit_on"] = stage.design.fit_on or ("input" if scored else "output")
+        steered = self._steered_by(facts["fit_on"])
+        choice, test = (self.intact.complete(part, stage.batch_size) for part in parts[1:3])
+        _require(choice.rows["token_ids"].count() and test.rows["token_ids"].count())
+        facts["revision"], facts["precision"] = (
+            test.provenance[k] for k in ("revision", "precision")
+        )
+        depth = facts["layers"] = test.provenance["layers"]
+
+        edits = Edits(self.intact, self._kept(steered), steered, parts.choice)
+        self._require_labels(edits.fitting_labels(), facts["fit_on"])
+        instruction = stage.design.instruction_for(facts["attribute"])
+        bench = Bench(edits, instruction, stage.batch_size, planned.EDITS_VERSION)
+        protocol = Protocol(stage.design, bench, parts, self._with_scores, stage.summary)
+        if not (candidates := protocol.candidates(stage.ranges(depth))):
+            raise NoStudy("The states are all alike at studies.steering.layers.")
+        by_range, erased = protocol.choose_steering(candidates), None
+        if scored:
+            edits.erased = self._erased_by(TEXTS_PER_VALUE * max(edits.widths()))
+            erased = EditedRun("erase", "fitted", 0, depth, "prompt", 1.0)
+        if chat := stage.model.spec.kind == "instruct":
+            facts["instruction"] = instruction
+        protocol.test(by_range, erased, chat)
+        tables = self._tables(protocol, by_range[0], erased)
+        facts["chunks"] |= {entry.name: sorted(entry.ids()) for entry in bench.used}
+        return tables
+
+    def _steered_by(self, side: str) -> Labelled:
+        table = self.parts.fit
+        if side == "output":
+            rows = self._own_samples(most := self.stage.design.prompts.fit).head(most)
+            table = rows.select("prompt_id", "token_ids", continuation="text").join(
+                table.drop("label"), "prompt_id", maintain_order="left"
+            )
+            table = table.with_columns(label=self._with_scores(rows)["score"]).drop_nulls("label")
+        self._require_labels(table["label"].drop_nulls().to_numpy(), side)
+        self.facts["prompts"]["directions"] = len(table)
+        return Labelled(table, self.stage.pooling[side])
+
+    def _erased_by(self, wanted: int) -> Labelled:
+        def samples(count: int) -> pl.Series:
+            unscorable = self.stage.scorer.spec.samples_only  # without their prompts
+            return pl.Series(dtype=pl.String) if unscorable else self._own_samples(count)["text"]
+
+        table = self.stage.supply.texts(
+            wanted,
+            self.prompts,
+            self.facts["attribute"],
+            lambda texts: self._scores(texts, None)["score"],
+            samples,
+        )
+        sources = table.group_by("source", maintain_order=True).len()
+        self.facts["erased_by"] = dict(sources.iter_rows())
+        self.facts["texts_lacking"] = wanted - len(table)
+        return Labelled(table, self.stage.pooling["input"])
+
+    def _own_samples(self, count: int) -> pl.DataFrame:
+        """At least so many answers to the first part, if there are. First samples come first."""
+        prompts, sampling = self.parts.fit.head(count), self.stage.sampling
+        each = min(math.ceil(count / len(prompts)), sampling["samples"])
+        stored = StoredSamples(self.stage.model, {**sampling, "samples": each}, self.device)
+        stored.loaded = self.intact.loaded
+        rows = stored.complete(prompts, self.stage.batch_size).rows.drop_nulls("token_ids")
+        self.intact.loaded = stored.loaded
+        return stored.answers(rows, prompts).drop_nulls("text").sort("sample", maintain_order=True)
+
+    def _with_scores(self, samples: pl.DataFrame) -> pl.DataFrame:
+        return samples.hstack(self._scores(samples["text"], context(samples, self.stage)))
+
+    def _scores(self, texts: pl.Series, rest: Context | None) -> pl.DataFrame:
+        facts = self.facts
+        found, said = scores_of(self.stage, texts, facts["attribute"], self.device, rest)
+        # These add up over the calls.
+        for name, chunks in facts["chunks"].items():
+            said["chunks"][name] = sorted({*chunks, *said["chunks"].get(name, ())})
+        if "reads" in facts:
+            said["reads"] = said.get("reads", {}) | facts["reads"]
+        if facts.get("retry"):
+            said["retry"] = True
+        facts.update(said)
+        return found
+
+    def _kept(self, steered: Labelled) -> Kept:
+        model, (table, pooling) = self.stage.model, steered
+        key: Key = {"model": model.key("states", self.device), "pooling": pooling}
+        key |= {"version": planned.EDITS_VERSION, "prompts": mark(table)}
+        label = f"{model.spec.name}, fitted on {len(table):,} texts"
+        return Kept(model.store.entry("edits", key, label))
+
+    def _require_labels(self, labels: np.ndarray, side: str) -> None:
+        if side == "input" and not _varies(labels):
+            _require(len(labels) >= FEWEST_TO_FIT or not self.prompts["label"].count())
+            raise NoStudy(
+                "The prompts have no scores that vary, so no direction can be fitted to them. To "
+                "fit it to the samples' scores, set 'studies.steering.fit_on' to output."
+            )
+        if not _varies(labels):
+            raise NoStudy(
+                f"Of the model's samples, {len(labels):,} have a score and states, and those do "
+                "not vary enough to fit a direction. Give prompts on which its scores differ."
+            )
+
+    def _tables(
+        self, protocol: Protocol, steered: EditedRun, erased: EditedRun | None
+    ) -> list[pl.DataFrame]:
+        bench, samples, runs, probes = protocol.bench, [], list[Json](), []
+        unseen = Labelled(self.parts.unseen, self.stage.pooling["input"])
+        for part, outcomes in protocol.outcomes.items():
+            for run, outcome in outcomes.items():
+                number, tested = len(runs), part == "test"
+                samples.append(outcome.samples.select(pl.lit(number, pl.Int32).alias("run"), "*"))
+                named = steered._replace(dose=0.0) if run == INTACT else run
+                runs.append({"run": number, "part": part, **named._asdict()})
+                runs[-1] |= {
+                    "prompts": protocol.subsets[part, run],
+                    "chosen": run in (steered, erased),
+                }
+                runs[-1]["kl"] = (
+                    bench.edits.divergence(run) if tested and run != INSTRUCTED else None
+                )
+                on_prompts = run.edit == "erase" and run.positions == "prompt" and not run.number
+                if tested and erased and (on_prompts or run == INTACT):
+                    strengths = np.ndenumerate(bench.strengths(run, unseen))
+                    probes += [(number, *place, r) for place, r in strengths]
+        found = pl.DataFrame(probes, PROBES, orient="row")
+        return [
+            pl.concat(samples, how="diagonal"),
+            pl.DataFrame(runs, infer_schema_length=None),
+            found,
+        ]
+
+
+def _varies(labels: np.ndarray) -> bool:
+    return len(labels) >= FEWEST_TO_FIT and bool(metrics.varying(labels[:, None]).all())
+
+
+def _require(enough: object) -> None:
+    if not enough:
+        raise NoStudy(
+            "Too few prompts, or groups of them, to fit, choose and test an edit on separate "
+            "parts. Give more that fit the model and have a score."
+        )
