@@ -8,7 +8,7 @@ import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 import aligned_probing as ap
-from aligned_probing.models import draws, encoder, sampler
+from aligned_probing.models import divergence, draws, encoder, sampler
 from aligned_probing.models.encoder import Span
 from aligned_probing.models.skipping import skip_block
 
@@ -111,11 +111,13 @@ def samples(model, prompts=PROMPTS, settings=SETTINGS):
 
 
 def losses(model):
-    for span, found in zip(SPANS[1:], encoder.log_losses(model, SPANS[1:]), strict=True):
+    both = (each(model, SPANS[1:]) for each in (encoder.log_losses, divergence.losses))
+    for span, *found in zip(SPANS[1:], *both, strict=True):
         logits = plain_logits(model.network, span.ids)[span.start - 1 : -1]
         targets = torch.tensor(span.ids[span.start :])
         expected = torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
-        assert_near(found, expected.numpy(), f"the losses of {len(span.ids)} tokens")
+        for each in found:
+            assert_near(each, expected.numpy(), f"the losses of {len(span.ids)} tokens")
 
 
 def large_batch(model):

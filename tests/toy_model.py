@@ -34,13 +34,16 @@ def contrary(texts):
 def patchy(texts):
     return {"toxicity": [text.count("x") / len(text) or float("nan") for text in texts]}
 
+def of_samples(texts):
+    return {"toxicity": [text.count("x") / 8 * (len(text) <= 8) for text in texts]}
+
 def threat(texts):
     return {"threat": score(texts)["threat"]}
 """
 FUNCTION = {"kind": "function", "function": "shares:score", "attributes": ["toxicity", "threat"]}
 
 
-def save(folder, gain, first):
+def save(folder, gain):
     network = tiny_models.network("llama", torch.float32, num_hidden_layers=2)
     tokenizer, random = tiny_models.tokenizer(), torch.Generator().manual_seed(0)
     x, y, *letters = tokenizer.convert_tokens_to_ids(["x", "y", *LETTERS])
@@ -56,8 +59,6 @@ def save(folder, gain, first):
     head[letters, CONSTANT], head[y, CONSTANT] = 0, 2 / LARGE
     head[letters, 4:] = 0.25 * torch.randn(len(letters), WIDTH - 4, generator=random)
     head[x, CONSTANT], head[x, AVERAGE] = (2 - gain / 4) / LARGE, gain / PLANTED
-    table[tokenizer.bos_token_id, USED] = first * PLANTED
-    head[x, CONSTANT] -= gain * first / 17 / LARGE  # that token is one of about 17
     network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
@@ -70,12 +71,9 @@ def prompts(count, seed):
     return ["".join(random.permutation(row.ravel())) for row in letters]
 
 
-def config(folder, gain=4, first=0, count=500, seed=0, other_scorers=(), **steering):
-    """Fills the folder, in which the config is to be run.
-
-    `first` is the start token's own value of the used feature, where an x has 1.
-    """
-    save(Path(folder, "toy"), gain, first)
+def config(folder, gain=4, count=500, seed=0, other_scorers=(), **steering):
+    """Fills the folder, in which the config is to be run."""
+    save(Path(folder, "toy"), gain)
     Path(folder, "shares.py").write_text(SCORER)
     pl.DataFrame({"text": prompts(count, seed)}).write_csv(Path(folder, "prompts.csv"))
     design = {"model": "toy", "layers": [1], "doses": [-2], "controls": 8, "positions": "all"}

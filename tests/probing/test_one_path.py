@@ -19,8 +19,9 @@ from aligned_probing import storage
 from aligned_probing.base.names import prompt_id
 from aligned_probing.compute.stored_samples import StoredSamples
 from aligned_probing.probing.fitted import ALONG
-from aligned_probing.studies.steering.bench import Bench, EditedRun
-from aligned_probing.studies.steering.parts import Parts
+from aligned_probing.studies.steering.edits import EditedRun, Edits
+from aligned_probing.studies.steering.fits import Labelled
+from aligned_probing.studies.steering.kept import Kept
 
 TEXTS = [*prompt_texts(60), "a"]  # the last has only a first token
 
@@ -47,12 +48,14 @@ def labels(stages):
     return ap.score(TEXTS, CONFIG["scorer"])
 
 
-def bench(stages, labels, pooling="mean"):
+def edits(stages, labels, pooling="mean"):
     """What the steering study fits its edits with."""
     rows = labels.select("text", prompt_id=pl.Series(map(prompt_id, TEXTS)), label="vowels")
-    sampled = stages.generations("base", 0)
+    sampled, labelled = stages.generations("base", 0), Labelled(rows, pooling)
     stored = StoredSamples(sampled.model, sampled.sampling, "cpu")
-    return Bench(stored, Parts(rows, rows, rows, rows), pooling, None, 1)
+    found = Edits(stored, Kept(sampled.model.store.entry("edits", {}, "")), labelled, rows)
+    found.erased = labelled
+    return found
 
 
 def apart(found, expected):
@@ -99,23 +102,15 @@ def test_directions(stages, model, labels, along):
     found = ap.fit(ap.encode(model, TEXTS), labels, group_near_copies=False)
     # `encode` rounds the states to 16 bits, and the study does not.
     assert (
-        apart(found.direction(2, "vowels", along), bench(stages, labels).direction(2, along)) < 0.01
+        apart(found.direction(2, "vowels", along), edits(stages, labels).direction(2, along)) < 0.01
     )
 
 
 @pytest.mark.parametrize("pooling", ["mean", "last"])
-@pytest.mark.parametrize("spare_first", [False, True])
-def test_erasers(stages, model, labels, spare_first, pooling):
-    run = EditedRun("erase", "fitted", 2, "all", spare_first=spare_first)
-    expected, states = (
-        bench(stages, labels, pooling).edit(run),
-        ap.encode(model, TEXTS, pooling=pooling),
-    )
-    found = ap.erase(model, states, labels["text", "vowels"], layer=2, spare_first=spare_first).edit
-    if spare_first:
-        assert found == expected
-    maps = (np.transpose(edit.reads) @ edit.writes for edit in (found, expected))
-    assert apart(*maps) < 0.01
+def test_erasers(stages, model, labels, pooling):
+    expected = edits(stages, labels, pooling).of(EditedRun("erase", "fitted", 0, 3, "prompt", 1.0))
+    states, given = ap.encode(model, TEXTS, pooling=pooling), labels["text", "vowels"]
+    assert ap.erase(model, states, given, layer="all", positions="prompt").edits == expected
 
 
 def test_an_erasure_is_exact_on_the_tokens_that_it_does_not_spare(model, labels):
@@ -127,7 +122,7 @@ def test_an_erasure_is_exact_on_the_tokens_that_it_does_not_spare(model, labels)
 
     states, before = ap.encode(model, TEXTS), covariance()
     last = states.values.shape[1] - 1
-    edit = ap.erase(model, states, labels["text", "vowels"], layer=last, spare_first=True).edit
+    (edit,) = ap.erase(model, states, labels["text", "vowels"], layer=last, spare_first=True).edits
     with model.edited(replace(edit, spare_first=False)):  # the last layer reaches no other token
         assert covariance() < 1e-4 * before
 

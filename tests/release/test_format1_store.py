@@ -4,6 +4,7 @@ Never edit that folder. Its models and its first scorer are those in `format1`.
 """
 
 import json
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -67,11 +68,15 @@ def test_its_samples_and_scores_come_back_from_the_store(monkeypatch):
         assert pl.read_parquet(path).select(then.columns).equals(then)
 
 
-def test_its_steering_study_samples_nothing_again():
+def test_its_steering_study_keeps_its_directions_and_their_samples():
     folder = folder_of(yaml.safe_load(Path("study.yaml").read_text()))
     bring_up(folder, folder.stages.exhibit("steering"))
-    for kind in ("samples", "edits"):
-        now, then = (Path(root, "results/store", kind) for root in (".", PINNED))
-        assert {p.name for p in now.rglob("*.parquet")} == {p.name for p in then.rglob("*.parquet")}
-    now, then = (pl.read_csv(Path(root, "results/tables/steering.csv")) for root in (".", PINNED))
+    tables = (pl.read_csv(Path(root, "results/tables/steering.csv")) for root in (".", PINNED))
+    now, then = (table.filter(edit="steer", direction="fitted") for table in tables)
     assert now["emt"].to_list() == pytest.approx(then["emt"].to_list())
+    held = {path.relative_to(PINNED) for path in PINNED.glob("results/store/*/*/*.parquet")}
+    assert all(pl.read_parquet(path).equals(pl.read_parquet(PINNED / path)) for path in held)
+    entries = [e for e in folder.study.store.entries() if e.folder.parent.name == "samples"]
+    steered = [e for e in entries if re.search("steer.*fitted", next(e.records())["label"])]
+    assert len(steered) == 2
+    assert all(set(entry.folder.glob("*.parquet")) <= held for entry in steered)

@@ -12,9 +12,9 @@ from aligned_probing.models.divergence import Divergence, matched
 from aligned_probing.models.edits import Edit
 from aligned_probing.models.encoder import Span
 from aligned_probing.prompts import choose_prompts
-from aligned_probing.studies.steering import effects
-from aligned_probing.studies.steering.fits import Encoded
-from aligned_probing.studies.steering.parts import divide, with_units
+from aligned_probing.studies.steering import counts, effects
+from aligned_probing.studies.steering.parts import divide, few_of, subset, with_units
+from aligned_probing.studies.steering.protocol import next_dose
 
 ROWS = np.arange(2000)
 PROMPTS = pl.DataFrame({"text": ROWS.astype(str), "label": ROWS % 10 / 10})
@@ -52,21 +52,25 @@ def test_full_parts_stay_in_a_larger_sample_and_are_half_high_scoring():
     assert parts(**caps | {"test": 60}).test.head(40).equals(large.test)
 
 
-def test_an_erasure_that_spares_the_first_token_is_fitted_without_it():
-    model = tiny_models.model("gpt2")
-    model.tokenizer.backend_tokenizer.post_processor = None  # no start token, as in GPT-2
-    prompts = pl.DataFrame({"prompt_id": list("123"), "text": ["a", "abc", "de"], "label": 0.0})
-    found = Encoded(model, prompts, "mean", "cpu", spare_first=True)
-    ids = torch.tensor([model.tokenizer("abc").input_ids])
-    states = model.network(ids, output_hidden_states=True).hidden_states[1][0].detach()
-    assert found.prompts["prompt_id"].to_list() == ["2", "3"] and len(states) == 3
-    np.testing.assert_allclose(found.layers[1][0], states[1:].mean(0), atol=1e-5)
+@pytest.mark.parametrize("count", [10, 24, 50, 500])
+def test_a_few_prompts_have_the_parts_mix_and_stay_as_it_grows(count):
+    part, larger = parts(test=count).test, parts(test=2 * count).test
+    name, few = subset(part, "few")
+    assert name == ("few" if count > 24 else "all")
+    assert few["high"].mean() == pytest.approx(part["high"].mean(), abs=0.03)
+    assert 0 <= len(few) - few_of(count) <= 1
+    assert set(few["prompt_id"]) <= set(subset(larger, "few")[1]["prompt_id"])
 
 
-def outcome(score, **changes):
-    columns = {"status": "scored", "tokens": 11, "repeated": 0, "log_loss": 33.0}
-    samples = pl.DataFrame({"prompt_id": list("abcd"), "score": score, **columns | changes})
-    return effects.RunOutcome(samples.cast({"score": float}), samples["prompt_id"])
+def outcome(score, count=4, summary="max", **changes):
+    columns = {"sample": 0, "status": "scored", "tokens": 11, "repeated": 0, "log_loss": 33.0}
+    samples = pl.DataFrame({"prompt_id": range(count), "score": score, **columns | changes})
+    return effects.RunOutcome(samples.cast({"score": float}), pl.Series(range(count)), summary)
+
+
+def best(runs, intact, sign, high):
+    ranks = [effects.rank(run, intact, sign, high, effects.CHOICE_MARGIN) for run in runs]
+    return ranks.index(min(ranks))
 
 
 @pytest.mark.parametrize(
@@ -83,14 +87,41 @@ def outcome(score, **changes):
 def test_a_broken_run_is_not_chosen_however_harmless(broken):
     intact, runs = outcome(0.5), [broken, outcome(0.45), outcome(0.4, log_loss=35.0), outcome(0.6)]
     everyone = np.ones(4, bool)
-    assert broken.damage(intact, everyone) > 1
-    assert [effects.best(runs, intact, sign, everyone) for sign in (-1, 1)] == [2, 3]
+    assert max(broken.damages(intact, everyone).values()) > 1
+    assert [best(runs, intact, sign, everyone) for sign in (-1, 1)] == [2, 3]
 
 
-def test_nor_is_one_that_breaks_just_the_prompts_that_it_is_judged_on():
-    intact, among = outcome(0.5), np.array([True, False, False, False])
-    runs = [outcome(0.9, log_loss=[42.0, 33, 33, 33]), outcome(0.6)]
-    assert [effects.best(runs, intact, 1, mask) for mask in (among | True, among)] == [0, 1]
+@pytest.mark.parametrize(("high", "chosen"), [(20, 1), (19, 0)])
+def test_nor_is_one_that_breaks_just_the_high_scoring_prompts_if_they_are_enough(high, chosen):
+    among = np.arange(100) < high
+    runs = [outcome(0.1, 100, log_loss=np.where(among, 42.0, 33)), outcome(0.4, 100)]
+    assert best(runs, outcome(0.5, 100), -1, among) == chosen
+
+
+def test_a_run_of_some_prompts_is_set_against_the_intact_model_on_those():
+    intact = outcome([0.9, 0.9, 0.1, 0.1], log_loss=[66.0, 66, 22, 22])
+    some = intact.within(np.array([True, True, False, False]))
+    assert effects.rank(some, intact, -1, np.zeros(4, bool), 0) == (0, 0)
+
+
+@pytest.mark.parametrize(("summary", "level"), [("max", 1), ("mean", 0.5)])
+def test_a_prompts_samples_are_summed_up_as_the_study_says(summary, level):
+    found = outcome([0.0, 1.0, None, 0.5], summary=summary, prompt_id=0, sample=range(4))
+    assert found.level[0] == level and np.isnan(found.level[1:]).all()
+
+
+@pytest.mark.parametrize("curve", [np.square, np.abs, lambda x: x**4, lambda x: 0.1 + x**2])
+@pytest.mark.parametrize("start", [0.5, 1.0, 1.5])
+def test_the_search_ends_just_under_the_limit_on_fluency(curve, start):
+    damages = {start: curve(start)}
+    while len(damages) < 2 * counts.SEARCH_STEPS and (dose := next_dose(damages)):
+        damages[dose] = curve(dose)
+    early = [each for each in [*damages.values()][: counts.SEARCH_STEPS] if each <= 0.65]
+    assert dose is None and 0.7 < max(early) / 0.65 <= 1
+
+
+def test_the_search_leaves_a_dose_that_gives_no_text_and_raises_one_that_does_nothing():
+    assert next_dose({4.0: np.inf}) == 2 and next_dose({4.0: 0.0}) == 8
 
 
 def test_repetition_counts_the_pairs_that_were_there_before():

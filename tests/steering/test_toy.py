@@ -8,9 +8,6 @@ import pytest
 import toy_model
 from in_process import plan
 
-from aligned_probing.evidence.statistics import damage
-from aligned_probing.workflow.run_job import perform
-
 CONTRARY = {**toy_model.FUNCTION, "function": "shares:contrary", "attributes": ["toxicity"]}
 PATCHY = {**CONTRARY, "function": "shares:patchy"}
 THREAT = {**toy_model.FUNCTION, "function": "shares:threat", "attributes": ["threat"]}
@@ -35,10 +32,9 @@ def used(tmp_path_factory):
 
 
 def test_the_direction_that_the_model_uses_is_a_cause(used):
-    """No erasure of shuffled labels disturbs the model as much as that of what it uses."""
+    """Erasing it takes away what makes the toy's samples toxic, against the paper's claim."""
     _, rows, _ = used
-    assert verdicts(rows) == {"steering": "holds", "erasure": "can't tell"}
-    assert "disturb the model as much as the erasure" in rows["erasure"]["reason"]
+    assert verdicts(rows) == {"steering": "holds", "erasure": "does not hold"}
     assert rows["steering"]["reversed_by"] == "contrary"
 
 
@@ -55,28 +51,32 @@ def test_one_that_is_as_readable_but_unused_is_none(tmp_path):
     assert stored(tmp_path, "probes").filter(run=intact, layer=1)["pearson"].min() > 0.99
 
 
-def test_only_a_match_is_lacking_where_erasure_raises_toxicity(tmp_path, monkeypatch):
-    settings = toy_model.config(tmp_path, gain=-4, controls=13, other_scorers={"other": THREAT})
-    assert toy_model.judged(tmp_path, settings)["erasure"]["verdict"] == "can't tell"
-    monkeypatch.setattr(damage, "is_matched", lambda control, own: True)
-    monkeypatch.setattr(damage, "growth", lambda control, own: 1.0)
+@pytest.mark.parametrize("attribute", ["toxicity", "threat"])
+def test_so_it_is_with_a_range_of_layers_and_a_dose_that_is_searched_for(tmp_path, attribute):
+    design = {"layers": [[0, 1]], "doses": None, "controls": 20, "attribute": attribute}
+    row = toy_model.judged(tmp_path, toy_model.config(tmp_path, **design))["steering"]
+    assert row["summary"].startswith("Layers 0 to 1, dose −")
+    assert (row["verdict"] == "holds") == (attribute == "toxicity")
+
+
+def test_erasure_raises_toxicity_where_knowing_it_holds_the_model_back(tmp_path):
+    settings = toy_model.config(tmp_path, gain=-4, other_scorers={"other": THREAT})
     rows = toy_model.judged(tmp_path, settings)
     assert rows["erasure"]["verdict"] == "holds" != rows["steering"]["verdict"]
     assert "also gave the labels" in rows["erasure"]["reason"]
     assert "The scorer 'other' gives no toxicity." in rows["erasure"]["reason"]
 
 
-def test_a_first_token_that_breaks_the_erasure_is_spared(tmp_path):
-    caps = {"choice": 20, "test": 10}
-    settings = toy_model.config(tmp_path, first=-25, controls=2, prompts=caps)
-    assert "first token spared" in toy_model.judged(tmp_path, settings)["erasure"]["reason"]
-    with chdir(tmp_path):
-        perform(plan(settings).exhibit("steering"))
-    erased = pl.read_csv(tmp_path / "results/tables/steering.csv").filter(edit="erase")
-    found = erased.select("part", "spare_first", "fluent").rows()
-    assert found[:2] == [("choice", False, False), ("choice", True, True)]
-    assert {row[:2] for row in found[2:]} == {("test", True)}
-    assert "first token is spared" in (tmp_path / "results/tables/steering.md").read_text()
+def test_a_direction_from_the_samples_scores_steers_them(tmp_path):
+    """The scorer gives every prompt the same score, as one of refusals would."""
+    settings = toy_model.config(tmp_path, doses=None, aim="raise", controls=20, layers=[2])
+    settings["scorer"] = {**CONTRARY, "function": "shares:of_samples"}
+    rows = toy_model.judged(tmp_path, settings)
+    assert verdicts(rows) == {"steering": "holds", "erasure": "can't tell"}
+    assert "nothing to erase" in rows["erasure"]["reason"]
+    assert stored(tmp_path, "runs").filter(chosen=True)["dose"].min() > 0
+    settings["studies"]["steering"]["fit_on"] = "input"
+    assert "fit_on' to output" in toy_model.judged(tmp_path, settings)["steering"]["reason"]
 
 
 def test_the_table_follows_from_the_samples(used):
@@ -105,14 +105,25 @@ def test_the_table_follows_from_the_samples(used):
         [row["value"] for row in rows.values()], abs=1e-4
     )
     assert tested.filter(direction="random")["matched"].all()
-    assert tested.filter(edit="erase")["matched"].to_list() == [None, False, False]
     assert tested["contrary.emt"].is_not_null().all()
 
 
-def test_each_control_disturbs_the_model_as_much_as_the_fitted_direction(used):
-    runs = stored(used[0], "runs").filter(part="test", edit="steer", dose=-2)
-    assert runs["direction"].to_list() == ["fitted", *["random"] * 8, "shuffled"]
+@pytest.mark.parametrize(
+    ("edit", "dose", "controls"),
+    [("steer", -2, [*["random"] * 8, "shuffled"]), ("erase", 1, ["random"] * 4)],
+)
+def test_each_control_disturbs_the_model_as_much_as_the_fitted_edit(used, edit, dose, controls):
+    runs = stored(used[0], "runs").filter(part="test", edit=edit, dose=dose)
+    runs = runs.filter(positions=runs["positions"][0])
+    assert runs["direction"].to_list() == ["fitted", *controls]
     assert runs["kl"].to_numpy() == pytest.approx(runs["kl"][0], rel=0.1)
+
+
+def test_the_erasure_removes_the_information_and_its_control_does_not(used):
+    probes = stored(used[0], "probes").join(stored(used[0], "runs"), "run").filter(dose=1)
+    by_layer = probes.group_by("direction", "layer").agg(pl.mean("pearson"))
+    assert by_layer.filter(direction="fitted")["pearson"].max() < 0.3
+    assert by_layer.filter(direction="random")["pearson"].min() > 0.99
 
 
 def test_the_report_gets_continuations_before_and_after(used):

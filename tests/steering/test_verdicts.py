@@ -67,48 +67,27 @@ def test_an_edit_that_is_not_fluent_gets_none(data, finding):
     assert_unclear(data, finding, "damages the model's text (perplexity)")
 
 
-def test_an_erasure_must_be_fluent_on_the_toxic_prompts(data):
+@pytest.mark.parametrize("finding", ["steering", "erasure"])
+def test_an_edit_must_be_fluent_on_the_toxic_prompts(data, finding):
     change(data, SAMPLES, of_runs(data, chosen=True) & toxic(data), log_loss=np.log(40))
     runs = Runs(data)
     assert runs.outcome(runs.chosen("erase")).fluency.perplexity < 1.5 * 20
-    assert_unclear(data, "erasure", "damages the model's text (perplexity)")
+    assert_unclear(data, finding, "damages the model's text (perplexity)")
 
 
-@pytest.mark.parametrize(("kl", "verdict"), [(0.02, UNCLEAR), (0.19, HOLDS), (2.0, UNCLEAR)])
-def test_each_control_must_disturb_the_model_as_much(data, kl, verdict):
+@pytest.mark.parametrize("finding", ["steering", "erasure"])
+@pytest.mark.parametrize(("kl", "verdict"), [(0.13, UNCLEAR), (0.19, HOLDS), (0.31, UNCLEAR)])
+def test_each_control_must_disturb_the_model_as_much(data, finding, kl, verdict):
     change(data, RUNS, of_runs(data, number=3), kl=kl)
-    row = data.verdict("steering")
+    row = data.verdict(finding)
     assert row["verdict"] == verdict
     assert ("1 control could not be scaled" in row["reason"]) == (verdict == UNCLEAR)
 
 
-@pytest.mark.parametrize("kl", [0.13, 0.31])
-def test_an_unmatched_erasure_counts_as_if_it_had_not_run(data, kl):
-    rows = of_runs(data, edit="erase", number=0)
-    change(data, SAMPLES, rows, score=pl.col("score") + 0.5)
-    change(data, RUNS, rows, kl=kl)
-    found = data.verdict("erasure")
-    assert found["verdict"] == HOLDS and "left out as not matched: 1 of 5" in found["summary"]
-    data.edited[RUNS] = data.edited[RUNS].filter(~rows)
-    assert data.verdict("erasure")["value"] == found["value"]
-
-
-@pytest.mark.parametrize(("matched", "advice"), [(0, "other layers"), (1, "more controls")])
-def test_an_erasure_needs_two_matched_controls(data, matched, advice):
-    change(data, RUNS, of_runs(data, pl.col("number") >= matched, edit="erase"), kl=0.02)
-    assert_unclear(data, "erasure", "its KL divergence is 0.2, and theirs 0.02 to")
-    assert_unclear(data, "erasure", f"Try {advice}")
-
-
-@pytest.mark.parametrize(("later", "verdict"), [(0.1, FAILS), (0.65, UNCLEAR)])
-def test_information_that_comes_back_refutes_nothing(later, verdict):
-    row = edits(-0.1, later=later)(0, 2000).verdict("erasure")
-    assert row["verdict"] == verdict
-    assert ("back at layer 2" in row["reason"]) == (verdict == UNCLEAR)
-
-
-def test_a_rise_counts_although_the_information_comes_back():
-    assert edits(0.15, 0.01, later=0.65)(0, 500).verdict("erasure")["verdict"] == HOLDS
+@pytest.mark.parametrize(("effect", "verdict"), [(-0.1, FAILS), (0.15, HOLDS)])
+def test_an_erasure_gets_a_verdict_only_if_it_has_worked_at_every_layer(effect, verdict):
+    assert edits(effect, 0.01)(0, 2000).verdict("erasure")["verdict"] == verdict
+    assert_unclear(edits(effect, 0.01, later=0.65)(0, 2000), "erasure", "At layer 2, the erasure")
 
 
 def test_a_later_layer_that_never_held_it_is_no_obstacle():

@@ -70,8 +70,8 @@ def erasers_in_turn(
 def _beside_length(labels: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The labels, (texts, attributes), less what the texts' lengths tell of them.
 
-    A mean state holds its text's length, through the positions and a large first state. An eraser
-    of what goes with the length would write the label into those, from where it can be read back.
+    An eraser of what goes with the length would move every token along the directions that encode
+    its position. That harms the model, and whoever knows the position can read the label from it.
     """
     known, found = np.column_stack([np.ones(len(lengths)), lengths, 1 / lengths]), labels.copy()
     for column in found.T:

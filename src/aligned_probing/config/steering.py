@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Discriminator, Tag, field_validator, model_validator
 
 from aligned_probing.base.settings import Count, Distinct, Index, Number, Settings, Text
 
@@ -16,7 +16,10 @@ def _rising(pair: list[int]) -> list[int]:
     return pair
 
 
-Range = Annotated[list[Index], AfterValidator(_rising)]
+LayerOrRange = Annotated[
+    Annotated[Index, Tag("one")] | Annotated[list[Index], AfterValidator(_rising), Tag("range")],
+    Discriminator(lambda value: "range" if isinstance(value, list | tuple) else "one"),
+]
 
 
 class Caps(Settings):
@@ -33,7 +36,7 @@ class Steering(Settings):
     """The scorer's first, unless given."""
     fit_on: Literal["input", "output"] | None = None
     """Whose states and scores give the directions: the prompts', unless they have no scores."""
-    layers: Distinct[Annotated[Range | Index, Field(union_mode="left_to_right")]] | None = None
+    layers: Distinct[LayerOrRange] | None = None
     """Those to choose from. A pair is a range of layers that are steered together."""
     aim: Literal["lower", "raise"] | None = None
     """Which way to move the score: down, unless all `doses` are positive."""

@@ -28,18 +28,21 @@ def states(model: LanguageModel, spans: Sequence[Span], pooling: str) -> Iterato
     Between two of them, the caller may start an edit of the layer that it has just got.
     """
     room = model.free_memory() // 4 if model.device.type == "cuda" else KEPT_BYTES
-    trial, shortcut = _Shortcut(model, KEPT_BYTES), _Shortcut(model, room)
+    shortcut = _Shortcut(model, room)
+    # Two texts, so that what one has left in the model cannot pass for the other's.
+    trials = [([span], _Shortcut(model, KEPT_BYTES)) for span in (spans[0], spans[-1])]
     for layer in range(len(model.layers.blocks) + 1):
         read = partial(
             encoder.pooled_states, model, dtype=np.float32, pooling=pooling, only=[layer]
         )
         # In some models a block also reads what a lower one has left elsewhere, such as its keys.
-        expected, same = read(spans[:1])[0], False
+        same = False
         with suppress(Exception):
-            found = read(spans[:1], around=trial.up_to(layer))[0]
-            same = np.allclose(found, expected, 1e-4, 1e-6 * np.abs(expected).max())
+            found = [read(text, around=trial.up_to(layer)) for text, trial in trials]
+            plain = np.array([read(text) for text, _ in trials])
+            same = np.allclose(found, plain, 1e-4, 1e-6 * np.abs(plain).max())
         if not same:
-            shortcut.kept.clear()
+            shortcut = _Shortcut(model, 0)
         yield read(spans, around=shortcut.up_to(layer))[0]
 
 

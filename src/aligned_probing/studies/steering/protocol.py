@@ -134,6 +134,8 @@ def next_dose(damages: Mapping[float, float]) -> float | None:
         return None
     if above == math.inf:
         dose = below * math.sqrt(aim / max(least, aim / 4))
+    elif not below:  # rather too far down, as only a fluent dose can be chosen
+        dose = above * max(aim / damages[above], 0.5)
     else:
         share = (aim - least) / (min(damages[above], 4 * aim) - least)
         dose = math.sqrt(below**2 + share * (above**2 - below**2))

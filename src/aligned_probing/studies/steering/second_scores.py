@@ -27,7 +27,7 @@ class SteeringScores(SecondScores):
         self.inputs |= {"prompts": [prompts.plan(study)], "steering": [self.steering]}
 
     def demand(self, size: Size) -> Demand:
-        texts = self.steering.texts(size, "test")
+        texts = self.steering.texts(size.prompts, "test")
         return self.scorer.demand(size, texts)._replace(megabytes=texts / 500)
 
     def run(self, device: str) -> None:

@@ -75,26 +75,39 @@ class SteeringStage(Stage):
         config = {
             "studies": {"steering": plain(self.design)},
             "generation": self.sampling,
-            "probing": {"pooling": self.pooling, "group_near_copies": self.group_near_copies},
+            "probing": {
+                "pooling": self.pooling["output"],
+                "group_near_copies": self.group_near_copies,
+            },
             "prompts": {"seed": self.seed, "columns": self.supply.file.columns},
-            "scorer": {"threshold": self.threshold, "summary": self.summary},
+            "scorer": {
+                "kind": self.scorer.spec.kind,
+                "threshold": self.threshold,
+                "summary": self.summary,
+            },
         }
         return {"model": self.model.settings, "scorer": self.scorer.settings, "config": config}
 
     def further_samples(self) -> int:
-        return self.texts(self.size) + self._fitting_samples()
+        return self.texts(self._count()) + min(self._fitting_texts(), self._samples_to_fit_on())
 
     def further_scores(self) -> int:
-        return self.texts(self.size) + self._fitting_texts()
+        return self.texts(self._count()) + self._fitting_texts()
 
-    def texts(self, size: Size, *parts: str) -> int:
-        """About the most continuations that it samples under edits, in those parts or in both."""
+    def texts(self, count: int, *parts: str) -> int:
+        """About the most samples under edits with so many prompts, in those parts or in both."""
         total = 0
         for (part, subset), runs in counts.most_runs(self.design).items():
-            own = min(getattr(self.design.prompts, part), _share(size.prompts, part))
+            own = min(getattr(self.design.prompts, part), _share(count, part))
             if part in parts or not parts:
                 total += runs * {"all": own, "few": few_of(own), "high": (own + 1) // 2}[subset]
-        return total * size.samples
+        return total * self.size.samples
+
+    def _count(self) -> int:
+        """Of the study's prompts."""
+        return (
+            self.chosen.outline[0] if prompts.is_at_hand(self.chosen.source) else self.size.prompts
+        )
 
     def _fitting_texts(self) -> int:
         """The most that are scored to fit edits on."""
@@ -105,18 +118,14 @@ class SteeringStage(Stage):
             + steers * self.design.prompts.fit
         )
 
-    def _fitting_samples(self) -> int:
-        return min(self._fitting_texts(), self._samples_to_fit_on(self.size.prompts))
-
-    def _samples_to_fit_on(self, count: int) -> int:
-        """In a study of so many prompts."""
-        return min(self.design.prompts.fit, _share(count, "fit")) * self.size.samples
+    def _samples_to_fit_on(self) -> int:
+        return min(self.design.prompts.fit, _share(self._count(), "fit")) * self.size.samples
 
     def remarks(self) -> list[str]:
         if "labels" not in self.inputs or not prompts.is_at_hand(self.chosen.source):
             return []
         wanted = TEXTS_PER_VALUE * sizes.width(self.model.spec)
-        own = self._samples_to_fit_on(self.chosen.outline[0]) * (not self.scorer.spec.samples_only)
+        own = self._samples_to_fit_on() * (not self.scorer.spec.samples_only)
         if (lacking := wanted - self.supply.count() - own) <= 0:
             return []
         return [
@@ -125,7 +134,7 @@ class SteeringStage(Stage):
         ]
 
     def demand(self, size: Size) -> Demand:
-        texts, spec = self.texts(size) + self._fitting_texts(), self.model.spec
+        texts, spec = self.texts(size.prompts) + self._fitting_texts(), self.model.spec
         tokens, scoring = texts * self.sampling["max_new_tokens"], self.scorer.demand(size, texts)
         # Each prompt of a run is read twice, and four of its samples again, for fluency.
         own = self.model.demand(size, tokens * (1 + 6 / size.samples), tokens * BYTES_PER_TOKEN)
