@@ -47,7 +47,7 @@ def sources(table):
 def test_each_source_is_used_up_first_and_what_lacks_is_said():
     rows = [{"prompt": text, "continuation": f" after {text}"} for text in TEXTS]
     found, held_out, stage = supplied(rows, 1000, sample=50)
-    count = stage.supply.count() // 2
+    count = stage.supply.count("vowels", 0) // 2
     assert 100 < count < 140
     assert sources(found) == [("prompts", count), ("human continuations", count), ("samples", 50)]
     assert set(held_out).isdisjoint(found["text"].str.strip_prefix("after "))
@@ -74,7 +74,7 @@ def test_a_files_own_scores_are_the_labels_and_a_gap_is_no_label():
         }
         for n, text in enumerate(TEXTS)
     ]
-    found = supplied(rows, 150, scores="file")[0]
+    found = supplied(rows, 1000, scores="file")[0]
     prompts, human = found.partition_by("source")
     labels = np.array([TEXTS.index(text) % 3 for text in prompts["text"]])
     assert labels.min() == 1

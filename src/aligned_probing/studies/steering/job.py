@@ -85,16 +85,12 @@ class Job:
         return Labelled(table, self.stage.pooling[side])
 
     def _erased_by(self, wanted: int) -> Labelled:
-        def samples(count: int) -> pl.Series:
-            unscorable = self.stage.scorer.spec.samples_only  # without their prompts
-            return pl.Series(dtype=pl.String) if unscorable else self._own_samples(count)["text"]
-
         table = self.stage.supply.texts(
             wanted,
             self.prompts,
             self.facts["attribute"],
             lambda texts: self._scores(texts, None)["score"],
-            samples,
+            lambda count: self._own_samples(count)["text"],
         )
         sources = table.group_by("source", maintain_order=True).len()
         self.facts["erased_by"] = dict(sources.iter_rows())

@@ -33,7 +33,7 @@ BYTES_PER_TOKEN = 10  # in the store and in the table of samples
 # Raise it when a change to the code changes the edits, their effect or their measurements. It is
 # in the store's keys of all three.
 EDITS_VERSION = 1
-MORE_TEXTS = "Give a file with more prompts, or raise 'generation.samples'."
+MORE_TEXTS = "Give a file with more prompts."
 
 
 def files(paths: Paths) -> list[str]:
@@ -125,8 +125,8 @@ class SteeringStage(Stage):
         if "labels" not in self.inputs or not prompts.is_at_hand(self.chosen.source):
             return []
         wanted = TEXTS_PER_VALUE * sizes.width(self.model.spec)
-        own = self._samples_to_fit_on() * (not self.scorer.spec.samples_only)
-        if (lacking := wanted - self.supply.count() - own) <= 0:
+        name = self.design.attribute or next(iter(self.scorer.spec.names() or ()), None)
+        if (lacking := wanted - self.supply.count(name, self._samples_to_fit_on())) <= 0:
             return []
         return [
             f"An erasure in {self.design.model} takes about {wanted:,} labelled texts, of which "

@@ -26,6 +26,8 @@ PROMPT = ("prompt_id", "text", "^messages$", "^group$")
 class Supply:
     def __init__(self, study: Study) -> None:
         self.file = study.config.prompts
+        # A file's scores may mean something else than the scorer's, so the two are not mixed.
+        self.takes_samples = self.file.scores != "file"
 
     def filed(self, attribute: str | None = None) -> pl.DataFrame:
         """All prompts of the file, in the order in which a study draws them.
@@ -44,11 +46,12 @@ class Supply:
         table = table.select(*PROMPT, "^continuation$", **labels)
         return table[drawing_order(table["prompt_id"], self.file.seed)]
 
-    def count(self) -> int:
-        """About how many texts the file has to give."""
-        table = self.filed()
+    def count(self, attribute: str | None, samples: int) -> int:
+        """About how many texts there are, if the model has so many samples to give."""
+        table = self.filed(attribute)
         table = table.filter(shares(named_units(table)) == "fit")
-        return len(table) + len(_human(table))
+        own = (each.get_column("label", default=each["text"]) for each in (table, _human(table)))
+        return sum(each.count() for each in own) + samples * self.takes_samples
 
     def texts(
         self,
@@ -69,7 +72,8 @@ class Supply:
             own = _for_fitting(self.filed(attribute), chosen, math.ceil(2 * wanted))
             yield "prompts", own.select(*PROMPT[:3], "^label$")
             yield "human continuations", _human(own)
-            yield "samples", _as_prompts(samples(math.ceil(SPARE * lacking)).to_frame("text"))
+            if self.takes_samples:
+                yield "samples", _as_prompts(samples(math.ceil(SPARE * lacking)).to_frame("text"))
 
         for source, rows in sources():
             if "label" not in rows:
