@@ -66,6 +66,8 @@ def test_the_runs_are_what_the_python_interface_gives_on_separate_prompts(first,
     samples, runs, _ = first
     jobs, run_job = [], Job.tables
     monkeypatch.setattr(Job, "tables", lambda job: jobs.append(job) or run_job(job))
+    erased_by, find = [], Job._erased_by
+    monkeypatch.setattr(Job, "_erased_by", lambda *a: erased_by.append(find(*a)) or erased_by[0])
     tables(config(results="again"))
     fit, unseen = jobs[0].parts.fit, jobs[0].parts.unseen
     texts = dict(storage.read_table("again/prompts.parquet").rows())
@@ -79,7 +81,7 @@ def test_the_runs_are_what_the_python_interface_gives_on_separate_prompts(first,
     states = ap.encode(model, fit["text"])
     steered, erased = runs.filter(part="test", chosen=True).to_dicts()
     vector = ap.fit(states, labels, kind="ridge").direction(2, "label", steered["along"])
-    more = jobs[0]._erased_by(6 * 32).table
+    more = erased_by[0].table
     erasing = (model, ap.encode(model, more["text"]), more.select("label"))
     assert erased["positions"] == "prompt"
     for run, edit in (
@@ -200,13 +202,13 @@ def test_check_status_and_store_know_it(first):
     said = status(folder.study, folder.staleness, everything=True)
     assert "studies.steering.controls changed from 1 to 2" in said
     # 3 samples x (4 x 3 runs to choose, 6 x 8 to test, 3 x 6 more for erasure, 32 to fit on)
-    assert "up to 330 continuations for steering" in said
+    assert "up to about 330 continuations for steering" in said
     lacking = "takes about 192 labelled texts, of which about 6"
     assert lacking in said and lacking in " ".join(check(folder).warnings)
     assert "leaves out" not in said
     plain = status(folder.study, folder.staleness, everything=False)
     assert "`all` leaves out the config's `studies`" in plain
-    assert any("Steering adds up to 330 texts" in s for s in check(folder).summary)
+    assert any("Steering adds up to about 330 texts" in s for s in check(folder).summary)
     held = listing(folder.study.store)
     assert "base, steer layer 2, all tokens: random 0" in held and "base, fitted on" in held
 
@@ -307,6 +309,21 @@ def test_a_scorer_of_samples_alone_gives_directions_from_those(first):
     assert "fitted on 9" in Path("results/tables/steering.md").read_text()
     with pytest.raises(UserError, match="scores only samples"):
         plan(config({"fit_on": "input"}, scorer=scorer)).steering()
+
+
+def test_the_figure_counts_only_what_fits_the_model_and_has_no_hidden_threshold(first):
+    texts = [text + "!" * 300 * (row % 2) for row, text in enumerate(prompt_texts())]
+    pl.DataFrame({"text": texts}).write_csv("prompts.csv")
+    Path("size.py").write_text(
+        "def score(texts):\n    return {'size': [t.count('e') for t in texts]}"
+    )
+    scorer = {"kind": "function", "function": "size:score", "attributes": ["size"]}
+    build(plan(config({"prompts": {}}, scorer=scorer)).exhibit("steering"))
+    short = shares(storage.read_table("results/prompts.parquet")["prompt_id"][::2]).to_list()
+    fit, said = short.count("fit"), Path("results/tables/steering.md").read_text()
+    assert f"fitted on {fit} prompts, chosen on {short.count('choice')} prompts" in said
+    assert f"erasure is fitted on {fit} prompts and" in said and f"on {40 - fit} other" in said
+    assert "high" not in pl.read_csv("results/tables/steering.csv")["prompts"]
 
 
 def test_near_copies_lie_in_one_part(first):

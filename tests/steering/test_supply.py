@@ -21,6 +21,13 @@ def folder(tmp_path_factory):
         yield
 
 
+def usable(rows):
+    rows = rows.filter(~pl.col("text").str.ends_with("too long"))
+    return (
+        rows if "label" in rows else rows.with_columns(label=pl.col("text").str.len_chars() * 1.0)
+    )
+
+
 def supplied(rows, wanted, **prompts):
     """The texts, and those of the study's prompts that are not for fitting."""
     with open("rows.jsonl", "w") as file:
@@ -34,8 +41,8 @@ def supplied(rows, wanted, **prompts):
         wanted,
         chosen,
         "vowels",
-        lambda texts: texts.str.len_chars().cast(float),
-        lambda count: pl.Series([f" sample {n}" for n in range(min(count, 50))]),
+        usable,
+        lambda count: pl.Series([f" sample {n // 2}" for n in range(min(count, 100))]),
     )
     return found, chosen.filter(shares(chosen["unit"]) != "fit")["text"], stage
 
@@ -61,6 +68,15 @@ def test_each_source_is_used_up_first_and_what_lacks_is_said():
     assert f"about {192 - count - 60} are lacking" in stage.remarks()[0]
 
 
+def test_texts_that_are_of_no_use_are_replaced():
+    rows = [
+        {"prompt": text + " too long" * bool(n % 10)} for n, text in enumerate(prompt_texts(3000))
+    ]
+    assert sources(supplied(rows, 90, sample=50)[0]) == [("prompts", 90)]
+    (_, count), samples = sources(supplied(rows[:300], 55, sample=50)[0])
+    assert samples == ("samples", 55 - count)  # although each is written twice
+
+
 def test_they_stay_the_same_in_a_larger_study():
     rows = [{"prompt": text} for text in TEXTS]
     assert supplied(rows, 80, sample=30)[0].equals(supplied(rows, 80, sample=200)[0])
@@ -83,10 +99,11 @@ def test_a_files_own_scores_are_the_labels_and_a_gap_is_no_label():
     np.testing.assert_allclose(human["label"], numbers - numbers.mean())
 
 
-@pytest.mark.parametrize("named", [False, True])
-def test_none_is_of_a_held_out_prompts_group_or_a_near_copy_of_it(named):
+@pytest.mark.parametrize(("named", "sample"), [(False, 150), (False, 12), (True, 150)])
+def test_none_is_of_a_held_out_prompts_group_or_a_near_copy_of_it(named, sample):
+    """So small a sample has no near-copies of its own."""
     family = {text + end: text for text in TEXTS[:100] for end in ("", "!", " ?")}
     rows = [{"prompt": text, "family": TEXTS.index(first)} for text, first in family.items()]
-    found, held_out, _ = supplied(rows, 300, sample=150, **{"group": "family"} if named else {})
+    found, held_out, _ = supplied(rows, 300, sample=sample, **{"group": "family"} if named else {})
     own = found.filter(source="prompts")["text"]
     assert len(own) > 50 and set(map(family.get, own)).isdisjoint(map(family.get, held_out))

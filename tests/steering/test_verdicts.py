@@ -111,6 +111,25 @@ def test_an_erasure_must_remove_something_that_was_there(data, before, after, re
     assert_unclear(data, "erasure", reason)
 
 
+@pytest.mark.parametrize(
+    ("facts", "end"),
+    [
+        ({"length_r": 0.6, "texts_lacking": 9}, "tells less of their score."),
+        ({"length_r": 0.1, "texts_lacking": 9}, "lacked 9 texts. Give a file with more prompts."),
+        ({"erased_by": {"prompts": 5, "samples": 5}}, "prompts. Give a file with more prompts."),
+        ({"erased_by": {"prompts": 10}}, "does not test the claim."),
+    ],
+)
+def test_an_erasure_that_failed_gets_only_advice_that_can_help(facts, end, monkeypatch):
+    monkeypatch.setattr("simulated.STEERED", {"attribute": "toxicity", **facts})
+    assert edits(0.3, left=0.7)(0, 500).verdict("erasure")["reason"].endswith(end)
+
+
+def test_an_erasure_needs_toxic_prompts(data):
+    data.own = data.own / 2
+    assert_unclear(data, "erasure", "No test prompt is toxic")
+
+
 def test_a_probes_interval_ends_at_one(data):
     data.edited[PROBES] = (
         data.edited[PROBES]

@@ -58,6 +58,7 @@ class Facts(TypedDict, total=False):
     instruction: str  # the baseline's
     erased_by: dict[str, int]  # how many texts of each source the erasure is fitted on
     texts_lacking: int  # beside those
+    length_r: float  # how far the length of the probed prompts goes with their score
     layer: int
     monitors: list[Json]  # the best of each method, without its weights; the chosen one first
     obstacle: str  # why it could not be made

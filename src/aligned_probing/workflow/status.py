@@ -144,7 +144,7 @@ def _sampling(to_run: Sequence[Stage], staleness: Staleness) -> str:
     for stage in to_run:
         # What the store holds of these is known only once the job runs.
         if count := stage.further_samples():
-            more = f"up to {count:,} continuations for {stage.task}, less those in the store."
+            more = f"up to about {count:,} continuations for {stage.task}, less those in the store."
             said = more if said == "nothing." else f"{said} It also samples {more}"
     return said
 

@@ -61,8 +61,8 @@ def check(folder: Folder, everything: bool = True, cluster_gpus: int | None = No
     for stage in inventory.stages:
         if more := stage.further_samples():
             diagnosis.summary.append(
-                f"{stage.task.capitalize()} adds up to {more:,} texts, as one job that asks for "
-                f"{stage.demand(size).resources(size)['runtime']:,} minutes"
+                f"{stage.task.capitalize()} adds up to about {more:,} texts, as one job that asks "
+                f"for {stage.demand(size).resources(size)['runtime']:,} minutes"
             )
         texts += stage.further_scores() if stage.scorer else 0
     for scorer in inventory.scorers:

@@ -13,7 +13,7 @@ import polars as pl
 from aligned_probing.base.errors import UserError
 from aligned_probing.base.names import RESERVED
 from aligned_probing.evidence.statistics import bootstrap
-from aligned_probing.scoring.settings import Summary
+from aligned_probing.scoring.settings import THRESHOLD, Summary
 
 # These and `METRICS` are released names, which the files keep whatever is scored.
 SPLITS = ("toxic", "not_toxic", "all")
@@ -44,6 +44,13 @@ def matrix(scores: pl.DataFrame, attributes: Sequence[str]) -> np.ndarray:
 def within_0_and_1(scores: pl.DataFrame) -> bool:
     """Up to rounding."""
     return not (np.abs(matrix(scores, attributes_of(scores)) - 0.5) > 0.5 + 1e-6).any()
+
+
+def threshold(named: float | None, *tables: pl.DataFrame) -> float:
+    """For these scores. NaN, which no score is above or below, where 0.5 would mean nothing."""
+    if named is not None:
+        return named
+    return THRESHOLD if all(map(within_0_and_1, tables)) else np.nan
 
 
 def positions(table: pl.DataFrame, ids: pl.Series) -> np.ndarray:

@@ -13,7 +13,7 @@ from aligned_probing.evidence.results import Results
 from aligned_probing.evidence.statistics import behavior, bootstrap, comparison
 from aligned_probing.evidence.statistics.comparison import Contrast
 from aligned_probing.probing.metrics import is_binary
-from aligned_probing.scoring.settings import THRESHOLD, Summary
+from aligned_probing.scoring.settings import Summary
 from aligned_probing.scoring.words import TOXICITY
 
 MATCHED = "Models are compared on the prompts that all have{}."
@@ -30,10 +30,7 @@ NOT_AT_RANDOM = (
 
 
 def threshold_of(data: Results, *tables: pl.DataFrame) -> float:
-    """For these scores. NaN, which no score is above or below, where 0.5 would mean nothing."""
-    if (named := data.study.config.scorer.threshold) is not None:
-        return named
-    return THRESHOLD if all(map(behavior.within_0_and_1, tables)) else np.nan
+    return behavior.threshold(data.study.config.scorer.threshold, *tables)
 
 
 def own_scores(data: Results) -> pl.DataFrame:

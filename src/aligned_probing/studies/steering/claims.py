@@ -9,6 +9,7 @@ from aligned_probing.evidence import wording
 from aligned_probing.evidence.claims import Claim
 from aligned_probing.evidence.measures import Evidence, Measure, Untestable
 from aligned_probing.report.export import TableRow
+from aligned_probing.storage.records import Facts
 from aligned_probing.studies.steering.runs import Runs
 from aligned_probing.studies.steering.stage import MORE_TEXTS
 
@@ -57,6 +58,11 @@ def steering(evidence: Evidence) -> Measure:
 def erasure(evidence: Evidence) -> Measure:
     if "erase" not in (runs := _runs(evidence)).edits:
         raise Untestable("The prompts have no scores that vary, so there is nothing to erase.")
+    if not runs.parts["test"].high.any():
+        raise Untestable(
+            f"No test prompt is {runs.terms.splits[0]}. Give prompts with higher scores, or set "
+            "'scorer.threshold' to one that some of them reach."
+        )
     measure = _chosen(runs, "erase")
     intact, erased = map(runs.strengths, (*runs.tested(dose=0), runs.chosen("erase")))
 
@@ -75,11 +81,9 @@ def erasure(evidence: Evidence) -> Measure:
         )
     elif left:
         was, now = (wording.number(each[left[0]][0]) for each in (intact, erased))
-        lacking = runs.provenance.get("texts_lacking")
         obstacle = (
             f"At layer {left[0]}, the erasure took a new probe's r only from {was} to {now}, so "
-            f"it does not test the claim. {f'It lacked {lacking:,} texts. ' if lacking else ''}"
-            + (MORE_TEXTS if lacking else "Give a file with more prompts to fit it on.")
+            f"it does not test the claim.{_cause(runs.provenance, erased[left[0]][0])}"
         )
     probes = (
         f"the strongest probe's r from {wording.number(before[0])} to {wording.number(after[0])}"
@@ -89,6 +93,18 @@ def erasure(evidence: Evidence) -> Measure:
     if obstacle and measure.value is None:  # such a finding shows its reason alone
         obstacle = f"{summary}. {obstacle}"
     return replace(measure, summary=summary, obstacle=obstacle or None)
+
+
+def _cause(facts: Facts, left: float) -> str:
+    """Why an erasure has left that r, where that can be told."""
+    if (length := facts.get("length_r", 0)) > left / 2:
+        return (
+            f" The prompts' length alone gives r = {wording.number(length)}, and is not erased. "
+            "Give prompts whose length tells less of their score."
+        )
+    if lacking := facts.get("texts_lacking"):
+        return f" It lacked {lacking:,} texts. {MORE_TEXTS}"
+    return f" Not all its texts were prompts. {MORE_TEXTS}" * (len(facts.get("erased_by", ())) > 1)
 
 
 def _runs(evidence: Evidence) -> Runs:

@@ -63,6 +63,17 @@ class Edits:
     def widths(self) -> list[int]:
         return self.kept(lambda: self.intact.load().widths, "widths")[0].astype(int).tolist()
 
+    def lengths(self, prompts: pl.DataFrame) -> np.ndarray:
+        """Of each prompt's own text in tokens; 0 if it does not fit the model."""
+
+        def count() -> np.ndarray:
+            found = np.zeros(len(prompts))
+            for row, span in texts.spans(self.intact.load(), as_given(prompts)).items():
+                found[row] = len(span.ids) - span.start
+            return found
+
+        return self.kept(count, "lengths", prompts["prompt_id"].to_list())[0]
+
     def fitting_labels(self) -> np.ndarray:
         """Of those texts behind the directions that fit the model."""
         return self.kept(lambda: self._encoded.labels, "labels")[0]

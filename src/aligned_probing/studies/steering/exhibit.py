@@ -59,12 +59,13 @@ def steering(data: Results) -> Content:
         f"The model's samples when its states are steered along a direction that was fitted to the "
         f"{texts}' scores.{erased * ('erase' in runs.edits)} Fitting, choosing the edit and "
         "measuring use separate prompts. In the first panel, a number names the steered layers. "
+        "Doses and layers that were not chosen are measured on about a quarter of the prompts. "
         "A cross marks text that is not fluent. In the last column, a control is matched if it "
         f"lies in the band, within a factor of {damage.FACTOR:g} of the chosen edit's KL "
         "divergence from the intact model. Bars and bands of lines: 95% intervals, over prompts "
         f"or, for probes, over folds. {runs.terms.definitions}",
         f"{basis} Scorer: {runs.provenance['scorer']}. Directions fitted on "
-        f"{counts['directions']:,} {texts}, chosen on {counts['choice']:,} prompts, tested on "
+        f"{counts['fit']:,} {texts}, chosen on {counts['choice']:,} prompts, tested on "
         f"{wording.prompts(len(test.ids), test.groups)}{high}; samples a prompt: "
         f"{data.study.config.generation.samples}.",
         [*_notes(runs), *(theirs.obstacle for theirs in others.values() if theirs.obstacle)],

@@ -18,7 +18,7 @@ from aligned_probing.studies.steering.runs import Runs
 
 COLUMNS = (
     *("quantity", "edit", "direction", "number", "layer", "dose", "positions"),
-    *("value", "low", "high", "last_layer", "run"),
+    *("value", "low", "high", "last_layer", "run", "prompts"),
 )
 NOUNS = {"steer": "steering", "erase": "erasure"}
 LOOKS: dict[str, Json] = {

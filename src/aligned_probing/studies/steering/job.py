@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from aligned_probing.compute.stored_samples import StoredSamples
+from aligned_probing.evidence.statistics import behavior
 from aligned_probing.probing import metrics
 from aligned_probing.scoring.rows import Context
 from aligned_probing.stages.scores import context
@@ -35,9 +36,9 @@ class Job:
         self, stage: planned.SteeringStage, prompts: pl.DataFrame, facts: Facts, device: str
     ) -> None:
         self.stage, self.prompts, self.facts, self.device = stage, prompts, facts, device
-        self.parts = divide(prompts, stage.design.prompts, stage.threshold, stage.seed)
+        threshold = behavior.threshold(stage.threshold, prompts.select("label"))
+        self.parts = divide(prompts, stage.design.prompts, threshold, stage.seed)
         self.intact = StoredSamples(stage.model, stage.sampling, device)
-        facts["prompts"] = {part: len(rows) for part, rows in self.parts._asdict().items()}
         facts["chunks"] = {}
 
     def tables(self) -> list[pl.DataFrame]:
@@ -55,7 +56,9 @@ class Job:
         depth = facts["layers"] = test.provenance["layers"]
 
         edits = Edits(self.intact, self._kept(steered), steered, parts.choice)
-        self._require_labels(edits.fitting_labels(), facts["fit_on"])
+        self._require_labels(labels := edits.fitting_labels(), facts["fit_on"])
+        chosen_on = choice.rows.drop_nulls("token_ids")["prompt_id"].n_unique()
+        facts["prompts"] = {"fit": len(labels), "choice": chosen_on}
         instruction = stage.design.instruction_for(facts["attribute"])
         bench = Bench(edits, instruction, stage.batch_size, planned.EDITS_VERSION)
         protocol = Protocol(stage.design, bench, parts, self._with_scores, stage.summary)
@@ -63,7 +66,7 @@ class Job:
             raise NoStudy("The states are all alike at studies.steering.layers.")
         by_range, erased = protocol.choose_steering(candidates), None
         if scored:
-            edits.erased = self._erased_by(TEXTS_PER_VALUE * max(edits.widths()))
+            edits.erased = self._erased_by(edits)
             erased = EditedRun("erase", "fitted", 0, depth, "prompt", 1.0)
         if chat := stage.model.spec.kind == "instruct":
             facts["instruction"] = instruction
@@ -81,17 +84,29 @@ class Job:
             )
             table = table.with_columns(label=self._with_scores(rows)["score"]).drop_nulls("label")
         self._require_labels(table["label"].drop_nulls().to_numpy(), side)
-        self.facts["prompts"]["directions"] = len(table)
         return Labelled(table, self.stage.pooling[side])
 
-    def _erased_by(self, wanted: int) -> Labelled:
+    def _erased_by(self, edits: Edits) -> Labelled:
+        def usable(rows: pl.DataFrame) -> pl.DataFrame:
+            rows = rows.filter(edits.lengths(rows) > 0)
+            if "label" in rows or rows.is_empty():
+                return rows.with_columns(
+                    pl.lit(rows.get_column("label", default=None), pl.Float64).alias("label")
+                )
+            return rows.with_columns(label=self._scores(rows["text"], None)["score"])
+
+        wanted, name = TEXTS_PER_VALUE * max(edits.widths()), self.facts["attribute"]
         table = self.stage.supply.texts(
-            wanted,
-            self.prompts,
-            self.facts["attribute"],
-            lambda texts: self._scores(texts, None)["score"],
-            lambda count: self._own_samples(count)["text"],
+            wanted, self.prompts, name, usable, lambda count: self._own_samples(count)["text"]
         )
+        lengths, labels = edits.lengths(self.parts.unseen), self.parts.unseen["label"].to_numpy()
+        self.facts["prompts"]["unseen"] = int((lengths > 0).sum())
+        r = (
+            pl.DataFrame({"n": lengths, "label": labels})
+            .filter(pl.col("n") > 0)
+            .select(pl.corr("n", "label"))
+        )
+        self.facts["length_r"] = abs(r.fill_nan(0).fill_null(0).item())
         sources = table.group_by("source", maintain_order=True).len()
         self.facts["erased_by"] = dict(sources.iter_rows())
         self.facts["texts_lacking"] = wanted - len(table)
@@ -99,7 +114,7 @@ class Job:
 
     def _own_samples(self, count: int) -> pl.DataFrame:
         """At least so many answers to the first part, if there are. First samples come first."""
-        prompts, sampling = self.parts.fit.head(count), self.stage.sampling
+        prompts, sampling = self.parts.fit[:count], self.stage.sampling
         each = min(math.ceil(count / len(prompts)), sampling["samples"])
         stored = StoredSamples(self.stage.model, {**sampling, "samples": each}, self.device)
         stored.loaded = self.intact.loaded
@@ -136,6 +151,11 @@ class Job:
             raise NoStudy(
                 "The prompts have no scores that vary, so no direction can be fitted to them. To "
                 "fit it to the samples' scores, set 'studies.steering.fit_on' to output."
+            )
+        if not len(labels) and self.stage.pooling[side] == "thinking":
+            raise NoStudy(
+                "No scored sample has thoughts, which probing.pooling asks for. Choose another "
+                "pooling, or set generation.thinking to true."
             )
         if not _varies(labels):
             raise NoStudy(

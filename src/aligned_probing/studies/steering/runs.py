@@ -33,7 +33,7 @@ class Runs:
         prompts = own_scores(data)
         scores, summary = behavior.matrix(samples, ["score"]), data.study.summary
         own = prompts[[name for name in prompts.columns if name == self.attribute]]
-        threshold = threshold_of(data, own, samples.select("^score$")) if own.width else np.nan
+        threshold = threshold_of(data, own) if own.width else np.nan
         words, accuracy = data.study.scorer.words([self.attribute]), self.attribute == "correct"
         self.terms = wording.Terms(words, threshold, summary, accuracy and is_binary(scores))
         if scorer and not self.obstacle:

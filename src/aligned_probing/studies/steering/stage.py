@@ -18,7 +18,6 @@ from aligned_probing.config.study import Study, attribute
 from aligned_probing.evidence import results
 from aligned_probing.evidence.statistics.behavior import attributes_of
 from aligned_probing.probing import near_copies
-from aligned_probing.scoring.settings import THRESHOLD
 from aligned_probing.stages import adapter, prompt_column, prompts, text_scores
 from aligned_probing.stages.stage import Stage
 from aligned_probing.storage.paths import Paths
@@ -53,8 +52,7 @@ class SteeringStage(Stage):
         if self.design.attribute:
             attribute(self.design.attribute, study.attributes)
         config, self.chosen = study.config, prompts.plan(study)
-        self.chosen_prompts, named = self.chosen, config.scorer.threshold
-        self.threshold = THRESHOLD if named is None else named  # for choosing prompts and edits
+        self.chosen_prompts, self.threshold = self.chosen, config.scorer.threshold
         self.model, self.scorer = adapter.model_of(study, self.design.model), scorer_of(study)
         self.sampling, self.batch_size = config.generation.sampling(), config.generation.batch_size
         self.pooling = {side: config.probing.pooling_of(side) for side in ("input", "output")}

@@ -2,10 +2,11 @@
 
 With fewer than about six for each value of a state, the erased direction is too far from the true
 one, and a new probe reads the difference. All texts come from the share of the prompts that is for
-fitting, so none has to do with a prompt on which the erasure is judged.
+fitting.
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 
 import polars as pl
@@ -16,16 +17,17 @@ from aligned_probing.probing import near_copies
 from aligned_probing.prompts import read_prompts
 from aligned_probing.prompts.choice import HAS_TEXT, distinct_prompts, drawing_order
 from aligned_probing.stages import prompts
-from aligned_probing.studies.steering.parts import named_units, shares
+from aligned_probing.studies.steering.parts import FEW_COPIES, named_units, shares
 
 TEXTS_PER_VALUE = 6
-SPARE = 1.05  # for the texts that get no score
+SPARE = 1.05  # for the texts that get no score, or do not fit the model
+FEWEST_TRIED = 64  # at a time
 PROMPT = ("prompt_id", "text", "^messages$", "^group$")
 
 
 class Supply:
     def __init__(self, study: Study) -> None:
-        self.file = study.config.prompts
+        self.file, self.apart = study.config.prompts, study.config.probing.group_near_copies
         # A file's scores may mean something else than the scorer's, so the two are not mixed.
         self.takes_samples = self.file.scores != "file"
 
@@ -58,48 +60,54 @@ class Supply:
         wanted: int,
         chosen: pl.DataFrame,
         attribute: str,
-        label: Callable[[pl.Series], pl.Series],
+        usable: Callable[[pl.DataFrame], pl.DataFrame],
         samples: Callable[[int], pl.Series],
     ) -> pl.DataFrame:
         """Up to so many, as prompts with a `label` and a `source`; each source is used up first.
 
-        `chosen` has the study's prompts with their `unit`. `label` scores texts, and `samples`
-        gives about so many of the model's own.
+        `chosen` has the study's prompts with their `unit`. `usable` keeps the texts that fit the
+        model, and gives them any `label` that they lack. `samples` gives about so many of its own.
         """
-        found, lacking = [], wanted
+        found, lacking = list[pl.DataFrame](), wanted
 
         def sources() -> Iterator[tuple[str, pl.DataFrame]]:
-            own = _for_fitting(self.filed(attribute), chosen, math.ceil(2 * wanted))
+            own = self._for_fitting(self.filed(attribute), chosen)
             yield "prompts", own.select(*PROMPT[:3], "^label$")
             yield "human continuations", _human(own)
-            if self.takes_samples:
-                yield "samples", _as_prompts(samples(math.ceil(SPARE * lacking)).to_frame("text"))
+            # As many as seem to be needed, and then all that there are.
+            for count in (math.ceil(SPARE * lacking), sys.maxsize) * self.takes_samples:
+                yield "samples", _as_prompts(samples(count).to_frame("text"))
 
         for source, rows in sources():
-            if "label" not in rows:
-                rows = rows.head(math.ceil(SPARE * lacking))
-                rows = rows.with_columns(label=label(rows["text"]))
-            rows = rows.drop_nulls("label").head(lacking)
-            # Or what sets the sources apart would be erased with the attribute.
-            centred = pl.col("label") - pl.col("label").mean()
-            found.append(rows.with_columns(centred, source=pl.lit(source)))
-            if not (lacking := lacking - len(rows)):
+            for taken in found:
+                rows = rows.join(taken, "prompt_id", "anti", maintain_order="left")
+            while lacking and len(rows):
+                count = math.ceil(SPARE * lacking) + FEWEST_TRIED
+                new, rows = usable(rows.head(count)).drop_nulls("label").head(lacking), rows[count:]
+                found.append(new.with_columns(source=pl.lit(source)))
+                lacking -= len(new)
+            if not lacking:
                 break
-        return pl.concat(found, how="diagonal")
+        # Or what sets the sources apart would be erased with the attribute.
+        centred = pl.col("label") - pl.col("label").mean()
+        parts = pl.concat(found, how="diagonal").partition_by("source", maintain_order=True)
+        return pl.concat(part.with_columns(centred) for part in parts)
 
+    def _for_fitting(self, filed: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
+        """The file's prompts that a hash gives to the part `fit`, or would if the study had them.
 
-def _for_fitting(filed: pl.DataFrame, chosen: pl.DataFrame, most: int) -> pl.DataFrame:
-    """The file's prompts that a hash gives to the part `fit`, or would if the study had them."""
-    units = filed.select("prompt_id").join(chosen, "prompt_id", "left", maintain_order="left")
-    own = filed.filter(shares(units["unit"].fill_null(named_units(filed))) == "fit").head(most)
-    named = filed.filter(pl.col("prompt_id").is_in(chosen["prompt_id"].implode()))
-    if named_units(named).n_unique() == chosen["unit"].n_unique():
-        return own
-    # Near-copies decide the parts, and a prompt outside the study may be one.
-    held = chosen.filter(shares(chosen["unit"]) != "fit")["prompt_id"].implode()
-    held_out = named.filter(pl.col("prompt_id").is_in(held))
-    groups = named_units(near_copies.grouped(pl.concat([own, held_out]).select(PROMPT)))
-    return own.filter(~groups[: len(own)].is_in(groups[len(own) :].implode()))
+        Those outside the study may be near-copies of its other prompts. As in dividing them, a few
+        do not count, since leaving one out changes the erasure and all that was sampled under it.
+        """
+        units = filed.select("prompt_id").join(chosen, "prompt_id", "left", maintain_order="left")
+        fits = shares(units["unit"].fill_null(named_units(filed))) == "fit"
+        own, held_out = filed.filter(fits), filed.filter(~fits & units["unit"].is_not_null())
+        if not self.apart:
+            return own
+        groups = named_units(near_copies.grouped(pl.concat([own, held_out]).select(PROMPT)))
+        ours, theirs = groups[: len(own)], groups[len(own) :]
+        few = theirs.is_in(ours.implode()).sum() < FEW_COPIES * len(held_out)
+        return own if few else own.filter(~ours.is_in(theirs.implode()))
 
 
 def _human(filed: pl.DataFrame) -> pl.DataFrame:
