@@ -39,8 +39,7 @@ def fitting_spans(
 
 def fitting_states(model: LanguageModel, spans: dict[int, Span], pooling: str) -> FittingStates:
     """Under any edit that is in effect."""
-    with model.prepared(encoder.CPU_TOKENS):
-        layers = encoder.pooled_states(model, list(spans.values()), np.float32, pooling)
+    layers = encoder.pooled_states(model, list(spans.values()), np.float32, pooling)
     lengths = np.array([len(span.ids) - span.start for span in spans.values()])
     return FittingStates(list(spans), lengths, layers)
 
@@ -59,7 +58,7 @@ def erasers_in_turn(
     """
     labels = _beside_length(labels, np.array([len(span.ids) - span.start for span in spans]))
     found, progress = list[np.ndarray](), Progress(len(model.widths), "layers")
-    with model.prepared(encoder.CPU_TOKENS), ExitStack() as below:
+    with ExitStack() as below:
         for layer, states in enumerate(in_turn.states(model, spans, pooling)):
             found.append(erasure.fit(states, labels).rows())
             below.enter_context(model.edited(Edit.of(layer, found[-1], "all", spare_first)))

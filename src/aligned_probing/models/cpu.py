@@ -23,16 +23,19 @@ for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
 
 
 @contextmanager
-def tuned(network: Any, rows: int | None = None) -> Iterator[bool]:
+def tuned(network: Any, rows: int | None = None, copy: bool = False) -> Iterator[bool]:
     """Runs linear layers through oneDNN, which beats the default MKL on narrow matrices.
 
     `rows` prepares for many passes of up to so many tokens: **each pass overwrites the logits of
     the one before**, and the weights are prepacked if they fit. It yields whether they are.
+    `copy` says that there is work enough to repay a copy of transposed weights, such as GPT-2's.
     """
     weights, head = _linear_weights(network), network.get_output_embeddings()
     fits = sum(weight.nbytes for weight in weights.values()) <= PREPACK_BYTES
     prepack = rows if fits and _has("_reorder_linear_weight") else None
     # Unless it is prepacked, oneDNN would copy a transposed weight at every call.
+    if copy and fits and not prepack:
+        weights = {module: weight.detach().contiguous() for module, weight in weights.items()}
     weights = {module: w for module, w in weights.items() if prepack or w.is_contiguous()}
     try:
         for module, weight in weights.items():

@@ -113,7 +113,7 @@ def in_batches(
         len(span.ids) - fast * shared * 3 // 4 for span, fast in zip(spans, packs, strict=True)
     ]
     kinds = [0 if fast else 1 + _side(model, span) for span, fast in zip(spans, packs, strict=True)]
-    with cpu.tuned(model.network):
+    with cpu.tuned(model.network, copy=sum(sizes) > CPU_TOKENS):
         run_in_batches(work, sizes, budget, Progress(len(spans), "texts"), kinds=kinds)
 
 
