@@ -60,7 +60,8 @@ def steering(data: Results) -> Content:
         f"{texts}' scores.{erased * ('erase' in runs.edits)} Fitting, choosing the edit and "
         "measuring use separate prompts. In the first panel, a number names the steered layers. "
         "Doses and layers that were not chosen are measured on about a quarter of the prompts. "
-        "A cross marks text that is not fluent. In the last column, a control is matched if it "
+        "A cross marks text that is not fluent, if only after the high-scoring prompts. "
+        "In the last column, a control is matched if it "
         f"lies in the band, within a factor of {damage.FACTOR:g} of the chosen edit's KL "
         "divergence from the intact model. Bars and bands of lines: 95% intervals, over prompts "
         f"or, for probes, over folds. {runs.terms.definitions}",
