@@ -37,6 +37,7 @@ class FakeHub:
     def __init__(self, repositories, home, gated=(), broken=()):
         self.repositories, self.gated, self.broken = repositories, gated, broken
         self.downloads, self.earlier = [], {}
+        self.refusals = 0  # how many more requests exceed its limit
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self.server.hub = self
         self.env = {
@@ -72,6 +73,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(404)
         name, revision, file = match.groups()
         key = name if revision in (None, "main") else f"{name}@{revision}"
+        if hub.refusals:
+            hub.refusals -= 1
+            return self.reply(429, {"RateLimit": '"api";r=0;t=41'})
         if name in hub.broken:
             return self.reply(503)
         commits = {commit_of(*pair): pair[1] for pair in hub.repositories.items()} | hub.earlier

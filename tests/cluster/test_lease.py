@@ -53,33 +53,33 @@ def said(job):
 @pytest.mark.parametrize("end", [lambda job: job.stdin.close(), subprocess.Popen.kill])
 def test_two_jobs_get_a_card_each_and_a_third_waits_until_one_ends(start, end):
     holders = {said(job): job for job in [start(), start()]}
-    assert sorted(holders) == ["0", "1"]
+    assert sorted(holders) == ["GPU-a", "GPU-b"]
     third = start()
     assert said(third) == WAITING
-    end(holders["1"])
-    assert said(third) == "1"
+    end(holders["GPU-b"])
+    assert said(third) == "GPU-b"
 
 
 def test_twenty_jobs_that_start_together_get_twenty_cards(start):
     driver = "\n".join(f"{index}, GPU-{index}" for index in range(20))
     jobs = [start(driver=driver) for _ in range(20)]
-    assert sorted(int(said(job)) for job in jobs) == list(range(20))
+    assert sorted(int(said(job).removeprefix("GPU-")) for job in jobs) == list(range(20))
 
 
 def test_cards_are_shared_on_request_and_evenly(start):
-    assert [said(start(jobs_per_card=2)) for _ in range(5)] == ["0", "1", "0", "1", WAITING]
+    assert [said(start(jobs_per_card=2)) for _ in range(5)] == [*["GPU-a", "GPU-b"] * 2, WAITING]
 
 
 def test_a_job_that_waits_for_two_cards_holds_none(start):
     first = start()
-    assert said(first) == "0"
+    assert said(first) == "GPU-a"
     double = start(2)
     assert said(double) == WAITING
     second = start()
-    assert (said(second) == "1") or said(second) == "1"  # it may meet the other's brief try
+    assert "GPU-b" in (said(second) for _ in range(2))  # it may meet the other's brief try
     first.kill()
     second.kill()
-    assert said(double) == "0,1"
+    assert said(double) == "GPU-a,GPU-b"
 
 
 def test_more_cards_than_there_are_is_an_error(start):
@@ -89,8 +89,9 @@ def test_more_cards_than_there_are_is_an_error(start):
 def test_only_visible_cards_are_taken_under_any_of_their_names(start):
     assert said(start(CUDA_VISIBLE_DEVICES="1")) == "1"
     assert said(start(CUDA_VISIBLE_DEVICES="GPU-b")) == WAITING
-    assert said(start(driver="0, GPU-c")) == "0"  # a container's own numbering
-    assert said(start()) == "0"
+    assert said(start(driver="0, GPU-c")) == "GPU-c"  # a container's own numbering
+    assert said(start()) == "GPU-a"
+    assert said(start(driver="0, [N/A]")) == "0"
 
 
 def test_a_schedulers_choice_stands(start):

@@ -9,7 +9,7 @@ import pytest
 import tiny_models
 import torch
 
-from aligned_probing.models import encoder, sampler
+from aligned_probing.models import divergence, encoder, in_turn, sampler
 from aligned_probing.models.edits import Edit
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.precision import widen_head
@@ -87,6 +87,26 @@ def test_sampling(card, family, dtype):
     assert np.mean(np.array(likelier) < SAMPLING.top_p + 0.1) > 0.98 and max(likelier) > 0.3
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("possible", [True, False])
+def test_the_head_gives_float32_logits_and_gradients(card, dtype, possible, monkeypatch):
+    """They lie near 1,000, where 16 bits would round them by 0.25 or more."""
+    network = tiny_models.network("phi", torch.float32)
+    network.lm_head.weight.data[:, 0], network.lm_head.bias.data[:] = 1, 0.125
+    inputs = torch.randn(2, 3, 32).index_fill(2, torch.tensor(0), 1000).to(dtype)
+    weight = network.to(dtype).lm_head.weight.detach().double()
+    network.to(card)
+    if not possible:
+        monkeypatch.setattr(torch, "mm", lambda first, second: first @ second)
+    widen_head(network)
+    assert network.lm_head.weight.dtype == (dtype if possible else torch.float32)
+    with torch.no_grad():
+        found = network.lm_head(inputs.to(card)).cpu()
+    np.testing.assert_allclose(found, inputs.double() @ weight.T + 0.125, atol=0.01)
+    network.lm_head(given := inputs.to(card).requires_grad_())[0, 0, 5].backward()
+    np.testing.assert_allclose(given.grad[0, 0].cpu().double(), weight[5], rtol=0.01)
+
+
 def test_greedy_decoding(card):
     greedy = sampler.Sampling(samples=1, max_new_tokens=6, temperature=0)
     assert samples(model("llama", card), greedy) == samples(reference("llama"), greedy)
@@ -119,6 +139,19 @@ def test_edits(card, family, erases, positions):
     )
     assert error(found, expected) < ERROR[torch.float32] and share_alike(drawn, wanted) > 0.9
     assert error(found, states(reference(family))) > 0.1
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_the_layers_in_turn_and_what_an_edit_costs(card, family):
+    on_card, cpu = model(family, card), reference(family)
+    found = np.stack(list(in_turn.states(on_card, SPANS, "mean")))
+    assert error(found, states(cpu)) < ERROR[torch.float32]
+    edit = Edit(1, (0.5, -0.5) * (WIDTH // 2))
+    costs = (
+        [divergence.Divergence(each, SPANS)(edit), *divergence.losses(each, SPANS)]
+        for each in (on_card, cpu)
+    )
+    np.testing.assert_allclose(*costs, rtol=0.01)
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2"])

@@ -86,6 +86,8 @@ class _Pretending(TorchFunctionMode):
             raise TypeError("A tensor on the card cannot become an array. Call .cpu() first.")
         if "mkldnn" in str(function):
             raise RuntimeError(f"{function} does not run on a card.")
+        if name == "mm" and "out_dtype" in kwargs:  # which only a card has
+            function, args, kwargs = torch.mm, [each.detach().float() for each in args], {}
         checked = tensors[:1] if name in INDEXING else tensors
         if not all(_on_card(tensor) or tensor.ndim == 0 for tensor in checked):
             raise RuntimeError(f"{name} got tensors on the card and on the CPU.")

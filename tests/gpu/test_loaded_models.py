@@ -32,6 +32,20 @@ def test_four_bits(folder):
     assert any(new for _, new in samples(loaded))
 
 
+def test_an_adapter_on_the_head_in_16_bits(folder, card, tmp_path_factory):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(r=4, target_modules=["lm_head"], init_lora_weights=False)
+    adapted = peft.get_peft_model(model("llama").network, config)
+    adapted.save_pretrained(adapter := tmp_path_factory.mktemp("head"), save_embedding_layers=False)
+    spec = ModelSpec("tiny", folder, adapter=str(adapter), precision="bfloat16")
+    inputs = torch.randn(3, 128).bfloat16()
+    with torch.no_grad():
+        found = loading.load(spec, card).network.lm_head(inputs.to(card)).cpu()
+        expected = adapted.get_output_embeddings()(inputs.float())
+        change = expected - reference("llama").network.lm_head(inputs.float())
+    assert found.dtype == torch.float32 and (found - expected).norm() < 0.05 * change.norm()
+
+
 def test_an_adapter_trained_and_applied_in_16_bits(card):
     pytest.importorskip("peft")
     from aligned_probing.models import dpo

@@ -26,3 +26,17 @@ def nearest(name: object, choices: Iterable[object]) -> str:
     if close:
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(known)}." if known else "Remove it."
+
+
+RATE_LIMITED = (
+    "The hub has had too many requests from here (429). Try again in five minutes, and set "
+    "HF_TOKEN, which raises its limit."
+)
+
+
+def is_rate_limit(error: BaseException | None) -> bool:
+    """Whether the hub's status 429 lies behind it. Its client reports that as a lost connection."""
+    if error is None:
+        return False
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status == 429 or is_rate_limit(error.__cause__)

@@ -27,7 +27,8 @@ GRES = re.compile(r"(?P<kind>(?P<name>gpu|mps|shard)(?::(?!\d+$)[\w.]+)?)(?::(?P
 def cards() -> list[str]:
     """The cards that this process may use, as CUDA names them. For plans: it never raises."""
     if VISIBLE not in os.environ:
-        return list(query("uuid"))
+        # Where cards differ, CUDA numbers them in another order than nvidia-smi.
+        return [_uuid(row) for row in driver()[0]]
     named = dict.fromkeys(name.strip() for name in os.environ[VISIBLE].split(","))
     # CUDA reads the list up to the first entry that names no card, such as -1.
     return list(itertools.takewhile(lambda n: n.isdigit() or n[:4] in ("GPU-", "MIG-"), named))
@@ -118,8 +119,13 @@ def require_usable() -> None:
 
 
 def query(field: str) -> dict[str, str]:
-    """A field of each card by its index. Empty where there is no working driver."""
-    return {row["index"]: row.get(field, "") for row in driver()[0]}
+    """A field of each card by its index and its UUID. Empty where there is no working driver."""
+    return {name: row.get(field, "") for row in driver()[0] for name in (row["index"], _uuid(row))}
+
+
+def _uuid(row: Mapping[str, str]) -> str:
+    """Or the index, where the driver tells none."""
+    return uuid if (uuid := row.get("uuid", "")).startswith("GPU-") else row["index"]
 
 
 @cache

@@ -55,12 +55,12 @@ class Model:
         if thinking.is_on(self.decisions, self.settings, study.config.generation.thinking):
             self.spec, self.settings["thinking"] = replace(spec, thinking=True), True
 
-    def settled(self, device: str | None, precision: bool = True) -> ModelSpec:
+    def settled(self, device: str | None, precision: bool = True, best: str = "") -> ModelSpec:
         """With the commits and the precision that this results folder keeps to.
 
         The first job decides them on its device. Without one, what is still open is a guess
         that needs no network and is not remembered. A job that only tokenises has no card, so it
-        leaves the `precision` open.
+        leaves the `precision` open. `best` is what `auto` means on the cards, if that is known.
         """
         spec, decisions = self.spec, self.decisions
         if device is None:
@@ -69,8 +69,10 @@ class Model:
             commits = self.commits() or guess
             tokenizer = self.tokenizer_commit()
             if not (auto := decisions.recall(precision_question(self.settings))):
-                auto = decisions.recall(precision_question()) or (
-                    "bfloat16" if devices.cards() else "float32"
+                auto = (
+                    decisions.recall(precision_question())
+                    or best
+                    or ("bfloat16" if devices.cards() else "float32")
                 )
                 auto = "float32" if self._needs_float32() else auto
         else:

@@ -14,7 +14,7 @@ import torch
 import transformers
 from transformers.utils import cached_file, has_file
 
-from aligned_probing.base.errors import UserError
+from aligned_probing.base.errors import RATE_LIMITED, UserError, is_rate_limit
 from aligned_probing.models import prompting, tokenizer_files, trials, weights
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.language_model import LanguageModel
@@ -370,7 +370,9 @@ def _explained(spec: ModelSpec) -> Iterator[None]:
         raise
     except (OSError, ValueError, ImportError) as error:
         cause = " ".join(str(error).split())
-        if isinstance(error, ImportError):
+        if is_rate_limit(error):
+            cause, fix = "", RATE_LIMITED
+        elif isinstance(error, ImportError):
             fix = "Install the package that it needs."
         elif "trust_remote_code" in cause:
             fix = "It runs its own code; if you trust it, set trust_remote_code: true in its entry."
@@ -380,4 +382,6 @@ def _explained(spec: ModelSpec) -> Iterator[None]:
             fix = "Accept its licence on huggingface.co and set HF_TOKEN."
         else:
             fix = "Check its source and revision; offline, run the target `download` first."
-        raise UserError(f"Cannot load model '{spec.name}': {cause[:240]} {fix}") from error
+        raise UserError(
+            f"Cannot load model '{spec.name}': " + f"{cause[:240]} {fix}".lstrip()
+        ) from error

@@ -1,20 +1,27 @@
 """Which files of a repository the loaders read, and what the hub says of them."""
 
 import json
+import logging
+import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any, TypeVar
 
 import huggingface_hub as hub
 from huggingface_hub import errors
 
-from aligned_probing.base.errors import UserError
+from aligned_probing.base.errors import RATE_LIMITED, UserError, is_rate_limit
 from aligned_probing.cli.preflight.inventory import Inventory, Repository, repositories_of
 from aligned_probing.models.tokenizer_files import CONFIG, Files, require_kind, require_tokenizer
 
-TIMEOUT = 15  # seconds
+log = logging.getLogger(__name__)
+
+Answer = TypeVar("Answer")
+TIMEOUT, LONGEST_WAIT, RETRIES = 15, 301, 3  # seconds; the hub counts requests over five minutes
 ADAPTER_CONFIG = "adapter_config.json"
 SMALL_FILES = ("*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken", "*.spm", "*.codes")
 # The first form that a repository has is used, and none of its other copies of the weights.
@@ -55,10 +62,9 @@ def needed_files(source: Repository, listed: Iterable[str]) -> list[str]:
 
 def listing(source: Repository) -> dict[str, int | None]:
     """The repository's files on the hub, with their sizes where it tells them."""
+    options: Any = {"revision": source.revision, "files_metadata": True, "timeout": TIMEOUT}
     with asking(source):
-        info = hub.model_info(
-            source.name, revision=source.revision, files_metadata=True, timeout=TIMEOUT
-        )
+        info = _patiently(lambda: hub.model_info(source.name, **options))
     return {file.rfilename: file.size for file in info.siblings or []}
 
 
@@ -66,7 +72,7 @@ def size(source: Repository, file: str, repo_type: str | None = None) -> int:
     """Unlike the listing, this is refused where a download would be."""
     url = hub.hf_hub_url(source.name, file, revision=source.revision, repo_type=repo_type)
     with asking(source):
-        return hub.get_hf_file_metadata(url, timeout=TIMEOUT).size or 0
+        return _patiently(lambda: hub.get_hf_file_metadata(url, timeout=TIMEOUT)).size or 0
 
 
 def fetch(source: Repository, file: str) -> Path:
@@ -140,6 +146,22 @@ def _base_of(source: Repository, found: Files) -> Repository | None:
     return replace(source, name=base, revision=None, brings_base=False)
 
 
+def _patiently(ask: Callable[[], Answer]) -> Answer:
+    """Waits out the hub's limit on requests, as its client does only for downloads."""
+    for attempt in range(RETRIES):
+        try:
+            return ask()
+        except errors.HfHubHTTPError as error:
+            if not is_rate_limit(error):
+                raise
+            # The hub's header ends in the seconds until its count starts anew.
+            said = re.search(r"\bt=(\d+)", error.response.headers.get("RateLimit", ""))
+            seconds = min(int(said[1]) + 1 if said else 10 * 3**attempt, LONGEST_WAIT)
+            log.warning(f"The hub limits requests for now. Trying again in {seconds} seconds.")
+            time.sleep(seconds)
+    return ask()
+
+
 @contextmanager
 def asking(source: Repository) -> Iterator[None]:
     """Turns the hub's refusals into one line each."""
@@ -156,6 +178,8 @@ def asking(source: Repository) -> Iterator[None]:
             "out; see 'Missing models' in docs/cluster.md."
         ) from error
     except Exception as error:  # the hub and its HTTP client share no narrower class
+        if is_rate_limit(error):
+            raise Unreachable(f"{source} is not in the hub cache. {RATE_LIMITED}") from error
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise UserError(

@@ -64,16 +64,20 @@ def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
         diagnosis.problems.append(f"{error} On a cluster's login node, add --cluster-gpus.")
         return
     room, fix = _main_memory(), "Use a GPU, a larger machine or a smaller model."
+    best = ""
     if on_cards:
+        from aligned_probing.models.loading import best_precision
+
         with diagnosis.noting():
             devices.require_usable()
+            best = best_precision("cuda")  # an old card has no bfloat16
         gpus = inventory.study.config.gpus
         room = (devices.smallest_memory() or 0) * gpus.per_job // gpus.jobs_per_card
         fix = "Raise gpus.per_job, lower gpus.jobs_per_card, or use +4bit."
     if not room:
         diagnosis.unknown.append("nvidia-smi does not say how much memory the cards have.")
         return
-    weights = {m.spec.name: _weight_bytes(m) for m in inventory.models}
+    weights = {m.spec.name: _weight_bytes(m, best) for m in inventory.models}
     if unsized := {ModelName.parse(name).entry for name, size in weights.items() if size is None}:
         diagnosis.unknown.append(
             f"The size of {', '.join(sorted(unsized))} is unknown, and taken to be "
@@ -89,10 +93,10 @@ def check_memory(inventory: Inventory, diagnosis: Diagnosis) -> None:
         )
 
 
-def _weight_bytes(model: Model) -> float | None:
+def _weight_bytes(model: Model, best: str) -> float | None:
     spec = model.spec
     with suppress(UserError):  # planning has reported it
-        spec = model.settled(None)
+        spec = model.settled(None, best=best)
     billions, wide = sizes.known_billions(spec), spec.precision == "float32"
     return billions and billions * 1e9 * (0.6 if spec.four_bit else 4 if wide else 2)
 
