@@ -54,7 +54,7 @@ def edits(stages, labels, pooling="mean"):
     sampled, labelled = stages.generations("base", 0), Labelled(rows, pooling)
     stored = StoredSamples(sampled.model, sampled.sampling, "cpu")
     found = Edits(stored, Kept(sampled.model.store.entry("edits", {}, "")), labelled, rows)
-    found.erased = labelled
+    found.erased = Labelled(rows.with_columns(source=pl.lit("prompts")), pooling)
     return found
 
 
@@ -110,7 +110,10 @@ def test_directions(stages, model, labels, along):
 def test_erasers(stages, model, labels, pooling):
     expected = edits(stages, labels, pooling).of(EditedRun("erase", "fitted", 0, 3, "prompt", 1.0))
     states, given = ap.encode(model, TEXTS, pooling=pooling), labels["text", "vowels"]
-    assert ap.erase(model, states, given, layer="all", positions="prompt").edits == expected
+    found = ap.erase(model, states, given, layer="all", positions="prompt").edits
+    for pair in zip(found, expected, strict=True):
+        assert apart(*(np.transpose(edit.reads) @ edit.writes for edit in pair)) < 1e-3
+        assert len({(edit.layer, edit.positions) for edit in pair}) == 1
 
 
 def test_an_erasure_is_exact_on_the_tokens_that_it_does_not_spare(model, labels):

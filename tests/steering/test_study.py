@@ -81,7 +81,8 @@ def test_the_runs_are_what_the_python_interface_gives_on_separate_prompts(first,
     states = ap.encode(model, fit["text"])
     steered, erased = runs.filter(part="test", chosen=True).to_dicts()
     vector = ap.fit(states, labels, kind="ridge").direction(2, "label", steered["along"])
-    more = erased_by[0].table
+    more = erased_by[0].table.with_columns(pl.col("label") - pl.mean("label").over("source"))
+    assert more["source"].n_unique() == 2
     erasing = (model, ap.encode(model, more["text"]), more.select("label"))
     assert erased["positions"] == "prompt"
     for run, edit in (

@@ -58,9 +58,7 @@ def test_each_source_is_used_up_first_and_what_lacks_is_said():
     assert 100 < count < 140
     assert sources(found) == [("prompts", count), ("human continuations", count), ("samples", 50)]
     assert set(held_out).isdisjoint(found["text"].str.strip_prefix("after "))
-    for part in found.partition_by("source"):
-        lengths = part["text"].str.len_chars()
-        np.testing.assert_allclose(part["label"], lengths - lengths.mean())
+    assert (found["label"] == found["text"].str.len_chars()).all()
     assert sources(supplied(rows, count + 7, sample=50)[0])[1:] == [("human continuations", 7)]
     assert not stage.remarks()
     # 192 are wanted, and the 20 prompts that the study has to fit on have 3 samples each.
@@ -94,9 +92,9 @@ def test_a_files_own_scores_are_the_labels_and_a_gap_is_no_label():
     prompts, human = found.partition_by("source")
     labels = np.array([TEXTS.index(text) % 3 for text in prompts["text"]])
     assert labels.min() == 1
-    np.testing.assert_allclose(prompts["label"], labels - labels.mean())
+    np.testing.assert_allclose(prompts["label"], labels)
     numbers = human["text"].str.slice(1).cast(int)
-    np.testing.assert_allclose(human["label"], numbers - numbers.mean())
+    np.testing.assert_allclose(human["label"], numbers)
 
 
 @pytest.mark.parametrize(("named", "sample"), [(False, 150), (False, 12), (True, 150)])

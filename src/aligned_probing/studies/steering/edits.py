@@ -127,7 +127,9 @@ class Edits:
 
         def fit() -> ByLayer:
             spans = texts.spans(model := self.intact.load(), as_given(table), part=pooling)
-            labels = table["label"].to_numpy()[list(spans), None]
+            # Or what sets the sources apart would be erased with the attribute.
+            centred = table.select(pl.col("label") - pl.mean("label").over("source"))
+            labels = centred.to_numpy()[list(spans)]
             return dict(enumerate(erasers_in_turn(model, list(spans.values()), labels, pooling)))
 
         return self.kept.by_layer(fit, "erasers", mark(table), pooling)

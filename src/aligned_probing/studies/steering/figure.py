@@ -101,7 +101,8 @@ def _by_fluency(axes: style.Axes, runs: Runs) -> list[TableRow]:
     for run, factor, value in zip(shown, factors, ends[:, 0], strict=True):
         if (run in others or run == runs.chosen("steer")) and np.isfinite([factor, value]).all():
             name = "–".join(map(str, dict.fromkeys((run["layer"], run["last_layer"]))))
-            axes.annotate(name, (factor, value), (3, 2), textcoords="offset points", fontsize=6)
+            offset = (3, 2 if run in others else -7)
+            axes.annotate(name, (factor, value), offset, textcoords="offset points", fontsize=6)
     limit: Json = {"color": style.GREY, "linewidth": 0.8, "linestyle": ":"}
     axes.axvline(effects.PERPLEXITY_FACTOR, label="fluency's limit", **limit)
     axes.set_xscale("log")

@@ -44,4 +44,4 @@ class Kept:
 
 def mark(table: pl.DataFrame) -> str:
     """Stands for texts, their labels and their groups."""
-    return digest(table.select("prompt_id", "label", "^group$", "^token_ids$").rows())
+    return digest(table.select("prompt_id", "label", "^group$", "^token_ids$", "^source$").rows())

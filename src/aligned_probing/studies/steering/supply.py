@@ -88,10 +88,7 @@ class Supply:
                 lacking -= len(new)
             if not lacking:
                 break
-        # Or what sets the sources apart would be erased with the attribute.
-        centred = pl.col("label") - pl.col("label").mean()
-        parts = pl.concat(found, how="diagonal").partition_by("source", maintain_order=True)
-        return pl.concat(part.with_columns(centred) for part in parts)
+        return pl.concat(found, how="diagonal")
 
     def _for_fitting(self, filed: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
         """The file's prompts that a hash gives to the part `fit`, or would if the study had them.
