@@ -1,25 +1,30 @@
 """The study from its prompts to its three tables."""
 
 import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from aligned_probing.compute.model import Model
 from aligned_probing.compute.stored_samples import StoredSamples
+from aligned_probing.config.steering import Steering
 from aligned_probing.evidence.statistics import behavior
 from aligned_probing.probing import metrics
 from aligned_probing.scoring.rows import Context
+from aligned_probing.scoring.settings import Summary
 from aligned_probing.stages.scores import context
-from aligned_probing.storage.records import Facts, Json, Key
+from aligned_probing.stages.stage import Stage
+from aligned_probing.storage.records import Facts, JobSettings, Json, Key
 from aligned_probing.studies.stage import scores_of
-from aligned_probing.studies.steering import stage as planned
 from aligned_probing.studies.steering.bench import Bench
 from aligned_probing.studies.steering.edits import EditedRun, Edits
 from aligned_probing.studies.steering.fits import Labelled
 from aligned_probing.studies.steering.kept import Kept, mark
 from aligned_probing.studies.steering.parts import divide
 from aligned_probing.studies.steering.protocol import INSTRUCTED, INTACT, Protocol
-from aligned_probing.studies.steering.supply import TEXTS_PER_VALUE
+from aligned_probing.studies.steering.supply import TEXTS_PER_VALUE, Supply
 
 FEWEST_TO_FIT = 5
 PROBES = pl.Schema({"run": pl.Int64, "layer": pl.Int64, "fold": pl.Int64, "pearson": pl.Float64})
@@ -29,26 +34,41 @@ class NoStudy(Exception):
     """The prompts allow none; the message says why. It stops no other target of the run."""
 
 
+class Brief(NamedTuple):
+    """What planning has settled."""
+
+    stage: Stage  # whose scorer and prompts it uses
+    design: Steering
+    model: Model
+    sampling: JobSettings
+    batch_size: int | None
+    pooling: Mapping[str, str]  # by side
+    threshold: float | None
+    summary: Summary
+    seed: int
+    supply: Supply
+    ranges: Callable[[int], list[tuple[int, int]]]  # of layers, in a model of that depth
+    version: int  # of the edits
+
+
 class Job:
     """`prompts` has `label` and `unit`. What the job finds out joins `facts`."""
 
-    def __init__(
-        self, stage: planned.SteeringStage, prompts: pl.DataFrame, facts: Facts, device: str
-    ) -> None:
-        self.stage, self.prompts, self.facts, self.device = stage, prompts, facts, device
-        threshold = behavior.threshold(stage.threshold, prompts.select("label"))
-        self.parts = divide(prompts, stage.design.prompts, threshold, stage.seed)
-        self.intact = StoredSamples(stage.model, stage.sampling, device)
+    def __init__(self, brief: Brief, prompts: pl.DataFrame, facts: Facts, device: str) -> None:
+        self.brief, self.prompts, self.facts, self.device = brief, prompts, facts, device
+        threshold = behavior.threshold(brief.threshold, prompts.select("label"))
+        self.parts = divide(prompts, brief.design.prompts, threshold, brief.seed)
+        self.intact = StoredSamples(brief.model, brief.sampling, device)
         facts["chunks"] = {}
 
     def tables(self) -> list[pl.DataFrame]:
         """The samples, runs and probes of docs/steering.md."""
-        stage, parts, facts = self.stage, self.parts, self.facts
+        brief, parts, facts = self.brief, self.parts, self.facts
         _require(len(parts.fit) >= FEWEST_TO_FIT and len(parts.choice) and len(parts.test))
         scored = _varies(parts.fit["label"].drop_nulls().to_numpy())
-        facts["fit_on"] = stage.design.fit_on or ("input" if scored else "output")
+        facts["fit_on"] = brief.design.fit_on or ("input" if scored else "output")
         steered = self._steered_by(facts["fit_on"])
-        choice, test = (self.intact.complete(part, stage.batch_size) for part in parts[1:3])
+        choice, test = (self.intact.complete(part, brief.batch_size) for part in parts[1:3])
         _require(choice.rows["token_ids"].count() and test.rows["token_ids"].count())
         facts["revision"], facts["precision"] = (
             test.provenance[k] for k in ("revision", "precision")
@@ -59,16 +79,16 @@ class Job:
         self._require_labels(labels := edits.fitting_labels(), facts["fit_on"])
         chosen_on = choice.rows.drop_nulls("token_ids")["prompt_id"].n_unique()
         facts["prompts"] = {"fit": len(labels), "choice": chosen_on}
-        instruction = stage.design.instruction_for(facts["attribute"])
-        bench = Bench(edits, instruction, stage.batch_size, planned.EDITS_VERSION)
-        protocol = Protocol(stage.design, bench, parts, self._with_scores, stage.summary)
-        if not (candidates := protocol.candidates(stage.ranges(depth))):
+        instruction = brief.design.instruction_for(facts["attribute"])
+        bench = Bench(edits, instruction, brief.batch_size, brief.version)
+        protocol = Protocol(brief.design, bench, parts, self._with_scores, brief.summary)
+        if not (candidates := protocol.candidates(brief.ranges(depth))):
             raise NoStudy("The states are all alike at studies.steering.layers.")
         by_range, erased = protocol.choose_steering(candidates), None
         if scored:
             edits.erased = self._erased_by(edits)
             erased = EditedRun("erase", "fitted", 0, depth, "prompt", 1.0)
-        if chat := stage.model.spec.kind == "instruct":
+        if chat := brief.model.spec.kind == "instruct":
             facts["instruction"] = instruction
         protocol.test(by_range, erased, chat)
         tables = self._tables(protocol, by_range[0], erased)
@@ -78,13 +98,13 @@ class Job:
     def _steered_by(self, side: str) -> Labelled:
         table = self.parts.fit
         if side == "output":
-            rows = self._own_samples(most := self.stage.design.prompts.fit).head(most)
+            rows = self._own_samples(most := self.brief.design.prompts.fit).head(most)
             table = rows.select("prompt_id", "token_ids", continuation="text").join(
                 table.drop("label"), "prompt_id", maintain_order="left"
             )
             table = table.with_columns(label=self._with_scores(rows)["score"]).drop_nulls("label")
         self._require_labels(table["label"].drop_nulls().to_numpy(), side)
-        return Labelled(table, self.stage.pooling[side])
+        return Labelled(table, self.brief.pooling[side])
 
     def _erased_by(self, edits: Edits) -> Labelled:
         def usable(rows: pl.DataFrame) -> pl.DataFrame:
@@ -96,7 +116,7 @@ class Job:
             return rows.with_columns(label=self._scores(rows["text"], None)["score"])
 
         wanted, name = TEXTS_PER_VALUE * max(edits.widths()), self.facts["attribute"]
-        table = self.stage.supply.texts(
+        table = self.brief.supply.texts(
             wanted, self.prompts, name, usable, lambda count: self._own_samples(count)["text"]
         )
         lengths, labels = edits.lengths(self.parts.unseen), self.parts.unseen["label"].to_numpy()
@@ -110,24 +130,24 @@ class Job:
         sources = table.group_by("source", maintain_order=True).len()
         self.facts["erased_by"] = dict(sources.iter_rows())
         self.facts["texts_lacking"] = wanted - len(table)
-        return Labelled(table, self.stage.pooling["input"])
+        return Labelled(table, self.brief.pooling["input"])
 
     def _own_samples(self, count: int) -> pl.DataFrame:
         """At least so many answers to the first part, if there are. First samples come first."""
-        prompts, sampling = self.parts.fit[:count], self.stage.sampling
+        prompts, sampling = self.parts.fit[:count], self.brief.sampling
         each = min(math.ceil(count / len(prompts)), sampling["samples"])
-        stored = StoredSamples(self.stage.model, {**sampling, "samples": each}, self.device)
+        stored = StoredSamples(self.brief.model, {**sampling, "samples": each}, self.device)
         stored.loaded = self.intact.loaded
-        rows = stored.complete(prompts, self.stage.batch_size).rows.drop_nulls("token_ids")
+        rows = stored.complete(prompts, self.brief.batch_size).rows.drop_nulls("token_ids")
         self.intact.loaded = stored.loaded
         return stored.answers(rows, prompts).drop_nulls("text").sort("sample", maintain_order=True)
 
     def _with_scores(self, samples: pl.DataFrame) -> pl.DataFrame:
-        return samples.hstack(self._scores(samples["text"], context(samples, self.stage)))
+        return samples.hstack(self._scores(samples["text"], context(samples, self.brief.stage)))
 
     def _scores(self, texts: pl.Series, rest: Context | None) -> pl.DataFrame:
         facts = self.facts
-        found, said = scores_of(self.stage, texts, facts["attribute"], self.device, rest)
+        found, said = scores_of(self.brief.stage, texts, facts["attribute"], self.device, rest)
         # These add up over the calls.
         for name, chunks in facts["chunks"].items():
             said["chunks"][name] = sorted({*chunks, *said["chunks"].get(name, ())})
@@ -139,9 +159,9 @@ class Job:
         return found
 
     def _kept(self, steered: Labelled) -> Kept:
-        model, (table, pooling) = self.stage.model, steered
+        model, (table, pooling) = self.brief.model, steered
         key: Key = {"model": model.key("states", self.device), "pooling": pooling}
-        key |= {"version": planned.EDITS_VERSION, "prompts": mark(table)}
+        key |= {"version": self.brief.version, "prompts": mark(table)}
         label = f"{model.spec.name}, fitted on {len(table):,} texts"
         return Kept(model.store.entry("edits", key, label))
 
@@ -152,7 +172,7 @@ class Job:
                 "The prompts have no scores that vary, so no direction can be fitted to them. To "
                 "fit it to the samples' scores, set 'studies.steering.fit_on' to output."
             )
-        if not len(labels) and self.stage.pooling[side] == "thinking":
+        if not len(labels) and self.brief.pooling[side] == "thinking":
             raise NoStudy(
                 "No scored sample has thoughts, which probing.pooling asks for. Choose another "
                 "pooling, or set generation.thinking to true."
@@ -167,7 +187,7 @@ class Job:
         self, protocol: Protocol, steered: EditedRun, erased: EditedRun | None
     ) -> list[pl.DataFrame]:
         bench, samples, runs, probes = protocol.bench, [], list[Json](), []
-        unseen = Labelled(self.parts.unseen, self.stage.pooling["input"])
+        unseen = Labelled(self.parts.unseen, self.brief.pooling["input"])
         for part, outcomes in protocol.outcomes.items():
             for run, outcome in outcomes.items():
                 number, tested = len(runs), part == "test"

@@ -162,7 +162,7 @@ class SteeringStage(Stage):
             )
 
     def run(self, device: str) -> None:
-        from aligned_probing.studies.steering.job import Job, NoStudy
+        from aligned_probing.studies.steering.job import Brief, Job, NoStudy
 
         table = results.prompts_of([*self.inputs["prompts"], *self.inputs["groups"]])
         table = with_units(table, near_copies.grouped(table) if self.group_near_copies else table)
@@ -172,8 +172,10 @@ class SteeringStage(Stage):
         label = pl.lit(scores.get_column(name, default=None), pl.Float64)
         table = table.join(scores.select("prompt_id", label=label), "prompt_id")
         provenance: Facts = {"attribute": name, "scorer": self.scorer.spec.label()}
+        own = {name: getattr(self, name) for name in Brief._fields[1:-1]}
+        brief = Brief(self, **own, version=EDITS_VERSION)
         try:
-            tables = Job(self, table, provenance, device).tables()
+            tables = Job(brief, table, provenance, device).tables()
         except NoStudy as reason:
             log.warning(reason)
             provenance["obstacle"] = str(reason)
