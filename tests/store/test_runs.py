@@ -37,6 +37,8 @@ saves = []
 def strike(event, arguments):
     if store := sys.modules.get("aligned_probing.storage.store"):
         store.SAVE_SECONDS = 0
+    if scores := sys.modules.get("aligned_probing.compute.stored_scores"):
+        scores.SAVE_SECONDS = float("inf")  # so that the blocks double on a busy machine too
     if event == "os.rename" and os.environ["VICTIM"] in str(arguments[0]):
         saves.append(arguments)
         if len(saves) == 4:
@@ -108,8 +110,7 @@ def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
         assert pl.read_parquet(folder.path / path).equals(whole)
     assert stored(folder, "samples") == 80 * 7
     texts = counting.scored(folder.path)
-    # And the block that was cut short, which a busy machine has not let grow.
-    assert len(texts) - len(set(texts)) - WITNESSES in (32, 64)
+    assert len(texts) - len(set(texts)) == 64 + WITNESSES  # and the block that was cut short
 
 
 def test_two_studies_fill_one_store_at_once(folder, monkeypatch):
