@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aligned_probing.base.errors import UserError
-from aligned_probing.compute.sizes import stored_file, weights_file
+from aligned_probing.compute.sizes import model_config, stored_file, weights_file
 from aligned_probing.models.chat import ChatFormat, PlainTemplate
 from aligned_probing.models.spec import ModelSpec
 from aligned_probing.models.tokenizer_files import CONFIG
@@ -203,8 +203,3 @@ def fixes_for(task: str, spec: ModelSpec) -> list[str]:
     fixes = {name: fix for name, fix in FIXES.items() if task in fix.tasks}
     config = model_config(spec) if fixes else None
     return [name for name, fix in fixes.items() if config and fix.applies(config, spec)]
-
-
-def model_config(spec: ModelSpec) -> Json | None:
-    path = weights_file(spec, "config.json")
-    return json.loads(path.read_bytes()) if path else None

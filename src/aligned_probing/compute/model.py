@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from aligned_probing.base.errors import UserError
 from aligned_probing.compute import devices, sizes, thinking
 from aligned_probing.compute.fine_tunes import FineTunes
-from aligned_probing.compute.fixes import FIXES, fixes_for, model_config, tokenizer_file
-from aligned_probing.compute.sizes import Demand, Size
+from aligned_probing.compute.fixes import FIXES, fixes_for, tokenizer_file
+from aligned_probing.compute.sizes import Demand, Size, model_config
 from aligned_probing.config.catalogue import local_base
 from aligned_probing.config.study import Study
 from aligned_probing.models import tokenizer_files

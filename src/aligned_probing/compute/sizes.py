@@ -13,6 +13,7 @@ from typing import NamedTuple
 from aligned_probing.base import names, shipped
 from aligned_probing.config.study import Study
 from aligned_probing.models.spec import ModelSpec
+from aligned_probing.storage.records import Json
 
 UNKNOWN_BILLIONS = 8.0  # a model of unknown size is taken for one of the paper's
 UNKNOWN_LAYERS = 32
@@ -74,9 +75,7 @@ class Size:
 def width(spec: ModelSpec) -> int:
     """Of a state: as its config says, or else what a transformer of its size and depth has."""
     with suppress(OSError, ValueError, AttributeError):
-        config = (
-            json.loads(path.read_bytes()) if (path := weights_file(spec, "config.json")) else {}
-        )
+        config = model_config(spec) or {}
         for key in WIDTH_KEYS:
             if isinstance(found := (config.get("text_config") or config).get(key), int):
                 return found
@@ -93,6 +92,11 @@ def known_billions(spec: ModelSpec) -> float | None:
         return spec.parameters
     config = weights_file(spec, "config.json")
     return _counted_billions(config.parent) if config else None
+
+
+def model_config(spec: ModelSpec) -> Json | None:
+    path = weights_file(spec, "config.json")
+    return json.loads(path.read_bytes()) if path else None
 
 
 def weights_file(spec: ModelSpec, name: str) -> Path | None:

@@ -10,7 +10,7 @@ import polars as pl
 from aligned_probing.compute.model import Model
 from aligned_probing.compute.stored_samples import StoredSamples
 from aligned_probing.config.steering import Steering
-from aligned_probing.evidence.statistics import behavior
+from aligned_probing.evidence.statistics import behavior, bootstrap
 from aligned_probing.probing import metrics
 from aligned_probing.scoring.rows import Context
 from aligned_probing.scoring.settings import Summary
@@ -121,12 +121,8 @@ class Job:
         )
         lengths, labels = edits.lengths(self.parts.unseen), self.parts.unseen["label"].to_numpy()
         self.facts["prompts"]["unseen"] = int((lengths > 0).sum())
-        r = (
-            pl.DataFrame({"n": lengths, "label": labels})
-            .filter(pl.col("n") > 0)
-            .select(pl.corr("n", "label"))
-        )
-        self.facts["length_r"] = abs(r.fill_nan(0).fill_null(0).item())
+        r = bootstrap.pearson(np.where(lengths > 0, lengths, np.nan), labels)[0]
+        self.facts["length_r"] = abs(float(np.nan_to_num(r)))
         sources = table.group_by("source", maintain_order=True).len()
         self.facts["erased_by"] = dict(sources.iter_rows())
         self.facts["texts_lacking"] = wanted - len(table)

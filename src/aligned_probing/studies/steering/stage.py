@@ -172,8 +172,20 @@ class SteeringStage(Stage):
         label = pl.lit(scores.get_column(name, default=None), pl.Float64)
         table = table.join(scores.select("prompt_id", label=label), "prompt_id")
         provenance: Facts = {"attribute": name, "scorer": self.scorer.spec.label()}
-        own = {name: getattr(self, name) for name in Brief._fields[1:-1]}
-        brief = Brief(self, **own, version=EDITS_VERSION)
+        brief = Brief(
+            stage=self,
+            design=self.design,
+            model=self.model,
+            sampling=self.sampling,
+            batch_size=self.batch_size,
+            pooling=self.pooling,
+            threshold=self.threshold,
+            summary=self.summary,
+            seed=self.seed,
+            supply=self.supply,
+            ranges=self.ranges,
+            version=EDITS_VERSION,
+        )
         try:
             tables = Job(brief, table, provenance, device).tables()
         except NoStudy as reason:
