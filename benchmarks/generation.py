@@ -17,17 +17,27 @@ from aligned_probing.models.spec import ModelSpec
 
 SETTINGS = sampler.Sampling(samples=25, max_new_tokens=20)
 SMALL = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-RANDOM_7B, RANDOM_TINY = "random-llama-7b", "random-llama-tiny"
-TINY = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 512}
+RANDOM_7B, RANDOM_8B, RANDOM_TINY = "random-llama2-7b", "random-llama3-8b", "random-llama-tiny"
+RANDOM = {
+    RANDOM_7B: {},
+    RANDOM_8B: {"intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256},
+    RANDOM_TINY: {
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "vocab_size": 512,
+    },
+}
 PROMPTS, BASELINE_BATCH = 50, 4
 
 
 def prepared(source: str, count: int) -> tuple[LanguageModel, list[prompting.Prompt]]:
-    if source in (RANDOM_7B, RANDOM_TINY):
-        config = transformers.LlamaConfig(**TINY if source == RANDOM_TINY else {})
+    if source in RANDOM:
+        config = transformers.LlamaConfig(**RANDOM[source], max_position_embeddings=8192)
         dtype = loading.best_precision(DEVICE)
-        if source == RANDOM_7B and dtype == "float32":  # a card with no bfloat16
+        if source != RANDOM_TINY and dtype == "float32":  # a card with no bfloat16
             dtype = "float16"
+        torch.manual_seed(0)
         with torch.device(DEVICE):
             network = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
         widen_head(network)  # as `load` does

@@ -8,11 +8,12 @@ from unittest.mock import patch
 import generation
 import probes
 import torch
+import uneven
 from harness import GPU, heading, show
 
 from aligned_probing.probing import paper
 
-LEAST_MEMORY = 20e9  # for 14 GB of weights, and the batches of `generate`
+LEAST_MEMORY = 20e9  # for up to 16 GB of weights, and the batches of `generate`
 
 
 def here(contender: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -27,10 +28,14 @@ def here(contender: Callable[..., Any], *arguments: Any) -> list[Any]:
 def main() -> None:
     if not GPU:
         generation.compare(generation.RANDOM_TINY, 4, 2, here)
+        uneven.compare(generation.RANDOM_TINY, 16, 64, here)
     elif torch.cuda.mem_get_info()[0] < LEAST_MEMORY:
         print(f"A 7B model needs {LEAST_MEMORY / 1e9:.0f} GB free on the card, so it is not timed.")
     else:
         generation.compare(generation.RANDOM_7B, 400, 40, here)
+        # A hundred prompts for each GB, so that a small card takes no longer than a large one.
+        prompts = int(torch.cuda.mem_get_info()[1] / 1e7)
+        uneven.compare(generation.RANDOM_8B, prompts, contend=here)
 
     size, epochs = probes.PAPER if GPU else probes.Size(400, 3, 64), 2
     heading(f"The paper's probe: {size}, {probes.FOLDS * probes.SEEDS} runs of {epochs} epochs")

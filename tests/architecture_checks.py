@@ -91,9 +91,9 @@ def samples(model, prompts=PROMPTS, settings=SETTINGS):
     """Prompts that are sampled together, against a whole pass for each token of each sample."""
     seen, draw, names = {}, draws.draw, [str(prompt) for prompt in prompts]
 
-    def watched(logits, rows, keys, step, *more):
-        seen.update({(key, step): logits[row].clone() for row, key in zip(rows, keys, strict=True)})
-        return draw(logits, rows, keys, step, *more)
+    def watched(logits, rows, keys, steps, *more):
+        seen.update(zip(zip(keys, steps, strict=True), logits[rows.tolist()].cpu(), strict=True))
+        return draw(logits, rows, keys, steps, *more)
 
     with mock.patch.object(draws, "draw", watched):
         found = sampler.sample(model, prompts, names, settings)

@@ -51,6 +51,7 @@ def test_what_make_run_installs_holds_every_import():
     graph = grimp.build_graph(*PACKAGES, include_external_packages=True, cache_dir=None)
     imported = {module.partition(".")[0] for module in graph.modules}
     libraries = imported - {*PACKAGES, *sys.stdlib_module_names}
+    libraries.remove("triton")  # it comes with torch for CUDA, and sampling also works without it
     owners = metadata.packages_distributions()
     assert "torch" in libraries
     assert not [n for n in libraries if installed.isdisjoint(map(canonicalize_name, owners[n]))]

@@ -9,8 +9,9 @@ import pytest
 import tiny_models
 import torch
 
-from aligned_probing.models import divergence, encoder, in_turn, sampler
+from aligned_probing.models import budget, divergence, encoder, in_turn, sampler, schedule
 from aligned_probing.models.edits import Edit
+from aligned_probing.models.gathering import Gathering
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.precision import widen_head
 from aligned_probing.probing import controls, crossval, kinds, solver, splits
@@ -105,6 +106,39 @@ def test_the_head_gives_float32_logits_and_gradients(card, dtype, possible, monk
     np.testing.assert_allclose(found, inputs.double() @ weight.T + 0.125, atol=0.01)
     network.lm_head(given := inputs.to(card).requires_grad_())[0, 0, 5].backward()
     np.testing.assert_allclose(given.grad[0, 0].cpu().double(), weight[5], rtol=0.01)
+
+
+# Heads, key heads, and the values of a key and of a value: Llama 3, GPT-2, Pythia, Gemma, DeepSeek.
+HEADS = [(32, 8, 128, 128), (3, 3, 64, 64), (2, 2, 80, 80), (8, 1, 256, 256), (2, 2, 192, 128)]
+
+
+@pytest.mark.parametrize("dtype", ERROR, ids=str)
+@pytest.mark.parametrize("way", ["plain", "kernel"])
+def test_attention_along_paths(card, way, dtype):
+    if way == "kernel" and not torch.cuda.is_available():
+        pytest.skip("the kernel needs a real card")
+    random, lengths = np.random.default_rng(0), np.array([1, 700, 64, 65, 17])
+    paths = random.integers(1, 900, (5, 700)) * (np.arange(700) < lengths[:, None])
+    attend = getattr(Gathering(torch.as_tensor(paths, device=card).int(), lengths), way)
+    for heads, key_heads, depth, value_depth in HEADS:
+        shapes = (5, heads, depth), (key_heads, 900, depth), (key_heads, 900, value_depth)
+        given = [torch.as_tensor(random.normal(size=shape)).to(dtype) for shape in shapes]
+        found = attend(*(each.to(card) for each in given), 0.2).cpu().double()
+        query, keys, values = (each.double() for each in given)
+        for row, head in np.ndindex(5, heads):
+            own = head * key_heads // heads, paths[row, : lengths[row]]
+            expected = (0.2 * keys[own] @ query[row, head]).softmax(0) @ values[own]
+            assert (found[row, head] - expected).norm() < ERROR[dtype] / 10 * expected.norm()
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "gemma2"])
+def test_long_answers_in_a_cache_that_overflows(card, family, monkeypatch):
+    on_card, cpu, settings = model(family, card), model(family), sampler.Sampling(7, 50)
+    on_card.end_tokens = cpu.end_tokens = list(range(60, 68))
+    expected = samples(cpu, settings)
+    monkeypatch.setattr(budget, "room", lambda *_: budget.Room(12, 400, 30))
+    monkeypatch.setattr(schedule, "GUESS", 1)
+    assert share_alike(samples(on_card, settings), expected) > 0.9
 
 
 def test_greedy_decoding(card):

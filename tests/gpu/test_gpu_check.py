@@ -46,9 +46,16 @@ def test_it_runs_with_only_torch_transformers_numpy_and_pytest(tmp_path):
     command = ["make", "-C", shipped.ROOT, "gpu-check", f"CHECK_PYTHON={sys.executable}"]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"\d+ passed, 4 skipped", done.stdout)
+    assert re.search(r"\d+ passed, 7 skipped", done.stdout)
     assert "Passed. There is no GPU here" in done.stdout
-    for row in ("ours", "transformers.generate", "floor", "in one batch", "one at a time"):
+    for row in (
+        "ours",
+        "transformers.generate",
+        "floor",
+        "uneven",
+        "in one batch",
+        "one at a time",
+    ):
         assert f"\n  {row}" in done.stdout
 
 

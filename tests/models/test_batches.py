@@ -1,6 +1,5 @@
-"""What a card needs, as far as a CPU can show it: its decoder, its kernels and its budget."""
+"""What a card needs, as far as a CPU can show it: its kernels and its budget."""
 
-import architecture_checks
 import numpy as np
 import pytest
 import tiny_models
@@ -8,41 +7,16 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from aligned_probing.models import budget, decoders, draws, encoder, sampler
+from aligned_probing.models import budget, decoders, draws, encoder
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.sampler import Sampling, sample
 
 PROMPTS = [[0, 9, 8, 7], [0, 9, 8, 30, 31, 32, 33], [0, 40]]
 
 
-@pytest.mark.parametrize("family", tiny_models.PACKED)
-def test_the_decoder_of_a_card_gives_the_logits_of_plain_passes(family, monkeypatch):
-    monkeypatch.setattr(decoders, "gathers", lambda network: False)
-    monkeypatch.delattr(decoders, "TreeDecoder")
-    model = tiny_models.model(family, dtype=torch.float32)
-    model.end_tokens = list(range(60, 90))
-    assert model.can_pack(12)
-    architecture_checks.samples(model, PROMPTS, Sampling(3, 5, temperature=0.5))
-
-
 def test_a_cpu_keeps_the_fast_path_in_16_bits():
     model = tiny_models.model(dtype=torch.bfloat16, initializer_range=0.05)
     assert model.can_pack(12)  # which compares the logits
-
-
-def test_a_batch_reads_nothing_that_an_earlier_one_left(monkeypatch):
-    model, settings = tiny_models.model(), Sampling(2, 4)
-    prompts = [list(range(9, 9 + length)) for length in (20, 19, 12, 2)]  # the padding grows
-    expected, decode = sample(model, prompts, list("abcd"), settings), sampler._decode
-
-    def spoiling(model, decoder, *more):
-        tokens = decode(model, decoder, *more)
-        for stored in decoder.cache.tensors.values():
-            stored.fill_(torch.nan)
-        return tokens
-
-    monkeypatch.setattr(sampler, "_decode", spoiling)
-    assert sample(model, prompts, list("abcd"), settings, batch_size=4) == expected
 
 
 @pytest.mark.parametrize("temperature", [1e-12, 1e-3])
@@ -64,7 +38,6 @@ def test_no_pass_may_take_cudnns_attention(family, monkeypatch):
         return attend(*arguments, **options)
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", watched)
-    monkeypatch.setattr(decoders, "gathers", lambda network: False)
     spans = [encoder.Span(prompt, 1) for prompt in PROMPTS]
     sample(model, PROMPTS, list("abc"), Sampling(2, 3))
     encoder.pooled_states(model, spans)
@@ -89,21 +62,22 @@ RECURRENT = {"mamba": {"state_size": 64}, "bamba": {**tiny_models.GROUPED, **HYB
 def test_recurrent_state_counts_against_the_budget(family, monkeypatch):
     config = transformers.AutoConfig.for_model(family, **tiny_models.SMALL, **RECURRENT[family])
     model = LanguageModel(transformers.AutoModelForCausalLM.from_config(config).eval())
-    model.end_tokens, weights, decode = [], [], sampler._decode
+    model.end_tokens, weights, step = [], [], decoders.GeneralDecoder.step
 
-    def weighing(model, decoder, *more):
-        tokens = decode(model, decoder, *more)
+    def weighing(decoder, *more):
+        logits = step(decoder, *more)
         weights.append(weight(decoder.cache))
-        return tokens
+        return logits
 
     def heaviest_batch():
         weights.clear()
         sample(model, [[0, 9 + n] for n in range(24)], list(map(str, range(24))), Sampling(1, 2))
         return max(weights)
 
-    monkeypatch.setattr(sampler, "_decode", weighing)
+    assert model.can_cache
+    monkeypatch.setattr(decoders.GeneralDecoder, "step", weighing)
     room = heaviest_batch() / 2
-    monkeypatch.setattr(budget, "CPU_TOKENS", int(room / budget.token_bytes(model, 2)))
+    monkeypatch.setattr(budget, "CPU_TOKENS", int(room / budget.token_bytes(model)))
     assert room / 3 < heaviest_batch() <= room
     monkeypatch.setattr(budget, "state_tokens", lambda *_: 0)
     assert heaviest_batch() > room

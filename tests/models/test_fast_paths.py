@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import TopPLogitsWarper
 from transformers.pytorch_utils import Conv1D
 
-from aligned_probing.models import cpu, draws, sampler
+from aligned_probing.models import cpu, draws
 from aligned_probing.models.sampler import Sampling, sample
 
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used on x86 only")
@@ -72,12 +72,12 @@ def test_a_torch_without_a_private_operator_gives_the_same_logits(kept, monkeypa
     assert ran["_linear_pointwise"] == ("_linear_pointwise" in kept)
 
 
-def test_equal_first_tokens_run_once_across_groups():
+def test_equal_first_tokens_run_once():
     model, sizes = tiny_models.model(), []
     model.end_tokens = []
     model.can_pack(1)
     model.network.register_forward_hook(lambda m, a, out: sizes.append(out.logits.shape[1]))
-    sample(model, [[0, 9]], ["a"], Sampling(3 * sampler.CPU_GROUP, 4, top_p=1e-6))
+    sample(model, [[0, 9]], ["a"], Sampling(15, 4, top_p=1e-6))
     assert sizes[1:] == [1, 1, 1]
 
 

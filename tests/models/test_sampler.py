@@ -111,7 +111,7 @@ def test_a_resumed_run_has_the_remaining_batches_and_their_logits(family, monkey
 
     def batches(missing):
         found = []
-        sampler.sample_batches(model, PROMPTS, NAMES, settings, missing, found.append, 12)
+        sampler.sample_batches(model, PROMPTS, NAMES, settings, missing, found.append, 9)
         return found
 
     missing = np.ones((5, 7), bool)
@@ -152,24 +152,26 @@ def test_batch_size_counts_sequences_and_no_chunk_replays_another():
 def test_every_end_token_ends_a_sample(monkeypatch):
     model, script = tiny_models.model(), [[5, 5], [7, 6], [1], [9]]
     model.network.generation_config.eos_token_id = [2, 7]  # the tokenizer's own is 1
-    monkeypatch.setattr(draws, "draw", lambda _, rows, keys, step, *more: np.array(script[step]))
+    monkeypatch.setattr(
+        draws, "draw", lambda _, rows, keys, steps, *more: np.array(script[steps[0]])
+    )
     assert sample(model, [[0, 9]], ["a"], Sampling(samples=2)) == [[[5], [5, 6]]]
 
 
 def test_out_of_memory_halves_the_batch_and_keeps_the_draws(monkeypatch):
     model, settings = tiny_models.model(), Sampling(samples=4, max_new_tokens=5)
-    expected, decode, tried = sample(model, PROMPTS, NAMES, settings), sampler._decode, []
+    expected, draw, tried = sample(model, PROMPTS, NAMES, settings), draws.draw, []
 
-    def small_card(model, decoder, keys, *more):
-        tried.append(len(keys))
-        if len(keys) > room:
+    def small_card(logits, rows, *more):
+        tried.append(len(rows))
+        if len(rows) > room:
             raise torch.OutOfMemoryError
-        return decode(model, decoder, keys, *more)
+        return draw(logits, rows, *more)
 
-    monkeypatch.setattr(sampler, "_decode", small_card)
-    room = 2
+    monkeypatch.setattr(draws, "draw", small_card)
+    room = 10
     assert sample(model, PROMPTS, NAMES, settings) == expected
-    assert tried[:2] == [5, 2]
+    assert tried[0] == 20 and 5 <= tried[1] <= 10
     room = 0
     with pytest.raises(UserError, match="per_job"):
         sample(model, PROMPTS, NAMES, settings)

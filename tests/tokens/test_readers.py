@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 from uneven_spans import SPANS
 
-from aligned_probing.models import decoders, sampler
+from aligned_probing.models import sampler
 from aligned_probing.models.edits import Edit
 from aligned_probing.models.encoder import Span
 from aligned_probing.probing.penalised import PENALTIES
@@ -96,12 +96,10 @@ def test_the_score_during_generation_is_that_of_the_finished_text(family):
 
 @pytest.mark.parametrize("method", ["mean", "rolling"])
 @pytest.mark.parametrize("layer", [0, 1, 3])
-@pytest.mark.parametrize("path", ["fused", "slots", "no cache", "edited"])
-def test_on_every_path_with_every_method(path, layer, method, monkeypatch):
+@pytest.mark.parametrize("path", ["fused", "no cache", "edited"])
+def test_on_every_path_with_every_method(path, layer, method):
     model = tiny_models.model("bloom" if path == "no cache" else "llama", dtype=torch.float32)
     model.can_cache = path != "no cache"
-    if path == "slots":
-        monkeypatch.setattr(decoders, "gathers", lambda network: False)
     with model.edited(Edit(layer, (0.1 * (path == "edited"),) * 32, positions="generated")):
         assert_stops_where_the_finished_text_says(model, reader(method, layer))
 
@@ -109,7 +107,7 @@ def test_on_every_path_with_every_method(path, layer, method, monkeypatch):
 def test_an_alarm_at_the_very_last_token_counts():
     class AtTheEnd(Alarm):
         def alarms(self, samples):
-            steps = iter(range(1, 99))
+            steps = iter(range(1, 99))  # all samples run in one batch
             return lambda live, values: np.full(len(live), next(steps) == SAMPLING.max_new_tokens)
 
     found = drawn(tiny_models.model(), AtTheEnd(reader("mean"), 0))

@@ -3,7 +3,7 @@
 The model is given one long *packed* row of distinct tokens with their positions, so its matrix
 products see no padding and no repeats. Attention is the only place where tokens meet. Through
 `transformers`' attention interface we spread the packed tokens into *slots*, a row a sequence,
-attend there, and pack the result again. On a CPU, new tokens attend through `tree` instead.
+attend there, and pack the result again. New tokens attend through `gathering` instead.
 
 Shapes: N packed tokens, B rows, T slots a row, H heads, K key heads, D values a head.
 """
@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -36,12 +36,23 @@ Attention = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 
 
 @dataclass(frozen=True)
-class Packed:
+class Row:
     tokens: np.ndarray  # (N,)
     positions: np.ndarray  # (N,)
+    generated: np.ndarray  # (N,): whether an edit takes the token as generated
+
+    def followed_by(self, other: "Row") -> "Row":
+        return Row(
+            np.r_[self.tokens, other.tokens],
+            np.r_[self.positions, other.positions],
+            np.r_[self.generated, other.generated],
+        )
+
+
+@dataclass(frozen=True)
+class Packed(Row):
     slots: np.ndarray  # (B, T): the packed token in each slot; any token in an unused one
     owners: np.ndarray  # (N,): one slot that holds the token, counted through all rows
-    generated: np.ndarray  # (N,): whether an edit takes the token as generated
 
 
 def pack(sequences: Sequence[Sequence[int]], prompt_lengths: Sequence[int] | None = None) -> Packed:
@@ -62,64 +73,26 @@ def pack(sequences: Sequence[Sequence[int]], prompt_lengths: Sequence[int] | Non
                 distinct.append((token, position, row * width + position, new))
             slots[row, position] = node
     tokens, positions, owners, generated = np.array(distinct).T.copy()
-    return Packed(tokens, positions, slots, owners, generated.astype(bool))
-
-
-class SlotCache:
-    """Each layer's keys and values, (B, K, capacity, D), allocated once."""
-
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
-        self.filled = 0
-        self.tensors: dict[tuple[int, str], Tensor] = {}
-
-    def extend(self, layer: int, part: str, new: Tensor) -> Tensor:
-        """Store `new`, (B, K, T, D), and return all that the layer holds so far."""
-        rows, heads, width, depth = new.shape
-        if (layer, part) not in self.tensors:
-            self.tensors[layer, part] = new.new_empty(rows, heads, self.capacity, depth)
-        stored = self.tensors[layer, part]
-        stored[:, :, self.filled : self.filled + width] = new
-        return stored[:, :, : self.filled + width]
+    return Packed(tokens, positions, generated.astype(bool), slots, owners)
 
 
 class Spreading:
-    """The attention of one forward pass, in slots.
+    """The attention of one forward pass, in which each row of slots is a causal sequence."""
 
-    Without `sees` each row is a causal sequence from its start. With it, (B, T, filled + T),
-    each slot attends to the cached and new slots that it marks.
-    """
-
-    def __init__(
-        self,
-        packed: Packed,
-        device: torch.device,
-        cache: SlotCache | None = None,
-        sees: Tensor | None = None,
-    ) -> None:
+    def __init__(self, packed: Packed, device: torch.device) -> None:
         self.rows, self.width = packed.slots.shape
         self.slots = torch.as_tensor(packed.slots, device=device)
         self.owners = torch.as_tensor(packed.owners, device=device)
-        self.cache, self.sees = cache, sees
-        self.known: dict[Any, Tensor] = {}  # masks and indices, which most layers share
+        self.known: dict[Any, Tensor] = {}  # indices, which most layers share
 
     def __call__(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
     ) -> Tensor:
         heads, group = query.shape[1], query.shape[1] // key.shape[1]
         query, key, value = self._spread(query), self._spread(key), self._spread(value)
-        if self.cache is not None:
-            all_keys = self.cache.extend(layer, "key", key)
-            all_values = self.cache.extend(layer, "value", value)
-        if self.sees is None:
-            if group > 1:
-                key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
-            mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale)
-        else:
-            # Heads that share keys go in as further queries, so the keys are read once.
-            query = query.view(self.rows, heads // group, group * self.width, -1)
-            mask = self._mask(self.sees, group, query)
-            mixed = F.scaled_dot_product_attention(query, all_keys, all_values, mask, scale=scale)
+        if group > 1:
+            key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
+        mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale)
         return self._packed(mixed, heads)
 
     def _spread(self, packed: Tensor) -> Tensor:
@@ -133,7 +106,7 @@ class Spreading:
         return vectors.index_select(0, self.known[key]).view(self.rows, heads, self.width, depth)
 
     def _packed(self, mixed: Tensor, heads: int) -> Tensor:
-        """From (B, H, T, D), or (B, K, H / K * T, D), to (1, N, H, D)."""
+        """From (B, H, T, D) to (1, N, H, D)."""
         key = ("packed", heads, mixed.device)
         if key not in self.known:
             row, slot = self.owners[:, None] // self.width, self.owners[:, None] % self.width
@@ -141,13 +114,6 @@ class Spreading:
             self.known[key] = ((row * heads + head) * self.width + slot).flatten().to(mixed.device)
         vectors = mixed.reshape(-1, mixed.shape[3]).index_select(0, self.known[key])
         return vectors.view(1, len(self.owners), heads, -1)
-
-    def _mask(self, sees: Tensor, group: int, like: Tensor) -> Tensor:
-        key = ("mask", group, like.device, like.dtype)
-        if key not in self.known:
-            hidden = ~sees.to(like.device).repeat(1, group, 1)[:, None]
-            self.known[key] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        return self.known[key]
 
 
 _current: ContextVar[tuple[Attention, Iterator[int]]] = ContextVar("attention, and layers' numbers")
@@ -193,16 +159,14 @@ def running(places: np.ndarray, generated: np.ndarray) -> Iterator[None]:
         yield
 
 
-def forward(
-    network: Any, packed: Packed, attention: Attention | None = None, **arguments: Any
-) -> Any:
-    """The network's output on the packed tokens, (1, N, ...). By default each row is causal."""
+def forward(network: Any, row: Row, attention: Attention | None = None, **arguments: Any) -> Any:
+    """The network's output on the row, (1, N, ...). Without `attention`, the row is `Packed`."""
     device = network.get_input_embeddings().weight.device
-    attention = attention or Spreading(packed, device)
-    with _attending(network.config, attention), running(packed.positions, packed.generated):
+    attention = attention or Spreading(cast(Packed, row), device)
+    with _attending(network.config, attention), running(row.positions, row.generated):
         return network(
-            input_ids=torch.as_tensor(packed.tokens, device=device)[None],
-            position_ids=torch.as_tensor(packed.positions, device=device)[None],
+            input_ids=torch.as_tensor(row.tokens, device=device)[None],
+            position_ids=torch.as_tensor(row.positions, device=device)[None],
             use_cache=False,
             **arguments,
         )

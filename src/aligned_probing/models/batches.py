@@ -35,12 +35,16 @@ def run_in_batches(
             work(batch)
         except torch.OutOfMemoryError as error:
             if len(batch) == 1:
-                raise UserError(
-                    "The GPU runs out of memory on a single prompt. "
-                    "Raise gpus.per_job, or use the model's +4bit variant."
-                ) from error
+                raise too_large() from error
             budget = len(batch) // 2 * largest
             log.info(f"Out of memory: going on with {budget:,} tokens a batch")
         else:
             done += len(batch)
             progress.advance(len(batch))
+
+
+def too_large() -> UserError:
+    return UserError(
+        "The GPU runs out of memory on a single prompt. "
+        "Raise gpus.per_job, or use the model's +4bit variant."
+    )

@@ -1,148 +1,91 @@
-"""Three ways to get next-token logits for many samples of a few prompts.
+"""Two ways to get next-token logits for many samples.
 
-Samples that have drawn the same tokens so far form one *node*, which runs once.
-B prompts, S samples each, N nodes, V tokens in the vocabulary.
+Samples that have the same tokens so far form one *node*, which runs once.
+N nodes, V tokens in the vocabulary.
 """
 
 import inspect
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from aligned_probing.models import attention, tree
-from aligned_probing.models.attention import Attention
+from aligned_probing.models import attention
+from aligned_probing.models.gathering import Gathering
+from aligned_probing.models.tree import Tree
+
+NONE = np.zeros(0, np.int64)
 
 
-@dataclass(frozen=True)
-class Nodes:
-    tokens: np.ndarray  # (N,): the token just drawn
-    parents: np.ndarray  # (N,): the node of the step before
-    owners: np.ndarray  # (N,): one of the node's samples, from 0 to B * S
-    of_sample: np.ndarray  # (B, S): each sample's node; any node for a finished sample
+class Step(NamedTuple):
+    """The nodes of a pass: first those that go on with a token, then those that join as a text."""
+
+    tokens: np.ndarray = NONE
+    parents: np.ndarray = NONE  # for each of the tokens, its node in the pass before
+    texts: Sequence[Sequence[int]] = ()
+    prompt_lengths: Sequence[int] = ()  # of the texts, whose other tokens are generated
 
 
-class PackedDecoder(ABC):
-    """Runs each distinct token once. Its two kinds differ in how they cache and attend."""
+class PackedDecoder:
+    """Runs each distinct token once. A text may join at any step."""
 
-    cache: attention.SlotCache | tree.TreeCache
-
-    def __init__(self, network: Any, prompts: Sequence[Sequence[int]]) -> None:
+    def __init__(self, network: Any, page: int, most: int) -> None:
         self.network, self.device = network, network.get_input_embeddings().weight.device
-        self.prompts = attention.pack(prompts)
-        self.lengths = np.array([len(prompt) for prompt in prompts])
-        self.positions = self.lengths - 1  # of each node
+        self.tree = Tree(self.device, page, most)
+        self.last: list[int] = []  # each node's newest token in the packed row
 
-    def start(self) -> Tensor:
-        """Logits after each prompt, (B, V)."""
-        last = self.prompts.slots[np.arange(len(self.lengths)), self.lengths - 1]
-        # A list, as a tensor would lie on the first card and the head may be on the last.
-        return self._forward(self.prompts, self._of_prompts(), logits_to_keep=last.tolist())
+    def held(self, parents: np.ndarray) -> int:
+        """The tokens in the cache after a step with these parents."""
+        return self.tree.held(parents)
 
-    def step(self, nodes: Nodes) -> Tensor:
+    def step(self, step: Step) -> Tensor:
         """Logits after each node, (N, V)."""
-        self.positions = self.positions[nodes.parents] + 1
-        new = np.ones(len(self.positions), bool)
-        packed = attention.Packed(nodes.tokens, self.positions, nodes.of_sample, nodes.owners, new)
-        return self._forward(packed, self._of_step(packed, nodes.parents))
+        tree, old = self.tree, len(step.tokens)
+        lengths = np.array([len(text) for text in step.texts], np.int64)
+        texts = attention.pack(step.texts, step.prompt_lengths) if step.texts else None
+        tree.grow(step.parents, texts, lengths)
+        row = attention.Row(step.tokens, tree.lengths[:old] - 1, np.ones(old, bool))
+        gathering, self.last = Gathering(tree.paths[:old], tree.lengths[:old]), list(range(old))
+        if texts:
+            spreading = attention.Spreading(texts, self.device)
+            self.last += (old + texts.slots[np.arange(len(lengths)), lengths - 1]).tolist()
+            row = row.followed_by(texts)
 
-    @staticmethod
-    def newest(states: Tensor) -> Tensor:
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+            keys, values = tree.write(layer, "key", key), tree.write(layer, "value", value)
+            mixed = []
+            if old:
+                queries = query[0, :, :old].transpose(0, 1)
+                mixed.append(gathering(queries, keys, values, scale)[None])
+            if texts:
+                parts = query[:, :, old:], key[:, :, old:], value[:, :, old:]
+                mixed.append(spreading(layer, *parts, scale))
+            return torch.cat(mixed, 1) if len(mixed) > 1 else mixed[0]
+
+        # A list, as a tensor would lie on the first card and the head may be on the last.
+        kept = self.last if texts else 0
+        return attention.forward(self.network, row, attend, logits_to_keep=kept).logits[0]
+
+    def newest(self, states: Tensor) -> Tensor:
         """Those of the nodes, (N, width), from a layer's states during a step."""
-        return states[0]
-
-    def _forward(self, packed: attention.Packed, attend: Attention, **more: Any) -> Tensor:
-        return attention.forward(self.network, packed, attend, **more).logits[0]
-
-    @abstractmethod
-    def _of_prompts(self) -> Attention: ...
-
-    @abstractmethod
-    def _of_step(self, packed: attention.Packed, parents: np.ndarray) -> Attention: ...
-
-
-class SlotDecoder(PackedDecoder):
-    """Keeps one row of cache a prompt: its tokens, then S new slots at each step."""
-
-    cache: attention.SlotCache
-
-    def __init__(
-        self, network: Any, prompts: Sequence[Sequence[int]], samples: int, steps: int
-    ) -> None:
-        super().__init__(network, prompts)
-        self.samples, self.width = samples, self.prompts.slots.shape[1]
-        self.cache = attention.SlotCache(self.width + samples * (steps - 1))
-        in_prompt = torch.as_tensor(np.arange(self.width) < self.lengths[:, None])
-        own = torch.eye(samples, dtype=torch.bool).repeat(len(prompts), 1, steps - 1)
-        self.sees = torch.cat([in_prompt[:, None].expand(-1, samples, -1), own], 2).to(self.device)
-
-    def _of_prompts(self) -> Attention:
-        return attention.Spreading(self.prompts, self.device, self.cache)
-
-    def _of_step(self, packed: attention.Packed, parents: np.ndarray) -> Attention:
-        self.cache.filled, self.width = self.width, self.width + self.samples
-        return attention.Spreading(packed, self.device, self.cache, self.sees[:, :, : self.width])
-
-
-class TreeDecoder(PackedDecoder):
-    """Keeps each node's path through a `tree`, padded on the left to one length."""
-
-    cache: tree.TreeCache
-
-    def __init__(
-        self, network: Any, prompts: Sequence[Sequence[int]], new: int, cache: tree.TreeCache
-    ) -> None:
-        super().__init__(network, prompts)
-        self.distinct = attention.pack(list(dict.fromkeys(map(tuple, prompts))))  # the same tokens
-        pads = self.lengths.max() - self.lengths
-        self.cache = cache
-        cache.reset(int(pads.max()), len(self.prompts.tokens) + new)
-        self.filled = cache.padding + len(self.prompts.tokens)
-        rows = zip(pads, self.prompts.slots + cache.padding, self.lengths, strict=True)
-        self.paths = np.stack([np.r_[:pad, slots[:length]] for pad, slots, length in rows])
-
-    def _of_prompts(self) -> Attention:
-        return tree.storing(attention.Spreading(self.distinct, self.device), self.cache)
-
-    def _of_step(self, packed: attention.Packed, parents: np.ndarray) -> Attention:
-        self.paths = np.column_stack([self.paths[parents], self.filled + np.arange(len(parents))])
-        self.filled += len(parents)
-        return tree.Gathering(self.cache, self.paths)
-
-
-def packed_decoder(
-    network: Any, prompts: Sequence[Sequence[int]], samples: int, steps: int, spare: tree.TreeCache
-) -> PackedDecoder:
-    """The kind that suits the network's device. On a CPU it overwrites `spare`."""
-    if gathers(network):
-        return TreeDecoder(network, prompts, len(prompts) * samples * (steps - 1), spare)
-    return SlotDecoder(network, prompts, samples, steps)
-
-
-def gathers(network: Any) -> bool:
-    return network.get_input_embeddings().weight.is_cpu
+        return states[0, self.last]
 
 
 class GeneralDecoder:
-    """A row a node in the model's own cache. The prompts have one length, so nothing is padded.
+    """A row a node in the model's own cache. Texts start together and have one length.
 
-    The cache is dropped when the text outgrows one of the lengths in `switches`.
+    The cache is dropped when the texts outgrow one of the lengths in `switches`. A row counts as
+    `state` tokens more than it has.
     """
 
     def __init__(
-        self,
-        network: Any,
-        prompts: Sequence[Sequence[int]],
-        use_cache: bool = True,
-        switches: Sequence[int] = (),
+        self, network: Any, use_cache: bool = True, switches: Sequence[int] = (), state: int = 0
     ) -> None:
-        self.network, self.switches = network, switches
-        self.ids = torch.tensor(prompts, device=network.get_input_embeddings().weight.device)
-        self.prompt_length = self.ids.shape[1]
+        self.network, self.switches, self.state = network, switches, state
+        self.device = network.get_input_embeddings().weight.device
+        self.ids = torch.zeros((0, 0))
         self.cache: Any = None
         accepted = inspect.signature(network.forward).parameters
         names = ("cache", "past_key_values", "cache_params") if use_cache else ()
@@ -150,15 +93,20 @@ class GeneralDecoder:
         self.takes_positions = "position_ids" in accepted
         self.last_only = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
 
-    def start(self) -> Tensor:
-        return self._forward()
+    def held(self, parents: np.ndarray) -> int:
+        return len(parents) * (self.ids.shape[1] + 1 + self.state)
 
-    def step(self, nodes: Nodes) -> Tensor:
-        parents = torch.as_tensor(nodes.parents, device=self.ids.device)
-        tokens = torch.as_tensor(nodes.tokens, device=self.ids.device)
-        if self.ids.shape[1] in self.switches:
+    def step(self, step: Step) -> Tensor:
+        if step.texts or self.ids.shape[1] in self.switches:
             self.cache = None
+        if step.texts:
+            self.ids = torch.tensor(step.texts, device=self.device)
+            self.prompt_lengths = np.array(step.prompt_lengths)[:, None]
+            return self._forward()
+        parents = torch.as_tensor(step.parents, device=self.device)
+        tokens = torch.as_tensor(step.tokens, device=self.device)
         self.ids = torch.cat([self.ids[parents], tokens[:, None]], 1)
+        self.prompt_lengths = self.prompt_lengths[step.parents]
         if self.cache is not None:
             self.cache.reorder_cache(parents)
         return self._forward()
@@ -174,9 +122,12 @@ class GeneralDecoder:
             if self.takes_positions:  # Bamba would count from 0 again
                 inputs["position_ids"] = torch.full_like(self.ids[:, -1:], self.ids.shape[1] - 1)
         places = np.arange(self.ids.shape[1])[-inputs["input_ids"].shape[1] :]
-        with attention.running(places, places >= self.prompt_length):
+        with attention.running(places, places >= self.prompt_lengths):
             output = self.network(**inputs, **self.last_only)
         # A model with no cache that can be reordered reads the whole sequence again.
         cache = getattr(output, self.cache_name or "", None)
         self.cache = cache if hasattr(cache, "reorder_cache") else None
         return output.logits[:, -1]
+
+
+Decoder = PackedDecoder | GeneralDecoder

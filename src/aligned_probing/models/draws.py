@@ -33,15 +33,20 @@ def _split(keys: np.ndarray, counter: np.ndarray | int) -> np.ndarray:
 
 
 def draw(
-    logits: Tensor, rows: np.ndarray, keys: np.ndarray, step: int, temperature: float, top_p: float
+    logits: Tensor,
+    rows: np.ndarray,
+    keys: np.ndarray,
+    steps: np.ndarray | int,
+    temperature: float,
+    top_p: float,
 ) -> np.ndarray:
-    """A token for each of M samples. `logits` is (N, V); `rows` and `keys` are (M,)."""
+    """A token for each of M samples. `logits` is (N, V); `rows`, `keys` and `steps` are (M,)."""
     if temperature == 0:
         peaks, likeliest = logits.max(1)
         if not peaks.isfinite().all():
             raise FloatingPointError("its logits are not finite")
         return likeliest.cpu().numpy()[rows]
-    keys, blocks = _split(keys, step), _Blocks(logits, temperature)
+    keys, blocks = _split(keys, steps), _Blocks(logits, temperature)
     tokens = np.empty(len(rows), np.int64)
     waiting = np.arange(len(rows))
     attempt = 0

@@ -206,8 +206,10 @@ def right_padded(spans: Sequence[Span], device: torch.device) -> Tensor:
     return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)
 
 
-def token_budget(model: LanguageModel) -> int:
+def token_budget(model: LanguageModel, share: float = 0.7) -> int:
+    """The tokens of a pass. On a card, those that fit in this share of its free memory."""
     if model.device.type != "cuda":
         return CPU_TOKENS
     values = 48 * model.config.hidden_size  # for the block at work; each layer is pooled at once
-    return min(GPU_TOKENS, int(0.7 * model.free_memory() / (values * model.network.dtype.itemsize)))
+    fitting = share * model.free_memory() / (values * model.network.dtype.itemsize)
+    return min(GPU_TOKENS, int(fitting))

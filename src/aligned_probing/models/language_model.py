@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from math import inf
 from types import EllipsisType
 from typing import Any
 
@@ -120,7 +121,7 @@ class LanguageModel:
     @cached_property
     def context(self) -> float:
         """The most tokens that a sequence may have."""
-        limit = min(self._lengths(CONTEXT_KEYS), default=float("inf"))
+        limit = min(self._lengths(CONTEXT_KEYS), default=inf)
         # RoBERTa's kin count positions from behind the padding's row in their table.
         unused = (
             table.padding_idx + 1
@@ -155,8 +156,11 @@ class LanguageModel:
 
     def can_pack(self, length: int) -> bool:
         """Whether sequences of this length may go through `attention`, the fast path."""
-        limits = self._lengths(WINDOW_KEYS) + self.switches
-        return all(length <= limit for limit in limits) and self._packs
+        return length <= self.longest_packed
+
+    @property
+    def longest_packed(self) -> float:
+        return min(self._lengths(WINDOW_KEYS) + self.switches, default=inf) if self._packs else 0
 
     @cached_property
     def can_cache(self) -> bool:

@@ -1,5 +1,6 @@
 """Samples continuations, on token ids."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,16 +11,12 @@ import torch
 from torch import Tensor
 
 from aligned_probing.base.progress import Progress
-from aligned_probing.models import budget, cpu, draws, fused
-from aligned_probing.models.batches import run_in_batches
-from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder, packed_decoder
+from aligned_probing.models import batches, budget, cpu, draws, fused
+from aligned_probing.models.decoders import NONE, Decoder, GeneralDecoder, PackedDecoder, Step
 from aligned_probing.models.language_model import LanguageModel
-from aligned_probing.models.tree import TreeCache
+from aligned_probing.models.schedule import PACKED, SHORT, Schedule
 
-CPU_SEQUENCES, GPU_SEQUENCES = 800, 4096
-# A batch holds whole groups of a prompt's samples, so groups must stay small. On a card, a sample's
-# attention also passes over the slots of its whole group.
-CPU_GROUP, GPU_GROUP = 5, 32
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class Watch(Protocol):
         """From (tokens, width) to the few values, (tokens, values), that the alarms go by."""
 
     def alarms(self, samples: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """For a batch: from the numbers of its live samples and their new values, which to end."""
+        """For so many samples: from the numbers of some and their new values, which to end."""
 
 
 def sample(
@@ -81,115 +78,151 @@ def sample_batches(
     batch_size: int | None = None,
     watch: Watch | None = None,
 ) -> None:
-    """Draw the samples that `missing`, (prompts, samples), marks, and deliver each batch's.
+    """Draw the samples that `missing`, (prompts, samples), marks, and deliver them as they end.
 
     A sample's random numbers depend on the seed, its prompt's entry in `names`, and its number.
-    No forward pass holds more than `batch_size` sequences. With the first batches taken out of
-    `missing`, the others stay as they were, so a resumed run rounds as a whole one does.
+    No forward pass holds more than `batch_size` sequences.
     """
     if not missing.any():
         return
-    on_gpu = model.device.type == "cuda"
-    batch_size = batch_size or (GPU_SEQUENCES if on_gpu else CPU_SEQUENCES)
-    parts = -(-settings.samples // min(GPU_GROUP if on_gpu else CPU_GROUP, batch_size))
-    width = -(-settings.samples // parts)
-    missing = np.pad(missing, [(0, 0), (0, parts * width - settings.samples)])
-    groups = [
-        (index, np.arange(part * width, (part + 1) * width))
-        for index, part in np.argwhere(missing.reshape(-1, parts, width).any(2)).tolist()
-    ]
-    packs = [model.can_pack(len(prompt) + settings.max_new_tokens) for prompt in prompts]
-    use_cache = not all(packs) and model.can_cache
-    spare = TreeCache()
-    steps = settings.max_new_tokens + bool(watch)  # the last token's state takes a pass of its own
-
-    def work(batch: list[int]) -> None:
-        chosen = [groups[index] for index in batch]
-        starts = [prompts[index] for index, _ in chosen]
-        keys = np.stack([draws.stream_keys(settings.seed, names[i], n) for i, n in chosen])
-        wanted = np.stack([missing[index, numbers] for index, numbers in chosen])
-        decoder = (
-            packed_decoder(model.network, starts, width, steps, spare)
-            if packs[chosen[0][0]]
-            else GeneralDecoder(model.network, starts, use_cache, model.switches)
-        )
-        _, first, prompt = np.unique([i for i, _ in chosen], return_index=True, return_inverse=True)
-        tokens, stopped = _decode(model, decoder, keys, wanted, first[prompt], settings, watch)
-        samples = [(index, int(number)) for index, numbers in chosen for number in numbers]
-        deliver(
-            [
-                Drawn(*samples[row], tokens[row, tokens[row] >= 0].tolist(), bool(stopped[row]))
-                for row in np.flatnonzero(wanted)
-            ]
-        )
-
-    state = budget.state_tokens(model, settings.max_new_tokens) if use_cache else 0
-    new = width * settings.max_new_tokens
-    sizes = [
-        new + (len(prompts[i]) if packs[i] else width * (len(prompts[i]) + state))
-        for i, _ in groups
-    ]
-    kinds = [0 if packs[i] else len(prompts[i]) for i, _ in groups]
-    most = budget.tokens(model, settings.max_new_tokens)
-    progress = Progress(len(groups), "prompts" if parts == 1 else "groups of samples")
-    rows = min(batch_size, missing.size)
+    run = _Run(model, prompts, names, settings, missing, deliver, batch_size, watch)
+    schedule = run.schedule
+    rows = min(schedule.room.rows, len(schedule.waiting))
     with ExitStack() as shortcuts:
-        if shortcuts.enter_context(cpu.tuned(model.network, rows)) and any(packs):
+        if shortcuts.enter_context(cpu.tuned(model.network, rows)) and schedule.longest_packed:
             shortcuts.enter_context(fused.standing_in(model.network, model.layers.blocks, rows))
-        run_in_batches(work, sizes, most, progress, batch_size // width, kinds)
+        while len(schedule.waiting):
+            try:
+                run.decode()
+            except torch.OutOfMemoryError as error:
+                if not schedule.shrink():
+                    raise batches.too_large() from error
+                log.info(f"Out of memory: going on with {schedule.room.tokens:,} tokens at once")
 
 
-def _decode(
-    model: LanguageModel,
-    decoder: PackedDecoder | GeneralDecoder,
-    keys: np.ndarray,
-    wanted: np.ndarray,
-    roots: np.ndarray,
-    settings: Sampling,
-    watch: Watch | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Tokens, (B * S, max_new_tokens), with -1 from a sample's end on, and which were stopped.
+class _Run:
+    """The samples of one call, by their numbers in the `Schedule`."""
 
-    `keys` and `wanted` are (B, S). `roots`, (B,), is the first row with each row's prompt.
-    """
-    tokens = np.full((keys.size, settings.max_new_tokens), -1)
-    live = np.flatnonzero(wanted)
-    node = roots[live // keys.shape[1]]
-    stopped, alarms = np.zeros(keys.size, bool), watch and watch.alarms(keys.size)
-    logits = decoder.start()
+    def __init__(
+        self,
+        model: LanguageModel,
+        prompts: Sequence[Sequence[int]],
+        names: Sequence[str],
+        settings: Sampling,
+        missing: np.ndarray,
+        deliver: Callable[[list[Drawn]], None],
+        batch_size: int | None,
+        watch: Watch | None,
+    ) -> None:
+        self.model, self.prompts, self.settings, self.deliver = model, prompts, settings, deliver
+        lengths = np.array([len(prompt) for prompt in prompts])
+        order = np.argsort(-lengths, kind="stable")  # so that a lack of memory shows at once
+        places, self.numbers = missing[order].nonzero()
+        self.keys = np.concatenate(
+            [draws.stream_keys(settings.seed, names[i], missing[i].nonzero()[0]) for i in order]
+        )
+        own, limit = order[places], settings.max_new_tokens
+        general = not model.can_pack(lengths.max() + limit)
+        room = budget.room(model, batch_size, general)
+        self.schedule = Schedule(own, lengths[own], limit, room, model.longest_packed)
+        self.tokens: dict[int, list[int]] = {}  # of the samples that have begun and not ended
+        self.newest = np.zeros(len(own), np.int64)
+        self.watch, self.alarms = watch, watch and watch.alarms(len(own))
+        self.watched = np.zeros(len(own), np.int64)  # tokens; a pass may be repeated
+        self.finished: list[Drawn] = []
+        self.progress = Progress(len(own), "samples")
 
-    def advance() -> None:
-        nonlocal logits
-        logits = decoder.step(nodes)
+    def decode(self) -> None:
+        """Runs the waiting samples, for as long as one decoder serves them."""
+        schedule, network, limit = self.schedule, self.model.network, self.settings.max_new_tokens
+        schedule.kind, room = int(schedule.kinds(schedule.waiting[:1])[0]), schedule.room
+        decoder: Decoder
+        if schedule.kind == PACKED:
+            page = -(-limit // -(-limit // SHORT))  # so that the longest answer fills its last
+            decoder = PackedDecoder(network, page, room.tokens)
+        else:
+            decoder = GeneralDecoder(network, self.model.can_cache, self.model.switches, room.state)
+        node = NONE  # of each live sample
+        while True:
+            step, node = self._plan(decoder, node)
+            if not len(node):
+                return
+            logits, node = self._forward(decoder, step, node)
+            if len(node):
+                node = self._draw(logits, node)
+            del logits  # on a card they are large
+            if self.finished and (schedule.refills or not (self.tokens or len(schedule.joining))):
+                finished, self.finished = sorted(self.finished), []
+                self.deliver(finished)
+                self.progress.advance(len(finished))
 
-    for step in range(settings.max_new_tokens):
-        try:
-            new = draws.draw(
-                logits, node, keys.reshape(-1)[live], step, settings.temperature, settings.top_p
-            )
-        except FloatingPointError as error:
-            raise model.overflow("logits") from error
-        goes_on = ~np.isin(new, model.end_tokens)
-        live, parent, new = live[goes_on], node[goes_on], new[goes_on]
-        tokens[live, step] = new
-        more = step + 1 < settings.max_new_tokens
-        if not (len(live) and (more or watch)):
-            break
-        paths = parent * logits.shape[1] + new
-        _, first, node = np.unique(paths, return_index=True, return_inverse=True)
-        of_sample = np.zeros(keys.size, np.int64)
-        of_sample[live] = node
-        nodes = Nodes(new[first], parent[first], live[first], of_sample.reshape(keys.shape))
-        if not (watch and alarms):
-            advance()
-            continue
-        (values,) = model.layers.read(
-            advance, lambda states: watch.read(decoder.newest(states)), [watch.layer], whole=more
+    def _plan(self, decoder: Decoder, parent: np.ndarray) -> tuple[Step, np.ndarray]:
+        """The next pass, and each live sample's node in it, from its node in the last."""
+        schedule = self.schedule
+        leaving = (schedule.kinds(schedule.live) != PACKED) & (schedule.kind == PACKED)
+        while True:
+            schedule.put_back(leaving)
+            parent, tokens = parent[~leaving], self.newest[schedule.live]
+            _, first, node = np.unique(parent << 32 | tokens, True, True)
+            held = decoder.held(parent[first])
+            if held <= schedule.room.tokens or len(parent) < 2:
+                break
+            leaving = np.arange(len(parent)) >= len(parent) * 7 // 8
+
+        texts: dict[tuple[int, ...], int] = {}
+        joined = [
+            texts.setdefault((schedule.prompts[n], *self.tokens.setdefault(n, [])), len(texts))
+            for n in schedule.admit(held).tolist()
+        ]
+        ids = [[*self.prompts[prompt], *new] for prompt, *new in texts]
+        lengths = [len(self.prompts[prompt]) for prompt, *_ in texts]
+        node = np.r_[node, len(first) + np.array(joined, np.int64)]
+        return Step(tokens[first], parent[first], ids, lengths), node
+
+    def _forward(self, decoder: Decoder, step: Step, node: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        """The nodes' logits, and the node of each sample that the watch lets go on."""
+        if not (self.watch and self.alarms):
+            return decoder.step(step), node
+        watch, live, logits = self.watch, self.schedule.live, [torch.empty(0)]
+        counts = self.schedule.counts[live]
+        full = counts == self.settings.max_new_tokens  # their last token takes a pass of its own
+        (values,) = self.model.layers.read(
+            lambda: logits.append(decoder.step(step)),
+            lambda states: watch.read(decoder.newest(states)),
+            [watch.layer],
+            whole=not full.all(),
         )
         if not values.isfinite().all():
-            raise model.overflow(f"states at layer {watch.layer}")
-        stopped[live] = alarms(live, values.cpu().numpy()[node])
-        live, node = live[~stopped[live]], node[~stopped[live]]
-        if not len(live):
-            break
-    return tokens, stopped
+            raise self.model.overflow(f"states at layer {watch.layer}")
+        stopped, unread = np.zeros(len(live), bool), counts > self.watched[live]
+        if unread.any():
+            stopped[unread] = self.alarms(live[unread], values.cpu().numpy()[node[unread]])
+        self.watched[live] = counts
+        return logits[-1], node[self._end(stopped | full, stopped)]
+
+    def _draw(self, logits: Tensor, node: np.ndarray) -> np.ndarray:
+        """Gives each live sample a token. Returns the nodes of those that go on."""
+        schedule, settings, live = self.schedule, self.settings, self.schedule.live
+        how = settings.temperature, settings.top_p
+        try:
+            new = draws.draw(logits, node, self.keys[live], schedule.counts[live], *how)
+        except FloatingPointError as error:
+            raise self.model.overflow("logits") from error
+        ended = np.isin(new, self.model.end_tokens)
+        for sample, token in zip(live[~ended].tolist(), new[~ended].tolist(), strict=True):
+            self.tokens[sample].append(token)
+        self.newest[live] = new
+        schedule.counts[live] += ~ended
+        schedule.drawn += len(live)
+        if not self.watch:
+            ended |= schedule.counts[live] == settings.max_new_tokens
+        return node[self._end(ended, np.zeros(len(live), bool))]
+
+    def _end(self, ended: np.ndarray, stopped: np.ndarray) -> np.ndarray:
+        """Ends the live samples that `ended` marks, and returns which go on."""
+        schedule = self.schedule
+        for n, alarm in zip(schedule.live[ended].tolist(), stopped[ended].tolist(), strict=True):
+            place = int(schedule.prompts[n]), int(self.numbers[n])
+            self.finished.append(Drawn(*place, self.tokens.pop(n), alarm))
+        schedule.live, schedule.ended = schedule.live[~ended], schedule.ended + int(ended.sum())
+        return ~ended

@@ -1,101 +1,91 @@
-"""Attention for new tokens on a CPU, where dense kernels are slow on so many small products.
+"""The cache of the fast path: a tree of tokens, which holds each one's keys and values once.
 
-The samples of a batch form a tree of tokens. Each token's key and value are stored once, in the
-order of their arrival, and a new token gathers just those on its *path* from the root.
+A token lies in a *slot*, and a *path* lists the slots from the start of a text to its newest token.
+Slots are handed out in pages, so that a path mostly reads neighbouring memory. A page is free again
+as soon as no path leads through it. Page 0 holds zeros, and pads the paths.
 
-Shapes: N new tokens, L tokens a path, H heads, K key heads, D values a head.
+Shapes: N paths, L tokens on the longest, K key heads, D values a head.
 """
-
-import warnings
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from aligned_probing.models.attention import Attention
+from aligned_probing.models.attention import Packed
 
 
-class TreeCache:
-    """Each layer's keys and values, (capacity, K, D), behind `padding` tokens of zeros.
+class Tree:
+    """It takes memory as it grows, and plans for up to `most` tokens."""
 
-    One cache serves batch after batch, as memory is slow when it is first written to.
-    """
+    def __init__(self, device: torch.device, page: int, most: int) -> None:
+        self.device, self.page, self.most = device, page, most
+        self.tensors: dict[tuple[int, str], Tensor] = {}  # by layer and part: (K, slots, D)
+        self.paths = torch.zeros((0, 1), dtype=torch.int32, device=device)  # (N, L)
+        self.lengths = np.zeros(0, np.int64)
+        self.following = np.zeros(0, np.int64)  # the slot behind each path; a page's first if none
+        self.pages = 1  # ever used
+        self.newest: dict[torch.device, Tensor] = {}  # the slots that `write` fills
 
-    def __init__(self) -> None:
-        self.tensors: dict[tuple[int, str], Tensor] = {}
-        self.capacity = self.padding = 0
+    def held(self, parents: np.ndarray) -> int:
+        """The slots in use, once a token is added to each of these paths and the others end."""
+        paths = self.paths[torch.as_tensor(parents, device=self.device)]
+        return self.page * int(self._used(paths).sum() - 1 + self._turning(parents).sum())
 
-    def reset(self, padding: int, tokens: int) -> None:
-        self.padding = padding
-        if padding + tokens > self.capacity:
-            self.tensors.clear()
-            self.capacity = padding + tokens
-        for stored in self.tensors.values():
-            stored[:padding] = 0
+    def grow(self, parents: np.ndarray, texts: Packed | None, lengths: np.ndarray) -> None:
+        """Add a token to each of these paths, and end the others. Then add a path for each text."""
+        old, turning = len(parents), self._turning(parents)
+        paths = self.paths[torch.as_tensor(parents, device=self.device)]
+        slots, in_texts = self.following[parents], len(texts.tokens) if texts else 0
+        fresh = self._take(paths, turning.sum() + -(-in_texts // self.page)) * self.page
+        slots[turning], fresh = fresh[: turning.sum()], fresh[turning.sum() :]
+        self.following = np.r_[slots + 1, np.zeros_like(lengths)]
+        self.lengths = np.r_[self.lengths[parents] + 1, lengths]
+        slots = np.r_[slots, (fresh[:, None] + np.arange(self.page)).ravel()[:in_texts]]
+        newest = torch.as_tensor(slots, device=self.device)
+        self.newest = {newest.device: newest}
 
-    def write(self, layer: int, part: str, first: int, new: Tensor) -> Tensor:
-        """Store `new`, (1, K, N, D), from token `first` on. All up to there, (tokens * K, D)."""
-        _, heads, count, depth = new.shape
-        if (layer, part) not in self.tensors:
-            precise = torch.promote_types(new.dtype, torch.float32)  # the sparse product needs it
-            self.tensors[layer, part] = torch.empty(self.capacity, heads, depth, dtype=precise)
-            self.tensors[layer, part][: self.padding] = 0
-        stored = self.tensors[layer, part]
-        stored[first : first + count] = new[0].transpose(0, 1)
-        return stored[: first + count].view(-1, depth)
+        self.paths = F.pad(paths, (0, int(self.lengths.max()) - paths.shape[1], 0, len(lengths)))
+        ends = torch.as_tensor(self.lengths[:old, None] - 1, device=self.device)
+        self.paths[:old].scatter_(1, ends, newest[:old, None].int())
+        if texts:
+            own = slots[old + texts.slots] * (np.arange(texts.slots.shape[1]) < lengths[:, None])
+            self.paths[old:, : own.shape[1]] = torch.as_tensor(own, device=self.device)
 
+    def write(self, layer: int, part: str, new: Tensor) -> Tensor:
+        """Store the newest tokens' keys or values, (1, K, tokens, D). Returns the layer's."""
+        stored, needed = self.tensors.get((layer, part)), self.pages * self.page
+        if stored is None or stored.shape[1] < needed:
+            stored = self.tensors[layer, part] = self._larger(stored, needed, new)
+        if new.device not in self.newest:  # a model on several cards
+            self.newest[new.device] = self.newest[self.paths.device].to(new.device)
+        return stored.index_copy_(1, self.newest[new.device], new[0].to(stored.dtype))
 
-def storing(attend: Attention, cache: TreeCache) -> Attention:
-    """The same attention, which also stores its tokens as the first of the tree."""
+    def _larger(self, stored: Tensor | None, needed: int, like: Tensor) -> Tensor:
+        # Main memory costs nothing before it is written to, and the sparse product needs 32 bits.
+        wanted = self.most if like.is_cpu else min(2 * needed, self.most)
+        dtype = torch.promote_types(like.dtype, torch.float32) if like.is_cpu else like.dtype
+        slots = wanted if needed <= wanted else needed + needed // 8
+        larger = like.new_empty((like.shape[1], slots, like.shape[3]), dtype=dtype)
+        if stored is None:
+            larger[:, 0] = 0
+        else:
+            larger[:, : stored.shape[1]] = stored
+        return larger
 
-    def stored(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        cache.write(layer, "key", cache.padding, key)
-        cache.write(layer, "value", cache.padding, value)
-        return attend(layer, query, key, value, scale)
+    def _turning(self, parents: np.ndarray) -> np.ndarray:
+        """Which children need a page. Only a path's first child can go on in that of its parent."""
+        first = np.zeros(len(parents), bool)
+        first[np.unique(parents, return_index=True)[1]] = True
+        return ~first | (self.following[parents] % self.page == 0)
 
-    return stored
+    def _used(self, paths: Tensor) -> np.ndarray:
+        used = torch.zeros(self.pages, dtype=torch.bool, device=self.device)
+        used.index_fill_(0, (paths // self.page).flatten().long(), True)
+        return np.r_[True, used[1:].cpu().numpy()]
 
-
-class Gathering:
-    """The attention of one step. Each of `paths`, (N, L), rises and ends in its new token."""
-
-    def __init__(self, cache: TreeCache, paths: np.ndarray) -> None:
-        self.cache, self.paths, self.first = cache, paths, int(paths[0, -1])
-        self.patterns: dict[tuple[int, int], Tensor] = {}
-
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
-    ) -> Tensor:
-        _, heads, count, depth = query.shape
-        keys = self.cache.write(layer, "key", self.first, key)
-        values = self.cache.write(layer, "value", self.first, value)
-        pattern = self._pattern(heads, key.shape[1], keys.dtype)
-        queries = query[0].transpose(0, 1).reshape(-1, depth).to(keys.dtype)
-        scores = torch.sparse.sampled_addmm(pattern, queries, keys.T, alpha=scale).values()
-        mixed = F.embedding_bag(
-            pattern.col_indices(),
-            values,
-            pattern.crow_indices(),
-            mode="sum",
-            per_sample_weights=scores.view(count * heads, -1).softmax(1).view(-1),
-            include_last_offset=True,
-        )
-        return mixed.view(1, count, heads, -1).to(query.dtype)
-
-    def _pattern(self, heads: int, key_heads: int, dtype: torch.dtype) -> Tensor:
-        """Sparse, (N * H, tokens * K): 0 at each key that a query sees, and -inf at its padding."""
-        if (heads, key_heads) not in self.patterns:
-            count, length = self.paths.shape
-            paths = torch.as_tensor(self.paths, dtype=torch.int32)[:, None]
-            key_head = torch.as_tensor(np.arange(heads) * key_heads // heads, dtype=torch.int32)
-            columns = paths * key_heads + key_head[:, None]
-            bias = torch.zeros(columns.shape, dtype=dtype)
-            bias.masked_fill_(paths < self.cache.padding, -torch.inf)
-            starts = torch.arange(0, columns.numel() + 1, length, dtype=torch.int32)
-            shape = (count * heads, (self.first + count) * key_heads)
-            with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
-                self.patterns[heads, key_heads] = torch.sparse_csr_tensor(
-                    starts, columns.view(-1), bias.view(-1), shape
-                )
-        return self.patterns[heads, key_heads]
+    def _take(self, paths: Tensor, count: int) -> np.ndarray:
+        """The lowest pages that these paths leave free."""
+        free = np.flatnonzero(~self._used(paths))[:count]
+        first, self.pages = self.pages, self.pages + int(count) - len(free)
+        return np.r_[free, first : self.pages]

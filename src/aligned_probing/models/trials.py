@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from aligned_probing.models.decoders import GeneralDecoder, Nodes, PackedDecoder, packed_decoder
+from aligned_probing.models import attention
+from aligned_probing.models.decoders import Decoder, GeneralDecoder, PackedDecoder, Step
 from aligned_probing.models.layers import Unsupported
-from aligned_probing.models.tree import TreeCache
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +32,10 @@ def packs(network: Any, blocks: int) -> bool:
     """Whether the packed path gives the network's own logits."""
 
     def trial() -> None:
-        prompts = _texts(network)[0].tolist()
-        decoder = packed_decoder(network, prompts, SAMPLES, STEPS + 1, TreeCache())
-        with _OwnPositions(len(decoder.prompts.tokens)):
-            first = decoder.start()
-        if len(decoder.cache.tensors) < 2 * blocks:
+        start, decoder = _start(network), PackedDecoder(network, STEPS, most=64)
+        with _OwnPositions(len(attention.pack(start.texts).tokens)):
+            first = decoder.step(start)
+        if len(decoder.tree.tensors) < 2 * blocks:
             raise Unsupported("not every block attends through the interface")
         _decode(network, decoder, first)
 
@@ -47,8 +46,8 @@ def caches(network: Any) -> bool:
     """Whether the network's own cache gives the logits of a whole pass."""
 
     def trial() -> None:
-        decoder = GeneralDecoder(network, _texts(network)[0].tolist())
-        _decode(network, decoder, decoder.start())
+        decoder = GeneralDecoder(network)
+        _decode(network, decoder, decoder.step(_start(network)))
         if decoder.cache is None:
             raise Unsupported("it has no cache that can be reordered")
 
@@ -74,13 +73,17 @@ def _texts(network: Any) -> tuple[np.ndarray, np.ndarray]:
     return tokens[:PROMPTS, :LENGTH], tokens[:, LENGTH:]
 
 
-def _decode(network: Any, decoder: PackedDecoder | GeneralDecoder, first: Tensor) -> None:
+def _start(network: Any) -> Step:
+    return Step(texts=_texts(network)[0].tolist(), prompt_lengths=[LENGTH] * PROMPTS)
+
+
+def _decode(network: Any, decoder: Decoder, first: Tensor) -> None:
     """Go on from the `first` logits, those after the prompts, and compare with a plain pass."""
     prompts, new = _texts(network)
     every = np.arange(len(new))
     found, parents = [first[(every // SAMPLES).tolist()]], every // SAMPLES
     for tokens in new.T.copy():
-        found.append(decoder.step(Nodes(tokens, parents, every, every.reshape(PROMPTS, SAMPLES))))
+        found.append(decoder.step(Step(tokens, parents)))
         parents = every
     expected = _logits(network, np.hstack([prompts.repeat(SAMPLES, 0), new]))[:, LENGTH - 1 :]
     tolerance = 2e-3 if network.dtype.itemsize >= 4 else 5e-2
