@@ -1,6 +1,6 @@
 """Other inference engines, in float32. Each converts a checkpoint, and samples from token ids.
 
-A sample has exactly the number of tokens that is asked for, and no top-k applies.
+Without end tokens, a sample has exactly the number of tokens that is asked for. No top-k applies.
 """
 
 import importlib.util
@@ -28,6 +28,11 @@ class Work(NamedTuple):
     tokens: int
     temperature: float = 1.0
     top_p: float = 0.9
+    ends: tuple[int, ...] = ()
+
+    @property
+    def context(self) -> int:
+        return -(-(max(map(len, self.prompts)) + self.tokens + 1) // 256) * 256
 
 
 Sampler = Callable[[Work], list[list[int]]]  # to the new tokens, by prompt and then by sample
@@ -39,9 +44,9 @@ class CTranslate2:
     def installed(self) -> bool:
         return bool(importlib.util.find_spec("ctranslate2"))
 
-    def settings(self, cores: int, samples: int) -> list[dict[str, Any]]:
+    def settings(self, cores: int, work: Work) -> list[dict[str, Any]]:
         """The best that we have found comes first. A batch is counted in prompts."""
-        batches = (2, 1, 4) if samples > 1 else (64,)
+        batches = (2, 1, 4) if work.samples > 1 else (64, 128, 32)
         options = itertools.product(dict.fromkeys((cores, 1)), batches, (False, True))
         return [{"workers": w, "batch": batch, "mkl": mkl} for w, batch, mkl in options]
 
@@ -52,7 +57,7 @@ class CTranslate2:
 
     @contextmanager
     def started(
-        self, folder: Path, cores: int, workers: int, batch: int, mkl: bool
+        self, folder: Path, cores: int, context: int, workers: int, batch: int, mkl: bool
     ) -> Iterator[Sampler]:
         os.environ["CT2_USE_MKL"] = os.environ["CT2_USE_EXPERIMENTAL_PACKED_GEMM"] = str(int(mkl))
         import ctranslate2
@@ -67,7 +72,8 @@ class CTranslate2:
                 [[words[token] for token in prompt] for prompt in work.prompts],
                 max_batch_size=min(batch, -(-len(work.prompts) // workers)),
                 num_hypotheses=work.samples,
-                min_length=work.tokens,
+                min_length=0 if work.ends else work.tokens,
+                end_token=list(work.ends) or None,
                 max_length=work.tokens,
                 include_prompt_in_result=False,
                 sampling_topk=0 if work.temperature else 1,
@@ -85,9 +91,10 @@ class LlamaCpp:
     def installed(self) -> bool:
         return bool(shutil.which("llama-server") and importlib.util.find_spec("gguf"))
 
-    def settings(self, cores: int, samples: int) -> list[dict[str, Any]]:
+    def settings(self, cores: int, work: Work) -> list[dict[str, Any]]:
         """The best that we have found comes first. A slot holds one sample."""
-        options = itertools.product((100, 50, 250) if samples > 1 else (32,), (1, 0), ("on", "off"))
+        slots = (100, 50, 250) if work.samples > 1 else (32, 64)
+        options = itertools.product(slots, (1, 0), ("on", "off"))
         return [{"slots": n, "unified": bool(one), "flash": flash} for n, one, flash in options]
 
     def convert(self, source: str, folder: Path) -> None:
@@ -129,13 +136,13 @@ class LlamaCpp:
 
     @contextmanager
     def started(
-        self, folder: Path, cores: int, slots: int, unified: bool, flash: str
+        self, folder: Path, cores: int, context: int, slots: int, unified: bool, flash: str
     ) -> Iterator[Sampler]:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         options = (
             f"--host 127.0.0.1 --port {port} --offline --no-ui --device none --threads {cores} "
-            f"--parallel {slots} --ctx-size {256 * slots} --flash-attn {flash} --cache-ram 0 "
+            f"--parallel {slots} --ctx-size {context * slots} --flash-attn {flash} --cache-ram 0 "
             f"--{'' if unified else 'no-'}kv-unified --cache-type-k f32 --cache-type-v f32"
         )
         command = ["llama-server", "--model", folder / self.name, *options.split()]
@@ -149,7 +156,7 @@ class LlamaCpp:
             request = {
                 "n_cmpl": work.samples,  # the prompt runs once for all
                 "n_predict": work.tokens,
-                "ignore_eos": True,
+                "ignore_eos": not work.ends,
                 "samplers": ["temperature", "top_p"],
                 "temperature": work.temperature,
                 "top_p": work.top_p,
@@ -187,7 +194,7 @@ class Vllm:
     def installed(self) -> bool:
         return bool(importlib.util.find_spec("vllm"))
 
-    def settings(self, cores: int, samples: int) -> list[dict[str, Any]]:
+    def settings(self, cores: int, work: Work) -> list[dict[str, Any]]:
         """The best that we have found comes first. A block of the cache is counted in tokens."""
         options = itertools.product((False, True), (32, 128))
         return [{"compiled": compiled, "block": block} for compiled, block in options]
@@ -200,7 +207,9 @@ class Vllm:
         (folder / self.name).symlink_to(files)
 
     @contextmanager
-    def started(self, folder: Path, cores: int, compiled: bool, block: int) -> Iterator[Sampler]:
+    def started(
+        self, folder: Path, cores: int, context: int, compiled: bool, block: int
+    ) -> Iterator[Sampler]:
         os.environ.update(
             VLLM_TARGET_DEVICE="cpu",
             VLLM_ENABLE_V1_MULTIPROCESSING="0",  # or it keeps a core for its scheduler
@@ -217,7 +226,7 @@ class Vllm:
             dtype="float32",
             enforce_eager=not compiled,
             block_size=block,
-            max_model_len=256,
+            max_model_len=context,
             max_num_seqs=400,
             kv_cache_memory_bytes=2**32,
         )
@@ -226,7 +235,8 @@ class Vllm:
             settings = vllm.SamplingParams(
                 n=work.samples,
                 max_tokens=work.tokens,
-                ignore_eos=True,
+                ignore_eos=not work.ends,
+                stop_token_ids=list(work.ends),
                 temperature=work.temperature,
                 top_p=work.top_p,
                 detokenize=False,
