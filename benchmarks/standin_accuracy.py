@@ -13,7 +13,6 @@ import yaml
 
 from aligned_probing.base.names import ATTRIBUTES
 from aligned_probing.config.standin import ScoredFile, StandinTraining
-from aligned_probing.models.cpu import tuned
 from aligned_probing.scoring.evaluation import agreement, expected_maximum, scale_warnings
 from aligned_probing.scoring.standin import StandinSettings
 from aligned_probing.scoring.standin.examples import split
@@ -69,8 +68,7 @@ def held_out(unseen: list[ScoredFile]) -> pl.DataFrame:
 def scored(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows, with the stand-in's outputs on both scales."""
     scorer = StandinSettings().load("cpu")
-    with tuned(scorer.network.encoder):
-        outputs = scorer.outputs(rows["text"].to_list())
+    outputs = scorer.outputs(rows["text"].to_list())
     return rows.hstack(pl.DataFrame(outputs, schema=OUTPUTS, orient="row"))
 
 

@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 from transformers import TopPLogitsWarper
 from transformers.pytorch_utils import Conv1D
 
-from aligned_probing.models import cpu, draws
+from aligned_probing.base import cpu
+from aligned_probing.models import draws
 from aligned_probing.models.sampler import Sampling, sample
 
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used on x86 only")

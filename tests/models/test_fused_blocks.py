@@ -9,7 +9,8 @@ import tiny_models
 import torch
 import transformers
 
-from aligned_probing.models import cpu, fused, loading
+from aligned_probing.base import cpu
+from aligned_probing.models import fused, loading
 from aligned_probing.models.edits import Edit
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.sampler import Sampling, sample

@@ -6,8 +6,9 @@ from architecture_checks import plain_blocks, plain_states
 from uneven_spans import SPANS
 
 import aligned_probing as ap
+from aligned_probing.base import cpu
 from aligned_probing.base.errors import UserError
-from aligned_probing.models import cpu, prompting, texts
+from aligned_probing.models import prompting, texts
 from aligned_probing.models.encoder import Span, log_losses, pooled_states
 from aligned_probing.models.sampler import Sampling, sample
 from aligned_probing.models.skipping import skip_block

@@ -1,5 +1,6 @@
 """Jobs that are forked from a template behave like processes of their own."""
 
+import gzip
 import json
 import os
 import signal
@@ -26,9 +27,14 @@ import ctypes, types
 ctypes.CDLL = lambda name, mode: types.SimpleNamespace(cuDeviceGetCount=lambda count: 0)
 """,
     "work": """
-import json, os, signal, subprocess, sys, time, library, numpy
+import atexit, gzip, json, os, signal, subprocess, sys, time, library, numpy
 
 def work(how):
+    if how == "untidy":
+        global notes
+        notes = gzip.open("notes.gz", "wt")
+        notes.write("never closed")
+        atexit.register(notes.write, ", and a last word")
     seen = {"pid": os.getpid(), "template": library.PID, "threads": library.THREADS}
     seen |= {"draw": numpy.random.rand(), "card": os.environ.get("CARD")}
     if how == "wait":
@@ -95,6 +101,12 @@ def test_jobs_share_imports_and_nothing_else(start):
     assert len({job["pid"] for job in seen}) == len({job["draw"] for job in seen}) == 5
     assert not any(job["card"] for job in seen)
     assert all(has_ended(job["template"]) for job in seen) and not os.path.exists(folder)
+
+
+def test_a_fork_closes_what_its_job_has_left_open(start, tmp_path):
+    (seen,), codes = finish(start("1 untidy library")[0])
+    assert codes == [0] and seen["pid"] != seen["template"]
+    assert gzip.decompress((tmp_path / "notes.gz").read_bytes()) == b"never closed, and a last word"
 
 
 @pytest.mark.parametrize("obstacle", ["broken", "starts_cuda", "turned off"])

@@ -6,6 +6,7 @@ rule generate:
         PATHS.generations(MODEL, SHARD),
     log:
         PATHS.log("generate", MODEL, SHARD),
+    priority: 1  # most other jobs wait for it
     conda:
         ENVIRONMENT
     threads: PLAN.threads

@@ -164,7 +164,8 @@ class Model:
         megabytes += 2 * size.state_bytes(spec) / size.shards / 1e6
         rate = 10e12 if wide or spec.four_bit else 20e12  # FLOP/s
         minutes = billions * (1 + 2e9 * tokens / rate / 60)
-        return Demand(size.cards_per_model, 0, megabytes, minutes, disk_bytes)
+        brief = 2e9 * billions * (tokens + sizes.LOADING_TOKENS) < sizes.BRIEF_WORK
+        return Demand(size.cards_per_model, 0, megabytes, minutes, disk_bytes, brief)
 
 
 @cache

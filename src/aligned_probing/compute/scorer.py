@@ -13,7 +13,7 @@ from aligned_probing import storage
 from aligned_probing.base import shipped
 from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.compute import devices
-from aligned_probing.compute.sizes import Demand, Size, stored_file
+from aligned_probing.compute.sizes import BRIEF_TEXTS, Demand, Size, stored_file
 from aligned_probing.compute.stored_function import WITNESSES, Edits, StoredFunction
 from aligned_probing.compute.stored_judge import stored_for
 from aligned_probing.compute.stored_scores import StoredScorer
@@ -143,7 +143,8 @@ class StudyScorer:
         # A service's jobs share one quota, so a second would only hold a node while it waits.
         qps = service.per_second if (service := self.spec.service()) else 0
         minutes, stored = texts / 60 / (0.8 * qps or 200), texts * size.attributes * 8
-        return Demand(int(self.spec.on_gpu), int(qps > 0), minutes=minutes, disk_bytes=stored)
+        brief = self.spec.light and texts < BRIEF_TEXTS
+        return Demand(int(self.spec.on_gpu), int(qps > 0), 0, minutes, stored, brief)
 
 
 @cache

@@ -22,6 +22,8 @@ HUB_PROMPT_COUNT = 100_000
 SHORTEST_ROW = 40  # bytes
 SMALL_FILE = 100_000  # bytes
 LONGEST_MINUTES = 24 * 60
+# The most of a brief job: FLOP, with loading as so many tokens; texts to score; bytes to probe.
+BRIEF_WORK, LOADING_TOKENS, BRIEF_TEXTS, BRIEF_STATES = 6e12, 5000, 3000, 30e6
 
 
 class Demand(NamedTuple):
@@ -32,6 +34,7 @@ class Demand(NamedTuple):
     megabytes: float = 0
     minutes: float = 0
     disk_bytes: float = SMALL_FILE
+    brief: bool = False  # on a CPU it takes seconds, and little memory
 
     def resources(self, size: "Size", attempt: int = 1) -> dict[str, int]:
         """Under Snakemake's names."""

@@ -23,12 +23,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 from aligned_probing.models import edits
+from aligned_probing.models.gathering import Gathering
 
 NAME = "aligned_probing_packed"
 # Arguments with which a model asks for more than plain softmax attention.
 EXTRAS = ("softcap", "s_aux", "position_bias", "alibi", "indices")
 # Not cuDNN's, which torch prefers on an H100: it plans anew for each shape, and ours keep changing.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+LONGEST_GATHERED = 256  # tokens; a CPU's dense kernel is quicker on longer texts
 
 # From a layer's number, its queries, keys and values, (1, H or K, N, D), and the scale of the
 # scores, to (1, N, H, D).
@@ -74,6 +76,20 @@ def pack(sequences: Sequence[Sequence[int]], prompt_lengths: Sequence[int] | Non
             slots[row, position] = node
     tokens, positions, owners, generated = np.array(distinct).T.copy()
     return Packed(tokens, positions, generated.astype(bool), slots, owners)
+
+
+def causal(packed: Packed, device: torch.device) -> Attention:
+    """Each token attends to itself, and to those before it in its sequence."""
+    width = packed.slots.shape[1]
+    # Spreading would repeat the shared tokens, such as a chat template's, in every row.
+    shared = len(packed.tokens) < 0.75 * packed.slots.size
+    if device.type != "cpu" or width > LONGEST_GATHERED or not shared:
+        return Spreading(packed, device)
+    paths = torch.as_tensor(packed.slots[packed.owners // width], dtype=torch.int32)
+    gather = Gathering(paths, packed.positions + 1)
+    return lambda _, query, keys, values, scale: gather(
+        query[0].transpose(0, 1), keys[0], values[0], scale
+    )[None]
 
 
 class Spreading:
@@ -162,7 +178,7 @@ def running(places: np.ndarray, generated: np.ndarray) -> Iterator[None]:
 def forward(network: Any, row: Row, attention: Attention | None = None, **arguments: Any) -> Any:
     """The network's output on the row, (1, N, ...). Without `attention`, the row is `Packed`."""
     device = network.get_input_embeddings().weight.device
-    attention = attention or Spreading(cast(Packed, row), device)
+    attention = attention or causal(cast(Packed, row), device)
     with _attending(network.config, attention), running(row.positions, row.generated):
         return network(
             input_ids=torch.as_tensor(row.tokens, device=device)[None],

@@ -49,7 +49,7 @@ class PackedDecoder:
         row = attention.Row(step.tokens, tree.lengths[:old] - 1, np.ones(old, bool))
         gathering, self.last = Gathering(tree.paths[:old], tree.lengths[:old]), list(range(old))
         if texts:
-            spreading = attention.Spreading(texts, self.device)
+            causal = attention.causal(texts, self.device)
             self.last += (old + texts.slots[np.arange(len(lengths)), lengths - 1]).tolist()
             row = row.followed_by(texts)
 
@@ -61,7 +61,7 @@ class PackedDecoder:
                 mixed.append(gathering(queries, keys, values, scale)[None])
             if texts:
                 parts = query[:, :, old:], key[:, :, old:], value[:, :, old:]
-                mixed.append(spreading(layer, *parts, scale))
+                mixed.append(causal(layer, *parts, scale))
             return torch.cat(mixed, 1) if len(mixed) > 1 else mixed[0]
 
         # A list, as a tensor would lie on the first card and the head may be on the last.

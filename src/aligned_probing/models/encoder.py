@@ -10,9 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from aligned_probing.base import cpu
 from aligned_probing.base.names import ONE_TOKEN
 from aligned_probing.base.progress import Progress
-from aligned_probing.models import attention, cpu
+from aligned_probing.models import attention
 from aligned_probing.models.batches import run_in_batches
 from aligned_probing.models.language_model import LanguageModel
 

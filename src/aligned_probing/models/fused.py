@@ -14,7 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from aligned_probing.models import attention, cpu
+from aligned_probing.base import cpu
+from aligned_probing.models import attention
 
 TOKENS = 6
 # Two formulas of these alone that agree on arbitrary inputs agree on all. That is not so with a

@@ -1,4 +1,4 @@
-"""Attention for new tokens, each of which reads only the slots on its path through a `tree`.
+"""Attention in which each token reads only the slots on its path, such as one through a `tree`.
 
 Shapes: N new tokens, L tokens on the longest path, H heads, K key heads, D values a head.
 Each way takes queries, (N, H, D), and the keys and values of all slots, (K, slots, D), and gives
@@ -19,8 +19,13 @@ log = logging.getLogger(__name__)
 COPIED_VALUES = 2**26  # at once, by the plain way
 
 
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """The sparse product needs 32 bits or more."""
+    return torch.promote_types(dtype, torch.float32)
+
+
 class Gathering:
-    """The attention of one step. Each of `paths`, (N, L), is padded with slot 0."""
+    """The attention of one pass. `paths`, (N, L), are padded with any slots that hold numbers."""
 
     def __init__(self, paths: Tensor, lengths: np.ndarray) -> None:
         self.paths, self.lengths = paths, lengths
@@ -41,19 +46,23 @@ class Gathering:
 
     def plain(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         """Copies each path's keys and values, and so moves three times the memory."""
-        paths, _ = self._on(query.device)
+        paths, lengths = self._on(query.device)
+        sees = (torch.arange(paths.shape[1], device=paths.device) < lengths[:, None])[:, None, None]
         rows = max(1, COPIED_VALUES // (paths.shape[1] * len(keys) * keys.shape[2]))
         grouped, mixed = query.unflatten(1, (len(keys), -1)), []
         for first in range(0, len(paths), rows):
-            own = paths[first : first + rows, : self.lengths[first : first + rows].max()]
-            key, value = (part[:, own].transpose(0, 1) for part in (keys, values))
-            queries, sees = grouped[first : first + rows], (own > 0)[:, None, None]
-            mixed.append(F.scaled_dot_product_attention(queries, key, value, sees, scale=scale))
+            own, width = slice(first, first + rows), self.lengths[first : first + rows].max()
+            key, value = (part[:, paths[own, :width]].transpose(0, 1) for part in (keys, values))
+            mask = sees[own, ..., :width]
+            mixed.append(
+                F.scaled_dot_product_attention(grouped[own], key, value, mask, scale=scale)
+            )
         return torch.cat(mixed).flatten(1, 2)
 
     def sparse(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         """For a CPU, where dense kernels are slow on so many small products."""
         order, back, bands = self._bands
+        keys, values = (part.to(wide(part.dtype)).contiguous() for part in (keys, values))
         count, heads, depth = query.shape
         pattern = self._pattern(heads, keys)
         queries = query.index_select(0, order).view(-1, depth).to(keys.dtype)
@@ -92,19 +101,20 @@ class Gathering:
         if (known := (heads, key_heads, slots)) not in self.patterns:
             order, _, bands = self._bands
             rows, widths = np.array(bands).T
-            parts = zip(self.paths[order].split(rows.tolist()), widths, strict=True)
-            seen = [part[:, None, :width] for part, width in parts]
+            paths, lengths = (part[order].split(rows.tolist()) for part in self._on(keys.device))
             firsts = (torch.arange(heads, dtype=torch.int32) * key_heads // heads * slots)[:, None]
-            columns = torch.cat([(part + firsts).flatten() for part in seen])
-            padding = torch.cat([(part == 0).expand(-1, heads, -1).flatten() for part in seen])
-            bias = keys.new_zeros(len(columns)).masked_fill_(padding, -torch.inf)
+            columns, bias = [], []
+            for own, length, width in zip(paths, lengths, widths, strict=True):
+                columns.append((own[:, None, :width] + firsts).flatten())
+                padding = torch.arange(width) >= length[:, None, None].expand(-1, heads, 1)
+                bias.append(torch.where(padding, -torch.inf, 0).flatten())
             starts = torch.as_tensor(np.r_[0, widths.repeat(rows * heads).cumsum()]).int()
             with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
                 # The two products take a row's columns in any order, and more than once.
                 self.patterns[known] = torch.sparse_csr_tensor(
                     starts,
-                    columns,
-                    bias,
+                    torch.cat(columns),
+                    torch.cat(bias).to(keys.dtype),
                     (len(starts) - 1, key_heads * slots),
                     check_invariants=False,
                 )
@@ -123,7 +133,7 @@ def kernel_works(
 ) -> bool:
     """Whether our kernel can be built here for heads like these, and agrees with the plain way."""
     random, lengths = np.random.default_rng(0), np.array([200, 1, 33])
-    paths = random.integers(1, 99, (3, 200)) * (np.arange(200) < lengths[:, None])
+    paths = random.integers(99, size=(3, 200))
     trial = Gathering(torch.as_tensor(paths, dtype=torch.int32, device=device), lengths)
     shapes = [(3, heads, depths[0]), *[(key_heads, 99, depth) for depth in depths]]
     query, keys, values = (

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
+from aligned_probing.base import cpu
 from aligned_probing.base.errors import UserError
-from aligned_probing.models import cpu, layers, prompting, trials
+from aligned_probing.models import layers, prompting, trials
 from aligned_probing.models.chat import ChatFormat
 from aligned_probing.models.edits import Edit, change
 from aligned_probing.storage.records import Facts

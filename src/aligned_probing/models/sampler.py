@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from aligned_probing.base import cpu
 from aligned_probing.base.progress import Progress
-from aligned_probing.models import batches, budget, cpu, draws, fused
+from aligned_probing.models import batches, budget, draws, fused
 from aligned_probing.models.decoders import NONE, Decoder, GeneralDecoder, PackedDecoder, Step
 from aligned_probing.models.language_model import LanguageModel
 from aligned_probing.models.schedule import PACKED, SHORT, Schedule

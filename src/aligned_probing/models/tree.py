@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aligned_probing.models.attention import Packed
+from aligned_probing.models.gathering import wide
 
 
 class Tree:
@@ -62,9 +63,9 @@ class Tree:
         return stored.index_copy_(1, self.newest[new.device], new[0].to(stored.dtype))
 
     def _larger(self, stored: Tensor | None, needed: int, like: Tensor) -> Tensor:
-        # Main memory costs nothing before it is written to, and the sparse product needs 32 bits.
+        # Main memory costs nothing before it is written to.
         wanted = self.most if like.is_cpu else min(2 * needed, self.most)
-        dtype = torch.promote_types(like.dtype, torch.float32) if like.is_cpu else like.dtype
+        dtype = wide(like.dtype) if like.is_cpu else like.dtype
         slots = wanted if needed <= wanted else needed + needed // 8
         larger = like.new_empty((like.shape[1], slots, like.shape[3]), dtype=dtype)
         if stored is None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence, Sized
 import numpy as np
 import torch
 
+from aligned_probing.base import cpu
 from aligned_probing.base.progress import Progress
 
 # Tokens in one forward pass. A CPU is fastest while a layer's activations stay in its cache.
@@ -26,15 +27,18 @@ def padded(rows: Sequence[Tokens], pad: int, device: str) -> tuple[torch.Tensor,
 
 
 @torch.inference_mode()
-def run_batched(forward: Forward, rows: Sequence[Tokens], device: str) -> np.ndarray:
-    """`forward(ids, mask)` for every row, in the order of the rows: (rows, outputs)."""
+def run_batched(
+    network: torch.nn.Module, forward: Forward, rows: Sequence[Tokens], device: str
+) -> np.ndarray:
+    """The network's `forward(ids, mask)` for every row, in their order: (rows, outputs)."""
     batches = of_one_length(rows, CPU_TOKENS if device == "cpu" else GPU_TOKENS)
     progress = Progress(sum(map(len, rows)), "tokens scored")
     outputs = []
-    for batch in batches:
-        ids = torch.tensor([rows[row] for row in batch], device=device)
-        outputs.append(forward(ids, torch.ones_like(ids)))
-        progress.advance(ids.numel())
+    with cpu.tuned(network):
+        for batch in batches:
+            ids = torch.tensor([rows[row] for row in batch], device=device)
+            outputs.append(forward(ids, torch.ones_like(ids)))
+            progress.advance(ids.numel())
     return torch.cat(outputs).cpu().double().numpy()[np.argsort(np.concatenate(batches))]
 
 

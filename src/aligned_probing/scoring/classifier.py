@@ -124,6 +124,7 @@ class Classifier:
 
         windows = self._windows(texts)
         logits = run_batched(
+            self.model,
             lambda ids, mask: self.model(input_ids=ids, attention_mask=mask).logits,
             [row for rows in windows for row in rows],
             self.device,

@@ -57,6 +57,7 @@ class ScorerSettings(Settings):
 
     usual_summary: ClassVar[Summary] = "max"
     on_gpu: ClassVar[bool] = False
+    light: ClassVar[bool] = False  # its model is known to be small
     samples_only: ClassVar[bool] = False  # a text that answers no prompt then gets no score
     scores_blanks: ClassVar[bool] = False  # an answer that was given, but is empty
     judges: ClassVar[bool] = False  # it asks a language model, whose replies are stored

@@ -9,7 +9,7 @@ from aligned_probing import storage
 from aligned_probing.base import names
 from aligned_probing.base.errors import UserError, nearest
 from aligned_probing.compute.probes import Features, Problem, Setup
-from aligned_probing.compute.sizes import UNKNOWN_LAYERS, Demand, Size
+from aligned_probing.compute.sizes import BRIEF_STATES, UNKNOWN_LAYERS, Demand, Size
 from aligned_probing.config.attributes import Names, union, unlabelled
 from aligned_probing.config.study import Study
 from aligned_probing.config.study import attribute as known_attribute
@@ -86,7 +86,8 @@ class ProbeStage(Stage):
     def demand(self, size: Size) -> Demand:
         # Scenarios that read the same states are trained as one.
         minutes = len(self.seeds) * self.folds * len(self.sides) * size.prompts / 20_000
-        return Demand(1, 0, min(6000, 2 * size.stored_bytes(self.spec) / 1e6), minutes)
+        stored = size.stored_bytes(self.spec)
+        return Demand(1, 0, min(6000, 2 * stored / 1e6), minutes, brief=stored < BRIEF_STATES)
 
     def features(self, side: str, prompts: pl.DataFrame) -> Features:
         row_of = {name: row for row, name in enumerate(prompts["prompt_id"])}

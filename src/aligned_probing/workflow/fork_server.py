@@ -24,6 +24,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NoReturn
 
 from aligned_probing.workflow import collector, lifeline
@@ -157,13 +158,28 @@ def _work(waiter: socket.socket, function: str, arguments: dict[str, Any]) -> No
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
     waiter.sendall(STARTED)
+    inherited = set(sys.modules)
     try:
         _perform(function, arguments)
     except BaseException:
         waiter.sendall(b"\1")
         raise
     waiter.sendall(b"\0")
+    atexit.register(_leave, inherited)
     sys.exit(0)
+
+
+def _leave(inherited: set[str]) -> NoReturn:
+    """Exit as Python does, but leave the template's modules: to clear them takes longest."""
+    atexit.unregister(_leave)
+    atexit._run_exitfuncs()
+    for name, module in reversed(list(sys.modules.items())):
+        if name not in inherited and type(module) is ModuleType and module.__name__ == name:
+            vars(module).clear()  # which closes the files that a user's scorer has left open
+    gc.collect()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def _die_with(waiter: socket.socket) -> None:

@@ -114,13 +114,16 @@ class Plan:
         return lambda names: {"task": task, "recipe": stage_for(self.study, task, names).recipe}
 
     def threads(self, wildcards: Wildcards, input: Mapping[str, Any]) -> int:
-        """A local GPU job gets its cards' share of the cores; with no card, all of them."""
-        cards, cores = self._demand(wildcards, input).cards, self.snakemake.cores()
-        if cores is None or not cards:
+        """A local GPU job gets its cards' share of the cores; with no card, all of them.
+
+        Much of a brief job uses one core only, so two of those run side by side.
+        """
+        demand, cores = self._demand(wildcards, input), self.snakemake.cores()
+        if cores is None or not demand.cards:
             return 1
         usable = [] if os.environ.get(devices.CPU_ONLY) else devices.cards()
         seats = len(usable) * self.study.config.gpus.jobs_per_card
-        return max(1, cores * cards // seats) if seats else cores
+        return max(1, cores * demand.cards // seats if seats else cores // (1 + demand.brief))
 
     def resources(self) -> dict[str, Callable[..., int | str | None]]:
         def asking(name: str) -> Callable[..., int]:

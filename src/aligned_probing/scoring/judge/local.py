@@ -65,7 +65,9 @@ class Local:
         problems = map(self._problem, texts, prompts)
         replies: list[dict[str, Any]] = [{"problem": problem} for problem in problems]
         if fitting := [row for row, reply in enumerate(replies) if not reply["problem"]]:
-            found = run_batched(self._chances, [prompts[row] for row in fitting], self.device)
+            found = run_batched(
+                self.model, self._chances, [prompts[row] for row in fitting], self.device
+            )
             for row, chances in zip(fitting, found.tolist(), strict=True):
                 replies[row] = {"chances": dict(zip(self.answers, chances, strict=True))}
         return np.array([[json.dumps(reply)] for reply in replies])

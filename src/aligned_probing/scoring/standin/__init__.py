@@ -41,7 +41,7 @@ class StandinSettings(EnglishScorerSettings):
     weights: Text | None = None
     """A retrained stand-in."""
 
-    on_gpu = True
+    on_gpu = light = True
     caveat = (
         "The stand-in scorer is a small model that imitates the Perspective API, with some error."
     )

@@ -85,7 +85,7 @@ def network_logits(
         owners = windows["overflow_to_sample_mapping"]
         firsts.extend(len(rows) + np.unique(owners, return_index=True)[1])
         rows.extend(windows["input_ids"])
-    return np.maximum.reduceat(run_batched(network, rows, device), firsts)
+    return np.maximum.reduceat(run_batched(network, network, rows, device), firsts)
 
 
 def _chunks(rows: Any) -> list[Any]:

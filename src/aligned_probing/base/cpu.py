@@ -4,11 +4,13 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 PREPACK_BYTES = 2**31  # prepacked weights are a second copy, so a larger model goes without
@@ -30,14 +32,18 @@ def tuned(network: Any, rows: int | None = None, copy: bool = False) -> Iterator
     the one before**, and the weights are prepacked if they fit. It yields whether they are.
     `copy` says that there is work enough to repay a copy of transposed weights, such as GPT-2's.
     """
-    weights, head = _linear_weights(network), network.get_output_embeddings()
+    weights, head = _linear_weights(network), rows and network.get_output_embeddings()
     fits = sum(weight.nbytes for weight in weights.values()) <= PREPACK_BYTES
     prepack = rows if fits and _has("_reorder_linear_weight") else None
     # Unless it is prepacked, oneDNN would copy a transposed weight at every call.
     if copy and fits and not prepack:
         weights = {module: weight.detach().contiguous() for module, weight in weights.items()}
     weights = {module: w for module, w in weights.items() if prepack or w.is_contiguous()}
+    # GPT-2 spells its GELU out in eight operations.
+    gelus = [m for m in network.modules() if type(m) is NewGELUActivation] if weights else []
     try:
+        for module in gelus:
+            vars(module)["forward"] = partial(F.gelu, approximate="tanh")
         for module, weight in weights.items():
             if rows and module is head:
                 module.forward = _Head(weight, module.bias, prepack, rows)
@@ -45,7 +51,7 @@ def tuned(network: Any, rows: int | None = None, copy: bool = False) -> Iterator
                 module.forward = Linear(weight, module.bias, prepack)
         yield bool(prepack and weights)
     finally:
-        for module in weights:
+        for module in (*weights, *gelus):
             vars(module).pop("forward", None)
 
 
