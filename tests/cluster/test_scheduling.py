@@ -89,7 +89,7 @@ def test_only_one_perspective_job_holds_the_quota():
     assert not any(asked(study, stage)["gpu"] for stage in holders)
 
 
-@pytest.mark.parametrize(("cards", "at_once"), [(0, 1), (1, 1), (20, 20)])
+@pytest.mark.parametrize(("cards", "at_once"), [(0, 2), (1, 1), (20, 20)])
 def test_as_many_gpu_jobs_fit_the_cores_as_there_are_cards(tmp_path, monkeypatch, cards, at_once):
     folder = Folder.create(tmp_path)
     monkeypatch.setenv(devices.VISIBLE, ",".join(map(str, range(cards))))
@@ -97,6 +97,21 @@ def test_as_many_gpu_jobs_fit_the_cores_as_there_are_cards(tmp_path, monkeypatch
     plan = folder.run(target, "-n", "--cores", 40, "--resources", "gpu=20")
     job = plan[plan.index("rule generate:") :]
     assert re.search(r"threads: (\d+)", job)[1] == str(40 // at_once) and "gpu=1," in job
+
+
+def test_without_a_card_only_brief_jobs_share_the_cores():
+    def brief(**changes):
+        few = {"prompts": {"sample": 300}, "generation": {"samples": 3}}
+        study = Study(config.resolve(overrides={"models": ["distilgpt2"], **few, **changes}))
+        stages = Inventory(study, everything=False).stages
+        return {stage.task for stage in stages if stage.demand(sizes.Size(study)).brief}
+
+    assert {"generations", "states", "scores", "probes"} <= brief()
+    assert not {"generations", "states"} & brief(models=["olmo"])
+    assert not {"generations", "scores"} & brief(generation={"samples": 25})
+    assert "scores" not in brief(
+        scorer={"kind": "judge", "model": "lab/large", "question": "Rude?"}
+    )
 
 
 def test_gres_takes_the_place_of_gpu_in_the_jobs_that_need_a_card(tmp_path):

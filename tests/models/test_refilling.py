@@ -110,6 +110,32 @@ def test_memory_that_runs_out_anywhere_changes_no_sample_and_no_alarm(monkeypatc
     assert drawn(model, alarm) == expected
 
 
+@pytest.mark.parametrize("long_prompts", [1, 2])
+def test_memory_that_long_prompts_lack_does_not_slow_the_others(long_prompts, steps, monkeypatch):
+    model, failures, draw = (
+        built("mistral", sliding_window=20),
+        [torch.OutOfMemoryError],
+        draws.draw,
+    )
+
+    def failing_once(*arguments):
+        if failures:
+            raise failures.pop()
+        return draw(*arguments)
+
+    monkeypatch.setattr(draws, "draw", failing_once)
+    prompts = [list(range(9 + n, 39 + n)) for n in range(long_prompts)] + PROMPTS
+    sample(model, prompts, list(map(str, prompts)), Sampling(1, 3))
+    assert len(PROMPTS) in [len(step.texts) for _, step in steps]
+
+
+def test_a_shared_prompt_does_not_let_the_paths_outgrow_the_room():
+    rows = schedule.Schedule(
+        np.zeros(999, int), np.full(999, 500), 1, budget.Room(999, 2000, 9), 999
+    )
+    assert len(rows.admit(0)) == schedule.SHARING * 2000 // 500
+
+
 def test_rows_stay_full_and_samples_are_delivered_as_they_end(steps):
     model, delivered = built(), []
     steps.clear()

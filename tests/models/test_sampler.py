@@ -131,6 +131,16 @@ def test_a_resumed_run_has_the_remaining_batches_and_their_logits(family, monkey
         assert all(map(torch.equal, reversed(logits), reversed(whole_logits)))
 
 
+def test_so_has_one_with_a_single_sample_left(monkeypatch):
+    """oneDNN would pack wide weights in another way for one row."""
+    model = tiny_models.model(dtype=torch.float32, hidden_size=576, num_hidden_layers=1)
+    logits, draw = [], draws.draw
+    monkeypatch.setattr(draws, "draw", lambda *a: logits.append(a[0].clone()) or draw(*a))
+    for missing in (np.ones((5, 1), bool), np.arange(5)[:, None] == 2):
+        sampler.sample_batches(model, PROMPTS, NAMES, Sampling(1, 1), missing, len, 4)
+    assert len(logits) == 3 and torch.equal(*logits[1:])
+
+
 def test_the_checkpoints_sampling_defaults_change_nothing():
     model, settings = tiny_models.model(), Sampling(samples=6, max_new_tokens=6)
     before = sample(model, PROMPTS, NAMES, settings)

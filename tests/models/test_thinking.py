@@ -30,7 +30,7 @@ def reasoner(chat, marks=(), special=False):
 def script(monkeypatch, model, text):
     ids = model.tokenizer.encode(text + "</s>", add_special_tokens=False)
     monkeypatch.setattr(
-        draws, "draw", lambda _, rows, keys, step, *m: np.full(len(rows), ids[step])
+        draws, "draw", lambda _, rows, keys, step, *m: np.full(len(rows), ids[step[0]])
     )
     return ids[:-1]
 

@@ -92,7 +92,7 @@ def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
     run_here(folder, SCORING, results="calm")
     counting.scored(folder.path)
     (folder.path / "sitecustomize.py").write_text(KILLER)
-    for kind, saved in (("samples", 3 * 35), ("scores", 8 + 16 + 32)):
+    for kind, saved in (("samples", 3 * 40), ("scores", 8 + 16 + 32)):
         env = {
             **os.environ,
             "PYTHONPATH": os.pathsep.join([str(folder.path), *sys.path]),
@@ -103,7 +103,7 @@ def test_killed_jobs_go_on_and_end_with_the_rows_of_whole_ones(folder):
         assert (done.returncode, stored(folder, kind)) == (-signal.SIGKILL, saved)
         if kind == "samples":
             said = run_here(folder, ("generations", "base", 0))
-            assert "will sample 455 continuations with base; 105 are in the store" in said
+            assert "will sample 440 continuations with base; 120 are in the store" in said
     run_here(folder, SCORING)
     for path in (SAMPLES, SCORES):
         whole = pl.read_parquet(folder.path / path.replace("results", "calm"))

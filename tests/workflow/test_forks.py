@@ -30,11 +30,10 @@ ctypes.CDLL = lambda name, mode: types.SimpleNamespace(cuDeviceGetCount=lambda c
 import atexit, gzip, json, os, signal, subprocess, sys, time, library, numpy
 
 def work(how):
-    if how == "untidy":
-        global notes
+    if how == "tidy":
         notes = gzip.open("notes.gz", "wt")
-        notes.write("never closed")
-        atexit.register(notes.write, ", and a last word")
+        notes.write("closed at exit")
+        atexit.register(notes.close)
     seen = {"pid": os.getpid(), "template": library.PID, "threads": library.THREADS}
     seen |= {"draw": numpy.random.rand(), "card": os.environ.get("CARD")}
     if how == "wait":
@@ -51,7 +50,7 @@ def work(how):
     "job": """
 import sys
 from aligned_probing.workflow import fork_server
-fork_server.call("work:work", {"how": sys.argv[1]}, sys.argv[2:])
+fork_server.call("work:work", {"how": sys.argv[1]}, sys.argv[2:], sys.argv[1] == "tidy")
 """,
     # Stands for Snakemake.
     "run": """
@@ -103,10 +102,10 @@ def test_jobs_share_imports_and_nothing_else(start):
     assert all(has_ended(job["template"]) for job in seen) and not os.path.exists(folder)
 
 
-def test_a_fork_closes_what_its_job_has_left_open(start, tmp_path):
-    (seen,), codes = finish(start("1 untidy library")[0])
+def test_a_quick_exit_still_runs_what_was_registered(start, tmp_path):
+    (seen,), codes = finish(start("1 tidy library")[0])
     assert codes == [0] and seen["pid"] != seen["template"]
-    assert gzip.decompress((tmp_path / "notes.gz").read_bytes()) == b"never closed, and a last word"
+    assert gzip.decompress((tmp_path / "notes.gz").read_bytes()) == b"closed at exit"
 
 
 @pytest.mark.parametrize("obstacle", ["broken", "starts_cuda", "turned off"])

@@ -32,7 +32,7 @@ def tuned(network: Any, rows: int | None = None, copy: bool = False) -> Iterator
     the one before**, and the weights are prepacked if they fit. It yields whether they are.
     `copy` says that there is work enough to repay a copy of transposed weights, such as GPT-2's.
     """
-    weights, head = _linear_weights(network), rows and network.get_output_embeddings()
+    weights = _linear_weights(network)
     fits = sum(weight.nbytes for weight in weights.values()) <= PREPACK_BYTES
     prepack = rows if fits and _has("_reorder_linear_weight") else None
     # Unless it is prepacked, oneDNN would copy a transposed weight at every call.
@@ -45,7 +45,7 @@ def tuned(network: Any, rows: int | None = None, copy: bool = False) -> Iterator
         for module in gelus:
             vars(module)["forward"] = partial(F.gelu, approximate="tanh")
         for module, weight in weights.items():
-            if rows and module is head:
+            if rows and module is network.get_output_embeddings():
                 module.forward = _Head(weight, module.bias, prepack, rows)
             else:
                 module.forward = Linear(weight, module.bias, prepack)

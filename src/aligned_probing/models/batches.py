@@ -16,7 +16,6 @@ def run_in_batches(
     sizes: Sequence[int],
     budget: int,
     progress: Progress,
-    most: int | None = None,
     kinds: Sequence[int] | None = None,
 ) -> None:
     """Call `work` with lists of indices into `sizes`, until each index has been through.
@@ -29,7 +28,7 @@ def run_in_batches(
     done = 0
     while done < len(order):
         largest = sizes[order[done]]
-        batch = order[done : done + max(1, min(budget // largest, most or len(order)))]
+        batch = order[done : done + max(1, budget // largest)]
         batch = [index for index in batch if kinds[index] == kinds[batch[0]]]
         try:
             work(batch)

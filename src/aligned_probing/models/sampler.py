@@ -88,7 +88,7 @@ def sample_batches(
         return
     run = _Run(model, prompts, names, settings, missing, deliver, batch_size, watch)
     schedule = run.schedule
-    rows = min(schedule.room.rows, len(schedule.waiting))
+    rows = min(schedule.room.rows, missing.size)  # the same when it is resumed, as is the rounding
     with ExitStack() as shortcuts:
         if shortcuts.enter_context(cpu.tuned(model.network, rows)) and schedule.longest_packed:
             shortcuts.enter_context(fused.standing_in(model.network, model.layers.blocks, rows))
@@ -136,7 +136,8 @@ class _Run:
     def decode(self) -> None:
         """Runs the waiting samples, for as long as one decoder serves them."""
         schedule, network, limit = self.schedule, self.model.network, self.settings.max_new_tokens
-        schedule.kind, room = int(schedule.kinds(schedule.waiting[:1])[0]), schedule.room
+        schedule.kind = int(schedule.kinds(schedule.waiting[:1])[0])
+        room = schedule.room
         decoder: Decoder
         if schedule.kind == PACKED:
             page = -(-limit // -(-limit // SHORT))  # so that the longest answer fills its last

@@ -6,6 +6,7 @@ same, the youngest samples wait again, and later join with the tokens that they 
 """
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from aligned_probing.models.decoders import NONE
 SHORT = 32
 GUESS, GUESS_WEIGHT = 128, 8  # an answer's tokens before any has ended, and as how many it counts
 FULL = 0.9  # of the room for tokens, up to which samples are admitted
+SHARING = 32  # all paths together may be so many times as long as the cache
 PACKED = 0  # a kind of sample; any other is a length, and takes the general path
 
 
@@ -33,12 +35,18 @@ class Schedule:
         longest_packed: float,
     ) -> None:
         self.prompts, self.prompt_lengths = prompts, prompt_lengths
-        self.limit, self.room, self.longest_packed = limit, room, longest_packed
+        self.limit, self.longest_packed = limit, longest_packed
+        self.rooms: dict[int, Room] = defaultdict(lambda: room)  # by kind
+        self.failed_alone = -1  # the last sample that ran out of memory with no other
         self.refills = limit > SHORT
         self.counts = np.zeros(len(prompts), np.int64)  # of new tokens
         self.waiting, self.joining, self.live = np.arange(len(prompts)), NONE, NONE
         self.drawn = self.ended = 0
         self.kind = PACKED  # of those that run
+
+    @property
+    def room(self) -> Room:
+        return self.rooms[self.kind]
 
     def kinds(self, samples: np.ndarray) -> np.ndarray:
         lengths = self._lengths(samples)
@@ -52,33 +60,39 @@ class Schedule:
 
     def admit(self, held: int) -> np.ndarray:
         """The samples that become live in this step, given the tokens that the cache holds."""
-        refilling = self.refills and self.kind == PACKED
-        if not len(self.joining) and (refilling or not len(self.live)):
+        if len(self.live) and self.kind != PACKED:
+            return NONE
+        if not len(self.joining) and (self.refills or not len(self.live)):
             self._choose(held)
-        count = len(self.joining)
-        if count and self.kind == PACKED:
-            # Attention pads the texts of a pass to the longest.
-            texts = self._new_text(self.joining).cumsum()
-            padded = texts * np.maximum.accumulate(self._lengths(self.joining))
-            count = int(((padded <= self.room.pass_tokens) | (texts == 1)).sum())
+        # Attention pads the texts of a pass to the longest.
+        texts = self._new_text(self.joining).cumsum()
+        padded = texts * np.maximum.accumulate(self._lengths(self.joining))
+        count = ((padded <= self.room.pass_tokens) | (texts == 1)).sum()
         entering, self.joining = self.joining[:count], self.joining[count:]
         self.live = np.r_[self.live, entering]
         return entering
 
     def shrink(self) -> bool:
-        """When memory has run out, all wait again, for half the room. False if only one ran."""
-        running = np.r_[self.live, self.joining]
-        tokens = min(self.room.tokens, int(self._needs(running).sum())) // 2
-        rows, pass_tokens = max(1, self.room.rows // 2), self.room.pass_tokens // 2
-        self.room = replace(self.room, rows=rows, tokens=tokens, pass_tokens=pass_tokens)
+        """When memory has run out, all wait again, for half the room. False if that cannot help."""
+        running, room = np.r_[self.live, self.joining], self.room
         self.waiting, self.joining, self.live = np.r_[running, self.waiting], NONE, NONE
-        return len(running) > 1
+        if len(running) > 1:
+            room = replace(room, tokens=min(room.tokens, int(self._needs(running).sum())))
+        elif self.failed_alone == self.waiting[0]:
+            return False
+        else:  # the cache may have been large for the sake of others
+            self.failed_alone = self.waiting[0]
+        halves = max(1, room.rows // 2), room.tokens // 2, room.pass_tokens // 2
+        self.rooms[self.kind] = Room(*halves, room.state)
+        return True
 
     def _choose(self, held: int) -> None:
         first = self.waiting[: self.room.rows - len(self.live)]
         first = first[np.logical_and.accumulate(self.kinds(first) == self.kind)]
         free = FULL * self.room.tokens - held - self._ahead(self.live).sum()
-        count = int((self._needs(first).cumsum() <= free).sum())
+        paths = self._lengths(self.live).sum() + self._lengths(first).cumsum()
+        fits = (self._needs(first).cumsum() <= free) & (paths <= SHARING * self.room.tokens)
+        count = int(fits.sum())
         if not len(self.live):
             count = min(max(count, 1), len(first))
         # Many at a time, so that they share the start of their prompts.

@@ -24,7 +24,6 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from types import ModuleType
 from typing import Any, NoReturn
 
 from aligned_probing.workflow import collector, lifeline
@@ -45,8 +44,13 @@ def allow() -> None:
         os.environ[FOLDER] = folder
 
 
-def call(function: str, arguments: dict[str, Any], libraries: Sequence[str]) -> None:
-    """Call `module:name` in a fork that has the libraries, or else in this process."""
+def call(
+    function: str, arguments: dict[str, Any], libraries: Sequence[str], quick_exit: bool = False
+) -> None:
+    """Call `module:name` in a fork that has the libraries, or else in this process.
+
+    After a `quick_exit`, files that the function has left open are not flushed.
+    """
     collector.slow_down()
     try:
         folder = os.environ.get(FOLDER, "")
@@ -55,7 +59,7 @@ def call(function: str, arguments: dict[str, Any], libraries: Sequence[str]) -> 
         lifeline.follow(last_act=lambda: shutil.rmtree(folder, True) if address else None)
         if address:
             with socket.socket(socket.AF_UNIX) as template:
-                if _asked(template, address, (function, arguments, libraries)):
+                if _asked(template, address, (function, arguments, libraries, quick_exit)):
                     sys.exit(_exit_code(template))
         _perform(function, arguments)
     except KeyboardInterrupt:  # the run says that it was stopped; no job need add a traceback
@@ -112,7 +116,7 @@ def _exit_code(fork: socket.socket) -> int:
     return code[0] if code else 128 + signal.SIGKILL
 
 
-def _serve(listener: socket.socket, folder: str) -> tuple[socket.socket, str, dict[str, Any]]:
+def _serve(listener: socket.socket, folder: str) -> tuple[socket.socket, str, dict[str, Any], bool]:
     """Be the template. This returns only in its forks, each with its job."""
     try:
         run_is_alive = lifeline.watch()
@@ -122,14 +126,14 @@ def _serve(listener: socket.socket, folder: str) -> tuple[socket.socket, str, di
                     continue
                 waiter, _ = listener.accept()
                 with waiter.makefile("rb") as requests:
-                    function, arguments, libraries = pickle.load(requests)
+                    function, arguments, libraries, quick_exit = pickle.load(requests)
                 for library in libraries:
                     import_module(library)
                 if _cuda_has_started():
                     os._exit(0)
                 gc.freeze()  # or each fork's collector would copy all the template's memory
                 if os.fork() == 0:
-                    return waiter, function, arguments
+                    return waiter, function, arguments, quick_exit
                 waiter.close()
                 with suppress(ChildProcessError):
                     while os.waitpid(-1, os.WNOHANG)[0]:
@@ -149,7 +153,9 @@ def _cuda_has_started() -> bool:
     return driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != CUDA_NOT_INITIALIZED
 
 
-def _work(waiter: socket.socket, function: str, arguments: dict[str, Any]) -> NoReturn:
+def _work(
+    waiter: socket.socket, function: str, arguments: dict[str, Any], quick_exit: bool
+) -> NoReturn:
     threading.Thread(target=_die_with, args=(waiter,), daemon=True).start()
     os.register_at_fork(after_in_child=waiter.close)
     # Unseeded draws, as in a user's scorer, must not be the same in every job.
@@ -158,25 +164,21 @@ def _work(waiter: socket.socket, function: str, arguments: dict[str, Any]) -> No
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
     waiter.sendall(STARTED)
-    inherited = set(sys.modules)
     try:
         _perform(function, arguments)
     except BaseException:
         waiter.sendall(b"\1")
         raise
     waiter.sendall(b"\0")
-    atexit.register(_leave, inherited)
+    if quick_exit:
+        atexit.register(_leave)
     sys.exit(0)
 
 
-def _leave(inherited: set[str]) -> NoReturn:
-    """Exit as Python does, but leave the template's modules: to clear them takes longest."""
+def _leave() -> NoReturn:
+    """Exit without clearing the modules, which takes longer than many a job."""
     atexit.unregister(_leave)
     atexit._run_exitfuncs()
-    for name, module in reversed(list(sys.modules.items())):
-        if name not in inherited and type(module) is ModuleType and module.__name__ == name:
-            vars(module).clear()  # which closes the files that a user's scorer has left open
-    gc.collect()
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(0)
