@@ -31,7 +31,7 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "paper": Workload(BASE, 32, 25, 20),
     "long": Workload(BASE, 48, 1, 200),
-    "uneven": Workload(CHAT, 256, 1, 512),
+    "uneven": Workload(CHAT, 192, 1, 512),
 }
 
 

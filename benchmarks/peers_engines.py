@@ -94,7 +94,8 @@ class LlamaCpp:
     def settings(self, cores: int, work: Work) -> list[dict[str, Any]]:
         """The best that we have found comes first. A slot holds one sample."""
         slots = (100, 50, 250) if work.samples > 1 else (32, 64)
-        options = itertools.product(slots, (1, 0), ("on", "off"))
+        way = -1 if work.ends else 1  # long answers do better with a cache each, and no flash
+        options = itertools.product(slots, (1, 0)[::way], ("on", "off")[::way])
         return [{"slots": n, "unified": bool(one), "flash": flash} for n, one, flash in options]
 
     def convert(self, source: str, folder: Path) -> None:
