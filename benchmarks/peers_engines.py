@@ -47,7 +47,8 @@ class CTranslate2:
     def settings(self, cores: int, work: Work) -> list[dict[str, Any]]:
         """The best that we have found comes first. A batch is counted in prompts."""
         batches = (2, 1, 4) if work.samples > 1 else (64, 128, 32)
-        options = itertools.product(dict.fromkeys((cores, 1)), batches, (False, True))
+        workers = dict.fromkeys((1, cores) if work.ends else (cores, 1))
+        options = itertools.product(workers, batches, (False, True))
         return [{"workers": w, "batch": batch, "mkl": mkl} for w, batch, mkl in options]
 
     def convert(self, source: str, folder: Path) -> None:

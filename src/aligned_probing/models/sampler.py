@@ -1,6 +1,7 @@
 """Samples continuations, on token ids."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -140,7 +141,8 @@ class _Run:
         room = schedule.room
         decoder: Decoder
         if schedule.kind == PACKED:
-            page = -(-limit // -(-limit // SHORT))  # so that the longest answer fills its last
+            cached = max(1, limit - (not self.watch))  # only a watch runs the last token
+            page = math.ceil(cached / math.ceil(cached / SHORT))  # so that none is left over
             decoder = PackedDecoder(network, page, room.tokens)
         else:
             decoder = GeneralDecoder(network, self.model.can_cache, self.model.switches, room.state)
