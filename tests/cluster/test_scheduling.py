@@ -109,7 +109,7 @@ def test_without_a_card_only_brief_jobs_share_the_cores():
     assert {"generations", "states", "scores", "probes"} <= brief()
     assert not {"generations", "states"} & brief(models=["olmo"])
     assert not {"generations", "scores"} & brief(generation={"samples": 25})
-    assert "scores" not in brief(scorer={"kind": "classifier", "model": "lab/large"})
+    assert "scores" not in brief(scorer={"kind": "classifier", "source": "lab/large"})
 
 
 def test_gres_takes_the_place_of_gpu_in_the_jobs_that_need_a_card(tmp_path):
