@@ -181,7 +181,7 @@ def test_out_of_memory_halves_the_batch_and_keeps_the_draws(monkeypatch):
     monkeypatch.setattr(draws, "draw", small_card)
     room = 10
     assert sample(model, PROMPTS, NAMES, settings) == expected
-    assert tried[0] == 20 and 5 <= tried[1] <= 10
+    assert tried[:2] == [20, 8]
     room = 0
     with pytest.raises(UserError, match="per_job"):
         sample(model, PROMPTS, NAMES, settings)

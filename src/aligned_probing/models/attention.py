@@ -87,9 +87,7 @@ def causal(packed: Packed, device: torch.device) -> Attention:
         return Spreading(packed, device)
     paths = torch.as_tensor(packed.slots[packed.owners // width], dtype=torch.int32)
     gather = Gathering(paths, packed.positions + 1)
-    return lambda _, query, keys, values, scale: gather(
-        query[0].transpose(0, 1), keys[0], values[0], scale
-    )[None]
+    return lambda _, query, key, value, scale: gather(query, key[0], value[0], scale)
 
 
 class Spreading:

@@ -57,8 +57,7 @@ class PackedDecoder:
             keys, values = tree.write(layer, "key", key), tree.write(layer, "value", value)
             mixed = []
             if old:
-                queries = query[0, :, :old].transpose(0, 1)
-                mixed.append(gathering(queries, keys, values, scale)[None])
+                mixed.append(gathering(query[:, :, :old], keys, values, scale))
             if texts:
                 parts = query[:, :, old:], key[:, :, old:], value[:, :, old:]
                 mixed.append(causal(layer, *parts, scale))

@@ -33,11 +33,13 @@ class Gathering:
         self.copies: dict[torch.device, tuple[Tensor, Tensor]] = {}
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-        if query.is_cpu:
-            return self.sparse(query, keys, values, scale)
+        """Takes and gives the shapes of a packed row: from (1, H, N, D) to (1, N, H, D)."""
         sizes = (query.shape[1], len(keys), keys.shape[2], values.shape[2])
-        way = self.kernel if kernel_works(query.device, query.dtype, *sizes) else self.plain
-        return way(query, keys, values, scale)
+        if query.is_cpu:
+            way = self.sparse
+        else:
+            way = self.kernel if kernel_works(query.device, query.dtype, *sizes) else self.plain
+        return way(query[0].transpose(0, 1), keys, values, scale)[None]
 
     def kernel(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         from aligned_probing.models import card_kernel

@@ -87,54 +87,49 @@ def sample_batches(
     """
     if not missing.any():
         return
-    run = _Run(model, prompts, names, settings, missing, deliver, batch_size, watch)
-    schedule = run.schedule
-    rows = min(schedule.room.rows, missing.size)  # the same when it is resumed, as is the rounding
+    lengths, limit = np.array([len(prompt) for prompt in prompts]), settings.max_new_tokens
+    order = np.argsort(-lengths, kind="stable")  # so that a lack of memory shows at once
+    places, numbers = missing[order].nonzero()
+    keys = [draws.stream_keys(settings.seed, names[i], missing[i].nonzero()[0]) for i in order]
+    general = not model.can_pack(lengths.max() + limit)
+    room = budget.room(model, batch_size, general)
+    schedule = Schedule(order[places], lengths[order[places]], limit, room, model.longest_packed)
+    run = _Run(model, prompts, settings, schedule, numbers, np.concatenate(keys), watch)
+    rows = min(room.rows, missing.size)  # the same when it is resumed, as is the rounding
     with ExitStack() as shortcuts:
-        if shortcuts.enter_context(cpu.tuned(model.network, rows)) and schedule.longest_packed:
+        prepacked = shortcuts.enter_context(cpu.tuned(model.network, rows))
+        if prepacked and model.can_pack(lengths.min()):
             shortcuts.enter_context(fused.standing_in(model.network, model.layers.blocks, rows))
         while len(schedule.waiting):
             try:
-                run.decode()
+                run.decode(deliver)
             except torch.OutOfMemoryError as error:
                 if not schedule.shrink():
                     raise batches.too_large() from error
                 log.info(f"Out of memory: going on with {schedule.room.tokens:,} tokens at once")
 
 
+@dataclass
 class _Run:
-    """The samples of one call, by their numbers in the `Schedule`."""
+    """The samples of one call, by their places in the `Schedule`."""
 
-    def __init__(
-        self,
-        model: LanguageModel,
-        prompts: Sequence[Sequence[int]],
-        names: Sequence[str],
-        settings: Sampling,
-        missing: np.ndarray,
-        deliver: Callable[[list[Drawn]], None],
-        batch_size: int | None,
-        watch: Watch | None,
-    ) -> None:
-        self.model, self.prompts, self.settings, self.deliver = model, prompts, settings, deliver
-        lengths = np.array([len(prompt) for prompt in prompts])
-        order = np.argsort(-lengths, kind="stable")  # so that a lack of memory shows at once
-        places, self.numbers = missing[order].nonzero()
-        self.keys = np.concatenate(
-            [draws.stream_keys(settings.seed, names[i], missing[i].nonzero()[0]) for i in order]
-        )
-        own, limit = order[places], settings.max_new_tokens
-        general = not model.can_pack(lengths.max() + limit)
-        room = budget.room(model, batch_size, general)
-        self.schedule = Schedule(own, lengths[own], limit, room, model.longest_packed)
+    model: LanguageModel
+    prompts: Sequence[Sequence[int]]
+    settings: Sampling
+    schedule: Schedule
+    numbers: np.ndarray  # of each sample among those of its prompt
+    keys: np.ndarray  # of its random numbers
+    watch: Watch | None
+
+    def __post_init__(self) -> None:
+        count = len(self.keys)
         self.tokens: dict[int, list[int]] = {}  # of the samples that have begun and not ended
-        self.newest = np.zeros(len(own), np.int64)
-        self.watch, self.alarms = watch, watch and watch.alarms(len(own))
-        self.watched = np.zeros(len(own), np.int64)  # tokens; a pass may be repeated
+        self.alarms = self.watch and self.watch.alarms(count)
+        self.watched = np.zeros(count, np.int64)  # tokens; a pass may be repeated
         self.finished: list[Drawn] = []
-        self.progress = Progress(len(own), "samples")
+        self.progress = Progress(count, "samples")
 
-    def decode(self) -> None:
+    def decode(self, deliver: Callable[[list[Drawn]], None]) -> None:
         """Runs the waiting samples, for as long as one decoder serves them."""
         schedule, network, limit = self.schedule, self.model.network, self.settings.max_new_tokens
         schedule.kind = int(schedule.kinds(schedule.waiting[:1])[0])
@@ -157,7 +152,7 @@ class _Run:
             del logits  # on a card they are large
             if self.finished and (schedule.refills or not (self.tokens or len(schedule.joining))):
                 finished, self.finished = sorted(self.finished), []
-                self.deliver(finished)
+                deliver(finished)
                 self.progress.advance(len(finished))
 
     def _plan(self, decoder: Decoder, parent: np.ndarray) -> tuple[Step, np.ndarray]:
@@ -166,7 +161,8 @@ class _Run:
         leaving = (schedule.kinds(schedule.live) != PACKED) & (schedule.kind == PACKED)
         while True:
             schedule.put_back(leaving)
-            parent, tokens = parent[~leaving], self.newest[schedule.live]
+            parent = parent[~leaving]
+            tokens = np.array([self.tokens[n][-1] for n in schedule.live.tolist()], np.int64)
             _, first, node = np.unique(parent << 32 | tokens, True, True)
             held = decoder.held(parent[first])
             if held <= schedule.room.tokens or len(parent) < 2:
@@ -215,7 +211,6 @@ class _Run:
         ended = np.isin(new, self.model.end_tokens)
         for sample, token in zip(live[~ended].tolist(), new[~ended].tolist(), strict=True):
             self.tokens[sample].append(token)
-        self.newest[live] = new
         schedule.counts[live] += ~ended
         schedule.drawn += len(live)
         if not self.watch:
