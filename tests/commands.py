@@ -80,5 +80,5 @@ def _script(script, path, edit=False):
             raise subprocess.CalledProcessError(end.code, path) from None
 
 
-def _job(function, arguments, libraries, quick_exit):
+def _job(function, arguments, libraries):
     pkgutil.resolve_name(function)(**arguments)

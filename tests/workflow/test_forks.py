@@ -10,6 +10,7 @@ import sys
 import psutil
 import pytest
 from processes import has_ended
+from studies import SCORER, Folder, prompt_texts
 
 from aligned_probing.workflow import fork_server
 
@@ -46,11 +47,12 @@ def work(how):
         os.kill(os.getpid(), signal.SIGKILL)
     if how == "wait":
         time.sleep(120)
+    return how == "tidy"
 """,
     "job": """
 import sys
 from aligned_probing.workflow import fork_server
-fork_server.call("work:work", {"how": sys.argv[1]}, sys.argv[2:], sys.argv[1] == "tidy")
+fork_server.call("work:work", {"how": sys.argv[1]}, sys.argv[2:])
 """,
     # Stands for Snakemake.
     "run": """
@@ -106,6 +108,16 @@ def test_a_quick_exit_still_runs_what_was_registered(start, tmp_path):
     (seen,), codes = finish(start("1 tidy library")[0])
     assert codes == [0] and seen["pid"] != seen["template"]
     assert gzip.decompress((tmp_path / "notes.gz").read_bytes()) == b"closed at exit"
+
+
+def test_a_file_that_a_scorer_leaves_open_is_whole(tmp_path):
+    folder = Folder.create(tmp_path)
+    noting = "notes = open('notes.txt', 'w')\n" + SCORER.replace(
+        "    return", "    print(*texts, sep='\\n', file=notes)\n    return"
+    )
+    (tmp_path / "letters.py").write_text(noting)
+    folder.launch("results/scores/prompts.parquet")
+    assert set((tmp_path / "notes.txt").read_text().splitlines()) == set(prompt_texts())
 
 
 @pytest.mark.parametrize("obstacle", ["broken", "starts_cuda", "turned off"])

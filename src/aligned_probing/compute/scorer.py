@@ -139,11 +139,12 @@ class StudyScorer:
             if marks.setdefault(name, mark) != mark and not self._edits.is_own(name):
                 raise UserError(f"{name} changed while the scorer was using it. Run again.")
 
-    def demand(self, size: Size, texts: float) -> Demand:
+    def demand(self, size: Size, texts: float, length: float = 1) -> Demand:
+        """`length` is that of a text, as a share of a prompt's."""
         # A service's jobs share one quota, so a second would only hold a node while it waits.
         qps = service.per_second if (service := self.spec.service()) else 0
         minutes, stored = texts / 60 / (0.8 * qps or 200), texts * size.attributes * 8
-        brief = self.spec.light and texts < BRIEF_TEXTS
+        brief = self.spec.light and texts * length < BRIEF_TEXTS
         return Demand(int(self.spec.on_gpu), int(qps > 0), 0, minutes, stored, brief)
 
 

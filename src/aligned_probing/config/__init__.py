@@ -147,6 +147,10 @@ class Config(Settings):
         return dump(self) | ({"scorer": {"summary": self.scorer.summary}} if unset else {})
 
     @property
+    def scorers(self) -> list[kinds.AnyScorer]:
+        return [self.scorer, *self.other_scorers.values()]
+
+    @property
     def names_a_scorer(self) -> bool:
         return "kind" in self.scorer.model_fields_set
 

@@ -75,7 +75,7 @@ class ScoredTexts(TextScores):
 
     version = StudyScorer.version
     scorer: StudyScorer
-    per_prompt = 1  # texts, roughly
+    per_prompt = 1  # texts that it is split into, roughly
 
     def __init__(self, study: Study, texts: str) -> None:
         super().__init__(study, texts)
@@ -85,7 +85,7 @@ class ScoredTexts(TextScores):
         return {"scorer": self.scorer.settings}
 
     def demand(self, size: Size) -> Demand:
-        return self.scorer.demand(size, self.per_prompt * size.prompts)
+        return self.scorer.demand(size, self.per_prompt * size.prompts, 1 / self.per_prompt)
 
     def texts(self) -> Texts:
         chosen = self.table("prompts")

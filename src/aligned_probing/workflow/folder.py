@@ -83,7 +83,7 @@ class Folder:
         models = list(map(study.model, study.all_models()))
         named = [(part, spec.revision) for spec in models for part in (spec.source, spec.adapter)]
         named += [(spec.tokenizer, None) for spec in models]
-        for scorer in (study.config.scorer, *study.config.other_scorers.values()):
+        for scorer in study.config.scorers:
             named += scorer.models()
         for source, revision in dict.fromkeys(named):
             if source and Path(source).is_dir():

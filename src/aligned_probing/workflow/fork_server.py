@@ -44,12 +44,10 @@ def allow() -> None:
         os.environ[FOLDER] = folder
 
 
-def call(
-    function: str, arguments: dict[str, Any], libraries: Sequence[str], quick_exit: bool = False
-) -> None:
+def call(function: str, arguments: dict[str, Any], libraries: Sequence[str]) -> None:
     """Call `module:name` in a fork that has the libraries, or else in this process.
 
-    After a `quick_exit`, files that the function has left open are not flushed.
+    If it returns True, a fork exits quickly, and flushes no file that was left open.
     """
     collector.slow_down()
     try:
@@ -59,16 +57,16 @@ def call(
         lifeline.follow(last_act=lambda: shutil.rmtree(folder, True) if address else None)
         if address:
             with socket.socket(socket.AF_UNIX) as template:
-                if _asked(template, address, (function, arguments, libraries, quick_exit)):
+                if _asked(template, address, (function, arguments, libraries)):
                     sys.exit(_exit_code(template))
         _perform(function, arguments)
     except KeyboardInterrupt:  # the run says that it was stopped; no job need add a traceback
         sys.exit(128 + signal.SIGINT)
 
 
-def _perform(function: str, arguments: dict[str, Any]) -> None:
+def _perform(function: str, arguments: dict[str, Any]) -> object:
     module, _, name = function.partition(":")
-    getattr(import_module(module), name)(**arguments)
+    return getattr(import_module(module), name)(**arguments)
 
 
 def _listen(address: str) -> socket.socket:
@@ -116,7 +114,7 @@ def _exit_code(fork: socket.socket) -> int:
     return code[0] if code else 128 + signal.SIGKILL
 
 
-def _serve(listener: socket.socket, folder: str) -> tuple[socket.socket, str, dict[str, Any], bool]:
+def _serve(listener: socket.socket, folder: str) -> tuple[socket.socket, str, dict[str, Any]]:
     """Be the template. This returns only in its forks, each with its job."""
     try:
         run_is_alive = lifeline.watch()
@@ -126,14 +124,14 @@ def _serve(listener: socket.socket, folder: str) -> tuple[socket.socket, str, di
                     continue
                 waiter, _ = listener.accept()
                 with waiter.makefile("rb") as requests:
-                    function, arguments, libraries, quick_exit = pickle.load(requests)
+                    function, arguments, libraries = pickle.load(requests)
                 for library in libraries:
                     import_module(library)
                 if _cuda_has_started():
                     os._exit(0)
                 gc.freeze()  # or each fork's collector would copy all the template's memory
                 if os.fork() == 0:
-                    return waiter, function, arguments, quick_exit
+                    return waiter, function, arguments
                 waiter.close()
                 with suppress(ChildProcessError):
                     while os.waitpid(-1, os.WNOHANG)[0]:
@@ -153,9 +151,7 @@ def _cuda_has_started() -> bool:
     return driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != CUDA_NOT_INITIALIZED
 
 
-def _work(
-    waiter: socket.socket, function: str, arguments: dict[str, Any], quick_exit: bool
-) -> NoReturn:
+def _work(waiter: socket.socket, function: str, arguments: dict[str, Any]) -> NoReturn:
     threading.Thread(target=_die_with, args=(waiter,), daemon=True).start()
     os.register_at_fork(after_in_child=waiter.close)
     # Unseeded draws, as in a user's scorer, must not be the same in every job.
@@ -165,7 +161,7 @@ def _work(
         torch.default_generator.seed()
     waiter.sendall(STARTED)
     try:
-        _perform(function, arguments)
+        quick_exit = _perform(function, arguments)
     except BaseException:
         waiter.sendall(b"\1")
         raise

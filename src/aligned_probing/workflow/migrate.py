@@ -226,7 +226,7 @@ class Upgrade:
         """False of a function that is built in, or whose file has no way to reach another."""
         if scorer.get("kind") != "function" or scorer["function"].startswith(functions.__name__):
             return False
-        specs = (self.config.scorer, *self.config.other_scorers.values())
+        specs = self.config.scorers
         files = (path for spec in specs if spec.kind == "function" for path in spec.local_files())
         source = next((path for path in files if [fingerprint(path)] == scorer["files"]), None)
         return not source or bool(re.search(rb"import|open", source.read_bytes()))
@@ -271,7 +271,7 @@ class Upgrade:
             return
         models = map(self.study.model, self.study.all_models())
         parts = [part for m in models for part in (m.source, m.adapter, local_base(m.source))]
-        scorers = (self.config.scorer, *self.config.other_scorers.values())
+        scorers = self.config.scorers
         folders = {*map(Path, filter(None, parts)), *(f for s in scorers for f in s.local_files())}
         for folder in sorted(filter(Path.is_dir, folders)):
             # Asked anew when any file changes, as a stray one may have hidden the match.

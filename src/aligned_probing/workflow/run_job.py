@@ -23,7 +23,8 @@ def run(
     recipe: str,
     log: str,
     gpus: int,
-) -> None:
+) -> bool:
+    """True if nothing is left open. A user's scorer may rely on Python to close its files."""
     config = Config.checked(settings)
     label = [] if task == "exhibit" else [task]
     with reporting(" ".join([*label, *wildcards.values()]), Path(log)):
@@ -36,6 +37,7 @@ def run(
             if cards:
                 devices.require_usable()
             perform(stage, "cuda" if cards else "cpu")
+    return not any(scorer.users_code() for scorer in config.scorers)
 
 
 def perform(stage: Stage, device: str = "cpu") -> None:

@@ -19,13 +19,9 @@ LIBRARIES = {
     **dict.fromkeys(("probes", "control", "baseline", "fitted"), FITTING),
     **dict.fromkeys(("generations", "states", "fluency", "adapter"), MODELS),
 }
-# These call no scorer. A user's own may rely on Python to close its files.
-QUICK_EXIT = {"exhibit", "probes", "control", "generations", "states"}
 
 
 def launch(**job: Any) -> None:
     """Takes the arguments of `run_job.run`."""
     own = LIBRARIES.get(job["task"], MODELS if job["gpus"] else ())
-    fork_server.call(
-        "aligned_probing.workflow.run_job:run", job, (*ALWAYS, *own), job["task"] in QUICK_EXIT
-    )
+    fork_server.call("aligned_probing.workflow.run_job:run", job, (*ALWAYS, *own))
