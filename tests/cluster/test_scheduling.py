@@ -100,17 +100,21 @@ def test_as_many_gpu_jobs_fit_the_cores_as_there_are_cards(tmp_path, monkeypatch
 
 
 def test_without_a_card_only_brief_jobs_share_the_cores():
-    def long(**changes):
+    def demands(**changes):
         few = {"prompts": {"sample": 300}, "generation": {"samples": 3}}
         study = Study(config.resolve(overrides={"models": ["distilgpt2"], **few, **changes}))
-        stages, size = Inventory(study, everything=False).stages, sizes.Size(study)
-        return {stage.task for stage in stages if (d := stage.demand(size)).cards and not d.brief}
+        stages = Inventory(study, everything=False).stages
+        return [(stage.task, stage.demand(sizes.Size(study))) for stage in stages]
 
-    assert not long()
-    assert {"generations", "states"} <= long(models=["olmo"])
-    assert {"generations", "scores"} <= long(generation={"samples": 25})
-    assert "text_scores" in long(prompts={"sample": 30_000})
-    assert "scores" in long(scorer={"kind": "classifier", "source": "lab/large"})
+    def brief(**changes):
+        return {task for task, demand in demands(**changes) if demand.brief}
+
+    assert all(demand.brief for _, demand in demands() if demand.cards)
+    assert "text_scores" not in brief(prompts={"sample": 30_000})
+    assert {"generations", "states", "scores", "probes"} <= brief()
+    assert not {"generations", "states"} & brief(models=["olmo"])
+    assert not {"generations", "scores"} & brief(generation={"samples": 25})
+    assert "scores" not in brief(scorer={"kind": "classifier", "source": "lab/large"})
 
 
 def test_gres_takes_the_place_of_gpu_in_the_jobs_that_need_a_card(tmp_path):

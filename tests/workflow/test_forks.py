@@ -12,7 +12,7 @@ import pytest
 from processes import has_ended
 from studies import SCORER, Folder, prompt_texts
 
-from aligned_probing.workflow import fork_server
+from aligned_probing.workflow import fork_server, run_job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="jobs are forked on Linux only")
 
@@ -118,6 +118,13 @@ def test_a_file_that_a_scorer_leaves_open_is_whole(tmp_path):
     (tmp_path / "letters.py").write_text(noting)
     folder.launch("results/scores/prompts.parquet")
     assert set((tmp_path / "notes.txt").read_text().splitlines()) == set(prompt_texts())
+
+
+def test_only_a_job_that_imports_the_scorer_exits_slowly(tmp_path, monkeypatch):
+    quick, run = {}, run_job.run
+    monkeypatch.setattr(run_job, "run", lambda **job: quick.update({job["task"]: run(**job)}))
+    Folder.create(tmp_path).run("results/scores/prompts.parquet")
+    assert quick == {"prompts": True, "text_scores": False}
 
 
 @pytest.mark.parametrize("obstacle", ["broken", "starts_cuda", "turned off"])

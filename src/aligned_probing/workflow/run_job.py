@@ -1,5 +1,6 @@
 """Runs a job with its log, its GPU lease, and one plain line if it fails."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ def run(
     log: str,
     gpus: int,
 ) -> bool:
-    """True if nothing is left open. A user's scorer may rely on Python to close its files."""
+    """True unless the job has imported a user's scorer, which may leave files open."""
     config = Config.checked(settings)
     label = [] if task == "exhibit" else [task]
     with reporting(" ".join([*label, *wildcards.values()]), Path(log)):
@@ -37,7 +38,8 @@ def run(
             if cards:
                 devices.require_usable()
             perform(stage, "cuda" if cards else "cpu")
-    return not any(scorer.users_code() for scorer in config.scorers)
+    codes = filter(None, (scorer.users_code() for scorer in config.scorers))
+    return not any(code.function.partition(":")[0] in sys.modules for code in codes)
 
 
 def perform(stage: Stage, device: str = "cpu") -> None:
